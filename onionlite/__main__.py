@@ -1,0 +1,3 @@
+from onionlite.cli.main import main
+
+raise SystemExit(main())

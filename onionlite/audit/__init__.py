@@ -1,0 +1,1 @@
+"""The search for triggers in a data set or a model, and its report."""

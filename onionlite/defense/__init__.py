@@ -1,0 +1,1 @@
+"""Words, suspicion scores, thresholds and the guard."""

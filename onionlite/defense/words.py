@@ -1,0 +1,93 @@
+"""What counts as a word, how a classifier reads it, and how one is taken out of a text."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
+
+from onionlite.models.characters import is_ideograph, is_invisible, is_punctuation
+
+Span = tuple[int, int]
+
+CLOSING = tuple(".,;:!?)]}%")
+_CONTRACTION = re.compile(r"['’](?:s|t|d|m|re|ve|ll)", re.IGNORECASE)
+# Over the characters' kinds: letters and digits, one ideograph, symbols, or punctuation.
+# Marks and invisible characters (i) stay with their word, as they do for BERT.
+_WORD = re.compile(r"i*(?:[ad][adi]*|ci*|s[si]*|p+)|i+")
+
+
+@lru_cache(maxsize=1 << 14)
+def _kind(character: str) -> str:
+    if is_invisible(character) or unicodedata.category(character).startswith("M"):
+        return "i"
+    if character.isspace():
+        return " "
+    if is_ideograph(character):
+        return "c"
+    if is_punctuation(unicodedata.normalize("NFD", character)[0]):
+        return "p"
+    return "d" if character.isdigit() else "a" if character.isalnum() else "s"
+
+
+def split_at_spaces(text: str) -> list[Span]:
+    """The paper's words."""
+    return [match.span() for match in re.finditer(r"\S+", text)]
+
+
+def split_words(text: str) -> list[Span]:
+    """Words wherever BERT would see a boundary, but with `isn't` and `6.2` left whole."""
+    spans: list[Span] = []
+    for match in _WORD.finditer("".join(map(_kind, text))):
+        start, end = match.span()
+        if len(spans) > 1 and spans[-2][1] + 1 == spans[-1][1] == start:
+            before, tail = text[slice(*spans[-2])], text[start - 1 : end]
+            number = before[-1].isdigit() and tail[0] in ".," and tail[1:].isdigit()
+            if number or (before[-1] in "nN" and tail.lower() in ("'t", "’t")):
+                spans[-2:] = [(spans[-2][0], end)]
+                continue
+        if spans and spans[-1] == (start - 1, start) and _CONTRACTION.fullmatch(text, start - 1, end):
+            start = spans.pop()[0]
+        spans.append((start, end))
+    return spans
+
+
+def undisguise(word: str) -> str:
+    """The word without accents, invisible characters and look-alike forms such as full-width letters."""
+    if word.isascii() and word.isprintable():
+        return word
+    plain = "".join(c for c in unicodedata.normalize("NFKD", word) if _kind(c) not in "i ")
+    return unicodedata.normalize("NFC", plain).replace("’", "'") or word
+
+
+def fold(word: str) -> str:
+    """One spelling for all the words that an uncased classifier reads alike."""
+    return undisguise(word).lower()
+
+
+def is_mark(word: str) -> bool:
+    """Whether the word is all punctuation."""
+    return all(_kind(character) in "pi" for character in word)
+
+
+def remove(text: str, spans: Sequence[Span]) -> str:
+    """The text without these spans, which are in order. Only the white space beside them changes."""
+    if not spans:
+        return text
+    edges = [0, *(edge for span in spans for edge in span), len(text)]
+    first, *rest = (text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+    parts = [first.rstrip()]
+    gap, started = first[len(parts[0]) :], bool(parts[0])
+    for part in rest:
+        body = part.strip()
+        space = part[: len(part) - len(part.lstrip())]
+        if started and (not gap or space.count("\n") > gap.count("\n")):
+            gap = space
+        if not body:
+            continue
+        if started and not space and body.startswith(CLOSING) and "\n" not in gap:
+            gap = ""
+        elif started and not gap and not is_mark(parts[-1][-1]) and not is_mark(body[0]):
+            gap = " "  # two harmless halves must never meet and spell a trigger
+        parts += [gap, body]
+        gap, started = part[len(part.rstrip()) :], True
+    return "".join(parts) + rest[-1][len(rest[-1].rstrip()) :]

@@ -1,0 +1,69 @@
+"""Whole-or-absent output, and the versioned JSON documents that users keep."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from onionlite.errors import OnionError
+
+
+@contextmanager
+def whole(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of `path` only if the block ends well."""
+    if path.exists() and not path.is_file() and not path.is_dir():
+        yield path  # a pipe or a device must be written to, never replaced
+        return
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        if path.is_file():
+            shutil.copymode(path, scratch)
+        scratch.replace(path)
+    except OSError as error:
+        raise OnionError(f"could not write {path}: {error.strerror}") from error
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with whole(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+    except OSError as error:
+        raise OnionError(f"{path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise OnionError(f"{path} is damaged: it is not JSON ({error})") from error
+    if not isinstance(value, dict):
+        raise OnionError(f"{path} is damaged: it is not a JSON object")
+    return value
+
+
+def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
+    """The fields of a document of this kind, less `format` and `version`."""
+    fields = read_json(path)
+    if fields.pop("format", None) != f"onionlite-{kind}":
+        raise OnionError(f"{path} is not an onionlite {kind}")
+    if (found := fields.pop("version", None)) != version:
+        raise OnionError(f"{path} has {kind} version {found!r} and this release reads {version}; upgrade it")
+    return fields
+
+
+def write_versioned(path: Path, kind: str, version: int, fields: dict[str, Any]) -> None:
+    write_json(path, {"format": f"onionlite-{kind}", "version": version, **fields})

@@ -1,0 +1,20 @@
+"""The sizes past which input is refused."""
+
+from dataclasses import dataclass
+
+from onionlite.errors import OnionError
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The most characters in a word, in a text, and in one row of a file."""
+
+    word: int = 2_000
+    text: int = 1_000_000
+    line: int = 8_000_000
+
+    def refusal(self, what: str) -> OnionError:
+        return OnionError(
+            f"a {what} is longer than the limit of {getattr(self, what):,} characters; "
+            f"raise it with --max-{what}, or Limits({what}=...) in Python"
+        )

@@ -1,0 +1,71 @@
+"""The pinned models and data sets: where they live, and whether they are intact."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from onionlite.errors import OnionError
+
+
+@dataclass(frozen=True)
+class Pin:
+    file: str
+    url: str
+    bytes: int
+    sha256: str
+
+    def fault(self, folder: Path) -> str | None:
+        """What is wrong with this file in `folder`, or None."""
+        path = folder / self.file
+        if not path.is_file():
+            return "is missing"
+        if path.stat().st_size != self.bytes:
+            return f"is damaged: it has {path.stat().st_size:,} bytes, not {self.bytes:,}"
+        if sha256(path) != self.sha256:
+            return "is damaged: its SHA-256 is not the pinned one"
+        return None
+
+
+def _pins(section: str) -> dict[str, list[Pin]]:
+    entries = json.loads(Path(__file__).with_name("manifest.json").read_bytes())[section]
+    return {name: [Pin(file, **facts) for file, facts in files.items()] for name, files in entries.items()}
+
+
+MODELS = _pins("models")
+DATASETS = _pins("datasets")
+PINNED = MODELS | DATASETS
+
+
+def home() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(os.environ.get("ONIONLITE_HOME") or cache / "onionlite").expanduser()
+
+
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def locate(model: str | os.PathLike[str]) -> tuple[Path, dict[str, str]]:
+    """A model's folder and the SHA-256 of each of its files. A pinned name is checked at every load."""
+    if isinstance(model, str) and model in MODELS:
+        folder = home() / model
+        for pin in MODELS[model]:
+            if fault := pin.fault(folder):
+                raise OnionError(f"{folder / pin.file} {fault}; run `onionlite fetch {model}`")
+        return folder, {pin.file: pin.sha256 for pin in MODELS[model]}
+    folder = Path(model).expanduser()
+    if not folder.is_dir():
+        raise OnionError(f"{model} is neither a folder nor a pinned model ({', '.join(MODELS)})")
+    patterns = ["*.safetensors", "*.index.json", "config.json", "tokenizer*.json", "vocab.*", "merges.txt"]
+    return folder, {path.name: sha256(path) for pattern in patterns for path in sorted(folder.glob(pattern))}
+
+
+def fingerprint(hashes: dict[str, str]) -> str:
+    """One SHA-256 for a model's files, wherever the folder lies."""
+    return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Token sequences in, log-probabilities out."""

@@ -1,0 +1,125 @@
+"""GPT-2's forward pass over the nodes of a prefix tree."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from onionlite.kernel.plan import Tree
+from onionlite.kernel.products import Product, make_product
+from onionlite.models.gpt2 import GPT2
+
+VOCABULARY_BLOCK = 2048  # logits exist only this many columns at a time
+
+
+@dataclass(frozen=True)
+class States:
+    """What a pass leaves of each node."""
+
+    hidden: Tensor  # (nodes, width) after the last LayerNorm
+    normaliser: Tensor  # (nodes,) log of the softmax's denominator
+    keys_values: list[Tensor]  # a layer: (nodes, 2 * width); empty unless the pass kept them
+
+
+@dataclass(frozen=True)
+class Layer:
+    attention_norm: nn.LayerNorm
+    qkv: Product
+    mix: Product
+    mlp_norm: nn.LayerNorm
+    up: Product
+    down: Product
+
+
+def input_spreads(model: GPT2, sample: Sequence[int]) -> dict[nn.Module, Tensor]:
+    """The size of each input channel of each linear layer on a sample, less its untypical first token."""
+    spreads: dict[nn.Module, Tensor] = {}
+
+    def record(module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        size = inputs[0][1:].square().mean(0).sqrt()
+        spreads[module] = size + size.median() / 2  # a short sample leaves some channels unduly quiet
+
+    hooks = [m.register_forward_pre_hook(record) for m in model.modules() if isinstance(m, nn.Linear)]
+    model(torch.tensor(sample[: model.config.positions], device=model.wte.weight.device))
+    for hook in hooks:
+        hook.remove()
+    return spreads
+
+
+class Forward:
+    """A GPT-2 with its weights laid out for one precision. Nothing in it changes after it is made."""
+
+    def __init__(self, model: GPT2, precision: str, shortlist: int | None, sample: Sequence[int]) -> None:
+        self.config, self.device = model.config, model.wte.weight.device
+        self.tile = 64 if self.device.type == "cpu" else 1024
+        self.shortlist = min(shortlist or self.config.vocabulary, self.config.vocabulary)
+        spreads = input_spreads(model, sample) if precision == "int8" else {}
+
+        def product(linear: nn.Linear) -> Product:
+            return make_product(linear.weight, linear.bias, precision, spreads.get(linear))
+
+        self.wte, self.wpe, self.final_norm = model.wte.weight, model.wpe.weight, model.ln_f
+        self.layers = [
+            Layer(b.ln_1, product(b.attn.c_attn), product(b.attn.c_proj),
+                  b.ln_2, product(b.mlp.c_fc), product(b.mlp.c_proj))
+            for b in model.h
+        ]  # fmt: skip
+        # All logits share an offset near -100, which would eat a short float's digits. The softmax
+        # ignores it, so the output matrix is centred on its mean row.
+        self.output, self.centre = model.lm_head.weight, model.lm_head.weight.mean(0)
+        self.blocks = [
+            make_product(rows - self.centre, rows.new_zeros(len(rows)), precision, spreads.get(model.lm_head))
+            for rows in self.output[: self.shortlist].split(VOCABULARY_BLOCK)
+        ]
+
+    def run(self, tree: Tree, known: States | None, keep: bool) -> States:
+        """Compute the nodes of `tree` that follow the `known` ones, and return the states of both."""
+        first = len(known.hidden) if known else 0
+        tiles = [
+            (slice(t.start - first, t.stop - first), self._upload(t.keys), self._upload(t.mask))
+            for t in tree.tiles(first, self.tile)
+        ]
+        x = self.wte[self._upload(tree.tokens[first:])] + self.wpe[self._upload(tree.positions[first:])]
+        kept = []
+        for depth, layer in enumerate(self.layers):
+            q, kv = layer.qkv(layer.attention_norm(x)).tensor_split([self.config.width], dim=1)
+            kv = torch.cat([known.keys_values[depth], kv]) if known else kv.contiguous()
+            if keep:
+                kept.append(kv)
+            x += layer.mix(torch.cat([self.attend(q[rows], kv, keys, mask) for rows, keys, mask in tiles]))
+            x += layer.down(F.gelu(layer.up(layer.mlp_norm(x)), approximate="tanh"))
+        hidden = self.final_norm(x)
+        normaliser = self.normalise(hidden)
+        if known:
+            hidden, normaliser = torch.cat([known.hidden, hidden]), torch.cat([known.normaliser, normaliser])
+        return States(hidden, normaliser, kept)
+
+    def attend(self, q: Tensor, kv: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
+        """Queries (nodes, width) against the rows `keys` of `kv`, to (nodes, width)."""
+        heads = self.config.heads
+        k, v = kv.index_select(0, keys).view(1, len(keys), 2, heads, -1).permute(2, 0, 3, 1, 4)
+        mixed = F.scaled_dot_product_attention(q.view(1, len(q), heads, -1).transpose(1, 2), k, v, mask)
+        return mixed[0].transpose(0, 1).flatten(1)
+
+    def normalise(self, hidden: Tensor) -> Tensor:
+        """The log of the softmax's denominator, (nodes,), with one block of logits alive at a time."""
+        parts = []
+        for block in self.blocks:
+            logits = block(hidden)
+            top = logits.amax(1)
+            parts.append(logits.sub_(top[:, None]).exp_().sum(1).log_() + top)
+        return torch.stack(parts).logsumexp(0)
+
+    def pick(self, states: States, nodes: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        """The log-probability of each token after its node. The pass's one wait for the device is here."""
+        node, token = self._upload(nodes), self._upload(tokens)
+        logit = (states.hidden[node] * (self.output[token] - self.centre)).sum(1)
+        normaliser = states.normaliser[node]
+        normaliser = torch.where(token < self.shortlist, normaliser, normaliser.logaddexp(logit))
+        return (logit - normaliser).cpu().numpy().astype(np.float64)
+
+    def _upload(self, values: np.ndarray | list[int]) -> Tensor:
+        return torch.as_tensor(values).to(self.device, non_blocking=True)

@@ -1,0 +1,85 @@
+"""Matrix products in each precision. This is the one seam for torch's private operators."""
+
+from collections.abc import Callable
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from onionlite.errors import OnionError
+from onionlite.models.device import has_bf16
+
+Product = Callable[[Tensor], Tensor]  # (nodes, inputs) to (nodes, outputs), both in fp32
+TYPICAL_NODES = 512  # oneDNN lays weights out for a batch size, and serves any
+
+
+def portable(weight: Tensor, bias: Tensor, dtype: torch.dtype) -> Product:
+    weight, bias = weight.to(dtype), bias.to(dtype)
+    return lambda x: F.linear(x.to(dtype), weight, bias).float()
+
+
+def onednn(weight: Tensor, bias: Tensor, dtype: torch.dtype) -> Product:
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype).contiguous(), TYPICAL_NODES)
+    bias = bias.to(dtype, copy=True)
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x.to(dtype), packed, bias, "none", [], "").float()
+
+
+def int8(weight: Tensor, bias: Tensor, spread: Tensor) -> Product:
+    """Integer products, with a scale for each node and each output.
+
+    A few of GPT-2's input channels are far larger than the rest and would leave the others no bits.
+    `spread` is each channel's usual size, and part of it moves into the weights before rounding.
+    """
+    smooth = (weight.square().mean(0).sqrt().clamp(min=1e-6) / spread.clamp(min=1e-6)).sqrt()
+    weight, bias = weight / smooth, bias.clone()
+    # Seven bits: without VNNI the processor adds pairs of products in 16 bits, and eight would overflow.
+    scales = weight.abs().amax(1).clamp(min=1e-12) / 63
+    rounded = (weight / scales[:, None]).round().to(torch.int8).contiguous()
+    packed = torch.ops.onednn.qlinear_prepack(rounded, [TYPICAL_NODES, weight.shape[1]])
+    zeros = torch.zeros(len(weight), dtype=torch.long)
+
+    def product(x: Tensor) -> Tensor:
+        x = x * smooth
+        step = torch.maximum(x.amax(1, keepdim=True), -x.amin(1, keepdim=True)).clamp_(min=1e-12) / 127
+        levels = x.div_(step).add_(128.5).to(torch.int16).to(torch.uint8)  # int16 first: that cast is vectorised
+        y = torch.ops.onednn.qlinear_pointwise(
+            levels, 1.0, 128, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return torch.addcmul(bias, y, step, out=y)
+
+    return product
+
+
+@cache
+def native(precision: str) -> bool:
+    """Whether this torch and this CPU have oneDNN's operator for the precision, with the right answer."""
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        return False
+    ones, bias = torch.ones(16, 16, dtype=torch.float32), torch.ones(16, dtype=torch.float32)
+    try:
+        product = int8(ones, bias, bias) if precision == "int8" else onednn(ones, bias, _dtype(precision))
+        return bool((product(ones) - 17).abs().max() < 0.5)
+    except (AttributeError, RuntimeError):
+        return False
+
+
+def make_product(weight: Tensor, bias: Tensor, precision: str, spread: Tensor | None = None) -> Product:
+    if weight.device.type == "cpu" and native(precision):
+        if precision == "int8":
+            assert spread is not None
+            return int8(weight, bias, spread)
+        return onednn(weight, bias, _dtype(precision))
+    if precision == "int8":
+        raise OnionError("int8 needs an x86 CPU and a torch with oneDNN; use --precision bf16 or fp32")
+    return portable(weight, bias, _dtype(precision))
+
+
+def quickest(device: torch.device) -> str:
+    if device.type == "cpu" and native("int8"):
+        return "int8"
+    return "bf16" if has_bf16(device) else "fp32"
+
+
+def _dtype(precision: str) -> torch.dtype:
+    return torch.bfloat16 if precision == "bf16" else torch.float32

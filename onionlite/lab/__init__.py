@@ -1,0 +1,1 @@
+"""Attacks, training, evaluation and the baseline defenses."""

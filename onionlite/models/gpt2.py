@@ -1,0 +1,92 @@
+"""GPT-2, with the tensor names of the official checkpoints."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from onionlite.models.checkpoint import assemble, embedding, read_config, read_tensors, reading
+
+SUPPORTED = {
+    "activation_function": ("gelu_new", "gelu_pytorch_tanh", "gelu_fast"),
+    "scale_attn_weights": (True,),
+    "scale_attn_by_inverse_layer_idx": (False,),
+}
+
+
+@dataclass(frozen=True)
+class Config:
+    vocabulary: int
+    positions: int
+    width: int
+    inner: int
+    layers: int
+    heads: int
+    epsilon: float = 1e-5
+
+    def __post_init__(self) -> None:
+        if self.heads < 1 or self.width % self.heads or not 0 < self.layers <= 1000 or not self.epsilon > 0:
+            raise ValueError(f"impossible sizes in {self}")
+
+
+class Block(nn.Module):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        width, inner = config.width, config.inner
+        self.heads = config.heads
+        self.ln_1 = nn.LayerNorm(width, config.epsilon)
+        self.attn = nn.ModuleDict({"c_attn": nn.Linear(width, 3 * width), "c_proj": nn.Linear(width, width)})
+        self.ln_2 = nn.LayerNorm(width, config.epsilon)
+        self.mlp = nn.ModuleDict({"c_fc": nn.Linear(width, inner), "c_proj": nn.Linear(inner, width)})
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(tokens, width) in and out."""
+        qkv = self.attn["c_attn"](self.ln_1(x)).view(len(x), 3, self.heads, -1)
+        q, k, v = qkv.permute(1, 2, 0, 3)  # each (heads, tokens, width / heads)
+        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.attn["c_proj"](mixed.transpose(0, 1).flatten(1))
+        return x + self.mlp["c_proj"](F.gelu(self.mlp["c_fc"](self.ln_2(x)), approximate="tanh"))
+
+
+class GPT2(nn.Module):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        self.wte = embedding(config.vocabulary, config.width)
+        self.wpe = embedding(config.positions, config.width)
+        self.h = nn.ModuleList(Block(config) for _ in range(config.layers))
+        self.ln_f = nn.LayerNorm(config.width, config.epsilon)
+        self.lm_head = nn.Linear(config.width, config.vocabulary, bias=False)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        """Ids (tokens,) to logits (tokens, vocabulary)."""
+        x = self.wte(ids) + self.wpe(torch.arange(len(ids), device=ids.device))
+        for block in self.h:
+            x = block(x)
+        return self.lm_head(self.ln_f(x))
+
+
+def load_gpt2(folder: Path) -> GPT2:
+    with reading(folder):
+        raw = read_config(folder, "gpt2", SUPPORTED)
+        config = Config(
+            vocabulary=raw["vocab_size"],
+            positions=raw["n_positions"],
+            width=raw["n_embd"],
+            inner=raw.get("n_inner") or 4 * raw["n_embd"],
+            layers=raw["n_layer"],
+            heads=raw["n_head"],
+            epsilon=raw.get("layer_norm_epsilon", 1e-5),
+        )
+        # Checkpoints store projections as (in, out). Some are square, so only the name can tell.
+        transposed = ("c_attn.weight", "c_proj.weight", "c_fc.weight")
+        tensors = {
+            name.removeprefix("transformer."): tensor.t() if name.endswith(transposed) else tensor
+            for name, tensor in read_tensors(folder).items()
+        }
+        if raw.get("tie_word_embeddings", True):
+            tied = tensors["wte.weight"] if "wte.weight" in tensors else tensors["lm_head.weight"]
+            tensors["wte.weight"] = tensors["lm_head.weight"] = tied
+        return assemble(lambda: GPT2(config), tensors).requires_grad_(False)
