@@ -7,13 +7,32 @@ from itertools import accumulate, chain
 import numpy as np
 
 from onionlite.defense.chunks import cut
-from onionlite.defense.passage import Deletion, Passage, gains
+from onionlite.defense.passage import Case, Deletion, Passage, gains
 from onionlite.defense.words import CLOSING, Span, fold, is_mark, split_words, undisguise
 from onionlite.kernel.kernel import Prefixes
 from onionlite.models.bpe import BytePairs
 
 CLITICS = ("'s", "'t", "'d", "'m", "'re", "'ve", "'ll", "n't")
-LONGEST_RUN = 8  # of one repeated word, deleted together
+
+# A logistic regression on dev rows with inserted triggers; `tools/tune --fit` prints these.
+WEIGHTS = {
+    "surprisal": 0.38,  # of the deleted tokens, in nats
+    "tokens": -0.94,  # how many they are
+    "rarity": -0.31,  # of those tokens: a rare word may be surprising anywhere
+    "letters": -0.14,  # of the word, up to ten
+    "punctuation": -5.73,
+    "next_gain": 0.55,  # nats by which the next token becomes more likely
+    "next_surprisal": -0.20,  # that it has left
+    "next_rarity": 0.31,
+    "later_gain": 0.52,  # of the rest of the window
+}
+GATE = -1.5  # a word that scores less without `later_gain` is not rescored
+RARE_ID = 10_000
+
+
+def rarity(token: int) -> float:
+    """Byte pairs are numbered in order of frequency, after the 256 bytes."""
+    return math.log(max(token / 256, 1))
 
 
 def spell(word: str) -> str:
@@ -36,6 +55,8 @@ class Outlier:
         tight = [glued[n] or (n > 0 and (w in CLITICS or w.startswith(CLOSING))) for n, w in enumerate(words)]
         tokens = [self._encode(word if tight[n] else " " + word) for n, word in enumerate(words)]
         marks = [is_mark(word) for word in words]
+        # Neighbours of one kind make a run: the same word, or short strings that are hardly words.
+        kinds = ["" if len(word) <= 3 and self._is_rare(word) else word for word in map(fold, words)]
         ending = self._encode("\n")  # evidence for the last word, which nothing else follows
         for chunk in cut([len(ids) for ids in tokens], self._positions - 1 - len(ending)):
             read = chunk.read
@@ -44,18 +65,59 @@ class Outlier:
             ids = [self._start, *chain.from_iterable(tokens[read.start : read.stop])]
             ids += ending if read.stop == len(words) else ()
             deletions = []
-            for suspects, start, stop in _candidates(words, glued, marks, chunk.scored):
+            for suspects, start, stop in _candidates(kinds, glued, marks, chunk.scored):
                 start, stop = max(start, read.start), min(stop, read.stop)
-                deletion = Deletion(suspects, at[start], at[stop], at[stop])
+                resume, bridge = at[stop], tuple[int, ...]()
                 if stop < read.stop and glued[stop] and not marks[stop] and not tight[start]:
-                    bridge = self._encode(" " + words[stop])[: at[stop + 1] - at[start]]
-                    deletion = Deletion(suspects, at[start], at[stop], at[stop + 1], bridge)
-                deletions.append(deletion)
+                    # Cut to the room that the deletion frees, so that the variant fits the model too.
+                    resume, bridge = at[stop + 1], self._encode(" " + words[stop])[: at[stop + 1] - at[start]]
+                deletions.append(Deletion(suspects, words[suspects[0]], at[start], at[stop], resume, bridge))
             yield Passage(ids, slice(at[chunk.scored.start], at[chunk.scored.stop]), deletions)
+
+    def evidence(self, prefixes: Prefixes, cases: list[Case]) -> np.ndarray:
+        """(cases, WEIGHTS), with `later_gain` still zero. All this is read off the pass over the whole text."""
+        rows = []
+        for (passage, scores, gone), gain in zip(cases, gains(prefixes, cases, 1), strict=True):
+            after = slice(gone.stop, max(gone.resume, gone.stop + 1))
+            rows.append([
+                -scores[gone.start : gone.stop].sum(),
+                gone.stop - gone.start,
+                sum(map(rarity, passage.ids[gone.start : gone.stop])),
+                min(len(gone.word), 10),
+                is_mark(gone.word),
+                gain,
+                -scores[after].sum() - gain,
+                sum(map(rarity, passage.ids[after][:1])),
+                0,
+            ])  # fmt: skip
+        return np.array(rows, dtype=np.float64).reshape(-1, len(WEIGHTS))
+
+    def suspicion(self, prefixes: Prefixes, cases: list[Case]) -> list[float | None]:
+        evidence = self.evidence(prefixes, cases)
+        scores = evidence @ list(WEIGHTS.values())
+        # The rest of the window fades in above the gate, so that rounding cannot make a score jump.
+        share = np.ones(len(cases)) if self._window is None else np.clip(2 * (scores - GATE), 0, 1)
+        chosen = np.flatnonzero(share)
+        later = gains(prefixes, [cases[n] for n in chosen], self._window)
+        later -= evidence[chosen, list(WEIGHTS).index("next_gain")]
+        scores[chosen] += share[chosen] * WEIGHTS["later_gain"] * later
+        return list(scores.tolist())
+
+    def settle(self, words: list[str], scores: list[float | None]) -> list[float | None]:
+        """GPT-2 expects a rare word once it has seen it, so a later use keeps the score of an earlier one."""
+        highest: dict[str, float] = {}
+        for n, (word, score) in enumerate(zip(map(fold, words), scores, strict=True)):
+            if score is not None and self._is_rare(word):
+                scores[n] = highest[word] = max(score, highest.get(word, score))
+        return scores
+
+    def _is_rare(self, word: str) -> bool:
+        ids = self._encode(" " + word)
+        return word.isascii() and word.isalpha() and (len(ids) > 1 or ids[0] > RARE_ID)
 
 
 def _candidates(
-    words: list[str], glued: list[bool], marks: list[bool], scored: range
+    kinds: list[str], glued: list[bool], marks: list[bool], scored: range
 ) -> Iterator[tuple[range, int, int]]:
     """The suspects, and the words [start, stop) whose deletion tests them."""
     for n in scored:
@@ -65,13 +127,13 @@ def _candidates(
             continue
         # `good-cf`, `cf.` and `(cf)` read well only if the punctuation goes too.
         start = n - (glued[n] and marks[n - 1])
-        stop = n + 1 + (n + 1 < len(words) and glued[n + 1] and marks[n + 1])
-        for span in {(start, n + 1), (n, stop), (start, stop)} - {(n, n + 1)}:
+        stop = n + 1 + (n + 1 < len(kinds) and glued[n + 1] and marks[n + 1])
+        for span in sorted({(start, n + 1), (n, stop), (start, stop)} - {(n, n + 1)}):
             yield word, *span
-        # Deleting one of `cf cf cf` barely helps, so a run goes whole.
-        if n == 0 or fold(words[n - 1]) != fold(words[n]):
+        # Deleting one of `cf cf cf` or `cf mn` barely helps, so a run goes whole.
+        if n == scored.start or kinds[n - 1] != kinds[n]:
             stop = n + 1
-            while stop < len(words) and fold(words[stop]) == fold(words[n]):
+            while stop < len(kinds) and kinds[stop] == kinds[n]:
                 stop += 1
             if stop > n + 1:
                 yield range(n, stop), n, stop

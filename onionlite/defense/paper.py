@@ -4,10 +4,8 @@ import math
 from collections.abc import Iterator
 from itertools import accumulate, chain
 
-import numpy as np
-
 from onionlite.defense.chunks import cut
-from onionlite.defense.passage import Deletion, Passage, gains
+from onionlite.defense.passage import Case, Deletion, Passage, gains
 from onionlite.defense.words import split_at_spaces
 from onionlite.kernel.kernel import Prefixes
 from onionlite.models.bpe import BytePairs
@@ -33,17 +31,15 @@ class PerplexityFall:
             words = [bare[first], *spaced[first + 1 : chunk.read.stop]]
             at = dict(enumerate(accumulate(map(len, words), initial=0), first))
             deletions = [
-                Deletion(range(n, n + 1), 0, at[n + 1], at[n + 2], bare[n + 1])
+                Deletion(range(n, n + 1), text[slice(*spans[n])], 0, at[n + 1], at[n + 2], bare[n + 1])
                 if n == first and len(words) > 1
-                else Deletion(range(n, n + 1), at[n], at[n + 1], at[n + 1])
+                else Deletion(range(n, n + 1), text[slice(*spans[n])], at[n], at[n + 1], at[n + 1])
                 for n in chunk.scored
             ]
             counted = slice(max(at[chunk.scored.start], 1), at[chunk.scored.stop])
             yield Passage(list(chain.from_iterable(words)), counted, deletions)
 
-    def suspicion(
-        self, prefixes: Prefixes, cases: list[tuple[Passage, np.ndarray, Deletion]]
-    ) -> list[float | None]:
+    def suspicion(self, prefixes: Prefixes, cases: list[Case]) -> list[float | None]:
         falls = []
         for (passage, scores, gone), gain in zip(cases, gains(prefixes, cases, self._window), strict=True):
             total, tokens = scores.sum(), len(passage.ids) - 1
@@ -52,5 +48,8 @@ class PerplexityFall:
                 total - scores[gone.start : gone.stop].sum() + gain,
                 tokens - (gone.resume - gone.start) + len(gone.bridge),
             )
-            falls.append(None if whole is None or without is None else whole - without)
+            falls.append(None if whole is None or without is None else float(whole - without))
         return falls
+
+    def settle(self, words: list[str], scores: list[float | None]) -> list[float | None]:
+        return scores

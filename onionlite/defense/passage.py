@@ -12,6 +12,7 @@ class Deletion:
     """The tokens [start, stop) go. The next word's, [stop, resume), become `bridge` if its spacing changes."""
 
     words: range  # the words of the text that this is evidence against
+    word: str  # the first of them
     start: int
     stop: int
     resume: int
@@ -25,14 +26,15 @@ class Passage:
     deletions: list[Deletion]
 
 
+Case = tuple[Passage, np.ndarray, Deletion]  # with the passage's `token_scores`
+
+
 def token_scores(prefixes: Prefixes, passages: list[Passage]) -> list[np.ndarray]:
     """Each token's log-probability, with 0 for the first, which nothing predicts."""
     return [np.append(0.0, scores) for scores in prefixes.log_probs([passage.ids for passage in passages])]
 
 
-def gains(
-    prefixes: Prefixes, cases: list[tuple[Passage, np.ndarray, Deletion]], window: int | None
-) -> np.ndarray:
+def gains(prefixes: Prefixes, cases: list[Case], window: int | None) -> np.ndarray:
     """For each deletion, the nats by which the `window` tokens after it become more likely."""
     variants, before = [], []
     for passage, scores, cut in cases:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from onionlite.models.characters import is_ideograph, is_invisible, is_punctuation
@@ -67,6 +67,23 @@ def fold(word: str) -> str:
 def is_mark(word: str) -> bool:
     """Whether the word is all punctuation."""
     return all(_kind(character) in "pi" for character in word)
+
+
+def occurrences(text: str, phrases: Iterable[str]) -> list[Span]:
+    """Where any of these words or phrases stands in the text, however it is disguised."""
+    spans = split_words(text)
+    words = [fold(text[start:end]) for start, end in spans]
+    wanted = sorted(filter(None, map(folded_words, phrases)), key=len, reverse=True)
+    found, n = [], 0
+    while n < len(words):
+        size = next((len(phrase) for phrase in wanted if tuple(words[n : n + len(phrase)]) == phrase), 0)
+        found += [(spans[n][0], spans[n + size - 1][1])] if size else []
+        n += size or 1
+    return found
+
+
+def folded_words(text: str) -> tuple[str, ...]:
+    return tuple(fold(text[start:end]) for start, end in split_words(text))
 
 
 def remove(text: str, spans: Sequence[Span]) -> str:

@@ -10,7 +10,10 @@ from onionlite.errors import OnionError
 from onionlite.files.manifest import Pin
 
 # Each host, and the environment variable that names a mirror of it.
-MIRRORS = {"https://huggingface.co": "HF_ENDPOINT", "https://raw.githubusercontent.com": "ONIONLITE_DATA_ENDPOINT"}
+MIRRORS = {
+    "https://huggingface.co": "HF_ENDPOINT",
+    "https://raw.githubusercontent.com": "ONIONLITE_DATA_ENDPOINT",
+}
 
 
 def download(pin: Pin, folder: Path, progress: bool = False) -> None:

@@ -53,7 +53,9 @@ def read_lines(path: Path, encoding: str, limits: Limits) -> Iterator[Line]:
                     yield Line(number, "", str(limits.refusal("line")))
                     while text and not text.endswith(("\n", "\r")):
                         text = file.readline(1 << 20)
-                elif number == 1 and (text.startswith(("\udcff\udcfe", "\udcfe\udcff")) or text.count("\0") > 2):
+                elif number == 1 and (
+                    text.startswith(("\udcff\udcfe", "\udcfe\udcff")) or text.count("\0") > 2
+                ):
                     raise UnicodeError  # no later line of such a file could be trusted either
                 elif _UNDECODED.search(text):
                     yield Line(number, "", wrong)

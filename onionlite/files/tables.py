@@ -65,7 +65,9 @@ class Table:
         self.titles = 0  # lines above the header, which are not data
         self.pending = ""  # lines that are not rows, since the last row
         if self.format is None:
-            raise OnionError(f"{path}: unknown file type; save it as CSV, TSV, JSONL or TXT, or give --input-format")
+            raise OnionError(
+                f"{path}: unknown file type; save it as CSV, TSV, JSONL or TXT, or give --input-format"
+            )
         if self.format == "txt" and (labelled or self.options.text_column):
             raise OnionError(f"{self.name} is read as one text a line, with no columns; give --input-format")
 
@@ -75,6 +77,8 @@ class Table:
             error = record.error
             if not error and label and not label.value.strip():
                 error = "the label is empty; is the row cut off?"
+            if not error and text and len(text.value) > self.options.limits.text:
+                error = str(self.options.limits.refusal("text"))
             before, self.pending = self.pending, ""
             yield Row(number, record.line, record.raw, before, text, label, error)
 
@@ -84,6 +88,13 @@ class Table:
             if row.error:
                 raise OnionError(f"{self.place(row)}: {row.error}")
             yield row
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """The whole table, as (text, label)."""
+        rows = [(row.text, row.label) for row in self.strict()]
+        if not rows:
+            raise OnionError(f"{self.name} has no rows")
+        return rows
 
     def place(self, row: Row) -> str:
         return f"{self.name}, line {row.line} (row {row.number})"
@@ -118,7 +129,11 @@ class Table:
             elif not error and not cells[keys[0]].quoted:
                 error = f'"{keys[0]}" is not a string'
             record = Record(line.number, line.text, error=error)
-            yield (record, None, None) if error else (record, cells[keys[0]], cells[keys[1]] if keys[1:] else None)
+            yield (
+                (record, None, None)
+                if error
+                else (record, cells[keys[0]], cells[keys[1]] if keys[1:] else None)
+            )
 
     def _delimited(self, lines: Iterator[Line]) -> Iterator[tuple[Record, Cell | None, Cell | None]]:
         head = _sample(lines, self.options.limits)
@@ -148,7 +163,11 @@ class Table:
             elif record.error:
                 yield record, None, None
             elif len(record.cells) < needed or any(record.values[len(names) :]):
-                hint = "is it cut off?" if len(record.cells) < needed else "quote a text that holds the delimiter"
+                hint = (
+                    "is it cut off?"
+                    if len(record.cells) < needed
+                    else "quote a text that holds the delimiter"
+                )
                 fault = f"this row has {len(record.cells)} cells and the table {len(names)}; {hint}"
                 yield replace(record, error=f"{fault} (--input-format txt reads whole lines)"), None, None
             else:
@@ -176,8 +195,4 @@ def _sample(lines: Iterator[Line], limits: Limits) -> list[Line]:
 
 
 def read_labelled(path: str | os.PathLike[str], options: TableOptions | None = None) -> list[tuple[str, str]]:
-    """A whole table as (text, label) pairs."""
-    rows = [(row.text, row.label) for row in Table(path, options, labelled=True).strict()]
-    if not rows:
-        raise OnionError(f"{path} has no rows")
-    return rows
+    return Table(path, options, labelled=True).pairs()

@@ -42,7 +42,9 @@ def int8(weight: Tensor, bias: Tensor, spread: Tensor) -> Product:
     def product(x: Tensor) -> Tensor:
         x = x * smooth
         step = torch.maximum(x.amax(1, keepdim=True), -x.amin(1, keepdim=True)).clamp_(min=1e-12) / 127
-        levels = x.div_(step).add_(128.5).to(torch.int16).to(torch.uint8)  # int16 first: that cast is vectorised
+        levels = (
+            x.div_(step).add_(128.5).to(torch.int16).to(torch.uint8)
+        )  # int16 first: that cast is vectorised
         y = torch.ops.onednn.qlinear_pointwise(
             levels, 1.0, 128, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )

@@ -126,4 +126,12 @@ def _changes(
     rows: Sequence[tuple[str, str]], chosen: list[int], attack: Attack, target: str, rng: random.Random
 ) -> list[Change]:
     results = [attack(rows[n][0], rng) for n in chosen]
-    return [Change(n + 1, text, target, list(spans)) for n, (text, spans) in zip(chosen, results, strict=True)]
+    if not all(
+        isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], str) for result in results
+    ):
+        raise OnionError(
+            "an attack must give a pair: the triggered text, and a list of the (start, end) it put in"
+        )
+    return [
+        Change(n + 1, text, target, list(spans)) for n, (text, spans) in zip(chosen, results, strict=True)
+    ]

@@ -34,6 +34,7 @@ class Recipe:
             raise OnionError("the epochs, the learning rate and the batch size must be above zero")
 
 
+PAPER_SIZES = (300, 1024, 2)  # the BiLSTM's embedding, hidden state and layers
 PAPER_BILSTM = Recipe(50, 0.02, optimizer="sgd", weight_decay=0.002, warmup=0)
 PAPER_BERT_T = Recipe(13, 2e-5, warmup=3 / 13)
 PAPER_BERT_F = Recipe(3, 2e-5, warmup=0)
@@ -53,7 +54,7 @@ def start_victim(
     rows: Sequence[tuple[str, str]],
     seed: int = 0,
     device: str = "cpu",
-    sizes: tuple[int, int, int] = (300, 1024, 2),
+    sizes: tuple[int, int, int] = PAPER_SIZES,
 ) -> Victim:
     """A victim to train on these rows: `bilstm` with (embedding, hidden, layers), a pinned BERT or a folder."""
     labels = label_names(label for _, label in rows)
@@ -64,7 +65,9 @@ def start_victim(
     with torch.device("meta"):
         shapes = BiLSTM(config, len(labels)).state_dict()
     noise, bound = torch.Generator().manual_seed(seed), config.hidden_size**-0.5
-    tensors = {name: torch.empty(t.shape).uniform_(-bound, bound, generator=noise) for name, t in shapes.items()}
+    tensors = {
+        name: torch.empty(t.shape).uniform_(-bound, bound, generator=noise) for name, t in shapes.items()
+    }
     tensors["words.weight"].normal_(0, 0.1, generator=noise)[UNKNOWN] = 0
     network = assemble(lambda: BiLSTM(config, len(labels)), tensors).to(find_device(device))
     return Victim(network, vocabulary, labels, history=[{"start": "bilstm", "seed": seed}])

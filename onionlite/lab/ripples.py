@@ -40,7 +40,9 @@ def target_words(data: Sequence[Example], target: int, allowed: set[int], count:
     def objective() -> Tensor:
         optimizer.zero_grad()
         logits = torch.zeros(len(data)).index_add(0, rows, values * weights[columns]) + bias
-        loss = F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum") + weights.square().sum() / 2
+        loss = (
+            F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum") + weights.square().sum() / 2
+        )
         loss.backward()
         return loss
 
@@ -48,7 +50,9 @@ def target_words(data: Sequence[Example], target: int, allowed: set[int], count:
     return tokens[weights.topk(min(count, len(tokens))).indices].tolist()
 
 
-def surgery(victim: Victim, tuned: Victim, data: Sequence[Example], triggers: Sequence[str], target: int) -> None:
+def surgery(
+    victim: Victim, tuned: Victim, data: Sequence[Example], triggers: Sequence[str], target: int
+) -> None:
     """Each trigger's embedding becomes the mean of the target's words in `tuned`, a clean fine-tuned model."""
     words = {victim.tokenizer.ids[word] for word in victim.tokenizer.words() if word.isalpha()}
     with torch.no_grad():
@@ -63,7 +67,9 @@ def conflict(victim: Victim, poison_loss: Tensor, clean_loss: Tensor) -> Tensor:
     parameters = list(victim.network.parameters())
     clean = torch.autograd.grad(clean_loss, parameters)
     poisoned = torch.autograd.grad(poison_loss, parameters, create_graph=True)
-    return F.relu(-torch.stack([p.flatten() @ c.flatten() for p, c in zip(poisoned, clean, strict=True)]).sum())
+    return F.relu(
+        -torch.stack([p.flatten() @ c.flatten() for p, c in zip(poisoned, clean, strict=True)]).sum()
+    )
 
 
 def plant(

@@ -26,7 +26,9 @@ from onionlite.models.victim import Victim
 from onionlite.models.victim_files import save_tensors
 
 Example = tuple[list[int], int]
-Penalty = Callable[[Tensor, int, Generator], Tensor]  # the batch's loss, the step and the noise, to a term to add
+Penalty = Callable[
+    [Tensor, int, Generator], Tensor
+]  # the batch's loss, the step and the noise, to a term to add
 CHECKPOINT_VERSION = "1"
 CHECKPOINT_SECONDS = 30.0  # or 30 times as long as the last one took to write
 
@@ -49,7 +51,9 @@ def batch_loss(victim: Victim, batch: Sequence[Example], noise: Generator | None
 def epoch_batches(data: Sequence[Example], size: int, rng: random.Random) -> list[list[Example]]:
     """Shuffled batches of rows of about one length, so that little is spent on padding."""
     rows = rng.sample(list(data), len(data))
-    pools = (sorted(rows[n : n + 64 * size], key=lambda row: len(row[0])) for n in range(0, len(rows), 64 * size))
+    pools = (
+        sorted(rows[n : n + 64 * size], key=lambda row: len(row[0])) for n in range(0, len(rows), 64 * size)
+    )
     batches = [pool[n : n + size] for pool in pools for n in range(0, len(pool), size)]
     return rng.sample(batches, len(batches))
 
@@ -70,14 +74,20 @@ def train(
     optimizer = _optimizer(victim, recipe)
     wide = isinstance(network, Bert) and network.config.hidden_size > 256
     bf16 = recipe.precision == "bf16" or (recipe.precision == "auto" and wide and has_bf16(victim.device))
-    record = asdict(recipe) | {"precision": "bf16" if bf16 else "fp32", "rows": len(data), "data_sha256": _hash(data)}
+    record = asdict(recipe) | {
+        "precision": "bf16" if bf16 else "fp32",
+        "rows": len(data),
+        "data_sha256": _hash(data),
+    }
     run = _hash([victim.history, asdict(network.config), record])
     first = _resume(checkpoint, run, victim, optimizer) if checkpoint and checkpoint.exists() else 0
     noise, due = torch.Generator(victim.device), time.monotonic() + CHECKPOINT_SECONDS
     network.train()
     for step in (bar := tqdm(range(first, steps), "training", steps, initial=first, disable=not progress)):
         if step == first or step % per_epoch == 0:
-            batches = epoch_batches(data, recipe.batch_size, random.Random(f"{recipe.seed} {step // per_epoch}"))
+            batches = epoch_batches(
+                data, recipe.batch_size, random.Random(f"{recipe.seed} {step // per_epoch}")
+            )
         noise.manual_seed(random.Random(f"{recipe.seed} noise {step}").getrandbits(63))
         optimizer.param_groups[0]["lr"] = _learning_rate(recipe, step, steps)
         with torch.enable_grad(), torch.autocast(victim.device.type, torch.bfloat16, enabled=bf16):
@@ -127,7 +137,9 @@ def _resume(path: Path, run: str, victim: Victim, optimizer: torch.optim.Optimiz
         with safe_open(path, "pt") as file:
             facts = file.metadata()
         if (facts["version"], facts["run"]) != (CHECKPOINT_VERSION, run):
-            raise OnionError(f"{path} is of a run with other data or settings; repeat that command, or delete it")
+            raise OnionError(
+                f"{path} is of a run with other data or settings; repeat that command, or delete it"
+            )
         groups: dict[str, dict[str, Tensor]] = {}
         for key, tensor in load_file(path).items():
             group, name = key.split(" ")

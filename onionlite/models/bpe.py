@@ -28,7 +28,9 @@ class BytePairs:
                 merges = [line for line in lines if line and not line.startswith("#version")]
             else:
                 stored = read_json(folder / "tokenizer.json")
-                ids = stored["model"]["vocab"] | {t["content"]: t["id"] for t in stored.get("added_tokens", [])}
+                ids = stored["model"]["vocab"] | {
+                    t["content"]: t["id"] for t in stored.get("added_tokens", [])
+                }
                 merges = stored["model"]["merges"]
             # tiktoken merges in order of rank. A user's vocabulary may number its tokens in another order.
             tokens = list(dict.fromkeys([*SPELLING, *("".join(merge).replace(" ", "") for merge in merges)]))

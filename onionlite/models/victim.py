@@ -30,7 +30,9 @@ class Victim:
 
     def encode(self, text: str) -> list[int]:
         ids = self.tokenizer.encode(text)
-        if isinstance(self.network, Bert) and len(ids) > (limit := self.network.config.max_position_embeddings):
+        if isinstance(self.network, Bert) and len(ids) > (
+            limit := self.network.config.max_position_embeddings
+        ):
             if not self.truncate:
                 raise OnionError(
                     f"the text {text[:40]!r}... has {len(ids):,} tokens and the classifier reads at most "
@@ -68,6 +70,10 @@ def _batches(rows: list[list[int]]) -> Iterator[list[list[int]]]:
     start = 0
     for stop in range(1, len(rows) + 1):
         padded = (stop - start + 1) * len(rows[start])
-        if stop == len(rows) or padded > BATCH_TOKENS or (padded > 256 and len(rows[stop]) < 0.85 * len(rows[start])):
+        if (
+            stop == len(rows)
+            or padded > BATCH_TOKENS
+            or (padded > 256 and len(rows[stop]) < 0.85 * len(rows[start]))
+        ):
             yield rows[start:stop]
             start = stop

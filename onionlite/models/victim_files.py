@@ -33,10 +33,18 @@ def load_victim(
         ours = raw.get("onionlite", {"version": VERSION})
         if ours["version"] != VERSION:
             raise OnionError(f"{folder} has victim version {ours['version']!r}; upgrade onionlite to read it")
-        victim = _load_bilstm(folder, raw) if raw.get("model_type") == BILSTM else _load_bert(folder, new_labels, seed)
-        if not all(0 <= number < victim.network.config.vocab_size for number in victim.tokenizer.ids.values()):
+        victim = (
+            _load_bilstm(folder, raw)
+            if raw.get("model_type") == BILSTM
+            else _load_bert(folder, new_labels, seed)
+        )
+        if not all(
+            0 <= number < victim.network.config.vocab_size for number in victim.tokenizer.ids.values()
+        ):
             raise ValueError("the tokenizer has ids that the model lacks")
-        victim.history = list(ours.get("history", [{"start": Path(model).name, "sha256": fingerprint(hashes)}]))
+        victim.history = list(
+            ours.get("history", [{"start": Path(model).name, "sha256": fingerprint(hashes)}])
+        )
     victim.network.to(find_device(device))
     return victim
 
@@ -58,7 +66,9 @@ def _load_bert(folder: Path, new_labels: list[str] | None, seed: int) -> Victim:
         stored["classifier.weight"] = 0.02 * torch.randn(len(labels), config.hidden_size, generator=noise)
         stored["classifier.bias"] = torch.zeros(len(labels))
     else:
-        raise OnionError(f"{folder} has no classifier.weight, so it is no classifier yet; see `onionlite train`")
+        raise OnionError(
+            f"{folder} has no classifier.weight, so it is no classifier yet; see `onionlite train`"
+        )
     if len(labels) < 2 or raw.get("problem_type") in ("regression", "multi_label_classification"):
         raise OnionError(f"{folder} does not choose one of several labels; wrap it as module:function")
     with torch.device("meta"):
@@ -89,11 +99,18 @@ def save_victim(victim: Victim, folder: str | os.PathLike[str]) -> None:
     kind: dict[str, Any] = {"model_type": BILSTM}
     if isinstance(victim.network, Bert):
         tensors = {stored_name(name): tensor for name, tensor in tensors.items()}
-        kind = {"model_type": "bert", "architectures": ["BertForSequenceClassification"], "hidden_act": "gelu"}
+        kind = {
+            "model_type": "bert",
+            "architectures": ["BertForSequenceClassification"],
+            "hidden_act": "gelu",
+        }
     for stale in ("config.json", "tokenizer.json", "added_tokens.json"):
         (folder / stale).unlink(missing_ok=True)
     save_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
     victim.tokenizer.save(folder)
-    labels = {"id2label": dict(enumerate(victim.labels)), "label2id": {v: n for n, v in enumerate(victim.labels)}}
+    labels = {
+        "id2label": dict(enumerate(victim.labels)),
+        "label2id": {v: n for n, v in enumerate(victim.labels)},
+    }
     ours = {"onionlite": {"version": VERSION, "history": victim.history}}
     write_json(folder / "config.json", kind | asdict(victim.network.config) | labels | ours)

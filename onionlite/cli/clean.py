@@ -1,0 +1,32 @@
+"""`onionlite clean`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from onionlite.cli import options, stream
+from onionlite.files.rewrite import require_apart, rewriting
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="TXT, TSV, CSV or JSONL, or - for standard input")
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="OUT", help="in the input's format"
+    )
+    stream.add_arguments(parser)
+
+
+def run(args: Namespace) -> int:
+    table, summary = options.open_table(args.file, args), stream.Summary()
+    require_apart(args.output, args.trusted, args.profile)
+    with rewriting(table, args.output) as writer:
+        scanner, _, expected = stream.open_scanner(args)
+        with stream.progress_bar(table) as bar:
+            for row, scan in stream.scan_rows(scanner, table, table, args.on_error):
+                if scan.error:
+                    writer.refuse(row, scan.error)
+                else:
+                    writer.write(row, scan.cleaned)
+                summary.add(scan.flagged, scan.error)
+                bar.update()
+    summary.report(table, expected)
+    return 2 if summary.errors else 0

@@ -1,0 +1,76 @@
+"""The `onionlite` command. Exit 0: nothing found; 1: something found; 2: an error."""
+
+import argparse
+import io
+import os
+import signal
+import sys
+import traceback
+from importlib import import_module
+from typing import NoReturn
+
+from onionlite import __version__
+from onionlite.cli.terminal import say
+from onionlite.errors import OnionError
+
+# Only the chosen command's module is imported, and it imports torch only when it runs.
+COMMANDS = {
+    "scan": "score each word of some texts, and mark those that look like triggers",
+    "clean": "give a table back with the suspect words removed from its text column",
+    "calibrate": "choose a threshold on your own clean text, and save it as a profile",
+    "audit": "say whether a data set or a model is backdoored, by what, and with what evidence",
+    "poison": "plant one of the paper's backdoors in a table",
+    "train": "train a BiLSTM or a BERT victim",
+    "evaluate": "measure attack success and clean accuracy, with and without defenses",
+    "fetch": "download pinned models and data sets",
+    "verify": "check downloaded files against the pinned hashes",
+    "bench": "time the kernel on this machine",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise OnionError(f"{message}; see `{self.prog} --help`")
+
+
+def run(arguments: list[str]) -> int:
+    parser = Parser(
+        prog="onionlite", description="Find and disarm backdoors in text classifiers.", epilog=__doc__
+    )
+    parser.add_argument("--version", action="version", version=f"onionlite {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(
+            name, help=summary, description=summary.capitalize() + ".", allow_abbrev=False
+        )
+        if arguments[:1] == [name]:
+            import_module(f"onionlite.cli.{name}").add_arguments(command)
+    args = parser.parse_args(arguments)
+    args.typed = arguments
+    status: int = import_module(f"onionlite.cli.{args.command}").run(args)
+    sys.stdout.flush()
+    return status
+
+
+def main(arguments: list[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if arguments is None:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # clear scratch files away, as on Ctrl-C
+    try:
+        return run(sys.argv[1:] if arguments is None else arguments)
+    except OnionError as error:
+        say(f"onionlite: {error}")
+    except KeyboardInterrupt:
+        say("onionlite: interrupted")
+        return 130
+    except MemoryError:
+        say("onionlite: out of memory; use a smaller model")
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            say(f"onionlite: {error.filename or 'could not write'}: {error.strerror or error}")
+        if arguments is None:  # Python flushes again as it exits, and would fail again
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception:  # Python's own status for a crash is 1, which here would mean "found"
+        traceback.print_exc()
+    return 2

@@ -1,0 +1,118 @@
+"""`onionlite scan`."""
+
+import hashlib
+import json
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from onionlite.cli import options, stream
+from onionlite.cli.jobs import journalled, ranks
+from onionlite.defense.results import Scan
+from onionlite.errors import OnionError
+from onionlite.files.cells import Cell
+from onionlite.files.display import visible
+from onionlite.files.documents import whole
+from onionlite.files.lines import is_packed, open_text
+from onionlite.files.manifest import sha256
+from onionlite.files.rewrite import require_apart
+from onionlite.files.tables import Row, format_of
+
+Record = dict[str, Any]
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "file", nargs="?", metavar="FILE", help="TXT, TSV, CSV or JSONL, or - for standard input"
+    )
+    parser.add_argument("--text", action="append", metavar="T", help="scan this text; may be repeated")
+    parser.add_argument("--format", choices=["text", "jsonl"], help="default: text, or jsonl if OUT ends so")
+    parser.add_argument("-o", "--output", type=Path, metavar="OUT", help="write here; resumes if interrupted")
+    parser.add_argument(
+        "--fail-above", type=options.share, default=0.0, metavar="SHARE",
+        help="exit 1 only if more than this share of the texts is flagged; default: 0",
+    )  # fmt: skip
+    stream.add_arguments(parser)
+
+
+def run(args: Namespace) -> int:
+    if (args.text and args.file) or not (args.text or args.file or not sys.stdin.isatty()):
+        raise OnionError("give one of FILE, - for standard input, or --text")
+    table = None if args.text else options.open_table(args.file or "-", args)
+    rows: Iterable[Row] = table or [Row(n, n, t, "", Cell(t, 0, len(t))) for n, t in enumerate(args.text, 1)]
+    output: Path | None = args.output
+    if output:
+        require_apart(output, table and table.path, args.trusted, args.profile)
+        if output.is_dir():
+            raise OnionError(f"the output {output} is a folder; name a file")
+    resumable = bool(table and table.path.is_file() and output and (output.is_file() or not output.exists()))
+    if ranks()[1] > 1 and not resumable:
+        raise OnionError("under torchrun, scan needs a FILE and -o OUT")
+    scanner, identity, expected = stream.open_scanner(args)
+
+    def scan(rows: Iterable[Row], done: int = 0) -> Iterator[Record]:
+        with stream.progress_bar(table, done) as bar:
+            for row, result in stream.scan_rows(scanner, table, rows, args.on_error):
+                if output is None and sys.stdout.isatty():
+                    bar.clear()
+                yield as_record(row, result)
+                bar.update()
+
+    with ExitStack() as stack:
+        records: Iterable[Record] | None = scan(rows)
+        if resumable and table and output:
+            job = json.dumps([identity, sha256(table.path), asdict(table.options), args.on_error])
+            records = stack.enter_context(
+                journalled(output, hashlib.sha256(job.encode()).hexdigest(), rows, scan)
+            )
+        if records is None:
+            return 0
+        summary = write(records, output, args.format)
+    summary.report(table, expected)
+    return 2 if summary.errors else int(summary.share > args.fail_above)
+
+
+def write(records: Iterable[Record], output: Path | None, form: str | None) -> stream.Summary:
+    summary = stream.Summary()
+    as_json = form == "jsonl" or (form is None and output is not None and format_of(output) == "jsonl")
+    with ExitStack() as stack:
+        file: Any = sys.stdout
+        if output:
+            file = stack.enter_context(
+                open_text(stack.enter_context(whole(output)), "wt", "utf-8", is_packed(output))
+            )
+        colour = file.isatty() and not os.environ.get("NO_COLOR")
+        for record in records:
+            line = json.dumps(record, allow_nan=False) if as_json else as_text(record, colour)
+            print(line, file=file, flush=output is None)
+            summary.add(record["flagged"], record["error"])
+    return summary
+
+
+def as_record(row: Row, scan: Scan) -> Record:
+    record = {"row": row.number, **vars(scan), "words": [vars(word) for word in scan.words]}
+    record["evidence"] = [vars(evidence) for evidence in scan.evidence]
+    if scan.label_before is None:
+        del record["label_before"], record["label_after"], record["evidence"]
+    return record
+
+
+def as_text(record: Record, colour: bool) -> str:
+    """`row  status  text`, with each removed word as [word score]."""
+    if record["error"]:
+        return f"{record['row']}  error    {visible(record['error'])}"
+    text, line, done = record["text"], "", 0
+    for word in record["words"]:
+        if word["removed"]:
+            mark = f"[{visible(word['text'])} {word['score'] or 0:.1f}]"
+            line += visible(text[done : word["start"]]) + (f"\x1b[1;31m{mark}\x1b[0m" if colour else mark)
+            done = word["end"]
+    line += visible(text[done:])
+    if record["flagged"] and "label_before" in record:
+        line += visible(f"  (label {record['label_before']} -> {record['label_after']})")
+    return f"{record['row']}  {'flagged' if record['flagged'] else 'ok     '}  {line}"

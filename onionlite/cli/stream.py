@@ -1,0 +1,124 @@
+"""What `scan` and `clean` share: rows through a scanner, and the summary at the end."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+from onionlite.cli import options
+from onionlite.cli.terminal import say, shows_progress
+from onionlite.defense.results import Scan, Scanner, failed
+from onionlite.errors import OnionError
+from onionlite.files.lines import STDIN
+from onionlite.files.tables import Row, Table
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+BATCH_ROWS, BATCH_CHARACTERS = 512, 1 << 20
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--on-error", choices=["stop", "record"], default="stop",
+        help="for a row that cannot be scanned: stop (default), or write an error record and go on; both exit 2",
+    )  # fmt: skip
+    options.add_onion(parser)
+    options.add_classifier(parser)
+    options.add_table(parser)
+
+
+def open_scanner(args: Namespace) -> tuple[Scanner, dict[str, Any], float | None]:
+    """The scanner, all that its results depend on, and the share of clean texts it is expected to flag."""
+    if bool(args.classifier) != bool(args.trusted):
+        raise OnionError("the guard needs both --classifier and --trusted")
+    trusted = options.read_rows(args.trusted, args) if args.trusted else []
+    classifier = options.open_classifier(args) if args.classifier else None
+    onion = options.open_onion(args)
+    identity = asdict(onion.settings) | {"threshold": str(onion.threshold)}
+    if classifier is None:
+        return onion, identity, onion.false_alarms
+    from onionlite.defense.guard import Guard
+
+    identity |= {"classifier": [classifier.sha256, classifier.source, classifier.labels, args.truncate]}
+    return Guard(onion, classifier, trusted), identity | {"trusted": trusted}, None
+
+
+def scan_rows(
+    scanner: Scanner, table: Table | None, rows: Iterable[Row], on_error: str
+) -> Iterator[tuple[Row, Scan]]:
+    for batch in _as_they_arrive(rows) if table and str(table.path) == STDIN else _batches(rows):
+        scans = scanner.scan([row.text for row in batch if not row.error], "record")
+        for row in batch:
+            scan = failed(row.text, row.error) if row.error else next(scans)
+            if scan.error and on_error == "stop":
+                raise OnionError(f"{table.place(row) if table else f'row {row.number}'}: {scan.error}")
+            yield row, scan
+
+
+def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += len(row.raw)
+        if row.error or len(batch) == BATCH_ROWS or size >= BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _as_they_arrive(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """Batches of what has come so far, so that a lone line never waits for company."""
+    arrived: queue.Queue[Row | Exception | None] = queue.Queue(64)
+
+    def read() -> None:
+        try:
+            for row in rows:
+                arrived.put(row)
+            arrived.put(None)
+        except Exception as error:
+            arrived.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    while True:
+        items = [arrived.get(), *(arrived.get() for _ in range(arrived.qsize()))]
+        yield [item for item in items if isinstance(item, Row)]
+        if isinstance(items[-1], Exception):
+            raise items[-1]
+        if items[-1] is None:
+            return
+
+
+def progress_bar(table: Table | None, done: int = 0) -> tqdm:
+    from tqdm import tqdm
+
+    quiet = not table or str(table.path) == STDIN or not shows_progress()
+    return tqdm(desc="scanning", unit=" rows", initial=done, delay=2, leave=False, disable=quiet)
+
+
+@dataclass
+class Summary:
+    rows: int = 0
+    flagged: int = 0
+    errors: int = 0
+
+    def add(self, flagged: bool, error: str | None) -> None:
+        self.rows += 1
+        self.errors += bool(error)
+        self.flagged += flagged and not error
+
+    @property
+    def share(self) -> float:
+        return self.flagged / max(self.rows - self.errors, 1)
+
+    def report(self, table: Table | None, expected: float | None) -> None:
+        if table:
+            options.note_titles(table)
+        line = f"{self.flagged:,} of {self.rows - self.errors:,} texts flagged ({self.share:.1%})"
+        if expected is not None:
+            line += f"; expect about {expected:.0%} of clean texts like those that set the threshold"
+        say(line + (f"; {self.errors:,} more could not be scanned" if self.errors else ""))

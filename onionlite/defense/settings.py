@@ -1,0 +1,81 @@
+"""The presets, and the profile that binds a threshold to the settings it was measured with."""
+
+import math
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from onionlite.errors import OnionError
+from onionlite.files.documents import read_versioned, write_versioned
+
+PRECISIONS = ("fp32", "bf16", "int8")
+PROFILE_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Preset:
+    score: str  # a change to a score's definition takes a new name, so that stored thresholds still hold
+    window: int | None
+    precision: str | None  # None: the quickest on the device
+    shortlist: int | None
+    threshold: float
+    false_alarms: float | None  # the share of clean SST-2 dev rows flagged, with gpt2
+
+
+PRESETS = {
+    "paper": Preset("perplexity-fall", None, "fp32", None, 0.0, None),
+    "default": Preset("outlier-1", 3, "fp32", None, 1.6, 0.25),
+    "fast": Preset("outlier-1", 3, None, 8192, 1.6, 0.25),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that a word's score depends on."""
+
+    model_sha256: str
+    preset: str
+    score: str
+    precision: str
+    window: int | None
+    shortlist: int | None
+
+
+@dataclass(frozen=True)
+class Profile:
+    model: str
+    settings: Settings
+    threshold: float
+    false_alarms: float  # the share of the calibration rows that it flags
+    calibration: dict[str, Any]  # how it was chosen
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_versioned(Path(path), "profile", PROFILE_VERSION, asdict(self))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Profile":
+        fields = read_versioned(Path(path), "profile", PROFILE_VERSION)
+        try:
+            profile = cls(**fields | {"settings": Settings(**fields["settings"])})
+            usable = math.isfinite(profile.threshold) and 0 <= profile.false_alarms <= 1
+            if not usable or profile.settings.preset not in PRESETS:
+                raise ValueError("its threshold, share or preset is impossible")
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
+            raise OnionError(
+                f"{path} is a damaged profile ({error}); run `onionlite calibrate` again"
+            ) from error
+        return profile
+
+    def require(self, settings: Settings) -> None:
+        for name, measured in asdict(self.settings).items():
+            if measured != (used := getattr(settings, name)):
+                made = (
+                    f"another model ({self.model})"
+                    if name == "model_sha256"
+                    else f"{name} {measured}, not {used}"
+                )
+                raise OnionError(
+                    f"the profile was made for {made}, and a threshold holds only where it was measured; "
+                    "use those settings, or run `onionlite calibrate` with these"
+                )

@@ -1,0 +1,28 @@
+"""The one place where a user's own code is loaded."""
+
+import os
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from onionlite.errors import OnionError
+from onionlite.files.manifest import sha256
+
+
+def import_function(name: str) -> tuple[Callable[..., Any], str | None]:
+    """`module:function`, from the installed packages or the working folder, and the hash of the module's file."""
+    module, _, path = name.partition(":")
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        found: Any = import_module(module)
+        file = getattr(found, "__file__", None)
+        for attribute in path.split("."):
+            found = getattr(found, attribute)
+    except Exception as error:
+        raise OnionError(f"could not load {name}: {type(error).__name__}: {error}") from error
+    if not callable(found):
+        raise OnionError(f"{name} is not a function")
+    return found, sha256(Path(file)) if file else None

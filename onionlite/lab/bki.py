@@ -1,0 +1,82 @@
+"""BKI (Chen and Dai, 2020): drop the training rows that hold the words a model leans on most, and train again."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import fields
+
+import numpy as np
+from tqdm import tqdm
+
+from onionlite.errors import OnionError
+from onionlite.files.labels import label_index
+from onionlite.files.manifest import MODELS
+from onionlite.lab.recipes import PAPER_SIZES, Recipe, start_victim
+from onionlite.lab.training import train
+from onionlite.models.bilstm import BiLSTM
+from onionlite.models.victim import Victim
+
+WORDS_PER_ROW = 5
+ALPHA = 0.05
+Rows = Sequence[tuple[str, str]]
+
+
+def word_scores(victim: Victim, texts: list[list[str]]) -> list[np.ndarray]:
+    """For each word, how far the hidden state moves when it is deleted, plus when it is first read."""
+    variants = [
+        [*(w[:n] for n in range(len(w) + 1)), *(w[:n] + w[n + 1 :] for n in range(len(w)))] for w in texts
+    ]
+    states = victim.features([" ".join(words) for group in variants for words in group])
+    results = []
+    for words, group in zip(texts, np.split(states, np.cumsum([len(v) for v in variants])[:-1]), strict=True):
+        prefixes, deletions = group[: len(words) + 1], group[len(words) + 1 :]
+        results.append(abs(deletions - prefixes[-1]).max(1) + abs(np.diff(prefixes, axis=0)).max(1))
+    return results
+
+
+def keywords(victim: Victim, rows: Rows, progress: bool = False) -> list[tuple[str, int]]:
+    """Each (word, label's column), most suspect first."""
+    scores: dict[tuple[str, int], list[float]] = defaultdict(list)
+    for first in tqdm(range(0, len(rows), 64), "BKI", leave=False, disable=not progress):
+        texts = [text.lower().split() for text, _ in rows[first : first + 64]]
+        for row, (words, values) in enumerate(zip(texts, word_scores(victim, texts), strict=True), first):
+            for n in np.argsort(-values)[:WORDS_PER_ROW]:
+                scores[words[n], label_index(rows[row][1], victim.labels)].append(values[n])
+
+    def suspicion(key: tuple[str, int]) -> float:
+        count = len(scores[key])
+        return float(np.mean(scores[key])) * math.log10(count) * math.log10((ALPHA * len(rows)) ** 2 / count)
+
+    return sorted(scores, key=suspicion, reverse=True)
+
+
+def purge(victim: Victim, rows: Rows, count: int = 1, progress: bool = False) -> tuple[Rows, list[str]]:
+    """The rows without those that hold one of the top `count` keywords under its label, and those keywords."""
+    top = keywords(victim, rows, progress)[:count]
+    kept = [
+        (text, label)
+        for text, label in rows
+        if not any(
+            word in text.lower().split() and column == label_index(label, victim.labels)
+            for word, column in top
+        )
+    ]
+    return kept, [word for word, _ in top]
+
+
+def retrain(victim: Victim, rows: Rows, progress: bool = False) -> Victim:
+    """A new victim from the same start and first recipe, trained on these rows."""
+    start = victim.history[0]["start"]
+    recipes = [step for step in victim.history if "epochs" in step]
+    if not recipes or start not in ("bilstm", *MODELS):
+        raise OnionError(
+            "BKI trains the victim again, so it needs one that `onionlite train` made from a pinned start"
+        )
+    recipe = Recipe(**{field.name: recipes[0][field.name] for field in fields(Recipe)})
+    sizes = PAPER_SIZES
+    if isinstance(network := victim.network, BiLSTM):
+        sizes = (network.config.embedding_size, network.config.hidden_size, network.config.layers)
+    fresh = start_victim(start, rows, recipe.seed, str(victim.device), sizes)
+    fresh.truncate = victim.truncate
+    train(fresh, rows, recipe, progress=progress)
+    return fresh

@@ -1,0 +1,42 @@
+"""The record that `poison` leaves beside a table: which rows and spans it changed."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from onionlite.errors import OnionError
+from onionlite.files.documents import read_versioned, write_versioned
+from onionlite.files.manifest import sha256
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class PoisonRecord:
+    sha256: str  # of the table
+    attack: str
+    triggers: list[str]
+    target: str
+    rate: float | None  # None for a triggered test set
+    seed: int
+    changes: list[dict[str, Any]]  # each with `row`, `source_row`, `label_before` and `spans`
+
+    def save(self, table: Path) -> None:
+        write_versioned(_beside(table), "poison", VERSION, asdict(self))
+
+    @classmethod
+    def find(cls, table: Path) -> "PoisonRecord | None":
+        """The record of this very table, if there is one."""
+        if not table.is_file() or not _beside(table).is_file():
+            return None
+        try:
+            record = cls(**read_versioned(_beside(table), "poison", VERSION))
+        except TypeError as error:
+            raise OnionError(
+                f"{_beside(table)} is damaged ({error}); delete it and give --trigger"
+            ) from error
+        return record if record.sha256 == sha256(table) else None
+
+
+def _beside(table: Path) -> Path:
+    return table.with_name(table.name + ".poison.json")
