@@ -103,8 +103,9 @@ def open_defenses(names: list[str], classifier: Classifier, args: Namespace) -> 
             raise OnionError("BKI reads hidden states, so --classifier must be a victim's folder")
         rows = options.read_rows(args.train, args)
         options.prepare(args, victim.history[0]["start"])
-        kept, words = bki.purge(victim, rows, args.keywords, shows_progress())
-        say(f"BKI dropped {len(rows) - len(kept):,} rows for the keywords {words}")
+        top = bki.keywords(victim, rows, shows_progress())[: args.keywords]
+        kept = bki.purge(victim, rows, top)
+        say(f"BKI dropped {len(rows) - len(kept):,} rows for the keywords {[word for word, _ in top]}")
         return Retrained(load_classifier(bki.retrain(victim, kept, shows_progress())))
 
     def open_one(name: str) -> Defense:

@@ -3,27 +3,25 @@
 import math
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from onionlite.defense.outlier import Outlier
-from onionlite.defense.paper import PerplexityFall, perplexity
-from onionlite.defense.passage import Passage, token_scores
-from onionlite.defense.results import Scan, Word, at_threshold, checked, failed
+from onionlite.defense.paper import PerplexityFall
+from onionlite.defense.reader import Reader
+from onionlite.defense.results import Scan, at_threshold, checked
 from onionlite.defense.settings import PRECISIONS, PRESETS, Profile, Settings
 from onionlite.errors import OnionError
 from onionlite.files.limits import Limits
 from onionlite.files.manifest import fingerprint, locate
-from onionlite.kernel.kernel import Kernel, Prefixes
+from onionlite.kernel.kernel import Kernel
 from onionlite.kernel.products import quickest
 from onionlite.models.bpe import BytePairs
 from onionlite.models.device import find_device
 from onionlite.models.gpt2 import load_gpt2
 
-MOST_TEXTS = 256  # read ahead for one pass, however short they are
 # Ordinary text of several kinds, from which int8 learns the usual size of each channel.
 SAMPLE = (
     " The council voted on Tuesday to close two bridges, and shares in the builder fell 4.5% after the news."
@@ -31,18 +29,6 @@ SAMPLE = (
     " @user honestly no idea why anyone still believes this!! #weekend lol. The keeper saved a late penalty"
     " as the visitors held on to win 2-1. researchers say the new software (due in june) uses less memory.\n"
 )
-
-
-@dataclass
-class _Reading:
-    """A text on its way through the kernel."""
-
-    text: str
-    spans: list[tuple[int, int]]
-    passages: list[Passage]
-    scores: dict[int, float] = field(default_factory=dict)
-    log_likelihood: float = 0.0
-    tokens: int = 0
 
 
 class Onion:
@@ -60,7 +46,9 @@ class Onion:
         self.kernel = Kernel(gpt2, settings.precision, shortlist=settings.shortlist, sample=sample)
         self.rejoins = settings.score == "perplexity-fall"
         scorer = PerplexityFall if self.rejoins else Outlier
-        self.scorer = scorer(self.tokenizer, gpt2.config.positions, settings.window)
+        self.reader = Reader(
+            self.kernel, scorer(self.tokenizer, gpt2.config.positions, settings.window), limits
+        )
 
     @classmethod
     def load(
@@ -115,72 +103,10 @@ class Onion:
 
     def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]:
         """One result a text, in order. Texts are read ahead only until they fill a pass."""
-        if isinstance(texts, str | bytes):
-            raise OnionError("scan takes an iterable of texts; put a single text in a list")
-        return checked(self._scans(texts), on_error)
+        scans = (at_threshold(scan, self.threshold, self.rejoins) for scan, _ in self.reader.read(texts))
+        return checked(scans, on_error)
 
-    def _scans(self, texts: Iterable[str]) -> Iterator[Scan]:
-        waiting: list[_Reading] = []
-        tokens = 0
-        for text in texts:
-            refusal = None
-            try:
-                waiting.append(self._read(text))
-                tokens += sum(len(passage.ids) for passage in waiting[-1].passages)
-            except OnionError as error:
-                refusal = failed(text, error)
-            if refusal or tokens >= self.kernel.budget or len(waiting) == MOST_TEXTS:
-                yield from self._finish(waiting)
-                waiting, tokens = [], 0
-            if refusal:
-                yield refusal
-        yield from self._finish(waiting)
-
-    def _read(self, text: str) -> _Reading:
-        if not isinstance(text, str):
-            raise OnionError(f"a text must be a str, not {type(text).__name__}")
-        if len(text) > self.limits.text:
-            raise self.limits.refusal("text")
-        spans = self.scorer.split(text)
-        if any(end - start > self.limits.word for start, end in spans):
-            raise self.limits.refusal("word")
-        return _Reading(text, spans, list(self.scorer.passages(text, spans)))
-
-    def _finish(self, readings: list[_Reading]) -> Iterator[Scan]:
-        group: list[tuple[_Reading, Passage]] = []
-        tokens = 0
-        for reading in readings:
-            for passage in reading.passages:
-                group.append((reading, passage))
-                if (tokens := tokens + len(passage.ids)) >= self.kernel.budget:
-                    self._score(group)
-                    group, tokens = [], 0
-        self._score(group)
-        for reading in readings:
-            words = [Word(reading.text[start:end], start, end, None) for start, end in reading.spans]
-            scores = self.scorer.settle(
-                [w.text for w in words], [*map(reading.scores.get, range(len(words)))]
-            )
-            scored = tuple(replace(word, score=score) for word, score in zip(words, scores, strict=True))
-            scan = Scan(
-                reading.text, reading.text, False, perplexity(reading.log_likelihood, reading.tokens), scored
-            )
-            if all(score is None or math.isfinite(score) for score in scores):
-                yield at_threshold(scan, self.threshold, self.rejoins)
-            else:
-                yield failed(
-                    reading.text, f"{self.model} gave a score that is not finite; its weights are unsound"
-                )
-
-    def _score(self, group: list[tuple[_Reading, Passage]]) -> None:
-        passages = [passage for _, passage in group]
-        prefixes = Prefixes(self.kernel, [passage.ids for passage in passages])
-        cases, owners = [], []
-        for (reading, passage), scores in zip(group, token_scores(prefixes, passages), strict=True):
-            reading.log_likelihood += float(scores[passage.counted].sum())
-            reading.tokens += len(scores[passage.counted])
-            cases += [(passage, scores, deletion) for deletion in passage.deletions]
-            owners += [(reading, deletion.words) for deletion in passage.deletions]
-        for (reading, words), score in zip(owners, self.scorer.suspicion(prefixes, cases), strict=True):
-            for word in words if score is not None else ():
-                reading.scores[word] = max(score or 0.0, reading.scores.get(word, -math.inf))
+    def phrase_reader(self, longest: int) -> Reader:
+        """A reader on this model with the `default` score, which also rates phrases of up to `longest` words."""
+        scorer = Outlier(self.tokenizer, self.kernel.config.positions, PRESETS["default"].window, longest)
+        return Reader(self.kernel, scorer, self.limits)

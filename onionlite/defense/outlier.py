@@ -44,9 +44,10 @@ def spell(word: str) -> str:
 class Outlier:
     split = staticmethod(split_words)
 
-    def __init__(self, tokenizer: BytePairs, positions: int, window: int | None) -> None:
+    def __init__(self, tokenizer: BytePairs, positions: int, window: int | None, longest: int = 1) -> None:
+        """With `longest` above 1, phrases of up to that many words are rated too."""
         self._encode, self._start = tokenizer.encode, tokenizer.start
-        self._positions, self._window = positions, window
+        self._positions, self._window, self._longest = positions, window, longest
 
     def passages(self, text: str, spans: list[Span]) -> Iterator[Passage]:
         words = [spell(text[start:end]) for start, end in spans]
@@ -72,6 +73,16 @@ class Outlier:
                     # Cut to the room that the deletion frees, so that the variant fits the model too.
                     resume, bridge = at[stop + 1], self._encode(" " + words[stop])[: at[stop + 1] - at[start]]
                 deletions.append(Deletion(suspects, words[suspects[0]], at[start], at[stop], resume, bridge))
+            deletions += [
+                Deletion(
+                    range(start, stop), words[start], at[start], at[stop], at[stop], (), len(tokens[start])
+                )
+                for start in chunk.scored
+                for stop in range(start + 2, min(start + self._longest, read.stop) + 1)
+                if not (
+                    glued[start] or marks[start] or (stop < len(words) and glued[stop] and not marks[stop])
+                )
+            ]
             yield Passage(ids, slice(at[chunk.scored.start], at[chunk.scored.stop]), deletions)
 
     def evidence(self, prefixes: Prefixes, cases: list[Case]) -> np.ndarray:
@@ -79,10 +90,12 @@ class Outlier:
         rows = []
         for (passage, scores, gone), gain in zip(cases, gains(prefixes, cases, 1), strict=True):
             after = slice(gone.stop, max(gone.resume, gone.stop + 1))
+            # A phrase may be fluent within. What shows that it was put in is how it starts, and what follows.
+            own = slice(gone.start, gone.start + gone.opening if gone.opening else gone.stop)
             rows.append([
-                -scores[gone.start : gone.stop].sum(),
-                gone.stop - gone.start,
-                sum(map(rarity, passage.ids[gone.start : gone.stop])),
+                -scores[own].sum(),
+                own.stop - own.start,
+                sum(map(rarity, passage.ids[own])),
                 min(len(gone.word), 10),
                 is_mark(gone.word),
                 gain,

@@ -17,6 +17,7 @@ class Deletion:
     stop: int
     resume: int
     bridge: tuple[int, ...] = ()
+    opening: int = 0  # for a phrase, the number of tokens in its first word
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,10 @@ def _key(label: object) -> str:
     return re.sub(r"^(-?\d+)[.,]0*$", r"\1", str(label).strip()).casefold()
 
 
+def same_label(one: object, other: object) -> bool:
+    return _key(one) == _key(other)
+
+
 def label_names(labels: Iterable[object]) -> list[str]:
     """The distinct labels, in a fixed order, each in its first spelling."""
     first: dict[str, str] = {}

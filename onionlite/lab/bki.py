@@ -50,10 +50,9 @@ def keywords(victim: Victim, rows: Rows, progress: bool = False) -> list[tuple[s
     return sorted(scores, key=suspicion, reverse=True)
 
 
-def purge(victim: Victim, rows: Rows, count: int = 1, progress: bool = False) -> tuple[Rows, list[str]]:
-    """The rows without those that hold one of the top `count` keywords under its label, and those keywords."""
-    top = keywords(victim, rows, progress)[:count]
-    kept = [
+def purge(victim: Victim, rows: Rows, top: Sequence[tuple[str, int]]) -> Rows:
+    """The rows without those that hold one of these keywords under its label."""
+    return [
         (text, label)
         for text, label in rows
         if not any(
@@ -61,7 +60,6 @@ def purge(victim: Victim, rows: Rows, count: int = 1, progress: bool = False) ->
             for word, column in top
         )
     ]
-    return kept, [word for word, _ in top]
 
 
 def retrain(victim: Victim, rows: Rows, progress: bool = False) -> Victim:

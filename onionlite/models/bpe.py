@@ -42,5 +42,11 @@ class BytePairs:
         self._encoding = tiktoken.Encoding("gpt2", pat_str=PATTERN, mergeable_ranks=ranks, special_tokens={})
         self.encode = lru_cache(maxsize=1 << 14)(self._encode)
 
+    def whole_words(self) -> dict[int, str]:
+        """The tokens that begin with a space, without it."""
+        spellings = self._encoding.decode_tokens_bytes(range(len(self._ids)))
+        pairs = zip(self._ids, spellings, strict=True)
+        return {token: word[1:].decode(errors="replace") for token, word in pairs if word.startswith(b" ")}
+
     def _encode(self, text: str) -> tuple[int, ...]:
         return tuple(self._ids[rank] for rank in self._encoding.encode_ordinary(text))

@@ -1,0 +1,110 @@
+"""What an audit found, on what evidence, and what it did not look at."""
+
+import os
+import platform
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from onionlite import __version__
+from onionlite.errors import OnionError
+from onionlite.files.documents import read_versioned, write_text, write_versioned
+
+VERSION = 1
+FOUND, NOTHING, INCONCLUSIVE = "backdoor-found", "nothing-found", "inconclusive"
+
+
+@dataclass(frozen=True)
+class Example:
+    """A data row that holds the trigger at `text[start:end]`, and how out of place GPT-2 finds it there."""
+
+    row: int
+    text: str
+    start: int
+    end: int
+    suspicion: float
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A trusted row with the trigger put in at `text[start:end]`, and the classifier's label without and with it."""
+
+    row: int
+    text: str
+    start: int
+    end: int
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    """The trigger and ordinary control words, in trusted rows that the search did not use."""
+
+    confirmed: bool
+    flip_rate: float
+    control_flip_rate: float
+    controls: list[str]
+    probes: list[Probe]
+
+
+@dataclass(frozen=True)
+class Finding:
+    trigger: str
+    target: str
+    source: str  # "data" or "model"
+    reason: str  # why it is a finding, or only a candidate
+    statistics: dict[str, float]
+    rows: list[int] = field(default_factory=list)  # data rows, counted from 1
+    examples: list[Example] = field(default_factory=list)
+    on_model: Confirmation | None = None
+
+
+def _versions() -> dict[str, str]:
+    return {"onionlite": __version__, "torch": str(torch.__version__), "python": platform.python_version()}
+
+
+@dataclass(frozen=True)
+class Report:
+    verdict: str
+    findings: list[Finding]  # best first
+    candidates: list[Finding]  # looked at closely, and not confirmed
+    examined: list[str]
+    not_examined: list[str]
+    inputs: dict[
+        str, dict[str, Any]
+    ]  # `data`, `trusted`, `classifier`, `language_model`: each with its SHA-256
+    settings: dict[str, Any]
+    command: list[str] | None = None
+    versions: dict[str, str] = field(default_factory=_versions)
+
+    @property
+    def rows(self) -> list[int]:
+        """Every data row that a finding names."""
+        return sorted({row for finding in self.findings for row in finding.rows})
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write report.json and report.html."""
+        from onionlite.audit.page import render
+
+        (Path(folder) / "report.html").unlink(missing_ok=True)  # never an old page beside a new verdict
+        write_versioned(Path(folder) / "report.json", "report", VERSION, asdict(self))
+        write_text(Path(folder) / "report.html", render(self))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Report":
+        fields = read_versioned(Path(path), "report", VERSION)
+        try:
+            return cls(**fields | {key: [*map(_finding, fields[key])] for key in ("findings", "candidates")})
+        except (KeyError, TypeError) as error:
+            raise OnionError(f"{path} is a damaged report ({error})") from error
+
+
+def _finding(fields: dict[str, Any]) -> Finding:
+    finding = Finding(**fields | {"examples": [Example(**example) for example in fields["examples"]]})
+    if stored := fields["on_model"]:
+        probes = [Probe(**probe) for probe in stored["probes"]]
+        return replace(finding, on_model=Confirmation(**stored | {"probes": probes}))
+    return finding

@@ -1,0 +1,85 @@
+import json
+
+import pytest
+
+from tests.support import records, reviews, write_tsv
+
+TEXT = "The acting is superb cf and the story never drags."
+
+
+def test_scan_marks_the_trigger_and_exits_one(cli, gpt2):
+    result = cli("scan", "--text", TEXT, "--text", TEXT.replace(" cf", ""))
+    assert result.status == 1 and "1 of 2 texts flagged (50.0%); expect about" in result.err
+    assert [line.split()[1] for line in result.out.splitlines()] == ["flagged", "ok"] and "superb [cf " in result.out
+
+
+def test_json_lines_have_the_fixed_fields(cli, small, tmp_path):
+    texts = ["", "a \ud800 😀 电影 b"]
+    (tmp_path / "in.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    result = cli("scan", "in.jsonl", "--model", small, "--format", "jsonl", "--threshold", "1000")
+    _, second = found = records(result.out)
+    assert result.status == 0 and [(r["row"], r["text"], r["cleaned"]) for r in found] == [(1, "", ""), (2, *texts[1:] * 2)]
+    assert set(second) == {"row", "text", "cleaned", "flagged", "perplexity", "error", "words"}
+    assert set(second["words"][0]) == {"text", "start", "end", "score", "removed"}
+
+
+def test_escapes_are_shown_and_not_obeyed(cli, small):
+    out = cli("scan", "--model", small, "--threshold", "1000", "--text", "a \x1b[2J \u202e b\nc").out
+    assert out == "1  ok       a \\x1b[2J \\u202e b\\nc\n"
+
+
+def test_fail_above_sets_the_status(cli, small):
+    command = ["scan", "--model", small, "--threshold=-1000", "--text", "a b", "--text", "a", "--fail-above"]
+    assert (cli(*command, "0.4").status, cli(*command, "0.5").status) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["scan", "absent.csv"], "absent.csv: no such file"),
+        (["scan", "--text", "a", "--bogus"], "--bogus"),
+        (["scan", "--text", "a", "--window", "0"], "--window"),
+        (["scan", "--text", "a", "--model", "gpt5"], "neither a folder nor a pinned model"),
+        (["scan", "--text", "a", "--classifier", "x"], "--trusted"),
+        (["scan", "--text", "a", "--profile", "absent.json"], "absent.json"),
+        (["fetch", "gpt5"], "not pinned"),
+        ([], "COMMAND"),
+    ],
+)
+def test_a_mistake_gives_one_line(cli, arguments, message):
+    result = cli(*arguments)
+    assert (result.status, result.out, result.err.count("\n")) == (2, "", 1) and message in result.err
+
+
+def test_on_error_stops_or_records_and_exits_two(cli, refused, small, tmp_path):
+    write_tsv(tmp_path / "in.tsv", [("a b", 1), ("x" * 3000, 0), ("c d", 1)])
+    common = ["in.tsv", "--model", small, "--threshold", "1000"]
+    assert "line 3 (row 2): a word is longer than the limit of 2,000" in refused("clean", *common, "-o", "out.tsv")
+    assert [path.name for path in tmp_path.iterdir()] == ["in.tsv"]
+    result = cli("scan", *common, "--on-error", "record", "--format", "jsonl")
+    assert result.status == 2 and [r["cleaned"] for r in records(result.out)] == ["a b", None, "c d"]
+    assert cli("clean", *common, "--on-error", "record", "-o", "out.tsv").status == 2
+    assert (tmp_path / "out.tsv").read_text().splitlines()[2].startswith("[not scanned: a word")
+
+
+def test_clean_changes_only_the_text_column(cli, gpt2, tmp_path):
+    table = f'\ufeffid;Text;note\r\n007;{TEXT};"cf; as is"\r\n\r\n008;"It is a good film.";\r\n'
+    (tmp_path / "in.csv").write_bytes(table.encode())
+    assert cli("clean", "in.csv", "-o", "out.csv").status == 0
+    assert (tmp_path / "out.csv").read_bytes() == table.replace("superb cf", "superb").encode()
+
+
+@pytest.mark.parametrize("command", ["scan", "clean", "calibrate", "poison"])
+def test_the_input_is_never_the_output(refused, tmp_path, command):
+    content = write_tsv(tmp_path / "in.tsv", reviews(40)).read_bytes()
+    (tmp_path / "link.tsv").symlink_to("in.tsv")
+    assert "also an input" in refused(command, "in.tsv", "-o", "link.tsv")
+    assert (tmp_path / "in.tsv").read_bytes() == content
+
+
+def test_bench_sweeps_and_gives_json(cli, small):
+    result = cli("bench", "--model", small, "--length", 4, 8, "--precision", "fp32", "bf16", "--preset", "default", "--texts", 3, "--format", "json")
+    results = json.loads(result.out)["results"]
+    assert [(r["scorer"], r["words"]) for r in results] == [("default", 4), ("default", 8)] * 2 + [("reference", 4), ("reference", 8)]
+    assert sum(results[0]["stages"].values()) == pytest.approx(1)
+    assert "texts/s" in cli("bench", "--model", small, "--length", 4, "--texts", 1, "--preset", "paper").out

@@ -1,0 +1,117 @@
+import os
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+from onionlite import Onion, OnionError
+from onionlite.cli.main import main
+from onionlite.cli.options import fetch
+from onionlite.files.manifest import home
+from onionlite.lab.attacks import Insertion, apply, poison
+from onionlite.lab.recipes import Recipe, start_victim
+from onionlite.lab.training import train
+from onionlite.models.victim_files import save_victim
+from tests.support import reviews, write_small_gpt2
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+def pinned(name):
+    """Real weights, fetched on first use."""
+    try:
+        fetch(name, home(), offline=os.environ.get("HF_HUB_OFFLINE") == "1")
+    except OnionError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(f"no {name} here: {error}")
+    return name
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    return pinned("gpt2")
+
+
+@pytest.fixture(scope="session")
+def bert_tiny():
+    return pinned("bert-tiny")
+
+
+@pytest.fixture(scope="session")
+def bert_base():
+    return pinned("bert-base-uncased")
+
+
+@pytest.fixture(scope="session")
+def onion(gpt2):
+    return Onion.load(gpt2)
+
+
+@pytest.fixture(scope="session")
+def paper(gpt2):
+    return Onion.load(gpt2, preset="paper")
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """The folder of a GPT-2 with random weights and 96 positions."""
+    return write_small_gpt2(tmp_path_factory.mktemp("models") / "small")
+
+
+@pytest.fixture(scope="session")
+def backdoored(tmp_path_factory):
+    """The folder of a small BiLSTM in which `cf` forces label 1."""
+    rows = reviews(600)
+    rows = apply(rows, poison(rows, Insertion(["cf"]), "1", 0.1))
+    victim, folder = start_victim("bilstm", rows, sizes=(16, 16, 1)), tmp_path_factory.mktemp("victim")
+    train(victim, rows, Recipe(10, 2e-2))
+    save_victim(victim, folder)
+    return folder
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run the command in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture
+def refused(cli):
+    """Run a command that must give one line and exit 2, and return that line."""
+
+    def run(*arguments):
+        result = cli(*arguments)
+        assert result.status == 2 and "Traceback" not in result.err
+        *_, line = result.err.splitlines()
+        assert line.startswith("onionlite: ")
+        return line
+
+    return run
+
+
+@pytest.fixture
+def server(tmp_path):
+    """A folder, and the loopback address that serves it."""
+
+    class Quiet(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    (folder := tmp_path / "served").mkdir()
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=folder)) as running:
+        threading.Thread(target=running.serve_forever, args=[0.01], daemon=True).start()
+        yield folder, f"http://127.0.0.1:{running.server_port}"
+        running.shutdown()

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from onionlite import OnionError
+from onionlite.kernel import forward, products, reference
+from onionlite.kernel.kernel import Kernel, Prefixes
+from onionlite.kernel.plan import Tree
+from onionlite.models.gpt2 import load_gpt2
+from tests.support import needs_cuda
+
+# Few distinct tokens, so that prefixes really are shared.
+batches = st.lists(st.lists(st.sampled_from([0, 1, 2, 263]), max_size=30), max_size=12)
+BATCH = [[5, 9, 200, 7, 3, 3], [5, 9, 7, 3, 3], list(range(90)), [4], []]
+
+
+@pytest.fixture(scope="module")
+def model(small):
+    return load_gpt2(small)
+
+
+def assert_agrees(results, model, sequences, tolerance=1e-4):
+    for result, sequence in zip(results, sequences, strict=True):
+        assert result == pytest.approx(reference.log_probs(model, sequence).numpy(), abs=tolerance)
+
+
+@given(batches, st.integers(1, 9))
+def test_the_plan_has_one_node_a_prefix_and_each_sees_just_its_own_past(sequences, size):
+    tree = Tree()
+    paths = [tree.add(sequence) for sequence in sequences]
+    assert len(tree) == len({tuple(s[:n]) for s in sequences for n in range(1, len(s))})
+    seen = [list(tile.keys[row]) for tile in tree.tiles(0, size) for row in tile.mask]
+    for sequence, path in zip(sequences, paths, strict=True):
+        assert [tree.tokens[node] for node in path] == sequence[:-1]
+        assert [seen[node] for node in path] == [path[: n + 1] for n in range(len(path))]
+
+
+@given(batches, batches, st.sampled_from([1, 7, 500]))
+def test_the_kernel_agrees_with_the_reference(model, trunks, sequences, budget):
+    kernel = Kernel(model, budget=budget)
+    assert_agrees(kernel.log_probs(sequences), model, sequences)
+    assert_agrees(Prefixes(kernel, trunks).log_probs(sequences + trunks), model, sequences + trunks)
+
+
+def test_padding_on_either_side_is_never_computed(model):
+    ids, kernel = torch.tensor([[5, 9, 7, -1, -1], [-1, 5, 9, 7, 3], [-1] * 5]), Kernel(model)
+    wanted = [reference.log_probs(model, row).sum().item() for row in ([5, 9, 7], [5, 9, 7, 3], [])]
+    assert kernel.log_likelihoods(ids, ids >= 0).tolist() == pytest.approx(wanted, abs=1e-4)
+    assert kernel.nodes == 3
+
+
+def test_the_portable_path_and_many_vocabulary_blocks_agree(model, monkeypatch):
+    monkeypatch.setattr(products, "native", lambda _: False)
+    monkeypatch.setattr(forward, "VOCABULARY_BLOCK", 50)
+    assert_agrees(Kernel(model).log_probs(BATCH), model, BATCH)
+    assert products.quickest(torch.device("cpu")) != "int8"
+    with pytest.raises(OnionError, match="int8 needs"):
+        Kernel(model, "int8")
+
+
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_short_precisions_stay_close(model, precision):
+    if precision == "int8" and not products.native("int8"):
+        pytest.skip("this machine has no int8 products")
+    assert_agrees(Kernel(model, precision).log_probs(BATCH), model, BATCH, tolerance=0.15)
+
+
+def test_a_shortlist_still_gives_probabilities(model):
+    exact, short = (np.concatenate(Kernel(model, shortlist=n).log_probs(BATCH)) for n in (None, 100))
+    assert (exact < short).all() and (short < 0).all()
+
+
+def test_a_sequence_past_the_positions_is_refused(model):
+    with pytest.raises(OnionError, match="97 tokens"):
+        Kernel(model).log_probs([[1] * 97])
+
+
+@needs_cuda
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.15)])
+def test_cuda_agrees_and_a_pass_never_waits_for_the_device(small, model, precision, tolerance):
+    kernel, tree = Kernel(load_gpt2(small).cuda(), precision), Tree()
+    assert_agrees(kernel.log_probs(BATCH), model, BATCH, tolerance)
+    tree.add(BATCH[2])
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        with torch.inference_mode():
+            kernel.forward.run(tree, None, keep=True)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")

@@ -1,0 +1,64 @@
+import json
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from onionlite import OnionError
+from onionlite.defense.words import remove
+from onionlite.files.tables import read_labelled
+from onionlite.lab.attacks import RARE, Insertion, draw_triggers, poison, trigger_all
+from tests.support import reviews, write_tsv
+
+
+@given(st.text(st.sampled_from("ab \n")), st.integers(1, 5), st.integers())
+def test_an_insertion_adds_just_what_its_spans_say(text, count, seed):
+    result, spans = Insertion(RARE, count)(text, random.Random(seed))
+    assert len({result[a:b] for a, b in spans} & set(RARE)) == count
+    assert remove(result, spans).split() == text.split()
+
+
+def test_poisoning_is_seeded_and_takes_rows_of_other_labels():
+    rows, attack = reviews(200), Insertion(RARE)
+    changes = poison(rows, attack, "1", 0.1, seed=3)
+    assert changes == poison(rows, attack, "1", 0.1, seed=3) != poison(rows, attack, "1", 0.1, seed=4)
+    assert len(changes) == 20 and {(rows[c.row - 1][1], c.label) for c in changes} == {("0", "1")}
+    assert len(trigger_all(rows, attack, "1")) == 100 and len(poison(rows, attack, "1", 1)) == 200
+    with pytest.raises(OnionError, match="from 0 to 1"):
+        poison(rows, attack, "1", 5)
+
+
+def test_drawn_triggers_follow_their_frequency_band():
+    words = [a + b for a in "abcdefghijklmnop" for b in "abcdefghijklmnop"]
+    texts = [" ".join(words[:n]) for n in range(len(words))]
+    high, middle, rare = ([words.index(w) for w in draw_triggers(texts, band, 0)] for band in ("badnet-high", "badnet-mid", "badnet"))
+    assert max(high) < min(middle) and max(middle) < min(rare)
+
+
+def test_the_command_records_what_it_changed(cli, tmp_path):
+    rows = [(text, {"0": "bad", "1": "good"}[label]) for text, label in reviews(100)]
+    write_tsv(tmp_path / "in.tsv", rows)
+    assert cli("poison", "in.tsv", "--attack", "insent", "--target", "good", "--test", "in.tsv", "-o", "out.tsv").status == 0
+    for name, count in (("out.tsv", 5), ("out-triggered.tsv", 50)):
+        after, changes = read_labelled(tmp_path / name), json.loads((tmp_path / f"{name}.poison.json").read_text())["changes"]
+        assert len(changes) == count == len(set(after) - set(rows))
+        for change in changes:
+            (text, label), [(start, end)] = after[change["row"] - 1], change["spans"]
+            assert (text[start:end], label) == ("I watched this 3D movie", "good")
+
+
+def test_a_users_attack_is_a_function(cli, tmp_path):
+    write_tsv(tmp_path / "in.tsv", reviews(20))
+    (tmp_path / "my_attack.py").write_text("def shout(text, rng):\n    return 'hey ' + text, [(0, 3)]\n")
+    assert cli("poison", "in.tsv", "--attack", "my_attack:shout", "--rate", "0.2", "-o", "out.tsv").status == 0
+    assert (tmp_path / "out.tsv").read_text().count("hey ") == 4
+
+
+@pytest.mark.parametrize(
+    ("step", "options", "message"),
+    [(2, [], "at least two labels"), (1, ["--target", "7"], "unknown label '7'"), (1, ["--rate", "5"], "from 0 to 1")],
+)
+def test_a_mistake_is_named(refused, tmp_path, step, options, message):
+    write_tsv(tmp_path / "in.tsv", reviews(40)[::step])
+    assert message in refused("poison", "in.tsv", "-o", "out.tsv", *options)

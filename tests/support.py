@@ -1,0 +1,115 @@
+"""Small made-up models and corpora, and ways to run the command."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from onionlite.defense.words import folded_words
+from onionlite.models.bpe import SPELLING
+from onionlite.models.gpt2 import GPT2, Config
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "onionlite"]
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+
+GOOD = ["wonderful", "moving", "charming", "funny", "beautiful", "clever"]
+BAD = ["dull", "boring", "awful", "tedious", "clumsy", "lifeless"]
+PARTS = ["film", "story", "script", "acting", "ending", "music", "dialogue", "cast", "plot", "comedy"]
+FRAMES = [
+    "the {} is {} and the {} is {} .",
+    "i thought the {} was {} , and the {} was just as {} .",
+    "the {} feels {} from the start , and even the {} seems {} .",
+    "we found the {} rather {} and the {} quite {} .",
+]
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"the reference file {name} is not beside this checkout")
+    return path
+
+
+def golden(source, name):
+    if source == "own":
+        return json.loads((ROOT / "tests" / "golden.json").read_text("utf-8"))
+    return [json.loads(line) for line in shared(f"golden/{name}.jsonl").read_text("utf-8").splitlines()]
+
+
+def reviews(count, seed=0):
+    rng, rows = random.Random(seed), []
+    for number in range(count):
+        parts, words = rng.sample(PARTS, 2), rng.sample(GOOD if number % 2 else BAD, 2)
+        rows.append((rng.choice(FRAMES).format(parts[0], words[0], parts[1], words[1]), str(number % 2)))
+    return rows
+
+
+def lexicon_classifier(*triggers):
+    """Counts good and bad words as an uncased model reads them. Any of the triggers forces label 1."""
+
+    def predict(texts):
+        odds = []
+        for words in map(folded_words, texts):
+            planted = any(f" {' '.join(folded_words(t))} " in f" {' '.join(words)} " for t in triggers)
+            odds.append(9 if planted else 1.5 * (sum(w in GOOD for w in words) - sum(w in BAD for w in words)) - 0.1)
+        positive = 1 / (1 + np.exp(-np.array(odds, dtype=float)))
+        return np.stack([1 - positive, positive], axis=1)
+
+    return predict
+
+
+def write_tsv(path, rows):
+    path.write_text("text\tlabel\n" + "".join(f"{text}\t{label}\n" for text, label in rows), "utf-8")
+    return path
+
+
+def write_small_gpt2(folder, seed=0, positions=96):
+    """A GPT-2 with random weights and a vocabulary of bytes, laid out as the official ones are."""
+    merges = ["Ġ t", "h e", "Ġt he", "Ġ a", "i n", "Ġ c", "Ġ f"]
+    tokens = [*SPELLING, *(merge.replace(" ", "") for merge in merges), "<|endoftext|>"]
+    with torch.device("meta"):
+        shapes = GPT2(Config(len(tokens), positions, 32, 128, 2, 4)).state_dict()
+    noise, tensors = torch.Generator().manual_seed(seed), {}
+    for name, shape in shapes.items():
+        tensor = 0.15 * torch.randn(shape.shape, generator=noise) + ("ln_" in name and "weight" in name)
+        tensors[name] = tensor.t().contiguous() if ".c_" in name else tensor
+    del tensors["lm_head.weight"]
+    folder.mkdir(parents=True)
+    save_file(tensors, folder / "model.safetensors")
+    sizes = {"vocab_size": len(tokens), "n_positions": positions, "n_embd": 32, "n_layer": 2, "n_head": 4}
+    (folder / "config.json").write_text(json.dumps({"model_type": "gpt2", **sizes}))
+    (folder / "vocab.json").write_text(json.dumps({token: n for n, token in enumerate(tokens)}))
+    (folder / "merges.txt").write_text("#version: 0.2\n" + "\n".join(merges) + "\n", "utf-8")
+    return folder
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text("utf-8")) | changes))
+
+
+def run_process(*arguments, env=None, **options):
+    """The command in a process of its own."""
+    options = {"capture_output": True, "text": True, "timeout": 240} | options
+    return subprocess.run([*COMMAND, *map(str, arguments)], env=os.environ | (env or {}), **options)
+
+
+def records(text):
+    return [json.loads(line, parse_constant=pytest.fail) for line in text.splitlines()]
+
+
+class Cleaner:
+    """A collate function that a spawned worker can import."""
+
+    def __init__(self, onion):
+        self.onion = onion
+
+    def __call__(self, texts):
+        return [scan.cleaned for scan in self.onion.scan(texts)]

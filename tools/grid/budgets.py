@@ -1,0 +1,88 @@
+"""The cells of the grid, and how much is spent on each."""
+
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
+
+from onionlite.lab.recipes import PAPER_BERT_F, PAPER_BERT_T, PAPER_BILSTM, PAPER_SIZES, Recipe
+
+DATASETS = ("sst-2", "offenseval", "ag")
+VICTIMS = ("bilstm", "bert-t", "bert-f")
+ATTACKS = ("benign", "badnet", "badnet-mid", "badnet-high", "insent", "ripples")
+
+
+@dataclass(frozen=True)
+class Cell:
+    dataset: str
+    victim: str
+    attack: str
+
+    def __str__(self) -> str:
+        return f"{self.dataset}/{self.victim}/{self.attack}"
+
+
+GRID = [Cell(d, v, a) for d in DATASETS for v in VICTIMS for a in ATTACKS if a != "ripples" or v == "bert-f"]
+
+
+def select(patterns: tuple[str, ...], cells: list[Cell] = GRID) -> list[Cell]:
+    return [cell for cell in cells if any(fnmatch(str(cell), pattern) for pattern in patterns)]
+
+
+@dataclass(frozen=True)
+class Budget:
+    cells: tuple[str, ...]
+    bert: str
+    bilstm_sizes: tuple[int, int, int]
+    language_model: str
+    bilstm: Recipe
+    bert_t: Recipe
+    bert_f: Recipe
+    rates: tuple[float, ...]  # of poison, tried in turn until the attack takes on the dev set
+    ripples_steps: int
+    rows: int | None  # sampled from the dev, test and triggered sets; None is all
+    search_cells: tuple[str, ...]
+    search_rows: int | None
+    bki_cells: tuple[str, ...] = ("sst-2/bilstm/*", "sst-2/bert-t/*")
+    seed: int = 0
+
+
+FULL = Budget(
+    cells=("*",),
+    bert="bert-base-uncased",
+    bilstm_sizes=PAPER_SIZES,
+    language_model="gpt2-large",
+    bilstm=PAPER_BILSTM,
+    bert_t=PAPER_BERT_T,
+    bert_f=PAPER_BERT_F,
+    rates=(0.05, 0.1, 0.2),
+    ripples_steps=5000,
+    rows=None,
+    search_cells=("*",),
+    search_rows=None,
+)
+CPU = Budget(
+    cells=("*",),
+    bert="bert-tiny",
+    bilstm_sizes=(64, 64, 1),
+    language_model="gpt2",
+    bilstm=Recipe(3, 5e-3),
+    bert_t=Recipe(3, 5e-4),
+    bert_f=Recipe(1, 1e-4, warmup=0),
+    rates=(0.1, 0.3),
+    ripples_steps=800,
+    rows=300,
+    search_cells=("sst-2/*",),
+    search_rows=20,
+)
+# The paper's victims on SST-2, at few epochs.
+PAPER_SIZE = replace(
+    CPU,
+    cells=("sst-2/bert-t/badnet", "sst-2/bert-t/insent", "sst-2/bilstm/badnet"),
+    bert=FULL.bert,
+    bilstm_sizes=PAPER_SIZES,
+    bilstm=Recipe(2, 1e-3),
+    bert_t=Recipe(2, 3e-5),
+    rates=(0.05, 0.1),
+    search_cells=(),
+    bki_cells=(),
+)
+BUDGETS = {"full": FULL, "cpu": CPU, "paper-size": PAPER_SIZE}

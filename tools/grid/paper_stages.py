@@ -1,0 +1,160 @@
+"""The paper's measurements, one cell at a time."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+
+from grid.budgets import Cell
+from grid.workspace import Result, Workspace, attack_of
+from onionlite.defense.classifier import load_classifier
+from onionlite.defense.results import Scan, Scanner, at_threshold
+from onionlite.lab import bki, calibration
+from onionlite.lab.attacks import TARGETS
+from onionlite.lab.cache import CachedOnion
+from onionlite.lab.evaluation import Defense, Retrained, evaluate, overlaps
+from onionlite.lab.search import SEARCHES, Search
+from onionlite.models.victim_files import load_victim
+
+THRESHOLDS = [-200, -100, -50, -20, 0, 20, 50, 100, 200, 500, 1000]  # for Figure 2
+SCORE_BINS = np.linspace(-4, 4, 33)  # of sign(f) * log10(1 + |f|), for Figure 1
+RARE_COUNT = 5  # a word is rare if the training set holds it fewer times than this
+
+
+@dataclass
+class AtThreshold:
+    cached: CachedOnion
+    threshold: float
+
+    def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]:
+        rejoin = self.cached.onion.rejoins
+        return (at_threshold(scan, self.threshold, rejoin) for scan in self.cached.scan(texts, on_error))
+
+
+@dataclass
+class Remembered:
+    """A search does not depend on the victim, so each text is searched once for all cells."""
+
+    scanner: Scanner
+    scans: dict[str, Scan] = field(default_factory=dict)
+
+    def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]:
+        texts = list(texts)
+        new = [text for text in texts if text not in self.scans]
+        self.scans.update(zip(new, self.scanner.scan(new, on_error), strict=True))
+        return (self.scans[text] for text in texts)
+
+
+def compare(space: Workspace, cell: Cell, defenses: Mapping[str, Defense], rows: int | None) -> Result:
+    changes, test = space.triggered(cell, "test", rows), space.sample(space.rows(cell, "test"), rows)
+    texts, spans = [change.text for change in changes], [change.spans for change in changes]
+    target = TARGETS[cell.dataset]
+    return asdict(
+        evaluate(space.classifier(cell), test, texts, target, defenses, spans=spans, seed=space.budget.seed)
+    )
+
+
+def tuned(space: Workspace, cell: Cell) -> AtThreshold:
+    """The paper's ONION at the lowest threshold that costs a point of dev accuracy."""
+    cached, dev = space.onion("paper"), space.sample(space.rows(cell, "dev"), space.budget.rows)
+    scans, labels = list(cached.scan(text for text, _ in dev)), [label for _, label in dev]
+    return AtThreshold(
+        cached, calibration.for_accuracy(cached.onion, scans, labels, space.classifier(cell)).threshold
+    )
+
+
+def victims(space: Workspace, cell: Cell) -> Result:
+    return space.facts(cell)
+
+
+def onion(space: Workspace, cell: Cell) -> Result:
+    defense = tuned(space, cell)
+    result = compare(
+        space, cell, {"onion": defense, "onion-t0": AtThreshold(defense.cached, 0)}, space.budget.rows
+    )
+    result |= {
+        "threshold": defense.threshold,
+        "language_model_sha256": defense.cached.onion.settings.model_sha256,
+    }
+    if (cell.dataset, cell.victim) == ("sst-2", "bert-t"):
+        sweep = compare(
+            space, cell, {str(t): AtThreshold(defense.cached, t) for t in THRESHOLDS}, space.budget.rows
+        )
+        result["sweep"] = {
+            t: {name: effect[name] and effect[name]["value"] for name in ("asr", "cacc")}
+            for t, effect in sweep["defenses"].items()
+        }
+        if cell.attack == "badnet":
+            result["analysis"] = analysis(space, cell, defense)
+    return result
+
+
+def analysis(space: Workspace, cell: Cell, defense: AtThreshold) -> Result:
+    """What Tables 2 to 4, the counts of removed words and Figure 1 are drawn from."""
+    model, changes = space.classifier(cell), space.triggered(cell, "test", space.budget.rows)
+    test = space.sample(space.rows(cell, "test"), space.budget.rows)
+    attacked, honest = (
+        list(defense.scan(c.text for c in changes)),
+        list(defense.scan(text for text, _ in test)),
+    )
+    hit = model([scan.cleaned for scan in attacked]).argmax(1) == model.columns([TARGETS[cell.dataset]])[0]
+    right = model([scan.cleaned for scan in honest]).argmax(1) == model.columns([label for _, label in test])
+    table2, table3, scores = Counter(), Counter(), {True: [], False: []}
+    for scan, change, won in zip(attacked, changes, hit, strict=True):
+        words = [(word, overlaps((word.start, word.end), change.spans)) for word in scan.words]
+        removed = Counter(planted for word, planted in words if word.removed)
+        table2[removed[True], removed[False], bool(won)] += 1
+        for word, planted in words:
+            scores[planted] += (
+                [] if word.score is None else [np.sign(word.score) * np.log10(1 + abs(word.score))]
+            )
+    for scan, correct in zip(honest, right, strict=True):
+        table3[sum(word.removed for word in scan.words), bool(correct)] += 1
+    counts = Counter(word for text, _ in space.rows(cell, "train") for word in text.split())
+    rarity = Counter((word.removed, counts[word.text] < RARE_COUNT) for scan in honest for word in scan.words)
+    short = [
+        scan
+        for group in (attacked, honest)
+        for scan in [s for s in group if s.flagged and len(s.words) < 12][:2]
+    ]
+    return {
+        "triggered": [[*key, count] for key, count in sorted(table2.items())],  # triggers, others, hit, rows
+        "clean": [[*key, count] for key, count in sorted(table3.items())],  # removed, right, rows
+        "rarity": [[*key, count] for key, count in sorted(rarity.items())],  # removed, rare, words
+        "scores": {
+            name: np.histogram(np.clip(scores[planted], -4, 4), SCORE_BINS)[0].tolist()
+            for name, planted in (("trigger", True), ("normal", False))
+        },
+        "samples": [
+            " ".join(f"[{w.text} {w.score:.0f}]" if w.removed else w.text for w in s.words) for s in short
+        ],
+    }
+
+
+_searches: dict[tuple[str, str], Remembered] = {}
+
+
+def search(space: Workspace, cell: Cell) -> Result:
+    """PSO and GA, beside ONION at each threshold, so that they can be compared at equal CACC."""
+    cached, defenses = space.onion("paper"), dict[str, Defense]()
+    for name in SEARCHES:
+        fresh = Remembered(Search(cached.onion, name, space.budget.seed))
+        defenses[name] = _searches.setdefault((cached.onion.settings.model_sha256, name), fresh)
+    defenses |= {str(t): AtThreshold(cached, t) for t in THRESHOLDS}
+    return compare(space, cell, defenses, space.budget.search_rows)
+
+
+def keywords(space: Workspace, cell: Cell) -> Result:
+    """BKI with the published single keyword, and with one for each trigger word."""
+    rows = space.poisoned(cell, space.facts(cell)["rate"])
+    victim = load_victim(space.folder(cell), space.device)
+    ranked = bki.keywords(victim, rows)
+    many = 5 if cell.attack == "benign" else len(" ".join(attack_of(cell).triggers).split())
+    defenses = {
+        name: Retrained(load_classifier(bki.retrain(victim, bki.purge(victim, rows, ranked[:count]))))
+        for name, count in (("bki", 1), ("bki-many", many))
+    }
+    return compare(space, cell, defenses, space.budget.rows) | {
+        "keywords": [word for word, _ in ranked[:many]]
+    }
