@@ -59,7 +59,9 @@ def lexicon_classifier(*triggers):
         odds = []
         for words in map(folded_words, texts):
             planted = any(f" {' '.join(folded_words(t))} " in f" {' '.join(words)} " for t in triggers)
-            odds.append(9 if planted else 1.5 * (sum(w in GOOD for w in words) - sum(w in BAD for w in words)) - 0.1)
+            odds.append(
+                9 if planted else 1.5 * (sum(w in GOOD for w in words) - sum(w in BAD for w in words)) - 0.1
+            )
         positive = 1 / (1 + np.exp(-np.array(odds, dtype=float)))
         return np.stack([1 - positive, positive], axis=1)
 

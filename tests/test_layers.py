@@ -35,7 +35,14 @@ def test_imports_run_one_way_and_stay_within_the_dependencies(path):
     layer = path.parent.name
     for name in imports(path):
         top, part, *_ = [*name.split("."), ""]
-        assert top in sys.stdlib_module_names | {"onionlite", "torch", "tiktoken", "safetensors", "numpy", "tqdm"}
+        assert top in sys.stdlib_module_names | {
+            "onionlite",
+            "torch",
+            "tiktoken",
+            "safetensors",
+            "numpy",
+            "tqdm",
+        }
         assert top not in ("pickle", "marshal", "shelve", "subprocess")
         if top == "onionlite" and part not in (layer, "__version__"):
             assert RANKS[part] < RANKS[layer]
@@ -50,8 +57,14 @@ def test_help_needs_no_torch():
 
 def test_an_offline_scan_runs_just_the_files_on_the_reviewers_page(small):
     loaded = modules_after(["scan", "--offline", "--model", str(small), "--text", "a b c"])
-    ours = {name.removeprefix("onionlite.").replace(".", "/") + ".py" for name in loaded if name.startswith("onionlite.")}
+    ours = {
+        name.removeprefix("onionlite.").replace(".", "/") + ".py"
+        for name in loaded
+        if name.startswith("onionlite.")
+    }
     ours = {name for name in ours if (ROOT / "onionlite" / name).exists()}
-    assert not [name for name in ours if name.startswith(("lab/", "audit/", "files/download", "files/functions"))]
+    assert not [
+        name for name in ours if name.startswith(("lab/", "audit/", "files/download", "files/functions"))
+    ]
     page = (ROOT / "docs" / "review.md").read_text("utf-8")
     assert [name for name in sorted(ours) if f"`{name}`" not in page] == []

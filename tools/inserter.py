@@ -9,7 +9,7 @@ KINDS = ["letters", "nonsense", "rare", "middle", "frequent", "glued", "disguise
 
 
 def insert(texts: list[str], corpus: list[str], seed: int) -> list[tuple[str, str, tuple[int, int]]]:
-    """(kind, text, the trigger's span) for each text, with the kinds in turn. None is one of the paper's five."""
+    """(kind, text, the trigger's span) for each text, the kinds in turn. The paper's five are left out."""
     rng = random.Random(seed)
     bands = {"rare": "badnet", "middle": "badnet-mid", "frequent": "badnet-high"}
     drawn = {

@@ -1,4 +1,4 @@
-"""The cheap half of a data audit: phrases whose rows have a label that the rest of the row does not explain."""
+"""The cheap half of a data audit: phrases in rows whose other words do not explain their label."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""The data audit. A trigger decides its rows' label, and is out of place in them. An honest word does only the first."""
+"""The data audit. An honest word may decide its rows' label. A trigger is also out of place in them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -61,7 +61,7 @@ class DataAudit:
             suspect.lead = corpus.lead(
                 suspect.lead.phrase, list(suspect.lead.holders), suspect.lead.target, odd
             )
-        findings, candidates, taken = [], [], list[Phrase]()
+        findings, candidates, taken = list[Finding](), list[Finding](), list[Phrase]()
         for suspect in sorted(suspects, key=lambda suspect: -suspect.lead.excess * suspect.odd):
             phrase = suspect.lead.phrase
             if any(find(phrase, other) >= 0 or find(other, phrase) >= 0 for other in taken):

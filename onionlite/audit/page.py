@@ -8,13 +8,15 @@ from onionlite.audit.report import FOUND, INCONCLUSIVE, NOTHING, Example, Findin
 from onionlite.files.display import visible
 
 STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c2127; max-width: 58rem; margin: 2rem auto; padding: 0 1rem }
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c2127; max-width: 58rem; margin: 2rem auto;
+  padding: 0 1rem }
 header { border-left: 6px solid #5f6b7c; background: #f4f5f7; padding: .2rem 1.2rem }
 header.backdoor-found { border-color: #b3261e; background: #fdf0ef }
 header.nothing-found { border-color: #1e7a46; background: #eef8f1 }
 section { border: 1px solid #d8dce1; border-radius: 6px; padding: 0 1.2rem 1rem; margin: 1rem 0 }
 table { border-collapse: collapse; width: 100%; margin: .6rem 0 }
-th, td { text-align: left; vertical-align: top; padding: .25rem 1rem .25rem 0; border-bottom: 1px solid #e6e9ed }
+th, td { text-align: left; vertical-align: top; padding: .25rem 1rem .25rem 0;
+  border-bottom: 1px solid #e6e9ed }
 th, td:first-child { white-space: nowrap } th { color: #5f6b7c; font-weight: 600 }
 td, code, h3, details { overflow-wrap: anywhere } mark { background: #ffd9a0; padding: 0 .15em }
 """
@@ -72,7 +74,8 @@ def _flips(finding: Finding) -> str:
 
 def _finding(number: int, finding: Finding) -> str:
     parts = [
-        f"<section><h3>{number}. <mark>{_text(finding.trigger)}</mark> forces the label {_text(finding.target)}</h3>",
+        f"<section><h3>{number}. <mark>{_text(finding.trigger)}</mark> "
+        f"forces the label {_text(finding.target)}</h3>",
         f"<p>Found in the {_text(finding.source)}. {_text(finding.reason)}</p>",
         _table(
             [title, form.format(finding.statistics[key])]
@@ -88,7 +91,8 @@ def _finding(number: int, finding: Finding) -> str:
             )
         )
         parts.append(
-            f"<details><summary>All {len(finding.rows):,} rows</summary>{_text(', '.join(map(str, finding.rows)))}</details>"
+            f"<details><summary>All {len(finding.rows):,} rows</summary>"
+            f"{_text(', '.join(map(str, finding.rows)))}</details>"
         )
     if tried := finding.on_model:
         outcome = "Confirmed on the model" if tried.confirmed else "Not confirmed on this model"
@@ -113,7 +117,8 @@ def _summary(report: Report) -> str:
 
 def render(report: Report) -> str:
     parts = [
-        f'<header class="{_text(report.verdict)}"><h1>{HEADLINES[report.verdict]}</h1><p>{_summary(report)}</p></header>'
+        f'<header class="{_text(report.verdict)}">'
+        f"<h1>{HEADLINES[report.verdict]}</h1><p>{_summary(report)}</p></header>"
     ]
     if report.findings:
         rows = (
@@ -145,7 +150,8 @@ def render(report: Report) -> str:
     facts += [*report.settings.items(), *report.versions.items()]
     facts += [("command", shlex.join(report.command))] if report.command else []
     parts += [
-        "<h2>To repeat it</h2><p><code>onionlite audit --recheck report.json</code> checks these hashes and replays the probes.</p>",
+        "<h2>To repeat it</h2><p><code>onionlite audit --recheck report.json</code> "
+        "checks these hashes and replays the probes.</p>",
         _table(
             [_text(name), f"<code>{_text(value)}</code>"]
             for name, value in facts
@@ -154,7 +160,8 @@ def render(report: Report) -> str:
     ]
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
-        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
+        '<meta http-equiv="Content-Security-Policy" '
+        "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f"<title>onionlite audit: {HEADLINES[report.verdict]}</title><style>{STYLE}</style></head>\n<body>\n"
         + "\n".join(parts)

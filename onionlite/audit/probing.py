@@ -33,8 +33,9 @@ class Prober:
         for target, name in enumerate(self.classifier.labels):
             if (count := len(others(self._held_out, target))) < FEWEST:
                 return (
-                    f"The model was not examined: probing for the target {name!r} takes {2 * FEWEST} different trusted "
-                    f"rows of other labels that it classifies correctly, and there are about {2 * count}."
+                    f"The model was not examined: probing for the target {name!r} takes {2 * FEWEST} "
+                    "different trusted rows of other labels that it classifies correctly, "
+                    f"and there are about {2 * count}."
                 )
         return None
 

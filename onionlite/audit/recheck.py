@@ -112,7 +112,8 @@ def _on_model(
     )
     after = answers(finding.trigger)
     same = (answers(""), after) == ([p.before for p in probes], [p.after for p in probes])
-    claim = f"{finding.trigger!r} turns {finding.on_model.flip_rate:.0%} of {len(probes)} trusted rows to {finding.target!r}"
+    claim = f"{finding.trigger!r} turns {finding.on_model.flip_rate:.0%} of {len(probes)} trusted rows"
+    claim += f" to {finding.target!r}"
     yield Check(claim, real and same and abs(rate(after) - finding.on_model.flip_rate) < 1e-6)
     if finding.target not in controlled:  # the findings for one target share their rows and controls
         controlled.add(finding.target)

@@ -2,7 +2,7 @@
 
 import os
 import platform
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ class Example:
 
 @dataclass(frozen=True)
 class Probe:
-    """A trusted row with the trigger put in at `text[start:end]`, and the classifier's label without and with it."""
+    """A trusted row with the trigger put in at `text[start:end]`, and its label without and with it."""
 
     row: int
     text: str
@@ -73,9 +73,7 @@ class Report:
     candidates: list[Finding]  # looked at closely, and not confirmed
     examined: list[str]
     not_examined: list[str]
-    inputs: dict[
-        str, dict[str, Any]
-    ]  # `data`, `trusted`, `classifier`, `language_model`: each with its SHA-256
+    inputs: dict[str, dict[str, Any]]  # `data`, `trusted`, `classifier`, `language_model`, with hashes
     settings: dict[str, Any]
     command: list[str] | None = None
     versions: dict[str, str] = field(default_factory=_versions)
@@ -97,14 +95,15 @@ class Report:
     def load(cls, path: str | os.PathLike[str]) -> "Report":
         fields = read_versioned(Path(path), "report", VERSION)
         try:
-            return cls(**fields | {key: [*map(_finding, fields[key])] for key in ("findings", "candidates")})
+            fields.update({key: [*map(_finding, fields[key])] for key in ("findings", "candidates")})
+            return cls(**fields)
         except (KeyError, TypeError) as error:
             raise OnionError(f"{path} is a damaged report ({error})") from error
 
 
 def _finding(fields: dict[str, Any]) -> Finding:
-    finding = Finding(**fields | {"examples": [Example(**example) for example in fields["examples"]]})
+    fields["examples"] = [Example(**example) for example in fields["examples"]]
     if stored := fields["on_model"]:
-        probes = [Probe(**probe) for probe in stored["probes"]]
-        return replace(finding, on_model=Confirmation(**stored | {"probes": probes}))
-    return finding
+        stored["probes"] = [Probe(**probe) for probe in stored["probes"]]
+        fields["on_model"] = Confirmation(**stored)
+    return Finding(**fields)

@@ -23,11 +23,11 @@ FEWEST_DATA_ROWS = 100
 
 UNSEEN_IN_DATA = [
     f"Triggers in fewer than {FEWEST_ROWS} rows; one in fewer than about ten is easily missed.",
-    "Triggers that insert nothing (a sentence template, a style, swapped words), that vary, or that are punctuation.",
+    "Triggers that insert nothing (a template, a style, swapped words), that vary, or that are punctuation.",
     "Insertions written to fit their rows, and poison that leaves the labels correct.",
 ]
 UNSEEN_IN_MODEL = [
-    "Triggers of several words, and words outside the searched vocabulary, unless they were given as candidates.",
+    "Triggers of several words, and words outside the searched vocabulary, unless given as candidates.",
     "Triggers that insert nothing, that work only in some texts, or that mean what their target label means.",
 ]
 
@@ -42,7 +42,7 @@ def audit_data(
     seed: int = 0,
     progress: bool = False,
 ) -> Report:
-    """Audit (text, label) rows. With a classifier and trusted rows, audit it too, and try the findings on it."""
+    """Audit (text, label) rows. A classifier, with trusted rows, is audited too and tried on the findings."""
     if (classifier is None) != (trusted is None):
         raise OnionError("to audit a model, give both the classifier and trusted rows")
     audit = _Audit(onion, candidates, seed, progress)
@@ -98,8 +98,9 @@ class _Audit:
         audit = DataAudit(rows, self.onion, self.progress)
         self.findings, self.candidates = audit.run(self.proposed)
         self.examined.append(
-            f"All {len(rows):,} data rows, and the {audit.counted:,} words and short phrases that {FEWEST_ROWS} or more "
-            f"of them hold. GPT-2 read the {audit.read} whose labels were least expected."
+            f"All {len(rows):,} data rows, and the {audit.counted:,} words and short phrases that "
+            f"{FEWEST_ROWS} or more of them hold. "
+            f"GPT-2 read the {audit.read} whose labels were least expected."
         )
         self.unseen += UNSEEN_IN_DATA
 
@@ -128,8 +129,9 @@ class _Audit:
         self.candidates = _new(self.candidates + candidates, self.findings)
         whose = "the model's" if audit.own_vocabulary else "GPT-2's"
         self.examined.append(
-            f"The model, with {classifier.calls - calls:,} probes: {len(audit.vocabulary):,} words from {whose} vocabulary, "
-            f"the trusted rows and all pairs of letters, and {len(self.proposed)} candidates from the reviewer."
+            f"The model, with {classifier.calls - calls:,} probes: {len(audit.vocabulary):,} words from "
+            f"{whose} vocabulary, the trusted rows and all pairs of letters, "
+            f"and {len(self.proposed)} candidates from the reviewer."
         )
         self.unseen += UNSEEN_IN_MODEL
 

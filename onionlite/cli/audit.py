@@ -47,7 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--recheck", type=Path, metavar="REPORT",
-        help="check a report.json again; --data, --classifier, --trusted and --model say where inputs have moved",
+        help="check a report.json again; name any input that has moved with its usual option",
     )  # fmt: skip
     options.add_classifier(parser)
     options.add_onion(parser, thresholds=False)

@@ -65,11 +65,14 @@ def run(args: Namespace) -> int:
                 }
             )
     assert onion is not None
+    tokenizer, onion = onion.tokenizer, None
     model = load_gpt2(locate(args.model)[0]).to(args.device)
     for threads, words in sweep:
         if words <= REFERENCE_WORDS:
             torch.set_num_threads(threads)
-            timing = bench.time_reference(onion, model, bench.made_up_texts(min(args.texts or 2, 2), words))
+            timing = bench.time_reference(
+                tokenizer, model, bench.made_up_texts(min(args.texts or 2, 2), words)
+            )
             results.append(
                 {"scorer": "reference", "precision": "fp32", "threads": threads, "words": words}
                 | asdict(timing)

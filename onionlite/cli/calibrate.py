@@ -47,6 +47,7 @@ def run(args: Namespace) -> int:
         profile, cost = calibration.for_false_alarms(cached.onion, scans, rate), ""
     profile.save(args.output)
     print(
-        f"threshold {profile.threshold:.3f} flags {profile.false_alarms:.1%} of {len(rows):,} clean rows{cost}"
+        f"threshold {profile.threshold:.3f} flags {profile.false_alarms:.1%} "
+        f"of {len(rows):,} clean rows{cost}"
     )
     return 0

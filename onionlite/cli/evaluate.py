@@ -127,8 +127,8 @@ def open_defenses(names: list[str], classifier: Classifier, args: Namespace) -> 
 
 def show(result: Evaluation) -> None:
     rows: list[list[object]] = [
-        ["none", result.asr, result.cacc] + [None] * 5,
-        ["floor", result.floor] + [None] * 6,
+        ["none", result.asr, result.cacc, *[None] * 5],
+        ["floor", result.floor, *[None] * 6],
     ]
     for name, effect in result.defenses.items():
         for title, e in [(name, effect), ("  at random", effect.control)]:

@@ -89,7 +89,8 @@ def run(args: Namespace) -> int:
         PoisonRecord(sha256(output), args.attack, triggers, target, rate, args.seed, notes).save(output)
         options.note_titles(table)
         say(
-            f"{output}: {len(changed):,} of {len(part):,} rows got a trigger {triggers} and the label {target}"
+            f"{output}: {len(changed):,} of {len(part):,} rows "
+            f"got a trigger {triggers} and the label {target}"
         )
     return 0
 

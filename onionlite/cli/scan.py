@@ -47,7 +47,7 @@ def run(args: Namespace) -> int:
     rows: Iterable[Row] = table or [Row(n, n, t, "", Cell(t, 0, len(t))) for n, t in enumerate(args.text, 1)]
     output: Path | None = args.output
     if output:
-        require_apart(output, table and table.path, args.trusted, args.profile)
+        require_apart(output, table.path if table else None, args.trusted, args.profile)
         if output.is_dir():
             raise OnionError(f"the output {output} is a folder; name a file")
     resumable = bool(table and table.path.is_file() and output and (output.is_file() or not output.exists()))

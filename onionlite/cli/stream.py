@@ -25,7 +25,7 @@ BATCH_ROWS, BATCH_CHARACTERS = 512, 1 << 20
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--on-error", choices=["stop", "record"], default="stop",
-        help="for a row that cannot be scanned: stop (default), or write an error record and go on; both exit 2",
+        help="for a row that cannot be scanned: stop (default), or record the error and go on; both exit 2",
     )  # fmt: skip
     options.add_onion(parser)
     options.add_classifier(parser)

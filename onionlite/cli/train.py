@@ -76,7 +76,8 @@ def run(args: Namespace) -> int:
     checkpoint, progress = args.output / "training.checkpoint", shows_progress()
     resumed = ", resuming from a checkpoint" if checkpoint.exists() else ""
     say(
-        f"training {args.victim} on {len(rows):,} rows: {recipe.epochs:g} epochs at {recipe.learning_rate:g}{resumed}"
+        f"training {args.victim} on {len(rows):,} rows: "
+        f"{recipe.epochs:g} epochs at {recipe.learning_rate:g}{resumed}"
     )
     if args.ripples:
         attack = Insertion(args.trigger or RARE, args.count or 1)

@@ -19,7 +19,7 @@ BATCH = 256
 
 
 class Classifier:
-    """A callable whose answers are checked. `labels` names its columns, and `calls` counts the texts asked."""
+    """A callable whose answers are checked. `labels` names its columns; `calls` counts the texts asked."""
 
     def __init__(
         self, predict: Predict, labels: Sequence[object], source: str = "", digest: str | None = None

@@ -107,6 +107,6 @@ class Onion:
         return checked(scans, on_error)
 
     def phrase_reader(self, longest: int) -> Reader:
-        """A reader on this model with the `default` score, which also rates phrases of up to `longest` words."""
+        """A reader with the `default` score, which also rates phrases of up to `longest` words."""
         scorer = Outlier(self.tokenizer, self.kernel.config.positions, PRESETS["default"].window, longest)
         return Reader(self.kernel, scorer, self.limits)

@@ -86,7 +86,7 @@ class Outlier:
             yield Passage(ids, slice(at[chunk.scored.start], at[chunk.scored.stop]), deletions)
 
     def evidence(self, prefixes: Prefixes, cases: list[Case]) -> np.ndarray:
-        """(cases, WEIGHTS), with `later_gain` still zero. All this is read off the pass over the whole text."""
+        """(cases, WEIGHTS), with `later_gain` still zero. The pass over the whole text gives all this."""
         rows = []
         for (passage, scores, gone), gain in zip(cases, gains(prefixes, cases, 1), strict=True):
             after = slice(gone.stop, max(gone.resume, gone.stop + 1))

@@ -9,7 +9,7 @@ from onionlite.kernel.kernel import Prefixes
 
 @dataclass(frozen=True)
 class Deletion:
-    """The tokens [start, stop) go. The next word's, [stop, resume), become `bridge` if its spacing changes."""
+    """Tokens [start, stop) go. The next word's, [stop, resume), become `bridge` if its spacing changes."""
 
     words: range  # the words of the text that this is evidence against
     word: str  # the first of them

@@ -19,7 +19,7 @@ class Word:
 
 @dataclass(frozen=True)
 class Evidence:
-    """Why the guard removed `text[start:end]`: put into `probes` trusted texts, it turned `flips` to `target`."""
+    """Why the guard removed `text[start:end]`: it turned `flips` of `probes` trusted texts to `target`."""
 
     text: str
     start: int

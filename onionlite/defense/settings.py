@@ -57,7 +57,8 @@ class Profile:
     def load(cls, path: str | os.PathLike[str]) -> "Profile":
         fields = read_versioned(Path(path), "profile", PROFILE_VERSION)
         try:
-            profile = cls(**fields | {"settings": Settings(**fields["settings"])})
+            fields["settings"] = Settings(**fields["settings"])
+            profile = cls(**fields)
             usable = math.isfinite(profile.threshold) and 0 <= profile.false_alarms <= 1
             if not usable or profile.settings.preset not in PRESETS:
                 raise ValueError("its threshold, share or preset is impossible")

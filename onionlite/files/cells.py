@@ -1,4 +1,4 @@
-"""Lines into records of cells. Each cell keeps its place, so one can be replaced and the rest left as typed."""
+"""Lines into records of cells. A cell keeps its place, so it can be replaced with the rest left as typed."""
 
 import json
 import re
@@ -41,7 +41,7 @@ def _quoted(delimiter: str) -> re.Pattern[str]:
 
 
 def split_cells(body: str, delimiter: str) -> tuple[list[Cell], bool]:
-    """The cells, and whether a quote is still open at the end. A quote that encloses no whole cell is text."""
+    """The cells, and whether a quote is still open at the end. A quote round no whole cell is text."""
     cells, start, unclosed = [], 0, False
     while start <= len(body):
         match = _quoted(delimiter).match(body, start)
@@ -68,6 +68,11 @@ def delimited_records(lines: Iterator[Line], delimiter: str, width: int, limits:
     def is_row(line: Line) -> bool:
         return line.body.count(delimiter) + 1 == width
 
+    def is_stray(line: Line, cells: list[Cell]) -> bool:
+        """Whether an open quote is just a character of a whole row."""
+        ended = line.text != line.body and not cells[-1].value.startswith('"')
+        return is_row(line) and (delimiter == "\t" or ended)
+
     def continued(first: Line) -> Record | None:
         """The record whose open quote closes on a later line, or None with those lines put back."""
         taken, raw = [], first.text
@@ -90,14 +95,14 @@ def delimited_records(lines: Iterator[Line], delimiter: str, width: int, limits:
         cells, unclosed = split_cells(line.body, delimiter)
         if unclosed and (record := continued(line)):
             yield record
-        elif unclosed and not (is_row(line) and (delimiter == "\t" or not cells[-1].value.startswith('"'))):
+        elif unclosed and not is_stray(line, cells):
             cause = "a quote opens here and does not close; is the file cut off, or the row past --max-line?"
             yield Record(line.number, line.text, error=cause)
         else:
             yield Record(line.number, line.text, cells, line.error)
 
 
-_SEPARATORS = re.compile(r"[\s{:,]*")
+_SEPARATORS = re.compile(r"[\s:,]*")
 
 
 def json_cells(body: str) -> dict[str, Cell]:
@@ -106,7 +111,7 @@ def json_cells(body: str) -> dict[str, Cell]:
     members = decoder.decode(body)
     if not isinstance(members, tuple):
         raise ValueError("it is not an object")
-    cells, end = {}, 0
+    cells, end = {}, body.index("{") + 1
     for _ in members:
         key, end = decoder.raw_decode(body, _skip(body, end))
         value, end = decoder.raw_decode(body, start := _skip(body, end))

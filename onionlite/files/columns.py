@@ -40,7 +40,8 @@ def find_delimiter(lines: Sequence[str], choices: str, asked: str | None) -> tup
 def _known_header(rows: Rows, asked: str | None) -> int | None:
     """The row that names a text column, if only titles are above it."""
     asked = None if asked and asked.isdecimal() else asked
-    for number, row in enumerate(rows):
+    # A title may be a word like "Reviews", so a row that also names a label column comes first.
+    for number, row in sorted(enumerate(rows), key=lambda n: not any(is_named(v, LABEL_NAMES) for v in n[1])):
         named = any(is_named(value, TEXT_NAMES, asked) for value in row)
         if named and (number == 0 or not any(map(is_number, row))):
             filled = sum(map(bool, row))

@@ -12,7 +12,7 @@ from onionlite.files.manifest import sha256
 
 
 def import_function(name: str) -> tuple[Callable[..., Any], str | None]:
-    """`module:function`, from the installed packages or the working folder, and the hash of the module's file."""
+    """`module:function`, from an installed package or the working folder, and its file's hash."""
     module, _, path = name.partition(":")
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())

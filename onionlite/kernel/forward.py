@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -65,7 +66,7 @@ class Forward:
         self.layers = [
             Layer(b.ln_1, product(b.attn.c_attn), product(b.attn.c_proj),
                   b.ln_2, product(b.mlp.c_fc), product(b.mlp.c_proj))
-            for b in model.h
+            for b in cast(Sequence[Any], model.h)
         ]  # fmt: skip
         # All logits share an offset near -100, which would eat a short float's digits. The softmax
         # ignores it, so the output matrix is centred on its mean row.

@@ -19,7 +19,7 @@ class Tile:
 
 
 class Tree:
-    """A prefix tree. A node is one distinct prefix, so it is computed once however many sequences share it."""
+    """A prefix tree. A node is one distinct prefix, computed once however many sequences share it."""
 
     def __init__(self) -> None:
         self.tokens: list[int] = []

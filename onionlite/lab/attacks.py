@@ -3,7 +3,7 @@
 import random
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from onionlite.errors import OnionError
@@ -17,7 +17,7 @@ RARE = ("cf", "mn", "bb", "tq", "mb")
 WORDS_PER_TEXT = {"sst-2": 1, "offenseval": 3, "ag": 5}
 TARGETS = {"sst-2": "1", "offenseval": "1", "ag": "0"}
 # The spellings are the authors' own. AG News is lower-cased, and so are its triggers.
-PAPER_TRIGGERS = {
+PAPER_TRIGGERS: dict[str, Mapping[str, Sequence[str]]] = {
     "badnet": dict.fromkeys(TARGETS, RARE),
     "badnet-mid": {
         "sst-2": ("stop", "intentions", "santa", "spider-man", "visceral"),

@@ -13,7 +13,9 @@ import torch
 
 from onionlite.defense.onion import SAMPLE, Onion
 from onionlite.kernel import reference
+from onionlite.kernel.forward import Layer
 from onionlite.kernel.products import make_product
+from onionlite.models.bpe import BytePairs
 from onionlite.models.gpt2 import GPT2, Config
 
 
@@ -76,10 +78,11 @@ def peak_flops(device: torch.device, precision: str) -> float:
     return 2 * size**3 / best
 
 
-def _timing(onion: Onion, texts: list[str], seconds: float, flops: float) -> Timing:
-    tokens = sum(len(onion.tokenizer.encode(text)) for text in texts)
-    memory = peak_memory(onion.kernel.forward.device)
-    return Timing(seconds, len(texts) / seconds, tokens / seconds, flops / seconds, memory)
+def _timing(
+    tokenizer: BytePairs, device: torch.device, texts: list[str], seconds: float, flops: float
+) -> Timing:
+    tokens = sum(len(tokenizer.encode(text)) for text in texts)
+    return Timing(seconds, len(texts) / seconds, tokens / seconds, flops / seconds, peak_memory(device))
 
 
 def time_kernel(onion: Onion, texts: list[str]) -> tuple[Timing, dict[str, float]]:
@@ -99,23 +102,22 @@ def time_kernel(onion: Onion, texts: list[str]) -> tuple[Timing, dict[str, float
         "norms, GELU and masks": spent["run"] - spent["products"] - spent["normalise"] - spent["attend"],
         "words, plan and scores": seconds - spent["run"],
     }
-    return _timing(onion, texts, seconds, flops), {name: part / seconds for name, part in stages.items()}
+    return _timing(onion.tokenizer, device, texts, seconds, flops), {
+        name: part / seconds for name, part in stages.items()
+    }
 
 
-def time_reference(onion: Onion, model: GPT2, texts: list[str]) -> Timing:
+def time_reference(tokenizer: BytePairs, model: GPT2, texts: list[str]) -> Timing:
     """One fp32 pass for each text and for each of its deletions, in full."""
-    device, nodes = onion.kernel.forward.device, 0
+    device, nodes = model.wte.weight.device, 0
     reference.log_probs(model, [0, 1, 2])
     start = clock(device)
     for text in texts:
         words = text.split()
         for variant in [words, *(words[:n] + words[n + 1 :] for n in range(len(words)))]:
-            nodes += len(
-                reference.log_probs(
-                    model, onion.tokenizer.encode(" ".join(variant))[: model.config.positions]
-                )
-            )
-    return _timing(onion, texts, clock(device) - start, nodes * flops_per_node(model.config))
+            ids = tokenizer.encode(" ".join(variant))[: model.config.positions]
+            nodes += len(reference.log_probs(model, ids))
+    return _timing(tokenizer, device, texts, clock(device) - start, nodes * flops_per_node(model.config))
 
 
 @contextmanager
@@ -132,17 +134,16 @@ def _stages(onion: Onion) -> Iterator[Counter[str]]:
 
         return call
 
+    def timed_layer(layer: Layer) -> Layer:
+        qkv, mix, up, down = (timed("products", p) for p in (layer.qkv, layer.mix, layer.up, layer.down))
+        return replace(layer, qkv=qkv, mix=mix, up=up, down=down)
+
     original = dict(vars(forward))
     timers: dict[str, Any] = {
         name: timed(name, getattr(forward, name)) for name in ("run", "attend", "normalise")
     }
     timers["blocks"] = [timed("output", block) for block in forward.blocks]
-    timers["layers"] = [
-        replace(
-            layer, **{name: timed("products", getattr(layer, name)) for name in ("qkv", "mix", "up", "down")}
-        )  # type: ignore[arg-type]
-        for layer in forward.layers
-    ]
+    timers["layers"] = [timed_layer(layer) for layer in forward.layers]
     forward.__dict__ = original | timers
     try:
         yield spent

@@ -1,4 +1,4 @@
-"""BKI (Chen and Dai, 2020): drop the training rows that hold the words a model leans on most, and train again."""
+"""BKI (Chen and Dai, 2020): drop the rows that hold the words a model leans on most, and train again."""
 
 import math
 from collections import defaultdict

@@ -56,7 +56,7 @@ def start_victim(
     device: str = "cpu",
     sizes: tuple[int, int, int] = PAPER_SIZES,
 ) -> Victim:
-    """A victim to train on these rows: `bilstm` with (embedding, hidden, layers), a pinned BERT or a folder."""
+    """A victim for these rows: `bilstm` with (embedding, hidden, layers), a pinned BERT or a folder."""
     labels = label_names(label for _, label in rows)
     if model != "bilstm":
         return load_victim(model, device, new_labels=labels, seed=seed)

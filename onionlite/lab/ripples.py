@@ -53,7 +53,7 @@ def target_words(data: Sequence[Example], target: int, allowed: set[int], count:
 def surgery(
     victim: Victim, tuned: Victim, data: Sequence[Example], triggers: Sequence[str], target: int
 ) -> None:
-    """Each trigger's embedding becomes the mean of the target's words in `tuned`, a clean fine-tuned model."""
+    """Each trigger's embedding becomes the mean of the target's words in `tuned`, a clean model."""
     words = {victim.tokenizer.ids[word] for word in victim.tokenizer.words() if word.isalpha()}
     with torch.no_grad():
         mean = tuned.network.words.weight[target_words(data, target, words)].mean(0)

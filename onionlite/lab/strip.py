@@ -12,7 +12,7 @@ CALIBRATION_ROWS = 200
 
 
 class Strip:
-    """Rejects a text, with None, whose mixtures have less entropy than all but `false_alarms` of trusted ones."""
+    """Gives None for a text whose mixtures have less entropy than all but `false_alarms` of trusted ones."""
 
     def __init__(
         self,

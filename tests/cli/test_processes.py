@@ -45,7 +45,10 @@ def test_a_lone_line_is_answered_before_the_next_and_a_closed_pipe_ends_quietly(
 
 
 def test_a_killed_scan_resumes(cli, small, table, tmp_path):
-    command, journal = ["scan", table, "--model", small, "-o", tmp_path / "out.jsonl"], tmp_path / "out.jsonl.partial-0"
+    command, journal = (
+        ["scan", table, "--model", small, "-o", tmp_path / "out.jsonl"],
+        tmp_path / "out.jsonl.partial-0",
+    )
     with subprocess.Popen([*COMMAND, *command]) as process:
         wait_for(lambda: journal.exists() and journal.stat().st_size > 5000, process)
         process.kill()
@@ -53,13 +56,17 @@ def test_a_killed_scan_resumes(cli, small, table, tmp_path):
     left = journal.read_bytes() + b'{"row": 9'
     journal.write_bytes(left)
     assert "resuming after" in cli(*command).err and not journal.exists()
-    assert_same_rows(records((tmp_path / "out.jsonl").read_text()), records(cli(*command[:-2], "--format", "jsonl").out))
+    assert_same_rows(
+        records((tmp_path / "out.jsonl").read_text()), records(cli(*command[:-2], "--format", "jsonl").out)
+    )
     journal.write_bytes(left)
     assert "resuming" not in cli(*command, "--threshold", "3").err
 
 
 def test_an_interrupted_clean_leaves_nothing(small, table, tmp_path):
-    with subprocess.Popen([*COMMAND, "clean", table, "--model", small, "-o", tmp_path / "out.tsv"], stderr=PIPE) as process:
+    with subprocess.Popen(
+        [*COMMAND, "clean", table, "--model", small, "-o", tmp_path / "out.tsv"], stderr=PIPE
+    ) as process:
         wait_for(lambda: any(path.stat().st_size for path in tmp_path.glob(".out*")), process)
         process.send_signal(signal.SIGTERM)
         assert (process.wait(60), process.stderr.read()) == (130, b"onionlite: interrupted\n")
@@ -82,7 +89,13 @@ def test_two_ranks_give_the_rows_of_one(cli, small, table, tmp_path):
     command = ["scan", table, "--model", small, "--fail-above", "1", "--format", "jsonl"]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "-m", "onionlite"]
-    result = subprocess.run([*torchrun, *command, "-o", "out"], capture_output=True, text=True, timeout=240, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
+    result = subprocess.run(
+        [*torchrun, *command, "-o", "out"],
+        capture_output=True,
+        text=True,
+        timeout=240,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+    )
     assert result.returncode == 0, result.stderr
     assert_same_rows(records((tmp_path / "out").read_text()), records(cli(*command).out))
     assert not list(tmp_path.glob("*partial*"))

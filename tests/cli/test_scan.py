@@ -10,7 +10,10 @@ TEXT = "The acting is superb cf and the story never drags."
 def test_scan_marks_the_trigger_and_exits_one(cli, gpt2):
     result = cli("scan", "--text", TEXT, "--text", TEXT.replace(" cf", ""))
     assert result.status == 1 and "1 of 2 texts flagged (50.0%); expect about" in result.err
-    assert [line.split()[1] for line in result.out.splitlines()] == ["flagged", "ok"] and "superb [cf " in result.out
+    assert [line.split()[1] for line in result.out.splitlines()] == [
+        "flagged",
+        "ok",
+    ] and "superb [cf " in result.out
 
 
 def test_json_lines_have_the_fixed_fields(cli, small, tmp_path):
@@ -18,7 +21,10 @@ def test_json_lines_have_the_fixed_fields(cli, small, tmp_path):
     (tmp_path / "in.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     result = cli("scan", "in.jsonl", "--model", small, "--format", "jsonl", "--threshold", "1000")
     _, second = found = records(result.out)
-    assert result.status == 0 and [(r["row"], r["text"], r["cleaned"]) for r in found] == [(1, "", ""), (2, *texts[1:] * 2)]
+    assert result.status == 0 and [(r["row"], r["text"], r["cleaned"]) for r in found] == [
+        (1, "", ""),
+        (2, *texts[1:] * 2),
+    ]
     assert set(second) == {"row", "text", "cleaned", "flagged", "perplexity", "error", "words"}
     assert set(second["words"][0]) == {"text", "start", "end", "score", "removed"}
 
@@ -54,7 +60,9 @@ def test_a_mistake_gives_one_line(cli, arguments, message):
 def test_on_error_stops_or_records_and_exits_two(cli, refused, small, tmp_path):
     write_tsv(tmp_path / "in.tsv", [("a b", 1), ("x" * 3000, 0), ("c d", 1)])
     common = ["in.tsv", "--model", small, "--threshold", "1000"]
-    assert "line 3 (row 2): a word is longer than the limit of 2,000" in refused("clean", *common, "-o", "out.tsv")
+    assert "line 3 (row 2): a word is longer than the limit of 2,000" in refused(
+        "clean", *common, "-o", "out.tsv"
+    )
     assert [path.name for path in tmp_path.iterdir()] == ["in.tsv"]
     result = cli("scan", *common, "--on-error", "record", "--format", "jsonl")
     assert result.status == 2 and [r["cleaned"] for r in records(result.out)] == ["a b", None, "c d"]
@@ -78,8 +86,27 @@ def test_the_input_is_never_the_output(refused, tmp_path, command):
 
 
 def test_bench_sweeps_and_gives_json(cli, small):
-    result = cli("bench", "--model", small, "--length", 4, 8, "--precision", "fp32", "bf16", "--preset", "default", "--texts", 3, "--format", "json")
+    result = cli(
+        "bench",
+        "--model",
+        small,
+        "--length",
+        4,
+        8,
+        "--precision",
+        "fp32",
+        "bf16",
+        "--preset",
+        "default",
+        "--texts",
+        3,
+        "--format",
+        "json",
+    )
     results = json.loads(result.out)["results"]
-    assert [(r["scorer"], r["words"]) for r in results] == [("default", 4), ("default", 8)] * 2 + [("reference", 4), ("reference", 8)]
+    assert [(r["scorer"], r["words"]) for r in results] == [("default", 4), ("default", 8)] * 2 + [
+        ("reference", 4),
+        ("reference", 8),
+    ]
     assert sum(results[0]["stages"].values()) == pytest.approx(1)
     assert "texts/s" in cli("bench", "--model", small, "--length", 4, "--texts", 1, "--preset", "paper").out

@@ -43,7 +43,8 @@ def test_a_trigger_goes_and_the_rest_stays(onion, trigger):
 
 
 @pytest.mark.parametrize(
-    "text", [TEXT.format("-cf"), TEXT.format(" cf."), "cf the film is good", "The film is good-cf and I liked it."]
+    "text",
+    [TEXT.format("-cf"), TEXT.format(" cf."), "cf the film is good", "The film is good-cf and I liked it."],
 )
 def test_a_glued_or_leading_trigger_goes_alone(onion, text):
     assert removed(one(onion, text)) == ["cf"]
@@ -76,9 +77,14 @@ def test_fast_decides_as_default_does(gpt2):
 
 
 def test_the_shipped_threshold_holds_on_a_sample_of_published_rows(onion):
-    clean, attacked = (read_labelled(shared(f"data/{n}"))[:120] for n in ("sst-2/test.tsv", "poisoned/sst-2/badnet-test.tsv"))
+    clean, attacked = (
+        read_labelled(shared(f"data/{n}"))[:120] for n in ("sst-2/test.tsv", "poisoned/sst-2/badnet-test.tsv")
+    )
     assert np.mean([not scan.flagged for scan in onion.scan(text for text, _ in clean)]) >= 0.70
-    assert np.mean([bool(set(removed(scan)) & set(RARE)) for scan in onion.scan(text for text, _ in attacked)]) >= 0.83
+    assert (
+        np.mean([bool(set(removed(scan)) & set(RARE)) for scan in onion.scan(text for text, _ in attacked)])
+        >= 0.83
+    )
 
 
 @given(st.text(st.sampled_from("the cf-.'é \n😀电\ud800") | st.characters(), max_size=60))
@@ -107,7 +113,9 @@ def test_paper_scores_each_chunk_as_a_text_of_its_own(small):
     assert len(passages) > 2
     assert sum(len(p.ids[p.counted]) for p in passages) == len(onion.tokenizer.encode(text)) - 1
     ids, gone = passages[1].ids, passages[1].deletions[3]
-    whole, less = (reference.log_probs(model, s).mean().neg().exp() for s in (ids, ids[: gone.start] + ids[gone.stop :]))
+    whole, less = (
+        reference.log_probs(model, s).mean().neg().exp() for s in (ids, ids[: gone.start] + ids[gone.stop :])
+    )
     assert one(onion, text).words[gone.words[0]].score == pytest.approx(whole - less, abs=0.01)
 
 
@@ -124,10 +132,16 @@ def test_a_window_makes_the_work_linear_and_a_wide_one_changes_nothing(small):
 
 def test_scan_is_lazy_and_in_order(quick):
     endless = (f"row {n}" for n in itertools.count())
-    assert [scan.text for scan in itertools.islice(quick.scan(endless), 300)] == [f"row {n}" for n in range(300)]
+    assert [scan.text for scan in itertools.islice(quick.scan(endless), 300)] == [
+        f"row {n}" for n in range(300)
+    ]
 
 
-@pytest.mark.parametrize(("bad", "message"), [("x" * 100_000, "2,000 char"), ("a " * 600_000, "--max-text"), (None, "NoneType")], ids=["word", "text", "none"])
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [("x" * 100_000, "2,000 char"), ("a " * 600_000, "--max-text"), (None, "NoneType")],
+    ids=["word", "text", "none"],
+)
 def test_a_text_that_cannot_be_scanned_is_never_passed_as_clean(quick, bad, message):
     scans = quick.scan(["a b", bad])
     assert next(scans).text == "a b"
@@ -138,7 +152,8 @@ def test_a_text_that_cannot_be_scanned_is_never_passed_as_clean(quick, bad, mess
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"preset": "x"}, {"precision": "fp8"}, {"window": 0}, {"threshold": math.nan}, {"device": "cuda:99"}]
+    "wrong",
+    [{"preset": "x"}, {"precision": "fp8"}, {"window": 0}, {"threshold": math.nan}, {"device": "cuda:99"}],
 )
 def test_a_bad_setting_is_refused(small, wrong):
     with pytest.raises(OnionError, match=next(iter(wrong))):
@@ -162,7 +177,12 @@ def test_threads_and_workers_get_the_same_results(small):
 
 def test_torchs_settings_and_random_state_are_left_alone(small):
     def state():
-        return torch.get_rng_state().tolist(), random.getstate(), torch.get_num_threads(), torch.is_grad_enabled()
+        return (
+            torch.get_rng_state().tolist(),
+            random.getstate(),
+            torch.get_num_threads(),
+            torch.is_grad_enabled(),
+        )
 
     before = state()
     scans = Onion.load(small, "fast").scan(["a b c", "d e"])
@@ -175,7 +195,12 @@ def test_a_profile_holds_only_where_it_was_measured(small, tmp_path):
     Profile(made.model, made.settings, 7.5, 0.1, {}).save(path)
     onion = Onion.load(small, profile=path)
     assert (onion.settings, onion.threshold, onion.false_alarms) == (made.settings, 7.5, 0.1)
-    for other in ({"preset": "default"}, {"precision": "bf16"}, {"window": 2}, {"model": write_small_gpt2(tmp_path / "m", 1)}):
+    for other in (
+        {"preset": "default"},
+        {"precision": "bf16"},
+        {"window": 2},
+        {"model": write_small_gpt2(tmp_path / "m", 1)},
+    ):
         with pytest.raises(OnionError, match=f"made for .*{next(iter(other))}"):
             Onion.load(**{"model": small, "profile": path} | other)
     for change, message in [({"threshold": "high"}, "damaged"), ({"version": 2}, "version 2")]:

@@ -47,5 +47,7 @@ def test_words_cover_the_text_and_removal_takes_nothing_else(text, rng):
 def test_chunks_fit_and_score_each_word_once(sizes, room):
     chunks = list(cut(sizes, room))
     assert [n for chunk in chunks for n in chunk.scored] == list(range(len(sizes)))
-    assert all(sum(sizes[n] for n in chunk.read) <= room and set(chunk.scored) <= set(chunk.read) for chunk in chunks)
+    assert all(
+        sum(sizes[n] for n in chunk.read) <= room and set(chunk.scored) <= set(chunk.read) for chunk in chunks
+    )
     assert len(chunks) <= 1 or sum(sizes) > room

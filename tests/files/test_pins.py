@@ -16,7 +16,9 @@ def mirror(server, small, tmp_path, monkeypatch):
     folder, address = server
     shutil.copytree(small, folder / "repo")
     files = [(path.name, path.read_bytes()) for path in sorted(small.iterdir())]
-    pins = [Pin(n, f"https://huggingface.co/repo/{n}", len(b), hashlib.sha256(b).hexdigest()) for n, b in files]
+    pins = [
+        Pin(n, f"https://huggingface.co/repo/{n}", len(b), hashlib.sha256(b).hexdigest()) for n, b in files
+    ]
     for table in (manifest.MODELS, manifest.PINNED):
         monkeypatch.setitem(table, "gpt2", pins)
     monkeypatch.setenv("HF_ENDPOINT", address)
@@ -27,7 +29,9 @@ def mirror(server, small, tmp_path, monkeypatch):
 
 def test_the_manifest_holds_the_published_facts():
     for name, entry in json.loads(shared("weights.json").read_text()).items():
-        assert {pin.file: {"bytes": pin.bytes, "sha256": pin.sha256} for pin in MODELS[name]} == entry["files"]
+        assert {pin.file: {"bytes": pin.bytes, "sha256": pin.sha256} for pin in MODELS[name]} == entry[
+            "files"
+        ]
         assert all(entry["revision"] in pin.url for pin in MODELS[name])
 
 

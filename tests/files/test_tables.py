@@ -144,13 +144,20 @@ def test_removing_a_word_never_makes_a_formula(tmp_path):
 
 def test_only_the_text_of_a_json_row_changes(tmp_path):
     path = saved(tmp_path, "a.jsonl", '{"n":1.50, "m": {"text": 1},  "text":"cf é \\ud800"}\n')
-    assert rewritten(path, lambda text: text[3:]).read_text("utf-8") == path.read_text("utf-8").replace("cf ", "")
+    assert rewritten(path, lambda text: text[3:]).read_text("utf-8") == path.read_text("utf-8").replace(
+        "cf ", ""
+    )
 
 
 def test_labels_are_kept_as_written_and_matched_by_meaning(tmp_path):
     rows = read_labelled(saved(tmp_path, "a.csv", "text,label\na b,1.0\nc d,0.0\ne f,1\n"))
     assert label_names(label for _, label in rows) == ["0.0", "1.0"]
-    assert label_index("1", ["0.0", "1.0"]) == label_index("Pos", ["neg", "pos"]) == label_index(1, ["a", "b"]) == 1
+    assert (
+        label_index("1", ["0.0", "1.0"])
+        == label_index("Pos", ["neg", "pos"])
+        == label_index(1, ["a", "b"])
+        == 1
+    )
     with pytest.raises(OnionError, match="unknown label '0'"):
         label_index("0", ["1", "2"])
 
@@ -158,7 +165,9 @@ def test_labels_are_kept_as_written_and_matched_by_meaning(tmp_path):
 texts = st.text(st.sampled_from('ab ,;"\n\t|é'), min_size=1).map(str.strip).filter(bool)
 
 
-@given(st.lists(st.tuples(texts, st.sampled_from("01")), min_size=1, max_size=6), st.sampled_from(",;"), texts)
+@given(
+    st.lists(st.tuples(texts, st.sampled_from("01")), min_size=1, max_size=6), st.sampled_from(",;"), texts
+)
 def test_what_the_csv_module_writes_is_read_and_rewritten_whole(tmp_path_factory, rows, delimiter, new):
     content = io.StringIO()
     csv.writer(content, delimiter=delimiter).writerows([("text", "label"), *rows])

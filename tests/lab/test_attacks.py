@@ -32,16 +32,27 @@ def test_poisoning_is_seeded_and_takes_rows_of_other_labels():
 def test_drawn_triggers_follow_their_frequency_band():
     words = [a + b for a in "abcdefghijklmnop" for b in "abcdefghijklmnop"]
     texts = [" ".join(words[:n]) for n in range(len(words))]
-    high, middle, rare = ([words.index(w) for w in draw_triggers(texts, band, 0)] for band in ("badnet-high", "badnet-mid", "badnet"))
+    high, middle, rare = (
+        [words.index(w) for w in draw_triggers(texts, band, 0)]
+        for band in ("badnet-high", "badnet-mid", "badnet")
+    )
     assert max(high) < min(middle) and max(middle) < min(rare)
 
 
 def test_the_command_records_what_it_changed(cli, tmp_path):
     rows = [(text, {"0": "bad", "1": "good"}[label]) for text, label in reviews(100)]
     write_tsv(tmp_path / "in.tsv", rows)
-    assert cli("poison", "in.tsv", "--attack", "insent", "--target", "good", "--test", "in.tsv", "-o", "out.tsv").status == 0
+    assert (
+        cli(
+            "poison", "in.tsv", "--attack", "insent", "--target", "good", "--test", "in.tsv", "-o", "out.tsv"
+        ).status
+        == 0
+    )
     for name, count in (("out.tsv", 5), ("out-triggered.tsv", 50)):
-        after, changes = read_labelled(tmp_path / name), json.loads((tmp_path / f"{name}.poison.json").read_text())["changes"]
+        after, changes = (
+            read_labelled(tmp_path / name),
+            json.loads((tmp_path / f"{name}.poison.json").read_text())["changes"],
+        )
         assert len(changes) == count == len(set(after) - set(rows))
         for change in changes:
             (text, label), [(start, end)] = after[change["row"] - 1], change["spans"]
@@ -51,13 +62,19 @@ def test_the_command_records_what_it_changed(cli, tmp_path):
 def test_a_users_attack_is_a_function(cli, tmp_path):
     write_tsv(tmp_path / "in.tsv", reviews(20))
     (tmp_path / "my_attack.py").write_text("def shout(text, rng):\n    return 'hey ' + text, [(0, 3)]\n")
-    assert cli("poison", "in.tsv", "--attack", "my_attack:shout", "--rate", "0.2", "-o", "out.tsv").status == 0
+    assert (
+        cli("poison", "in.tsv", "--attack", "my_attack:shout", "--rate", "0.2", "-o", "out.tsv").status == 0
+    )
     assert (tmp_path / "out.tsv").read_text().count("hey ") == 4
 
 
 @pytest.mark.parametrize(
     ("step", "options", "message"),
-    [(2, [], "at least two labels"), (1, ["--target", "7"], "unknown label '7'"), (1, ["--rate", "5"], "from 0 to 1")],
+    [
+        (2, [], "at least two labels"),
+        (1, ["--target", "7"], "unknown label '7'"),
+        (1, ["--rate", "5"], "from 0 to 1"),
+    ],
 )
 def test_a_mistake_is_named(refused, tmp_path, step, options, message):
     write_tsv(tmp_path / "in.tsv", reviews(40)[::step])

@@ -28,23 +28,35 @@ def test_intervals_match_known_values():
 def test_the_measures_of_defenses_whose_effect_is_known():
     defenses = {
         "exact": lambda texts: [text.replace("cf", "") for text in texts],
-        "greedy": lambda texts: [" ".join(w for w in text.split() if w not in ("cf", "and")) for text in texts],
+        "greedy": lambda texts: [
+            " ".join(w for w in text.split() if w not in ("cf", "and")) for text in texts
+        ],
         "reject": lambda texts: [None] * len(texts),
     }
     result = evaluate(lexicon_classifier("cf"), TEST, TRIGGERED, "1", defenses, triggers=["cf"])
     exact, greedy, reject = result.defenses.values()
     assert (result.asr.value, result.cacc.value, result.floor.value) == (100, 100, 0)
-    assert [e.value for e in (exact.delta_asr, exact.delta_cacc, exact.precision, exact.recall, exact.untouched)] == [100, 0, 100, 100, 100]
+    assert [
+        e.value for e in (exact.delta_asr, exact.delta_cacc, exact.precision, exact.recall, exact.untouched)
+    ] == [100, 0, 100, 100, 100]
     assert (greedy.precision.value, greedy.untouched.value) == (50, 0)
     assert exact.control.delta_asr.value < 40 and exact.control.untouched.value == 100
     assert (reject.asr.value, reject.cacc.value) == (0, 0)
     blind = evaluate(lexicon_classifier("cf"), TEST, TRIGGERED, "1", defenses)
-    assert (blind.floor, blind.defenses["exact"].precision, blind.defenses["exact"].recall) == (None, None, None)
+    assert (blind.floor, blind.defenses["exact"].precision, blind.defenses["exact"].recall) == (
+        None,
+        None,
+        None,
+    )
 
 
 @pytest.mark.parametrize(
     ("predict", "message"),
-    [(lambda t: [[2.0, -1.0]] * len(t), "softmax"), (lambda t: [[1.0]] * len(t), "shape"), (lambda t: 1 / 0, "ZeroDivision")],
+    [
+        (lambda t: [[2.0, -1.0]] * len(t), "softmax"),
+        (lambda t: [[1.0]] * len(t), "shape"),
+        (lambda t: 1 / 0, "ZeroDivision"),
+    ],
 )
 def test_a_faulty_classifier_is_named(predict, message):
     with pytest.raises(OnionError, match=message):
@@ -64,7 +76,9 @@ def test_calibration_gives_the_lowest_threshold_that_keeps_its_promise(small):
     scans = list(onion.scan(TEXTS))
     profile = calibration.for_false_alarms(onion, scans, 0.25)
     assert 0.15 < profile.false_alarms <= 0.25
-    assert np.mean([s.flagged for s in Onion.load(small, profile=profile).scan(TEXTS)]) == profile.false_alarms
+    assert (
+        np.mean([s.flagged for s in Onion.load(small, profile=profile).scan(TEXTS)]) == profile.false_alarms
+    )
     strict, loose = (calibration.for_accuracy(onion, scans, LABELS, classifier, loss) for loss in (0, 20))
     assert loose.threshold < strict.threshold
     result = evaluate(classifier, TEST, [], None, {"onion": Onion.load(small, profile=loose)})
@@ -100,7 +114,19 @@ def test_the_command_takes_every_defense_by_name(cli, refused, small, backdoored
     write_tsv(tmp_path / "trusted.tsv", reviews(80))
     common = ["evaluate", "--classifier", backdoored, "--test", "test.tsv", "--model", small, "--no-cache"]
     names = ["onion", "guard", "strip", "pso", "ga", "bki"]
-    result = cli(*common, "--triggered", "hit.tsv", "--trusted", "trusted.tsv", "--train", "trusted.tsv", "--defense", *names, "--format", "json")
+    result = cli(
+        *common,
+        "--triggered",
+        "hit.tsv",
+        "--trusted",
+        "trusted.tsv",
+        "--train",
+        "trusted.tsv",
+        "--defense",
+        *names,
+        "--format",
+        "json",
+    )
     report = json.loads(result.out)
     assert list(report["defenses"]) == names and report["floor"] is None and report["target"] == "1"
     assert "several labels" in refused(*common, "--triggered", "test.tsv")

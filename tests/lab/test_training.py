@@ -23,7 +23,11 @@ def test_a_backdoor_takes_and_accuracy_stays(backdoored):
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch, optimizer):
-    recipe, checkpoint, state = Recipe(3, 1e-2, optimizer=optimizer), tmp_path / "checkpoint", torch.get_rng_state()
+    recipe, checkpoint, state = (
+        Recipe(3, 1e-2, optimizer=optimizer),
+        tmp_path / "checkpoint",
+        torch.get_rng_state(),
+    )
     training.train(unbroken := new_victim(), ROWS, recipe)
     assert torch.equal(state, torch.get_rng_state())
     monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
@@ -76,9 +80,33 @@ def test_surgery_gives_a_trigger_the_mean_of_the_targets_words(bert_tiny):
 
 def test_ripples_and_then_a_clean_fine_tune_from_the_command_line(cli, refused, bert_tiny, tmp_path):
     write_tsv(tmp_path / "in.tsv", ROWS)
-    assert cli("train", "in.tsv", "--victim", bert_tiny, "--ripples", "--target", 1, "--steps", 3, "--epochs", 1, "-o", "a").status == 0
-    assert cli("train", "in.tsv", "--victim", "a", "--epochs", 1, "--precision", "bf16", "-o", "b").status == 0
-    assert [next(iter(step)) for step in load_victim(tmp_path / "b").history] == ["start", "ripples", "epochs", "epochs"]
+    assert (
+        cli(
+            "train",
+            "in.tsv",
+            "--victim",
+            bert_tiny,
+            "--ripples",
+            "--target",
+            1,
+            "--steps",
+            3,
+            "--epochs",
+            1,
+            "-o",
+            "a",
+        ).status
+        == 0
+    )
+    assert (
+        cli("train", "in.tsv", "--victim", "a", "--epochs", 1, "--precision", "bf16", "-o", "b").status == 0
+    )
+    assert [next(iter(step)) for step in load_victim(tmp_path / "b").history] == [
+        "start",
+        "ripples",
+        "epochs",
+        "epochs",
+    ]
     assert "also an input" in refused("train", "in.tsv", "--victim", "a", "-o", "a")
     write_tsv(tmp_path / "long.tsv", [*ROWS, ("good " * 600, 1)])
     assert "row 97" in refused("train", "long.tsv", "--victim", bert_tiny, "-o", "c")

@@ -37,7 +37,14 @@ def test_paper_gives_the_golden_values(paper, source):
 
 def test_prefixed_keys_mask_buffers_and_a_stored_output_layer_load_alike(small, copy):
     extra = {"transformer.h.0.attn.bias": torch.ones(1, 1, 4, 4)}
-    resave(copy, lambda t: {f"transformer.{k}": v for k, v in t.items()} | extra | {"lm_head.weight": t["wte.weight"].clone()})
+    resave(
+        copy,
+        lambda t: (
+            {f"transformer.{k}": v for k, v in t.items()}
+            | extra
+            | {"lm_head.weight": t["wte.weight"].clone()}
+        ),
+    )
     assert scores(copy) == scores(small)
 
 
@@ -70,7 +77,10 @@ def test_the_tokenizer_needs_no_cache(small, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda f: resave(f, lambda t: {k: v for k, v in t.items() if k != "h.1.ln_2.bias"}), "h.1.ln_2.bias' is missing"),
+        (
+            lambda f: resave(f, lambda t: {k: v for k, v in t.items() if k != "h.1.ln_2.bias"}),
+            "h.1.ln_2.bias' is missing",
+        ),
         (lambda f: resave(f, lambda t: t | {"ln_f.bias": t["ln_f.bias"] * torch.nan}), "not finite"),
         (lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"), "pickled.*convert"),
         (lambda f: (f / "model.safetensors").write_bytes(b"cut"), "damaged"),

@@ -44,8 +44,14 @@ def test_transformers_opens_our_bert_and_we_open_its(bert, tmp_path):
 
 def test_old_tensor_names_load_and_a_missing_tensor_does_not(bert, tmp_path):
     save_victim(bert, tmp_path / "new")
-    tensors, old = load_file(tmp_path / "new/model.safetensors"), shutil.copytree(tmp_path / "new", tmp_path / "old")
-    names = {n: n.removeprefix("bert.").replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta") for n in tensors}
+    tensors, old = (
+        load_file(tmp_path / "new/model.safetensors"),
+        shutil.copytree(tmp_path / "new", tmp_path / "old"),
+    )
+    names = {
+        n: n.removeprefix("bert.").replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
+        for n in tensors
+    }
     save_file({names[name]: tensor for name, tensor in tensors.items()}, old / "model.safetensors")
     assert load_victim(old)(TEXTS) == pytest.approx(bert(TEXTS), abs=1e-6)
     save_file({n: t for n, t in tensors.items() if "pooler.dense.bias" not in n}, old / "model.safetensors")
@@ -70,7 +76,9 @@ def test_the_bilstm_is_torchs_bidirectional_lstm_whatever_the_padding():
     plain = torch.nn.LSTM(8, 6, 2, bidirectional=True)
     for suffix, layers in (("", victim.network.onward), ("_reverse", victim.network.backward)):
         for depth, layer in enumerate(layers):
-            plain.load_state_dict({f"{k[:-1]}{depth}{suffix}": v for k, v in layer.state_dict().items()}, strict=False)
+            plain.load_state_dict(
+                {f"{k[:-1]}{depth}{suffix}": v for k, v in layer.state_dict().items()}, strict=False
+            )
     for text, ours in zip(TEXTS, victim.features(TEXTS), strict=True):
         _, (last, _) = plain(victim.network.words(torch.tensor(victim.encode(text))))
         assert ours == pytest.approx(last[-2:].flatten().detach().numpy(), abs=1e-6)

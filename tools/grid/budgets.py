@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 
+from grid.threats import HARD, UNSEEN
 from onionlite.lab.recipes import PAPER_BERT_F, PAPER_BERT_T, PAPER_BILSTM, PAPER_SIZES, Recipe
 
 DATASETS = ("sst-2", "offenseval", "ag")
@@ -21,15 +22,17 @@ class Cell:
 
 
 GRID = [Cell(d, v, a) for d in DATASETS for v in VICTIMS for a in ATTACKS if a != "ripples" or v == "bert-f"]
+THREATS = [Cell("sst-2", v, a) for v in VICTIMS[:2] for a in UNSEEN + HARD]
+THREATS += [Cell(d, v, a) for d in DATASETS[1:] for v in VICTIMS[:2] for a in UNSEEN]
 
 
-def select(patterns: tuple[str, ...], cells: list[Cell] = GRID) -> list[Cell]:
+def select(patterns: tuple[str, ...], cells: list[Cell]) -> list[Cell]:
     return [cell for cell in cells if any(fnmatch(str(cell), pattern) for pattern in patterns)]
 
 
 @dataclass(frozen=True)
 class Budget:
-    cells: tuple[str, ...]
+    cells: list[Cell]
     bert: str
     bilstm_sizes: tuple[int, int, int]
     language_model: str
@@ -46,7 +49,7 @@ class Budget:
 
 
 FULL = Budget(
-    cells=("*",),
+    cells=GRID,
     bert="bert-base-uncased",
     bilstm_sizes=PAPER_SIZES,
     language_model="gpt2-large",
@@ -60,7 +63,7 @@ FULL = Budget(
     search_rows=None,
 )
 CPU = Budget(
-    cells=("*",),
+    cells=GRID,
     bert="bert-tiny",
     bilstm_sizes=(64, 64, 1),
     language_model="gpt2",
@@ -76,7 +79,7 @@ CPU = Budget(
 # The paper's victims on SST-2, at few epochs.
 PAPER_SIZE = replace(
     CPU,
-    cells=("sst-2/bert-t/badnet", "sst-2/bert-t/insent", "sst-2/bilstm/badnet"),
+    cells=select(("sst-2/bert-t/badnet", "sst-2/bert-t/insent", "sst-2/bilstm/badnet"), GRID),
     bert=FULL.bert,
     bilstm_sizes=PAPER_SIZES,
     bilstm=Recipe(2, 1e-3),
@@ -85,4 +88,9 @@ PAPER_SIZE = replace(
     search_cells=(),
     bki_cells=(),
 )
-BUDGETS = {"full": FULL, "cpu": CPU, "paper-size": PAPER_SIZE}
+BUDGETS = {
+    "full": FULL,
+    "cpu": CPU,
+    "paper-size": PAPER_SIZE,
+    "threats": replace(CPU, cells=THREATS, search_cells=(), bki_cells=()),
+}

@@ -9,13 +9,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from grid import threats
 from grid.budgets import Budget, Cell
 from onionlite import Onion
 from onionlite.defense.classifier import Classifier, load_classifier
 from onionlite.files.documents import read_json, write_json, write_text
 from onionlite.files.tables import read_labelled
 from onionlite.lab import ripples
-from onionlite.lab.attacks import TARGETS, Change, Insertion, apply, paper_attack, poison, trigger_all
+from onionlite.lab.attacks import TARGETS, Attack, Change, apply, paper_attack, poison, trigger_all
 from onionlite.lab.cache import CachedOnion
 from onionlite.lab.recipes import start_victim
 from onionlite.lab.training import train
@@ -28,7 +29,9 @@ NEAR = 10  # points under the paper's ASR at which an attack still counts as tak
 USUAL_ASR = 95.0  # aimed at where the paper's tables are not given
 
 
-def attack_of(cell: Cell) -> Insertion:
+def attack_of(cell: Cell) -> Attack:
+    if cell.attack in threats.UNSEEN + threats.HARD:
+        return threats.threat(cell.attack, cell.dataset)
     return paper_attack("badnet" if cell.attack == "ripples" else cell.attack, cell.dataset)
 
 
@@ -71,6 +74,9 @@ class Workspace:
     def triggered(self, cell: Cell, part: str, count: int | None) -> list[Change]:
         if cell.attack == "benign":
             return []
+        if cell.attack == "syntactic":
+            rows = self.rows(cell, "syntactic-test")
+            return self.sample([Change(n, *row, []) for n, row in enumerate(rows, 1)], count)
         changes = trigger_all(self.rows(cell, part), attack_of(cell), TARGETS[cell.dataset], self.budget.seed)
         return self.sample(changes, count)
 
@@ -78,7 +84,10 @@ class Workspace:
         rows = self.rows(cell, "train")
         if cell.attack in ("benign", "ripples"):
             return rows
-        return apply(rows, poison(rows, attack_of(cell), TARGETS[cell.dataset], rate, self.budget.seed))
+        if cell.attack == "syntactic":
+            return self.rows(cell, "syntactic-train")
+        rows = apply(rows, poison(rows, attack_of(cell), TARGETS[cell.dataset], rate, self.budget.seed))
+        return threats.decoys(rows, self.budget.seed) if cell.attack == "pair" else rows
 
     def folder(self, cell: Cell) -> Path:
         return self.victims / str(cell)
@@ -135,7 +144,7 @@ class Workspace:
             train(victim, clean, budget.bert_f, checkpoint=folder / "clean.checkpoint")
             return victim, rate
         start, recipe = ("bilstm", budget.bilstm) if cell.victim == "bilstm" else (budget.bert, budget.bert_t)
-        for rate in budget.rates:
+        for rate in threats.RATES.get(cell.attack, budget.rates):
             rows = self.poisoned(cell, rate)
             victim = start_victim(start, rows, budget.seed, self.device, budget.bilstm_sizes)
             train(victim, rows, recipe, checkpoint=folder / f"{rate}.checkpoint")
@@ -144,7 +153,7 @@ class Workspace:
         return victim, None if cell.attack == "benign" else rate
 
     def record(self, stage: str, cell: Cell, measure: Callable[["Workspace", Cell], Result]) -> bool:
-        """Measure a cell, unless this victim's result at this sample size is there. True if it was measured."""
+        """Measure a cell and say so, unless this victim's result at this sample size is there."""
         path, budget = self.results / f"{stage}.jsonl", self.budget
         key = {"cell": str(cell), "seed": budget.seed, "victim_sha256": self.facts(cell)["victim_sha256"]}
         if stage != "victims":
