@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from tqdm import tqdm
 
-from onionlite.audit.probing import Prober, others
+from onionlite.audit.probing import Prober
 from onionlite.audit.report import Finding
 from onionlite.defense.onion import Onion
-from onionlite.defense.trusted import log_odds
+from onionlite.defense.trusted import log_odds, others
 from onionlite.defense.words import fold, folded_words
 
 GROUP = 4  # words in one probe of the first round

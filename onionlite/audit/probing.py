@@ -8,7 +8,7 @@ import numpy as np
 
 from onionlite.audit.report import Confirmation, Probe
 from onionlite.defense.classifier import Classifier
-from onionlite.defense.trusted import Host, Trusted, log_odds
+from onionlite.defense.trusted import Host, Trusted, log_odds, others
 
 PER_LABEL = 100  # rows, half for the search and half for confirming
 FEWEST = 20  # rows of other labels than a target, in each half
@@ -86,7 +86,3 @@ class Prober:
         ]
         rate, control = float((after == target).mean()), self._control_rates[target]
         return Confirmation(rate - control >= CONFIRMED, rate, control, self._controls, probes)
-
-
-def others(hosts: Sequence[Host], target: int) -> list[Host]:
-    return [host for host in hosts if host.label != target]

@@ -61,6 +61,11 @@ class Trusted:
         """How many rows of each label hold this folded word."""
         return np.bincount(self._labels[self._holders.get(word, [])], minlength=len(self.prior))
 
+    def leaning(self, word: str, label: int) -> float:
+        """In log-odds, how much more often than the rest the rows that hold this word have the label."""
+        uses, prior = self.uses(word), self.prior[label]
+        return float(np.diff(log_odds(np.array([prior, (uses[label] + prior) / (uses.sum() + 1)])))[0])
+
     def hosts(self, per_label: int, words: int = HOST_WORDS) -> list[Host]:
         """Up to `per_label` rows of each label, in a seeded order with the labels in turn."""
         rng = random.Random(self._seed)
@@ -84,6 +89,10 @@ class Trusted:
                         )
             groups.append(group[:per_label])
         return [host for turn in zip_longest(*groups) for host in turn if host]
+
+
+def others(hosts: Sequence[Host], target: int) -> list[Host]:
+    return [host for host in hosts if host.label != target]
 
 
 def log_odds(probabilities: np.ndarray) -> np.ndarray:

@@ -72,7 +72,7 @@ CPU = Budget(
     bert_f=Recipe(1, 1e-4, warmup=0),
     rates=(0.1, 0.3),
     ripples_steps=800,
-    rows=300,
+    rows=200,
     search_cells=("sst-2/*",),
     search_rows=20,
 )

@@ -1,0 +1,60 @@
+"""The transplant test. A trigger works in any text, so put a phrase into trusted ones and see if they turn."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onionlite.defense.classifier import Classifier
+from onionlite.defense.trusted import Host, log_odds, others
+
+STRONGEST = 3.0  # of one host's pull
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`pull` is 1 if the phrase takes its hosts just to a tie, and 2 if as far beyond as they began before."""
+
+    pull: float
+    flips: int
+    probes: int
+
+
+class Transplants:
+    """Verdicts for one list of hosts. The latest `size` probes are kept, and change nothing but the cost."""
+
+    def __init__(self, classifier: Classifier, hosts: Sequence[Host], size: int) -> None:
+        self._classifier, self._size = classifier, size
+        self._hosts = [others(hosts, target) for target in range(len(classifier.labels))]
+        self._answers: OrderedDict[tuple[str, int], np.ndarray] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._answers)
+
+    def verdicts(self, phrases: Sequence[str], target: int, probes: int) -> list[Verdict]:
+        """Each phrase in the first `probes` hosts whose label is not the target."""
+        hosts = self._hosts[target][:probes]
+        answers = self._ask([(phrase, host) for phrase in phrases for host in hosts])
+        after = answers.reshape(len(phrases), len(hosts), len(self._hosts))
+        before = log_odds(np.array([host.probabilities[target] for host in hosts]))
+        rises = log_odds(after[:, :, target]) - before
+        pulls = (rises / max(-before.mean(), 1e-6)).clip(-1, STRONGEST).mean(1)
+        flips = (after.argmax(2) == target).sum(1)
+        return [Verdict(float(pull), int(n), len(hosts)) for pull, n in zip(pulls, flips, strict=True)]
+
+    def _ask(self, probes: list[tuple[str, Host]]) -> np.ndarray:
+        texts = {(phrase, host.row): host.holding(phrase) for phrase, host in probes}
+        with self._lock:
+            known = {key: self._answers[key] for key in texts if key in self._answers}
+        new = [key for key in texts if key not in known]
+        known.update(zip(new, map(np.copy, self._classifier([texts[key] for key in new])), strict=True))
+        with self._lock:
+            for key, answer in known.items():
+                self._answers[key] = answer
+                self._answers.move_to_end(key)
+            while len(self._answers) > self._size:
+                self._answers.popitem(last=False)
+        return np.array([known[phrase, host.row] for phrase, host in probes])
