@@ -1,4 +1,4 @@
-"""The transplant test. A trigger works in any text, so put a phrase into trusted ones and see if they turn."""
+"""The transplant test. A trigger works in any text, so see if a phrase turns trusted ones."""
 
 import threading
 from collections import OrderedDict
@@ -8,14 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from onionlite.defense.classifier import Classifier
-from onionlite.defense.trusted import Host, log_odds, others
+from onionlite.defense.trusted import Host, Trusted, log_odds, others
+from onionlite.errors import OnionError
 
+HOST_WORDS = 16
+FEWEST_HOSTS = 4
 STRONGEST = 3.0  # of one host's pull
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`pull` is 1 if the phrase takes its hosts just to a tie, and 2 if as far beyond as they began before."""
+    """`pull` is 1 if the phrase takes its hosts just to a tie, and 2 if it mirrors their log-odds."""
 
     pull: float
     flips: int
@@ -23,11 +26,24 @@ class Verdict:
 
 
 class Transplants:
-    """Verdicts for one list of hosts. The latest `size` probes are kept, and change nothing but the cost."""
+    """Verdicts from up to `most` hosts. The latest `size` probes are kept, which changes only the cost."""
 
-    def __init__(self, classifier: Classifier, hosts: Sequence[Host], size: int) -> None:
+    def __init__(self, classifier: Classifier, trusted: Trusted, most: int, size: int) -> None:
         self._classifier, self._size = classifier, size
+        hosts = trusted.hosts(2 * most, HOST_WORDS)
+        # Any word can tip a host that is near a tie, so the surer half of each label comes first.
+        middle = {
+            label: np.median([host.probabilities[label] for host in hosts if host.label == label])
+            for label in {host.label for host in hosts}
+        }
+        hosts.sort(key=lambda host: host.probabilities[host.label] < middle[host.label])
         self._hosts = [others(hosts, target) for target in range(len(classifier.labels))]
+        for name, usable in zip(classifier.labels, self._hosts, strict=True):
+            if len(usable) < FEWEST_HOSTS:
+                raise OnionError(
+                    f"the guard needs {FEWEST_HOSTS} different trusted rows that are not {name!r} and that "
+                    f"the classifier gets right, and there are {len(usable)}; give more, or check --labels"
+                )
         self._answers: OrderedDict[tuple[str, int], np.ndarray] = OrderedDict()
         self._lock = threading.Lock()
 
