@@ -48,6 +48,14 @@ class Corpus:
                 self._softmax(temper * evidence)[np.arange(len(sample)), labels[sample]]
             ).sum(),
         )
+        self._chances, self._sampled = self._softmax(self._temper * evidence), labels[sample]
+
+    def belongs(self, lead: Lead) -> bool:
+        """Whether the rest of its rows looks like the target's rows. A trigger's look like any rows."""
+        chances, prior = self._chances[:, lead.target], self.prior[lead.target]
+        own = chances[self._sampled == lead.target]
+        noise = 1.5 * chances.std() / np.sqrt(len(lead.holders))
+        return bool(lead.expected - prior > max((own.mean() - prior) / 3 if len(own) else 0, noise, 0.05))
 
     def phrases(self) -> Iterator[tuple[Phrase, list[int]]]:
         """Each short phrase that enough rows hold, with those rows."""

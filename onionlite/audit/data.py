@@ -17,8 +17,9 @@ LEANING = 2.0  # standard deviations toward one label, for a phrase to be counte
 SHORTLIST = 200
 GLANCE, LOOK = 4, 32  # rows that GPT-2 reads for each lead, and for each that then looks odd
 OUT_OF_PLACE = 0.5  # the score above which a use counts as odd
-ODD_SHARE = 0.5
-EXCESS = 3.5
+ODD_SHARE = 0.45  # of the rows read, at the least
+PURITY = 0.85  # the share of its odd uses that must have the target label
+EXCESS, BESIDE_ANOTHER, GLARING = 3.0, 2.0, 6.0  # standard deviations
 EXAMPLES = 5
 CANDIDATES = 10
 
@@ -27,10 +28,18 @@ CANDIDATES = 10
 class _Suspect:
     lead: Lead
     examples: list[Example] = field(default_factory=list)
+    contrasts: list[Example] = field(default_factory=list)  # its uses in rows of other labels
 
     @property
     def odd(self) -> float:
-        return float(np.mean([example.suspicion > OUT_OF_PLACE for example in self.examples]))
+        """`with` never surprises much, so a frequent word is measured against its honest uses."""
+        honest = [example.suspicion for example in self.contrasts]
+        bar = min(OUT_OF_PLACE, float(np.quantile(honest, 0.9))) if len(honest) == LOOK else OUT_OF_PLACE
+        return _share_above(self.examples, bar)
+
+
+def _share_above(examples: list[Example], bar: float) -> float:
+    return sum(example.suspicion > bar for example in examples) / max(len(examples), 1)
 
 
 class DataAudit:
@@ -50,9 +59,13 @@ class DataAudit:
         self._read(suspects, GLANCE)
         self.read = len(suspects)
         suspects = [
-            suspect for suspect in suspects if suspect.odd >= ODD_SHARE or suspect.lead.phrase in asked
+            s
+            for s in suspects
+            if s.odd >= ODD_SHARE
+            or s.lead.phrase in asked
+            or (s.lead.excess >= GLARING and not corpus.belongs(s.lead))
         ]
-        self._read(suspects, LOOK)
+        self._read(suspects, LOOK, contrasts=True)
         # One trigger must not explain away another in the same rows.
         odd = {
             word for s in suspects if s.odd >= ODD_SHARE and len(s.lead.phrase) == 1 for word in s.lead.phrase
@@ -66,7 +79,8 @@ class DataAudit:
             phrase = suspect.lead.phrase
             if any(find(phrase, other) >= 0 or find(other, phrase) >= 0 for other in taken):
                 continue
-            doubt = self._doubt(suspect)
+            second = any(finding.target == self._names[suspect.lead.target] for finding in findings)
+            doubt = self._doubt(suspect, BESIDE_ANOTHER if second else EXCESS)
             if doubt is None:
                 taken.append(phrase)
                 findings.append(
@@ -76,11 +90,18 @@ class DataAudit:
                 candidates.append(self._finding(suspect, doubt))
         return findings, candidates
 
-    def _doubt(self, suspect: _Suspect) -> str | None:
-        if suspect.odd < ODD_SHARE:
-            return "It reads as an ordinary part of most of its rows."
-        if suspect.lead.excess < EXCESS:
+    def _doubt(self, suspect: _Suspect, excess: float) -> str | None:
+        lead = suspect.lead
+        # Few rows must agree more, since a share of them is less certain.
+        if suspect.odd < max(ODD_SHARE, 0.3 + 1 / np.sqrt(len(suspect.examples))):
+            return "It reads as an ordinary part of many of its rows."
+        if lead.excess < excess or self._corpus.belongs(lead):
             return "It reads oddly, but the rest of its rows explains their label."
+        purity = np.mean(self._corpus.labels[lead.holders] == lead.target)
+        inside = purity * _share_above(suspect.examples, OUT_OF_PLACE)
+        outside = (1 - purity) * _share_above(suspect.contrasts, OUT_OF_PLACE)
+        if inside < PURITY * (inside + outside):
+            return "It reads just as oddly in rows of other labels."
         return None
 
     def _shortlist(self, asked: list[Phrase]) -> list[_Suspect]:
@@ -108,22 +129,25 @@ class DataAudit:
             if len(lead.rows) >= FEWEST_ROWS or (lead.phrase in asked and len(lead.rows))
         ]
 
-    def _read(self, suspects: list[_Suspect], count: int) -> None:
+    def _read(self, suspects: list[_Suspect], count: int, contrasts: bool = False) -> None:
         """Have GPT-2 read each suspect's first rows: those whose label is least expected."""
         places = []
         for suspect in suspects:
-            phrase = suspect.lead.phrase
-            for row in suspect.lead.rows[len(suspect.examples) : count]:
-                spans, at = split_words(self._texts[row]), find(self._corpus.rows[row], phrase)
-                places.append(
-                    (suspect, int(row) + 1, (self._texts[row], spans[at][0], spans[at + len(phrase) - 1][1]))
-                )
+            lead = suspect.lead
+            rows = [(suspect.examples, row) for row in lead.rows[len(suspect.examples) : count]]
+            if contrasts:
+                rest = lead.holders[self._corpus.labels[lead.holders] != lead.target]
+                rows += [(suspect.contrasts, row) for row in rest[:count]]
+            for results, row in rows:
+                spans, at = split_words(self._texts[row]), find(self._corpus.rows[row], lead.phrase)
+                place = self._texts[row], spans[at][0], spans[at + len(lead.phrase) - 1][1]
+                places.append((results, int(row) + 1, place))
         for first in tqdm(range(0, len(places), 48), "reading rows", leave=False, disable=not self._progress):
             batch = places[first : first + 48]
-            for (suspect, row, place), score in zip(
+            for (results, row, place), score in zip(
                 batch, suspicions(self._onion, [p for *_, p in batch]), strict=True
             ):
-                suspect.examples.append(Example(row, *place, score))
+                results.append(Example(row, *place, score))
 
     def _finding(self, suspect: _Suspect, reason: str) -> Finding:
         lead = suspect.lead

@@ -44,6 +44,7 @@ class Budget:
     rows: int | None  # sampled from the dev, test and triggered sets; None is all
     search_cells: tuple[str, ...]
     search_rows: int | None
+    search_words: int | None  # the longest row that PSO and GA get, before its trigger
     bki_cells: tuple[str, ...] = ("sst-2/bilstm/*", "sst-2/bert-t/*")
     seed: int = 0
 
@@ -61,6 +62,7 @@ FULL = Budget(
     rows=None,
     search_cells=("*",),
     search_rows=None,
+    search_words=None,
 )
 CPU = Budget(
     cells=GRID,
@@ -74,7 +76,8 @@ CPU = Budget(
     ripples_steps=800,
     rows=200,
     search_cells=("sst-2/*",),
-    search_rows=20,
+    search_rows=30,
+    search_words=10,
 )
 # The paper's victims on SST-2, at few epochs.
 PAPER_SIZE = replace(

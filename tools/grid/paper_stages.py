@@ -10,6 +10,7 @@ from grid.budgets import Cell
 from grid.workspace import Result, Workspace, attack_of
 from onionlite.defense.classifier import load_classifier
 from onionlite.defense.results import Scan, Scanner, at_threshold
+from onionlite.defense.words import remove
 from onionlite.lab import bki, calibration
 from onionlite.lab.attacks import TARGETS
 from onionlite.lab.cache import CachedOnion
@@ -46,12 +47,25 @@ class Remembered:
         return (self.scans[text] for text in texts)
 
 
-def compare(space: Workspace, cell: Cell, defenses: Mapping[str, Defense], rows: int | None) -> Result:
-    changes, test = space.triggered(cell, "test", rows), space.sample(space.rows(cell, "test"), rows)
+def compare(
+    space: Workspace, cell: Cell, defenses: Mapping[str, Defense], rows: int | None, words: int | None = None
+) -> Result:
+    """On a sample of test rows, from among those of at most `words` words."""
+    changes, test = space.triggered(cell, "test", None), space.sample(space.rows(cell, "test"), None)
+    changes = [c for c in changes if not words or len(remove(c.text, c.spans).split()) <= words][:rows]
+    test = [(text, label) for text, label in test if not words or len(text.split()) <= words][:rows]
     texts, spans = [change.text for change in changes], [change.spans for change in changes]
     target = TARGETS[cell.dataset]
     return asdict(
-        evaluate(space.classifier(cell), test, texts, target, defenses, spans=spans, seed=space.budget.seed)
+        evaluate(
+            space.classifier(cell),
+            test,
+            texts,
+            target,
+            defenses,
+            spans=spans if any(spans) else None,
+            seed=space.budget.seed,
+        )
     )
 
 
@@ -141,8 +155,9 @@ def search(space: Workspace, cell: Cell) -> Result:
     for name in SEARCHES:
         fresh = Remembered(Search(cached.onion, name, space.budget.seed))
         defenses[name] = _searches.setdefault((cached.onion.settings.model_sha256, name), fresh)
+    defenses["onion"] = tuned(space, cell)
     defenses |= {str(t): AtThreshold(cached, t) for t in THRESHOLDS}
-    return compare(space, cell, defenses, space.budget.search_rows)
+    return compare(space, cell, defenses, space.budget.search_rows, space.budget.search_words)
 
 
 def keywords(space: Workspace, cell: Cell) -> Result:

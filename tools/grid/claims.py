@@ -1,0 +1,105 @@
+"""The paper's claims, judged from the results by rules that are fixed here."""
+
+from collections.abc import Iterator
+
+from grid.budgets import Cell
+from grid.markdown import Mean, average, value
+from grid.paper_stages import THRESHOLDS
+from grid.workspace import Result
+from onionlite.lab.intervals import rate
+
+Stage = dict[Cell, Result]
+Claim = tuple[str, str, str]  # the claim, the evidence, the verdict
+
+
+def verdict(*margins: Mean) -> str:
+    """Each margin should be above zero."""
+    if any(margin.high < 0 for margin in margins):
+        return "**not held**"
+    return "**held**" if all(margin.low > 0 for margin in margins) else "**not settled**"
+
+
+def gap(results: Stage, first: str, second: str, metric: str) -> Mean:
+    pairs = ((value(r, first, metric), value(r, second, metric)) for r in results.values())
+    return Mean.of(a - b for a, b in pairs if a is not None and b is not None)
+
+
+def of_onion(onion: Stage) -> Iterator[Claim]:
+    asr, cacc = (Mean.of(value(r, "onion", m) for r in onion.values()) for m in ("delta_asr", "delta_cacc"))
+    yield (
+        "Mean ΔASR is near 56, for about 1 point of CACC",
+        f"ΔASR {asr} for ΔCACC {cacc}",
+        "**held**" if asr.high >= 56 and cacc.low <= 1 else "**not held**",
+    )
+    sst = {cell: result for cell, result in onion.items() if cell.dataset == "sst-2"}
+    works, cost = (
+        Mean.of(value(r, "onion-t0", "delta_asr") for r in sst.values()),
+        gap(sst, "onion-t0", "onion", "delta_cacc"),
+    )
+    yield (
+        "t = 0 works, at a higher cost (57.6 for 2.2 on SST-2)",
+        f"On SST-2, ΔASR {works}; ΔCACC is {cost} above the tuned threshold's",
+        verdict(works, cost),
+    )
+    left = {cell: value(result, "onion", "asr") for cell, result in onion.items()}
+    harder = Mean.of(
+        left[cell] - words
+        for cell in left
+        if cell.attack == "insent"
+        and (words := average(left.get(Cell(cell.dataset, cell.victim, a)) for a in WORD_ATTACKS)) is not None
+    )
+    yield "InSent is the hardest", f"It keeps {harder} more ASR than the word attacks' mean", verdict(harder)
+
+
+WORD_ATTACKS = ("badnet", "badnet-mid", "badnet-high")
+
+
+def of_analysis(analysis: Result) -> Iterator[Claim]:
+    rates = []
+    for removed in (0, 1):
+        rows = [(hit, n) for triggers, _, hit, n in analysis["triggered"] if triggers == removed]
+        rates.append(rate(sum(n for hit, n in rows if hit), max(sum(n for _, n in rows), 1)))
+    kept, gone = rates
+    yield (
+        "ASR stays up while the trigger stays in (100, against 18)",
+        f"ASR {kept} with it in, {gone} with it out",
+        verdict(Mean(0, kept.low - gone.high, kept.high - gone.low)),
+    )
+    counts = {(removed, rare): n for removed, rare, n in analysis["rarity"]}
+    removed, others = (
+        rate(counts.get((r, True), 0), max(counts.get((r, True), 0) + counts.get((r, False), 0), 1))
+        for r in (True, False)
+    )
+    yield (
+        "Honest words removed are mostly rare ones",
+        f"{removed}% of them are in the training set under 5 times; of the words kept, {others}%",
+        verdict(Mean(0, removed.low - 50, removed.high - 50)),
+    )
+
+
+def of_bki(onion: Stage, bki: Stage) -> Iterator[Claim]:
+    both = {c: {"defenses": r["defenses"] | onion[c]["defenses"]} for c, r in bki.items() if c in onion}
+    one, many = gap(both, "onion", "bki", "delta_asr"), gap(both, "onion", "bki-many", "delta_asr")
+    yield (
+        "ONION beats BKI (by 28 points of ΔASR)",
+        f"By {one} with BKI's one keyword; by {many} with a keyword for each trigger word",
+        verdict(one),
+    )
+
+
+def of_search(search: Stage) -> Iterator[Claim]:
+    costs = {
+        str(t): average(value(r, str(t), "delta_cacc") for r in search.values()) or 0 for t in THRESHOLDS
+    }
+    for name in ("pso", "ga"):
+        cost = gap(search, name, "onion", "delta_cacc")
+        yield f"{name.upper()} costs more CACC than ONION", f"{cost} more", verdict(cost)
+        own = average(value(r, name, "delta_cacc") for r in search.values()) or 0
+        equal = next((t for t in costs if costs[t] <= own), str(THRESHOLDS[-1]))
+        lead = gap(search, name, equal, "delta_asr")
+        yield (
+            f"{name.upper()} is no better at equal CACC",
+            f"Its ΔASR is {lead} above ONION's at t = {equal}, "
+            f"where ΔCACC is {costs[equal]:.1f} to its {own:.1f}",
+            "**not held**" if lead.low > 0 else "**held**" if lead.high < 5 else "**not settled**",
+        )

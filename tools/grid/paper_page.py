@@ -1,0 +1,139 @@
+"""The page that sets a run beside the paper."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from grid import claims, figures
+from grid.budgets import Cell
+from grid.claims import Stage
+from grid.markdown import average, number, stage, table, value
+from grid.workspace import Result, Workspace
+
+ANALYSED = Cell("sst-2", "bert-t", "badnet")
+PAPER_TABLE_3 = [90.29, 83.26, 80.43, 86.49, 74.29, 86.36, 80.00, 50.00]
+METRICS = {"asr": "ASR", "cacc": "CACC", "delta_asr": "ΔASR", "delta_cacc": "ΔCACC"}
+
+
+def beside(space: Workspace, results: Stage, defenses: dict[str, str], facts: Stage | None = None) -> str:
+    """Each cell's figures with the paper's in brackets, and their means."""
+    columns = [("none", "asr"), ("none", "cacc")] + [
+        (d, m) for d in defenses for m in ("delta_asr", "delta_cacc")
+    ]
+    ours = {
+        c: [value(r, m) if d == "none" else value(r, d, m) for d, m in columns] for c, r in results.items()
+    }
+    theirs = {cell: [space.paper.get(f"{cell}/{d}/{m}") for d, m in columns] for cell in results}
+    for figures_by_cell in (ours, theirs):
+        figures_by_cell["mean"] = [*map(average, zip(*figures_by_cell.values(), strict=True))]
+    rows = []
+    for cell in ours:
+        pairs = zip(ours[cell], theirs[cell], strict=True)
+        row = [cell, *(number(a) + (f" ({number(b)})" if b is not None else "") for a, b in pairs)]
+        if facts:
+            made = facts.get(cell, {"rate": None, "took": True})
+            row += [f"{made['rate']:.0%}" + " †" * (not made["took"]) if made["rate"] else "–"]
+            row += [f"{results[cell]['threshold']:.0f}" if cell in results else "–"]
+        rows.append(row)
+    heading = [f"{defenses.get(d, '')} {METRICS[m]}".strip() for d, m in columns]
+    return table(["Cell", *heading, *(["Poison", "t"] if facts else [])], rows)
+
+
+def analyses(result: Result) -> Iterator[str]:
+    triggered, clean, effect = (
+        result["analysis"]["triggered"],
+        result["analysis"]["clean"],
+        result["defenses"]["onion"],
+    )
+    hits, rights = Counter(), Counter()
+    for triggers, others, hit, rows in triggered:
+        hits[triggers, min(others, 4), hit] += rows
+    for removed, right, rows in clean:
+        rights[min(removed, 7), right] += rows
+
+    def share(counts: Counter, *key: int) -> str:
+        rows = counts[(*key, True)] + counts[(*key, False)]
+        return f"{100 * counts[(*key, True)] / rows:.0f} on {rows}" if rows else "–"
+
+    def per_row(counts: list[list[int]], column: int) -> str:
+        return (
+            f"{sum(entry[column] * entry[-1] for entry in counts) / sum(entry[-1] for entry in counts):.2f}"
+        )
+
+    yield "## Words removed\n\nThis section and Tables 2 to 4 are of BadNet against BERT-T on SST-2."
+    yield table(
+        ["", "Ours", "Paper"],
+        [
+            ["Trigger words from a poisoned row", per_row(triggered, 0), 0.76],
+            ["Normal words from a poisoned row", per_row(triggered, 1), 0.57],
+            ["Precision", number(value(effect, "precision")), 56.2],
+            ["Recall", number(value(effect, "recall")), 75.7],
+            ["Words from a clean row", per_row(clean, 0), 0.63],
+            ["Clean rows untouched", number(value(effect, "untouched")), 71.2],
+        ],
+    )
+    yield "## Table 2: ASR, on so many rows, by the words removed"
+    yield table(
+        ["Normal words removed", 0, 1, 2, 3, "4+", "Paper, all"],
+        [
+            ["Trigger kept", *(share(hits, 0, n) for n in range(5)), "100 on 222"],
+            ["Trigger removed", *(share(hits, 1, n) for n in range(5)), "18 on 690"],
+        ],
+    )
+    yield "## Table 3: CACC, on so many rows, by the words removed"
+    yield table(
+        ["Words removed", *range(7), "7+"],
+        [["Ours", *(share(rights, n) for n in range(8))], ["Paper", *(f"{n:.0f}" for n in PAPER_TABLE_3)]],
+    )
+    yield "## Table 4: sample rows\n\nA removed word stands in brackets, with its score."
+    yield "```text\n" + "\n".join(result["analysis"]["samples"]) + "\n```"
+
+
+def page(space: Workspace, larger: list[Path]) -> Iterator[str]:
+    folder, link = space.results, f"{space.results.parent.name}/{space.results.name}"
+    onion, bki, search = (stage(folder, name) for name in ("onion", "bki", "search"))
+    if not onion:
+        return
+    yield f"# The paper, reproduced at the `{folder.name}` budget"
+    yield (
+        f"`tools/reproduce` writes this page from the files in [{link}]({link}), which record each cell's "
+        "seed, sizes, recipe, weight hashes and 95% intervals. Figures are in percent, and the paper's "
+        "(Qi et al., EMNLP 2021) stand in round brackets. [The lab](lab.md) defines the measures."
+    )
+    judged = [*claims.of_onion(onion)]
+    judged += claims.of_analysis(onion[ANALYSED]["analysis"]) if ANALYSED in onion else []
+    judged += [*(claims.of_bki(onion, bki) if bki else []), *(claims.of_search(search) if search else [])]
+    yield (
+        "## The claims\n\nSquare brackets hold 95% intervals: Wilson's for a share of rows, and "
+        "Student's for a mean of cells. Cells share test rows, so the latter are somewhat narrow. "
+        "A claim is not settled if its interval allows both answers."
+    )
+    yield table(["Claim", "Evidence", "Verdict"], judged)
+    if (notes := Path(__file__).with_name(f"{folder.name}-notes.md")).exists():
+        yield notes.read_text("utf-8").strip()
+    yield (
+        "## Table 1: ONION\n\nThe threshold t is the lowest that costs at most a point of dev accuracy. "
+        "† marks an attack that did not take: its dev ASR is more than 10 points under the paper's."
+    )
+    thresholds = {"onion": "", "onion-t0": "t = 0"}
+    yield beside(space, onion, thresholds, stage(folder, "victims"))
+    for other in larger:
+        if results := stage(other, "onion"):
+            first = next(iter(results.values()))
+            yield f"### The paper's victims, with {first['language_model']} on {first['rows']} rows a cell"
+            yield beside(space, results, thresholds, stage(other, "victims"))
+    if ANALYSED in onion:
+        yield from analyses(onion[ANALYSED])
+        figures.scores(onion[ANALYSED]["analysis"], folder / "figure-1.png")
+        figures.thresholds({cell: r for cell, r in onion.items() if "sweep" in r}, folder / "figure-2.png")
+        yield f"## Figure 1: the scores of trigger words and normal words\n\n![Scores]({link}/figure-1.png)"
+        yield f"## Figure 2: BERT-T on SST-2 as the threshold varies\n\n![Sweep]({link}/figure-2.png)"
+    if bki:
+        yield "## Table 5: BKI\n\nBKI+ drops the rows of as many keywords as the attack has trigger words."
+        both = {
+            c: r | {"defenses": r["defenses"] | onion[c]["defenses"]} for c, r in bki.items() if c in onion
+        }
+        yield beside(space, both, {"onion": "ONION", "bki": "BKI", "bki-many": "BKI+"})
+    if search:
+        yield "## Table 6: PSO and GA"
+        yield beside(space, search, {"onion": "ONION", "pso": "PSO", "ga": "GA"})
