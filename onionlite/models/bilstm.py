@@ -37,7 +37,7 @@ class BiLSTMConfig:
     layers: int = 2
 
     def __post_init__(self) -> None:
-        if min(self.embedding_size, self.hidden_size) < 1 or not 0 < self.layers <= 1000:
+        if min(self.vocab_size, self.embedding_size, self.hidden_size) < 1 or not 0 < self.layers <= 1000:
             raise ValueError(f"impossible sizes in {self}")
 
 

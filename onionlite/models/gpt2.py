@@ -27,7 +27,8 @@ class Config:
     epsilon: float = 1e-5
 
     def __post_init__(self) -> None:
-        if self.heads < 1 or self.width % self.heads or not 0 < self.layers <= 1000 or not self.epsilon > 0:
+        positive = all(size > 0 for size in vars(self).values())
+        if not positive or self.width % self.heads or self.layers > 1000:
             raise ValueError(f"impossible sizes in {self}")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 from torch.utils.data import DataLoader
 
 from onionlite import Onion
+from onionlite.files.manifest import home
 from tests.support import COMMAND, Cleaner, records, reviews, run_process, write_tsv
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these use Linux's signals and limits")
@@ -105,3 +107,25 @@ def test_an_onion_works_in_a_data_loaders_worker(small):
     onion, texts = Onion.load(small), [text for text, _ in reviews(6)]
     loader = DataLoader(texts, 3, num_workers=1, collate_fn=Cleaner(onion), multiprocessing_context="spawn")
     assert [text for batch in loader for text in batch] == Cleaner(onion)(texts)
+
+
+def test_the_commands_work_with_no_network_no_home_and_read_only_weights(gpt2, table, tmp_path):
+    isolate = [shutil.which("unshare"), "--map-root-user", "--net", "--mount"]
+    if not isolate[0] or subprocess.run([*isolate, "mount", "--bind", tmp_path, tmp_path]).returncode:
+        pytest.skip("this user cannot make namespaces")
+    table.write_text("".join(table.read_text().splitlines(keepends=True)[:121]))
+    script = """
+        mount --bind "$ONIONLITE_HOME" "$ONIONLITE_HOME"; mount -o remount,bind,ro "$ONIONLITE_HOME"
+        export HOME=/nonexistent PATH=
+        "$@" verify gpt2
+        "$@" scan --fail-above 1 --text "a good cf film"
+        "$@" calibrate in.tsv -o profile.json
+        "$@" audit --data in.tsv -o report
+    """
+    result = subprocess.run(
+        [*isolate, "sh", "-euc", script, "sh", *COMMAND],
+        cwd=tmp_path, env=os.environ | {"ONIONLITE_HOME": str(home())}, capture_output=True, text=True,
+    )  # fmt: skip
+    assert result.returncode == 0 and "[cf " in result.stdout and "nothing-found" in result.stdout, (
+        result.stderr
+    )

@@ -1,0 +1,47 @@
+import json
+import runpy
+from dataclasses import replace
+
+import pytest
+
+from onionlite.lab.recipes import Recipe
+from tests.support import ROOT, reviews, write_tsv
+
+
+def test_a_tiny_grid_runs_every_stage_writes_its_pages_and_resumes(
+    small, bert_tiny, tmp_path, monkeypatch, capsys
+):
+    pytest.importorskip("matplotlib")
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    tool = runpy.run_path(ROOT / "tools" / "reproduce")
+    (tmp_path / "sst-2").mkdir()
+    for seed, (part, count) in enumerate([("train", 200), ("dev", 60), ("test", 20)]):
+        rows = [(" ".join(text.split()[-5:]), label) for text, label in reviews(count, seed)]
+        write_tsv(tmp_path / "sst-2" / f"{part}.tsv", rows)
+    budget = replace(
+        tool["BUDGETS"]["cpu"], language_model=str(small), bilstm_sizes=(8, 8, 1), bilstm=Recipe(8, 3e-2),
+        bert_t=Recipe(4, 2e-3), rates=(0.2,), ripples_steps=3, rows=8, search_rows=2,
+        bki_cells=("*/bilstm/*",),
+    )  # fmt: skip
+    results, paper = tmp_path / "docs/results/cpu", ROOT / "tools/grid/paper-tables.csv"
+    space = tool["Workspace"](budget, tmp_path, tmp_path / "victims", results, paper)
+    cells = ("sst-2/bilstm/benign", "sst-2/bilstm/badnet", "sst-2/bert-t/badnet")
+    tool["run"](space, list(tool["STAGES"]), cells)
+    tool["run"](space, ["onion"], ("sst-2/bert-f/ripples",))
+    capsys.readouterr()
+    tool["run"](space, [*tool["STAGES"], "page"], cells)
+    assert "sst-2" not in capsys.readouterr().out
+
+    page = (tmp_path / "docs/reproduction.md").read_text("utf-8")
+    assert all(title in page for title in [*(f"## Table {n}" for n in range(1, 7)), "## Figure 2", "(94.0)"])
+    assert all((results / f"figure-{n}.png").stat().st_size > 5000 for n in (1, 2))
+    assert all(
+        "sst-2/bilstm/badnet" in (tmp_path / f"docs/{n}-results.md").read_text("utf-8")
+        for n in ("guard", "audit")
+    )
+    victim = json.loads((results / "victims.jsonl").read_text().splitlines()[0])
+    assert {"seed", "sizes", "history", "victim_sha256"} <= set(victim)
+
+
+def test_a_short_fuzz_run_finds_no_crash(capsys):
+    assert not runpy.run_path(ROOT / "tools" / "fuzz")["fuzz"](5, 0), capsys.readouterr().out
