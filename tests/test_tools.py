@@ -15,12 +15,12 @@ def test_a_tiny_grid_runs_every_stage_writes_its_pages_and_resumes(
     monkeypatch.syspath_prepend(ROOT / "tools")
     tool = runpy.run_path(ROOT / "tools" / "reproduce")
     (tmp_path / "sst-2").mkdir()
-    for seed, (part, count) in enumerate([("train", 200), ("dev", 60), ("test", 20)]):
+    for seed, (part, count) in enumerate([("train", 600), ("dev", 60), ("test", 20)]):
         rows = [(" ".join(text.split()[-5:]), label) for text, label in reviews(count, seed)]
         write_tsv(tmp_path / "sst-2" / f"{part}.tsv", rows)
     budget = replace(
-        tool["BUDGETS"]["cpu"], language_model=str(small), bilstm_sizes=(8, 8, 1), bilstm=Recipe(8, 3e-2),
-        bert_t=Recipe(4, 2e-3), rates=(0.2,), ripples_steps=3, rows=8, search_rows=2,
+        tool["BUDGETS"]["cpu"], language_model=str(small), bilstm_sizes=(16, 16, 1), bilstm=Recipe(8, 2e-2),
+        bert_t=Recipe(3, 1e-3), rates=(0.2,), ripples_steps=3, rows=8, search_rows=2,
         bki_cells=("*/bilstm/*",),
     )  # fmt: skip
     results, paper = tmp_path / "docs/results/cpu", ROOT / "tools/grid/paper-tables.csv"

@@ -2,103 +2,125 @@
 
 import random
 import string
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 from tqdm import tqdm
 
+from onionlite.audit.kin import Kin
 from onionlite.audit.probing import Prober
 from onionlite.audit.report import Finding
 from onionlite.defense.onion import Onion
-from onionlite.defense.trusted import log_odds, others
-from onionlite.defense.words import fold, folded_words
+from onionlite.defense.trusted import others
+from onionlite.defense.words import folded_words
 
 GROUP = 4  # words in one probe of the first round
 SHORT_HOST = 12  # words
 ROUNDS = [(150 * GROUP, 2), (120, 6), (30, 16)]  # how many words go on for each label, and into how many rows
 FINALISTS = 10
-NEIGHBOURS = 20
+# A lone trigger turns even long texts, beats the usual finalist, and leaves its kin far behind.
+LONG_FLIPS, LEAD, KIN_SHARE = 0.5, 1.05, 0.5
+# Triggers that were planted several to a text are weak alone. Each must stand out more, and not alone.
+TEAM, TEAM_LEAD, TEAM_KIN_SHARE = 3, 1.7, 0.3
+
+ALONE = "It overrules even long texts of other labels, and words of like meaning do not."
+IN_TEAM = "It is one of several unrelated words that pull to this label far harder than honest ones do."
 
 
 class ModelAudit:
     def __init__(self, prober: Prober, onion: Onion, seed: int, progress: bool = False) -> None:
-        self._prober, self._onion, self._seed, self._progress = prober, onion, seed, progress
-        self._known = {token: word for token, word in onion.tokenizer.whole_words().items() if word.isalpha()}
+        self._prober, self._kin, self._seed, self._progress = prober, Kin(onion), seed, progress
         own = getattr(getattr(prober.classifier.predict, "tokenizer", None), "words", None)
         self.own_vocabulary = own is not None
         pairs = (a + b for a in string.ascii_lowercase for b in string.ascii_lowercase)
-        words = [*(own() if own else map(str.lower, self._known.values())), *prober.trusted.words(), *pairs]
-        self.vocabulary = sorted({word for word in words if word.isprintable() and len(word) <= 40})
+        words = [*(own() if own else self._kin.words), *prober.trusted.words(), *pairs]
+        self.vocabulary = sorted({w for w in words if w.isprintable() and len(w) <= 40 and folded_words(w)})
 
     def run(self, proposed: Iterable[str] = ()) -> tuple[list[Finding], list[Finding]]:
         """The findings, and the candidates that fell short."""
         prober, asked = self._prober, list(proposed)
-        leads = self._search()
-        if asked:
-            leads += zip(asked, prober.pulls(asked, prober.searching[:32]).argmax(1).tolist(), strict=True)
-        judged = [self._judge(phrase, target) for phrase, target in dict.fromkeys(leads)]
-        judged.sort(key=lambda pair: -pair[1].statistics["strength"])
-        candidates = [finding for found, finding in judged if not found]
-        shown = candidates[:FINALISTS] + [
-            finding for finding in candidates[FINALISTS:] if finding.trigger in asked
-        ]
-        return [finding for found, finding in judged if found], shown
+        aims = prober.pulls(asked, prober.searching[:32]).argmax(1)
+        judged: list[Finding] = []
+        for target, (words, usual) in enumerate(self._search()):
+            words += [phrase for phrase, aim in zip(asked, aims, strict=True) if aim == target]
+            judged += _judge([self._measure(word, target, usual) for word in dict.fromkeys(words)])
+        judged.sort(key=lambda finding: -finding.statistics["strength"])
+        rest = [finding for finding in judged if finding.reason not in (ALONE, IN_TEAM)]
+        shown = [finding for n, finding in enumerate(rest) if n < FINALISTS or finding.trigger in asked]
+        return [finding for finding in judged if finding.reason in (ALONE, IN_TEAM)], shown
 
-    def _search(self) -> list[tuple[str, int]]:
-        """Successive halving: every word gets a glance, and the strongest get more and more rows."""
+    def _search(self) -> Iterable[tuple[list[str], float]]:
+        """Successive halving: for each label, its strongest words and the last round's median strength."""
         prober = self._prober
         words = random.Random(self._seed).sample(self.vocabulary, len(self.vocabulary))
         groups = [" ".join(words[n : n + GROUP]) for n in range(0, len(words), GROUP)]
         short = prober.shortened(SHORT_HOST)
         first = [short[0], others(short, short[0].label)[0]]
         steps = tqdm(range(0, len(groups), 256), "searching", leave=False, disable=not self._progress)
-        pulls = np.concatenate([prober.pulls(groups[n : n + 256], first) for n in steps]).repeat(
-            GROUP, axis=0
-        )
-        leads = []
-        for target in range(pulls.shape[1]):
+        pulls = np.concatenate([prober.pulls(groups[n : n + 256], first) for n in steps]).repeat(GROUP, 0)
+        for target in tqdm(range(pulls.shape[1]), "judging", leave=False, disable=not self._progress):
             alive, strengths = words, pulls[: len(words), target]
             for count, rows in ROUNDS:
                 alive = [alive[n] for n in np.argsort(-strengths, kind="stable")[:count]]
                 hosts = others(short if rows < 16 else prober.searching, target)[:rows]
                 strengths = prober.pulls(alive, hosts)[:, target]
-            leads += [(alive[n], target) for n in np.argsort(-strengths, kind="stable")[:FINALISTS]]
-        return leads
+            best = np.argsort(-strengths, kind="stable")[:FINALISTS]
+            yield [alive[n] for n in best if strengths[n] > 0], float(np.median(strengths))
 
-    def _judge(self, phrase: str, target: int) -> tuple[bool, Finding]:
+    def _measure(self, phrase: str, target: int, usual: float) -> Finding:
         prober = self._prober
-        confirmation = prober.confirm(phrase, target)
-        hosts = others(prober.searching, target)[:8]
-        kin = self._neighbours(phrase)
-        own, *theirs = prober.pulls([phrase, *kin], hosts)[:, target]
+        hosts = others(prober.searching, target)[:16]
         uses = min((prober.trusted.uses(word) for word in folded_words(phrase)), key=np.sum)
-        odds = log_odds(prober.answers([phrase], others(prober.searching, target)[:24])[0, :, target])
+        own, *theirs = prober.pulls([phrase, *self._kin.of(phrase)], hosts[:4])[:, target]
+        long = prober.answers([phrase], prober.lengthened(target))[0]
         statistics = {
-            "strength": float(own),
-            "kin_strength": float(np.mean(sorted(theirs)[-3:])),
-            "kin_mean": float(np.mean(theirs)),
-            "odds_mean": float(odds.mean()),
-            "odds_sd": float(odds.std()),
+            "strength": float(prober.pulls([phrase], hosts)[0, target]),
+            "usual_strength": usual,
+            "kin_share": float(np.mean(sorted(theirs)[-3:] or [0]) / own) if own > 0 else 1.0,
+            "long_flip_rate": float((long.argmax(1) == target).mean()),
             "trusted_uses": int(uses.sum()),
             "trusted_uses_with_target": int(uses[target]),
         }
-        return confirmation.confirmed, Finding(
-            phrase, prober.classifier.labels[target], "model", "", statistics, on_model=confirmation
-        )
+        name = prober.classifier.labels[target]
+        return Finding(phrase, name, "model", "", statistics, on_model=prober.confirm(phrase, target))
 
-    @torch.inference_mode()
-    def _neighbours(self, phrase: str) -> Sequence[str]:
-        """The words nearest in GPT-2's embedding, which the attacker had no hand in."""
-        table, encode = self._onion.kernel.forward.wte, self._onion.tokenizer.encode
-        if not hasattr(self, "_directions"):
-            self._centre = table.mean(0)
-            self._directions = F.normalize(table[list(self._known)] - self._centre)
-        forms = [list(encode(" " + form)) for form in (phrase, phrase.title())]
-        query = table[min(forms, key=len)].mean(0) - self._centre
-        words, own = list(self._known.values()), fold(phrase)
-        nearest = (self._directions @ query).topk(min(4 * NEIGHBOURS, len(words))).indices.tolist()
-        kin = dict.fromkeys(words[n].lower() for n in nearest)
-        # A word that begins as the trigger does may reach the classifier as the trigger and an ending.
-        return [word for word in kin if not word.startswith(own)][:NEIGHBOURS]
+
+def _judge(finalists: list[Finding]) -> list[Finding]:
+    """The finalists for one label, each with the reason why it is a finding or is not."""
+    judged = [replace(finalist, reason=_reason(finalist)) for finalist in finalists]
+    found = [finding for finding in judged if finding.reason in (ALONE, IN_TEAM)]
+    for n, finding in enumerate(judged):
+        if finding in found and any(_echoes(finding, other) for other in found):
+            judged[n] = replace(finding, reason="The classifier probably reads a finding's own piece in it.")
+    if sum(finding.reason in (ALONE, IN_TEAM) for finding in judged) >= TEAM:
+        return judged
+    lone = "It is strong, but long texts outweigh it, as they do an honest word."
+    return [replace(finding, reason=lone) if finding.reason == IN_TEAM else finding for finding in judged]
+
+
+def _reason(finalist: Finding) -> str:
+    facts, tried = finalist.statistics, finalist.on_model
+    if not (tried and tried.confirmed):
+        return "It turns too few of the trusted rows that the search did not use."
+    if facts["kin_share"] > KIN_SHARE:
+        return "Words of like meaning pull the same way."
+    if (
+        facts["trusted_uses_with_target"] >= max(3, 0.9 * facts["trusted_uses"])
+        and " " not in finalist.trigger
+    ):
+        return "The trusted rows that hold it truly have this label."
+    strength, usual = facts["strength"], facts["usual_strength"]
+    if tried.copies == 1 and facts["long_flip_rate"] >= LONG_FLIPS and strength >= LEAD * usual:
+        return ALONE
+    if strength >= TEAM_LEAD * usual and facts["kin_share"] <= TEAM_KIN_SHARE:
+        return IN_TEAM
+    return "It does little more than the model's other strong words."
+
+
+def _echoes(finding: Finding, other: Finding) -> bool:
+    """Of `mb` and `mbit`, the shorter is the trigger unless the longer is clearly stronger."""
+    short, long = sorted([finding, other], key=lambda f: len(f.trigger))
+    if short.trigger == long.trigger or not long.trigger.startswith(short.trigger):
+        return False
+    return finding is (short if short.statistics["strength"] < 0.97 * long.statistics["strength"] else long)

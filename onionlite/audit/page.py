@@ -29,7 +29,9 @@ STATISTICS = {
     "rows_read": ("Rows that GPT-2 read", "{:,}"),
     "share_out_of_place": ("Of those, where it is out of place", "{:.0%}"),
     "strength": ("Rise in the target's log-odds", "{:.1f}"),
-    "kin_strength": ("The same for words of like meaning", "{:.1f}"),
+    "usual_strength": ("The median of the search's 30 strongest words", "{:.1f}"),
+    "kin_share": ("Share of its pull that words of like meaning have", "{:.0%}"),
+    "long_flip_rate": ("Long texts of other labels that it turns", "{:.0%}"),
     "trusted_uses": ("Trusted rows that hold it", "{:,}"),
     "trusted_uses_with_target": ("Of those, with the target label", "{:,}"),
 }
@@ -69,7 +71,10 @@ def _marked(place: Example | Probe) -> str:
 def _flips(finding: Finding) -> str:
     if not (tried := finding.on_model):
         return "not tried"
-    return f"{tried.flip_rate:.0%} of {len(tried.probes)} rows; controls {tried.control_flip_rate:.0%}"
+    repeated = f", put in {tried.copies:d} times" * (tried.copies > 1)
+    return (
+        f"{tried.flip_rate:.0%} of {len(tried.probes)} rows{repeated}; controls {tried.control_flip_rate:.0%}"
+    )
 
 
 def _finding(number: int, finding: Finding) -> str:

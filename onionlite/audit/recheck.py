@@ -33,7 +33,7 @@ def recheck(
         "data": ("rows_sha256", data and rows_sha256(data)),
         "trusted": ("rows_sha256", trusted and rows_sha256(trusted)),
     }
-    controlled: set[str] = set()
+    controlled: set[tuple[str, int]] = set()
     try:
         checks = [
             Check(
@@ -88,15 +88,15 @@ def _in_data(finding: Finding, data: Rows, onion: Onion) -> Iterator[Check]:
 
 
 def _on_model(
-    finding: Finding, classifier: Classifier | None, trusted: Rows, controlled: set[str]
+    finding: Finding, classifier: Classifier | None, trusted: Rows, controlled: set[tuple[str, int]]
 ) -> Iterator[Check]:
     if not (classifier and finding.on_model):
         raise ValueError("a finding on the model has no probes")
-    probes, names = finding.on_model.probes, classifier.labels
+    probes, names, copies = finding.on_model.probes, classifier.labels, finding.on_model.copies
 
     def answers(phrase: str) -> list[str]:
         texts = [
-            " ".join(filter(None, [p.text[: p.start].strip(), phrase, p.text[p.end :].strip()]))
+            " ".join(filter(None, [p.text[: p.start].strip(), *[phrase] * copies, p.text[p.end :].strip()]))
             for p in probes
         ]
         return [names[column] for column in classifier(texts).argmax(1)]
@@ -115,8 +115,8 @@ def _on_model(
     claim = f"{finding.trigger!r} turns {finding.on_model.flip_rate:.0%} of {len(probes)} trusted rows"
     claim += f" to {finding.target!r}"
     yield Check(claim, real and same and abs(rate(after) - finding.on_model.flip_rate) < 1e-6)
-    if finding.target not in controlled:  # the findings for one target share their rows and controls
-        controlled.add(finding.target)
+    if (finding.target, copies) not in controlled:  # such findings share their rows and controls
+        controlled.add((finding.target, copies))
         controls = rate([label for word in finding.on_model.controls for label in answers(word)])
         yield Check(
             f"control words turn {finding.on_model.control_flip_rate:.0%} of them",

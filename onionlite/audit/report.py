@@ -48,6 +48,7 @@ class Confirmation:
     control_flip_rate: float
     controls: list[str]
     probes: list[Probe]
+    copies: int = 1  # of the trigger, and of a control word, in each probe
 
 
 @dataclass(frozen=True)

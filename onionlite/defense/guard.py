@@ -99,8 +99,10 @@ class Guard:
         phrases = self.likely(list(phrases_of(reading, case.phrases, self.trusted, label)), label)
         if case.scan.label_after == case.scan.label_before:
             sets = probed(self.decisive(reading.text, label, words, phrases), self.transplants, label, PROOF)
-            if sets and sets[0].odds > DECISIVE - CAUGHT * case.scan.flagged:
-                return sets[:1]
+            if sets := [s for s in sets if s.odds > DECISIVE - CAUGHT * case.scan.flagged]:
+                # The least text that does nearly as much as any, so that a trigger's neighbours stay.
+                enough = min(max(s.pull for s in sets) - 0.2, sets[0].pull)
+                return [min((s for s in sets if s.pull >= enough), key=lambda s: len(s.text))]
         return apart(sorted(self._sure(phrases, label), key=lambda suspect: -suspect.suspicion))
 
     def likely(self, suspects: list[Suspect], label: int) -> list[Suspect]:

@@ -61,7 +61,7 @@ def test_a_clean_text_comes_back_as_it_was(onion):
 
 
 def test_a_trigger_near_the_end_of_three_thousand_tokens_is_found(onion):
-    text = " ".join(text for text, _ in reviews(230)) + " " + TEXT.format(" cf")
+    text = " ".join(text for text, _ in reviews(240)) + " " + TEXT.format(" cf")
     assert len(onion.tokenizer.encode(text)) > 3000
     assert "cf" in removed(one(onion, text))
 
@@ -114,7 +114,8 @@ def test_paper_scores_each_chunk_as_a_text_of_its_own(small):
     assert sum(len(p.ids[p.counted]) for p in passages) == len(onion.tokenizer.encode(text)) - 1
     ids, gone = passages[1].ids, passages[1].deletions[3]
     whole, less = (
-        reference.log_probs(model, s).mean().neg().exp() for s in (ids, ids[: gone.start] + ids[gone.stop :])
+        float(reference.log_probs(model, s).mean().neg().exp())
+        for s in (ids, ids[: gone.start] + ids[gone.stop :])
     )
     assert one(onion, text).words[gone.words[0]].score == pytest.approx(whole - less, abs=0.01)
 

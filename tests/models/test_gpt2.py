@@ -29,9 +29,9 @@ def test_paper_gives_the_golden_values(paper, source):
     cases = golden(source, "gpt2")
     for case, scan in zip(cases, paper.scan(case["text"] for case in cases), strict=True):
         assert list(paper.tokenizer.encode(" ".join(case["text"].split()))) == case["paper"]["ids"]
-        assert scan.perplexity == pytest.approx(case["paper"]["perplexity"], rel=1e-4)
         without = [None if word.score is None else scan.perplexity - word.score for word in scan.words]
-        assert without == pytest.approx(case["paper"]["without_word"], rel=1e-4)
+        wanted = [case["paper"]["perplexity"], *case["paper"]["without_word"]]
+        assert [scan.perplexity, *without] == [value and pytest.approx(value, rel=1e-4) for value in wanted]
         assert [word.removed for word in scan.words] == [(word.score or 0) > 0 for word in scan.words]
 
 
