@@ -9,7 +9,7 @@ from tests.support import ROOT, reviews, write_tsv
 
 
 def test_a_tiny_grid_runs_every_stage_writes_its_pages_and_resumes(
-    small, bert_tiny, tmp_path, monkeypatch, capsys
+    gpt2, bert_tiny, tmp_path, monkeypatch, capsys
 ):
     pytest.importorskip("matplotlib")
     monkeypatch.syspath_prepend(ROOT / "tools")
@@ -19,7 +19,7 @@ def test_a_tiny_grid_runs_every_stage_writes_its_pages_and_resumes(
         rows = [(" ".join(text.split()[-5:]), label) for text, label in reviews(count, seed)]
         write_tsv(tmp_path / "sst-2" / f"{part}.tsv", rows)
     budget = replace(
-        tool["BUDGETS"]["cpu"], language_model=str(small), bilstm_sizes=(16, 16, 1), bilstm=Recipe(8, 2e-2),
+        tool["BUDGETS"]["cpu"], bilstm_sizes=(16, 16, 1), bilstm=Recipe(8, 2e-2),
         bert_t=Recipe(3, 1e-3), rates=(0.2,), ripples_steps=3, rows=8, search_rows=2,
         bki_cells=("*/bilstm/*",),
     )  # fmt: skip

@@ -44,6 +44,8 @@ def open_scanner(args: Namespace) -> tuple[Scanner, dict[str, Any], float | None
         return onion, identity, onion.false_alarms
     from onionlite.defense.guard import Guard
 
+    if args.profile or args.threshold is not None:
+        say("the guard has no threshold, so the one given does not change what it removes")
     identity |= {"classifier": [classifier.sha256, classifier.source, classifier.labels, args.truncate]}
     return Guard(onion, classifier, trusted), identity | {"trusted": trusted}, None
 

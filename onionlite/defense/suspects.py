@@ -20,9 +20,9 @@ FAINT = -4.0  # the log-odds under which a suspect is let go
 
 # Logistic regressions over `Suspect.features`; `tools/tune-guard` prints these.
 WEIGHTS = {
-    "word": (0.87, 3.95, -1.08, 0.0, -4.66),
-    "phrase": (1.04, 4.47, -4.08, 0.0, -10.48),
-    "set": (0.87, 3.95, -1.08, 0.0, -4.66),
+    "word": (0.95, 5.08, -0.5, 0.0, -5.35),
+    "phrase": (0.71, 6.35, -2.17, -0.97, -10.06),
+    "set": (1.41, 5.13, -0.74, -1.21, -7.68),
 }
 
 
