@@ -21,8 +21,12 @@ def is_named(value: str, names: set[str], asked: str | None = None) -> bool:
     return name.removesuffix("s") in names or (asked is not None and name == asked.strip().casefold())
 
 
-def find_delimiter(lines: Sequence[str], choices: str, asked: str | None) -> tuple[str, int]:
+def find_delimiter(lines: Sequence[str], tsv: bool, asked: str | None) -> tuple[str, int]:
     """The delimiter and the number of cells in a row: those of a known header, or else the most regular."""
+    # A TSV has tabs, unless its header is plainly that of a CSV saved under the wrong name.
+    first = [name.strip('" ') for line in lines[:1] for name in re.split("[,;|]", line)]
+    misnamed = all(any(is_named(name, known) for name in first) for known in (TEXT_NAMES, LABEL_NAMES))
+    choices = "\t" if tsv and not misnamed else ",;\t|"
 
     def merit(delimiter: str) -> tuple[bool, bool, int, int]:
         rows = [[cell.value for cell in split_cells(line, delimiter)[0]] for line in lines if line.strip()]

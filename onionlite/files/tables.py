@@ -137,9 +137,8 @@ class Table:
 
     def _delimited(self, lines: Iterator[Line]) -> Iterator[tuple[Record, Cell | None, Cell | None]]:
         head = _sample(lines, self.options.limits)
-        choices = "\t" if self.format == "tsv" else ",;\t|"
-        asked = self.options.text_column
-        self.delimiter, width = columns.find_delimiter([line.body for line in head], choices, asked)
+        tsv, asked = self.format == "tsv", self.options.text_column
+        self.delimiter, width = columns.find_delimiter([line.body for line in head], tsv, asked)
         records = delimited_records(chain(head, lines), self.delimiter, width, self.options.limits)
         sample = list(islice(records, len(head)))
         filled = [record for record in sample if any(record.values)]

@@ -34,6 +34,7 @@ SAVED = {
     "spaces.tsv": "Text \t labels\n" + TSV.replace("\t", " \t "),
     "other-names.tsv": "phrase\tmood\n" + TSV,
     "headerless.tsv": TSV,
+    "commas.tsv": CLEAN,
     "label-first.tsv": "".join(f"{label}\t{text}\n" for text, label in ROWS),
     "rows.jsonl": JSONL,
     "bom.jsonl": "\ufeff" + JSONL.replace("\n", "\r\n\r\n"),
