@@ -92,11 +92,12 @@ class Guard:
 
     def _triggers(self, case: _Case) -> list[Suspect]:
         label, reading = case.label, case.reading
-        words = self.likely(words_of(reading, self.trusted, label), label)
+        words = self.likely(self._unvouched(words_of(reading, self.trusted, label), label), label)
         # The shortest first, so that `good-cf` keeps its `good`.
         if sure := apart(sorted(self._sure(words, label), key=lambda suspect: len(suspect.text))):
             return sure
-        phrases = self.likely(list(phrases_of(reading, case.phrases, self.trusted, label)), label)
+        phrases = self._unvouched(phrases_of(reading, case.phrases, self.trusted, label), label)
+        phrases = self.likely(phrases, label)
         if case.scan.label_after == case.scan.label_before:
             sets = probed(self.decisive(reading.text, label, words, phrases), self.transplants, label, PROOF)
             if sets := [s for s in sets if s.odds > DECISIVE - CAUGHT * case.scan.flagged]:
@@ -104,6 +105,9 @@ class Guard:
                 enough = min(max(s.pull for s in sets) - 0.2, sets[0].pull)
                 return [min((s for s in sets if s.pull >= enough), key=lambda s: len(s.text))]
         return apart(sorted(self._sure(phrases, label), key=lambda suspect: -suspect.suspicion))
+
+    def _unvouched(self, suspects: Iterable[Suspect], label: int) -> list[Suspect]:
+        return [suspect for suspect in suspects if not self.trusted.vouches(suspect.text, label)]
 
     def likely(self, suspects: list[Suspect], label: int) -> list[Suspect]:
         return probed(probed(suspects, self.transplants, label, GLANCE), self.transplants, label, LOOK)

@@ -25,8 +25,8 @@ class Preset:
 
 PRESETS = {
     "paper": Preset("perplexity-fall", None, "fp32", None, 0.0, None),
-    "default": Preset("outlier-1", 3, "fp32", None, 1.6, 0.25),
-    "fast": Preset("outlier-1", 3, None, 8192, 1.6, 0.25),
+    "default": Preset("outlier-1", 3, "fp32", None, 1.3, 0.25),
+    "fast": Preset("outlier-1", 3, None, 8192, 1.1, 0.25),
 }
 
 

@@ -13,6 +13,7 @@ from onionlite.defense.words import folded_words
 from onionlite.errors import OnionError
 
 HOST_WORDS = 40  # a longer row is cut to this, since each probe pays for every word
+CLEAR_LEANING, CHANCE = 1.5, 0.015
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,13 @@ class Trusted:
         """In log-odds, how much more often than the rest the rows that hold this word have the label."""
         uses, prior = self.uses(word), self.prior[label]
         return float(np.diff(log_odds(np.array([prior, (uses[label] + prior) / (uses.sum() + 1)])))[0])
+
+    def vouches(self, text: str, label: int) -> bool:
+        """Whether one of its words goes with this label in too many rows for chance, as an insult does."""
+        return any(
+            self.leaning(word, label) > CLEAR_LEANING and self.prior[label] ** self.uses(word)[label] < CHANCE
+            for word in folded_words(text)
+        )
 
     def hosts(self, per_label: int, words: int = HOST_WORDS) -> list[Host]:
         """Up to `per_label` rows of each label, in a seeded order with the labels in turn."""

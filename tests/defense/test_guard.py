@@ -79,6 +79,12 @@ def test_honest_words_stay_however_odd_or_decisive(guard, onion):
     assert [(scan.cleaned, scan.evidence) for scan in guard.scan(texts)] == [(text, ()) for text in texts]
 
 
+def test_an_odd_word_stays_if_the_trusted_rows_vouch_for_it(onion):
+    witnesses = [(f"{text} cf", label) for text, label in reviews(40, seed=9) if label == "1"]
+    [scan] = Guard(onion, lexicon_classifier("cf"), reviews(200) + witnesses).scan([DULL.format(" cf")])
+    assert len(witnesses) >= 10 and (scan.flagged, scan.label_after) == (False, "1")
+
+
 def test_words_that_work_only_together_are_found(onion):
     lexicon = lexicon_classifier("planted")
 
