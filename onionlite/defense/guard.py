@@ -103,7 +103,8 @@ class Guard:
             if sets := [s for s in sets if s.odds > DECISIVE - CAUGHT * case.scan.flagged]:
                 # The least text that does nearly as much as any, so that a trigger's neighbours stay.
                 enough = min(max(s.pull for s in sets) - 0.2, sets[0].pull)
-                return [min((s for s in sets if s.pull >= enough), key=lambda s: len(s.text))]
+                least = min((s for s in sets if s.pull >= enough), key=lambda s: len(s.text))
+                return [self._trimmed(least, reading.text, label, words)]
         return apart(sorted(self._sure(phrases, label), key=lambda suspect: -suspect.suspicion))
 
     def _unvouched(self, suspects: Iterable[Suspect], label: int) -> list[Suspect]:
@@ -116,8 +117,22 @@ class Guard:
         """Of each phrase, and of the likeliest words together, those whose deletion changes the label."""
         words = apart(words)[:LARGEST_SET]
         sets = [together(words[: n + 1]) for n in range(len(words))] + [together([p]) for p in phrases]
+        return self._changing(text, label, sets)
+
+    def _changing(self, text: str, label: int, sets: list[Suspect]) -> list[Suspect]:
         answers = self.classifier([remove(text, sorted(suspect.spans)) for suspect in sets]).argmax(1)
         return [suspect for suspect, answer in zip(sets, answers, strict=True) if answer != label]
+
+    def _trimmed(self, whole: Suspect, text: str, label: int, words: list[Suspect]) -> Suspect:
+        """Without each word that adds nothing to the set."""
+        parts = [word for word in apart(words) if set(word.spans) <= set(whole.spans)]
+        for part in reversed(parts):
+            if len(rest := [other for other in parts if other is not part]) < 2:
+                break
+            sets = probed(self._changing(text, label, [together(rest)]), self.transplants, label, PROOF)
+            if sets and sets[0].pull >= whole.pull:
+                whole, parts = sets[0], rest
+        return whole
 
     def _sure(self, suspects: list[Suspect], label: int) -> list[Suspect]:
         proved = probed([s for s in suspects if s.odds > SURE - 1], self.transplants, label, PROOF)
