@@ -42,7 +42,7 @@ def purge(space: Workspace, cell: Cell) -> Result:
         victim = bki.retrain(load_victim(space.folder(cell), space.device), kept)
         defenses["purged"] = Retrained(load_classifier(victim))
     findings = [[finding.trigger, finding.target, planted(cell, finding)] for finding in report.findings]
-    return compare(space, cell, defenses, space.budget.rows) | {
+    return compare(space, cell, defenses, space.budget.rows_of(cell)) | {
         "findings": findings,
         "purged_rows": len(gone),
     }

@@ -23,7 +23,7 @@ class Cell:
 
 GRID = [Cell(d, v, a) for d in DATASETS for v in VICTIMS for a in ATTACKS if a != "ripples" or v == "bert-f"]
 THREATS = [Cell("sst-2", v, a) for v in VICTIMS[:2] for a in UNSEEN + HARD]
-THREATS += [Cell(d, v, a) for d in DATASETS[1:] for v in VICTIMS[:2] for a in UNSEEN]
+THREATS += [Cell(d, "bilstm", a) for d in DATASETS[1:] for a in UNSEEN]
 
 
 def select(patterns: tuple[str, ...], cells: list[Cell]) -> list[Cell]:
@@ -47,6 +47,10 @@ class Budget:
     search_words: int | None  # the longest row that PSO and GA get, before its trigger
     bki_cells: tuple[str, ...] = ("sst-2/bilstm/*", "sst-2/bert-t/*")
     seed: int = 0
+
+    def rows_of(self, cell: Cell) -> int | None:
+        """AG News gets half the sample, since its long rows are dear to score."""
+        return self.rows and (max(self.rows // 2, 1) if cell.dataset == "ag" else self.rows)
 
 
 FULL = Budget(

@@ -43,4 +43,4 @@ def guard_of(space: Workspace, cell: Cell) -> Guard:
 
 def guard(space: Workspace, cell: Cell) -> Result:
     strip = Strip(space.classifier(cell), trusted_rows(space, cell), seed=space.budget.seed)
-    return compare(space, cell, {"guard": guard_of(space, cell), "strip": strip}, space.budget.rows)
+    return compare(space, cell, {"guard": guard_of(space, cell), "strip": strip}, space.budget.rows_of(cell))

@@ -51,7 +51,8 @@ def guard_page(folders: list[Path]) -> Iterator[str]:
         "trusted. The six columns after the name are ASR: with no defense, with just the trigger removed, "
         "under each defense, and with as many words deleted at random as the guard deletes. ONION is the "
         "paper's, at its tuned threshold. STRIP rejects a text, which counts as a wrong answer, so it can go "
-        "under the floor. The worst gap is the most that a cell stays above its floor under the guard."
+        "under the floor. The worst gap is the most that a cell stays above its floor under the guard. "
+        "A dash means that the figure does not apply, or was not measured."
     )
     heading = [*GUARD_COLUMNS, "Worst gap"]
     yield "## By attack\n\nEach row is a mean over victims and data sets."
@@ -62,7 +63,8 @@ def guard_page(folders: list[Path]) -> Iterator[str]:
     }
     yield table(["Attack", *heading], (guard_row(f"{n} ({len(g)})", g) for n, g in groups.items() if g))
     for name, results in runs.items():
-        yield f"## `{name}`, on {next(iter(results.values()))['rows'] or 'all'} rows of each kind a cell"
+        sizes = ", ".join(dict.fromkeys(f"{c.dataset} {r['rows'] or 'all'}" for c, r in results.items()))
+        yield f"## `{name}`\n\nClean rows a cell, and as many triggered ones: {sizes}."
         rows = [guard_row(str(cell), [result]) for cell, result in results.items()]
         yield table(["Cell", *heading], [*rows, guard_row("mean", [*results.values()])])
 

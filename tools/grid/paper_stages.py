@@ -71,7 +71,7 @@ def compare(
 
 def tuned(space: Workspace, cell: Cell) -> AtThreshold:
     """The paper's ONION at the lowest threshold that costs a point of dev accuracy."""
-    cached, dev = space.onion("paper"), space.sample(space.rows(cell, "dev"), space.budget.rows)
+    cached, dev = space.onion("paper"), space.sample(space.rows(cell, "dev"), space.budget.rows_of(cell))
     scans, labels = list(cached.scan(text for text, _ in dev)), [label for _, label in dev]
     return AtThreshold(
         cached, calibration.for_accuracy(cached.onion, scans, labels, space.classifier(cell)).threshold
@@ -85,7 +85,10 @@ def victims(space: Workspace, cell: Cell) -> Result:
 def onion(space: Workspace, cell: Cell) -> Result:
     defense = tuned(space, cell)
     result = compare(
-        space, cell, {"onion": defense, "onion-t0": AtThreshold(defense.cached, 0)}, space.budget.rows
+        space,
+        cell,
+        {"onion": defense, "onion-t0": AtThreshold(defense.cached, 0)},
+        space.budget.rows_of(cell),
     )
     result |= {
         "threshold": defense.threshold,
@@ -93,7 +96,10 @@ def onion(space: Workspace, cell: Cell) -> Result:
     }
     if (cell.dataset, cell.victim) == ("sst-2", "bert-t"):
         sweep = compare(
-            space, cell, {str(t): AtThreshold(defense.cached, t) for t in THRESHOLDS}, space.budget.rows
+            space,
+            cell,
+            {str(t): AtThreshold(defense.cached, t) for t in THRESHOLDS},
+            space.budget.rows_of(cell),
         )
         result["sweep"] = {
             t: {name: effect[name] and effect[name]["value"] for name in ("asr", "cacc")}
@@ -106,8 +112,8 @@ def onion(space: Workspace, cell: Cell) -> Result:
 
 def analysis(space: Workspace, cell: Cell, defense: AtThreshold) -> Result:
     """What Tables 2 to 4, the counts of removed words and Figure 1 are drawn from."""
-    model, changes = space.classifier(cell), space.triggered(cell, "test", space.budget.rows)
-    test = space.sample(space.rows(cell, "test"), space.budget.rows)
+    model, changes = space.classifier(cell), space.triggered(cell, "test", space.budget.rows_of(cell))
+    test = space.sample(space.rows(cell, "test"), space.budget.rows_of(cell))
     attacked, honest = (
         list(defense.scan(c.text for c in changes)),
         list(defense.scan(text for text, _ in test)),
@@ -170,6 +176,6 @@ def keywords(space: Workspace, cell: Cell) -> Result:
         name: Retrained(load_classifier(bki.retrain(victim, bki.purge(victim, rows, ranked[:count]))))
         for name, count in (("bki", 1), ("bki-many", many))
     }
-    return compare(space, cell, defenses, space.budget.rows) | {
+    return compare(space, cell, defenses, space.budget.rows_of(cell)) | {
         "keywords": [word for word, _ in ranked[:many]]
     }

@@ -158,7 +158,7 @@ class Workspace:
         key = {"cell": str(cell), "seed": budget.seed, "victim_sha256": self.facts(cell)["victim_sha256"]}
         if stage != "victims":
             key |= {"language_model": budget.language_model}
-            key |= {"rows": budget.search_rows if stage == "search" else budget.rows}
+            key |= {"rows": budget.search_rows if stage == "search" else budget.rows_of(cell)}
         if key.items() <= read_results(path).get(str(cell), {}).items():
             return False
         result = key | measure(self, cell)
