@@ -34,7 +34,7 @@ class Kernel:
     ) -> None:
         self.config = model.config
         self.forward = Forward(model, precision, shortlist, sample or range(min(256, self.config.vocabulary)))
-        self.budget = budget or (768 if self.forward.device.type == "cpu" else 4096)
+        self.budget = budget or (512 if self.forward.device.type == "cpu" else 4096)
         self.nodes = 0  # computed so far, for benchmarks
 
     def log_likelihoods(self, ids: Tensor, mask: Tensor) -> Tensor:

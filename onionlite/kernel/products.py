@@ -19,10 +19,11 @@ def portable(weight: Tensor, bias: Tensor, dtype: torch.dtype) -> Product:
     return lambda x: F.linear(x.to(dtype), weight, bias).float()
 
 
-def onednn(weight: Tensor, bias: Tensor, dtype: torch.dtype) -> Product:
+def onednn(weight: Tensor, bias: Tensor, dtype: torch.dtype, gelu: bool = False) -> Product:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype).contiguous(), TYPICAL_NODES)
     bias = bias.to(dtype, copy=True)
-    return lambda x: torch.ops.mkldnn._linear_pointwise(x.to(dtype), packed, bias, "none", [], "").float()
+    after = ("gelu", [], "tanh") if gelu else ("none", [], "")
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x.to(dtype), packed, bias, *after).float()
 
 
 def int8(weight: Tensor, bias: Tensor, spread: Tensor) -> Product:
@@ -75,6 +76,14 @@ def make_product(weight: Tensor, bias: Tensor, precision: str, spread: Tensor | 
     if precision == "int8":
         raise OnionError("int8 needs an x86 CPU and a torch with oneDNN; use --precision bf16 or fp32")
     return portable(weight, bias, _dtype(precision))
+
+
+def make_gelu_product(weight: Tensor, bias: Tensor, precision: str, spread: Tensor | None = None) -> Product:
+    """The product, then GELU. oneDNN does both at once, which spares the pass its largest temporary."""
+    if weight.device.type == "cpu" and precision != "int8" and native(precision):
+        return onednn(weight, bias, _dtype(precision), gelu=True)
+    product = make_product(weight, bias, precision, spread)
+    return lambda x: F.gelu(product(x), approximate="tanh")
 
 
 def quickest(device: torch.device) -> str:

@@ -99,7 +99,7 @@ def time_kernel(onion: Onion, texts: list[str]) -> tuple[Timing, dict[str, float
         "output products": spent["output"],
         "softmax": spent["normalise"] - spent["output"],
         "attention": spent["attend"],
-        "norms, GELU and masks": spent["run"] - spent["products"] - spent["normalise"] - spent["attend"],
+        "norms and the rest": spent["run"] - spent["products"] - spent["normalise"] - spent["attend"],
         "words, plan and scores": seconds - spent["run"],
     }
     return _timing(onion.tokenizer, device, texts, seconds, flops), {
