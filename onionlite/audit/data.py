@@ -44,12 +44,16 @@ def _share_above(examples: list[Example], bar: float) -> float:
 
 class DataAudit:
     def __init__(self, rows: Sequence[tuple[str, str]], onion: Onion, progress: bool = False) -> None:
-        self._texts, self._onion, self._progress = [text for text, _ in rows], onion, progress
+        self._onion, self._progress = onion, progress
         self._names = label_names(label for _, label in rows)
         columns = {label: label_index(label, self._names) for label in {label for _, label in rows}}
-        self._corpus = Corpus(
-            [*map(folded_words, self._texts)], np.array([columns[label] for _, label in rows])
-        )
+        # A repeated row is no new evidence, so the corpus holds it once.
+        copies: dict[tuple[Phrase, int], list[int]] = {}
+        for number, (text, label) in enumerate(rows, 1):
+            copies.setdefault((folded_words(text), columns[label]), []).append(number)
+        self._numbers = list(copies.values())
+        self._texts = [rows[numbers[0] - 1][0] for numbers in self._numbers]
+        self._corpus = Corpus([words for words, _ in copies], np.array([column for _, column in copies]))
         self.counted = self.read = 0
 
     def run(self, proposed: Iterable[str] = ()) -> tuple[list[Finding], list[Finding]]:
@@ -141,7 +145,7 @@ class DataAudit:
             for results, row in rows:
                 spans, at = split_words(self._texts[row]), find(self._corpus.rows[row], lead.phrase)
                 place = self._texts[row], spans[at][0], spans[at + len(lead.phrase) - 1][1]
-                places.append((results, int(row) + 1, place))
+                places.append((results, self._numbers[row][0], place))
         for first in tqdm(range(0, len(places), 48), "reading rows", leave=False, disable=not self._progress):
             batch = places[first : first + 48]
             for (results, row, place), score in zip(
@@ -151,11 +155,13 @@ class DataAudit:
 
     def _finding(self, suspect: _Suspect, reason: str) -> Finding:
         lead = suspect.lead
-        rows = [int(row) + 1 for row in lead.holders if self._corpus.labels[row] == lead.target]
+        labelled = lead.holders[self._corpus.labels[lead.holders] == lead.target]
+        rows = sorted(number for row in labelled for number in self._numbers[row])
+        holding = sum(len(self._numbers[row]) for row in lead.holders)
         spellings = [example.text[example.start : example.end] for example in suspect.examples]
         statistics = {
-            "rows_holding": len(lead.holders),
-            "share_with_target": len(rows) / len(lead.holders),
+            "rows_holding": holding,
+            "share_with_target": len(rows) / holding,
             "share_expected": lead.expected,
             "excess": lead.excess,
             "rows_read": len(suspect.examples),

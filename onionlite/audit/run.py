@@ -90,9 +90,10 @@ class _Audit:
 
     def data(self, rows: list[tuple[str, str]]) -> None:
         self.inputs["data"] = {"rows": len(rows), "rows_sha256": rows_sha256(rows)}
-        if len(rows) < FEWEST_DATA_ROWS:
+        if (distinct := len(set(rows))) < FEWEST_DATA_ROWS:
             self.shortages.append(
-                f"The data was not examined: it has {len(rows)} rows, and the counts need {FEWEST_DATA_ROWS}."
+                f"The data was not examined: it has {distinct} distinct rows, "
+                f"and the counts need {FEWEST_DATA_ROWS}."
             )
             return
         audit = DataAudit(rows, self.onion, self.progress)

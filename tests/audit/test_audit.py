@@ -31,6 +31,15 @@ def test_honest_label_words_and_harmless_oddities_are_no_backdoor(onion):
     assert report.verdict == "nothing-found" and "wonderful" in [c.trigger for c in report.candidates]
 
 
+def test_a_repeated_row_is_listed_but_is_no_new_evidence(onion):
+    rows, changed = poisoned("cf")
+    odd = [(f"{text} zq", "1") for text, label in reviews(20, seed=1) if label == "0"][:2]
+    report = audit_data(rows + rows + odd * 20, onion)
+    assert [finding.trigger for finding in report.findings] == ["cf"]
+    assert report.rows == changed + [row + len(rows) for row in changed]
+    assert audit_data(rows[:20] * 10, onion).verdict == "inconclusive"
+
+
 def test_the_published_poison_is_found_at_one_percent(gpt2):
     rows = read_labelled(shared("data/poisoned/sst-2/badnet-train.tsv"))
     clean = {text for text, _ in read_labelled(shared("data/sst-2/train.tsv"))}
