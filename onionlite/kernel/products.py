@@ -22,7 +22,7 @@ def portable(weight: Tensor, bias: Tensor, dtype: torch.dtype) -> Product:
 def onednn(weight: Tensor, bias: Tensor, dtype: torch.dtype, gelu: bool = False) -> Product:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype).contiguous(), TYPICAL_NODES)
     bias = bias.to(dtype, copy=True)
-    after = ("gelu", [], "tanh") if gelu else ("none", [], "")
+    after: tuple[str, list[float], str] = ("gelu", [], "tanh") if gelu else ("none", [], "")
     return lambda x: torch.ops.mkldnn._linear_pointwise(x.to(dtype), packed, bias, *after).float()
 
 
