@@ -65,7 +65,8 @@ def test_a_killed_scan_resumes(cli, small, table, tmp_path):
     assert "resuming" not in cli(*command, "--threshold", "3").err
 
 
-def test_an_interrupted_clean_leaves_nothing(small, table, tmp_path):
+def test_an_interrupted_clean_leaves_nothing(small, tmp_path):
+    table = write_tsv(tmp_path / "in.tsv", reviews(400) * 100)  # far more than a write buffer holds
     with subprocess.Popen(
         [*COMMAND, "clean", table, "--model", small, "-o", tmp_path / "out.tsv"], stderr=PIPE
     ) as process:
