@@ -14,6 +14,8 @@ from onionlite.kernel.products import Product, make_gelu_product, make_product
 from onionlite.models.gpt2 import GPT2
 
 VOCABULARY_BLOCK = 2048  # logits exist only this many columns at a time
+# oneDNN compiles and keeps about a megabyte for each shape that it meets, so a pass has one of a few heights.
+HEIGHT_STEP = 16
 
 
 @dataclass(frozen=True)
@@ -84,16 +86,18 @@ class Forward:
             for t in tree.tiles(first, self.tile)
         ]
         x = self.wte[self._upload(tree.tokens[first:])] + self.wpe[self._upload(tree.positions[first:])]
-        kept = []
+        count, filler = len(x), x.new_zeros(-len(x) % HEIGHT_STEP, self.config.width)
+        x, kept = torch.cat([x, filler]), []
         for depth, layer in enumerate(self.layers):
-            q, kv = layer.qkv(layer.attention_norm(x)).tensor_split([self.config.width], dim=1)
+            q, kv = layer.qkv(layer.attention_norm(x))[:count].tensor_split([self.config.width], dim=1)
             kv = torch.cat([known.keys_values[depth], kv]) if known else kv.contiguous()
             if keep:
                 kept.append(kv)
-            x += layer.mix(torch.cat([self.attend(q[rows], kv, keys, mask) for rows, keys, mask in tiles]))
+            mixed = [self.attend(q[rows], kv, keys, mask) for rows, keys, mask in tiles]
+            x += layer.mix(torch.cat([*mixed, filler]))
             x += layer.down(layer.up(layer.mlp_norm(x)))
         hidden = self.final_norm(x)
-        normaliser = self.normalise(hidden)
+        hidden, normaliser = hidden[:count], self.normalise(hidden)[:count]
         if known:
             hidden, normaliser = torch.cat([known.hidden, hidden]), torch.cat([known.normaliser, normaliser])
         return States(hidden, normaliser, kept)

@@ -67,6 +67,15 @@ def test_short_precisions_stay_close(model, precision):
     assert_agrees(Kernel(model, precision).log_probs(BATCH), model, BATCH, tolerance=0.15)
 
 
+def test_passes_of_every_size_show_the_products_few_shapes(model):
+    kernel, heights = Kernel(model), set()
+    [block] = kernel.forward.blocks
+    kernel.forward.blocks = [lambda x: heights.add(len(x)) or block(x)]
+    for length in range(2, 66):
+        kernel.log_probs([[1] * length])
+    assert heights == {16, 32, 48, 64}
+
+
 def test_a_shortlist_still_gives_probabilities(model):
     exact, short = (np.concatenate(Kernel(model, shortlist=n).log_probs(BATCH)) for n in (None, 100))
     assert (exact < short).all() and (short < 0).all()
