@@ -1,6 +1,6 @@
 """GPT-2's forward pass over the nodes of a prefix tree."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from onionlite.kernel.plan import Tree
-from onionlite.kernel.products import Product, make_gelu_product, make_product
+from onionlite.kernel.products import Product, make_product
 from onionlite.models.gpt2 import GPT2
 
 VOCABULARY_BLOCK = 2048  # logits exist only this many columns at a time
@@ -61,13 +61,13 @@ class Forward:
         self.shortlist = min(shortlist or self.config.vocabulary, self.config.vocabulary)
         spreads = input_spreads(model, sample) if precision == "int8" else {}
 
-        def product(linear: nn.Linear, make: Callable[..., Product] = make_product) -> Product:
-            return make(linear.weight, linear.bias, precision, spreads.get(linear))
+        def product(linear: nn.Linear, gelu: bool = False) -> Product:
+            return make_product(linear.weight, linear.bias, precision, spreads.get(linear), gelu)
 
         self.wte, self.wpe, self.final_norm = model.wte.weight, model.wpe.weight, model.ln_f
         self.layers = [
             Layer(b.ln_1, product(b.attn.c_attn), product(b.attn.c_proj),
-                  b.ln_2, product(b.mlp.c_fc, make_gelu_product), product(b.mlp.c_proj))
+                  b.ln_2, product(b.mlp.c_fc, gelu=True), product(b.mlp.c_proj))
             for b in cast(Sequence[Any], model.h)
         ]  # fmt: skip
         # All logits share an offset near -100, which would eat a short float's digits. The softmax

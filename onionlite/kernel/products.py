@@ -67,23 +67,21 @@ def native(precision: str) -> bool:
         return False
 
 
-def make_product(weight: Tensor, bias: Tensor, precision: str, spread: Tensor | None = None) -> Product:
-    if weight.device.type == "cpu" and native(precision):
-        if precision == "int8":
-            assert spread is not None
-            return int8(weight, bias, spread)
-        return onednn(weight, bias, _dtype(precision))
+def make_product(
+    weight: Tensor, bias: Tensor, precision: str, spread: Tensor | None = None, gelu: bool = False
+) -> Product:
+    """With `gelu`, GELU follows. oneDNN does both at once, which spares the pass its largest temporary."""
+    is_native = weight.device.type == "cpu" and native(precision)
     if precision == "int8":
-        raise OnionError("int8 needs an x86 CPU and a torch with oneDNN; use --precision bf16 or fp32")
-    return portable(weight, bias, _dtype(precision))
-
-
-def make_gelu_product(weight: Tensor, bias: Tensor, precision: str, spread: Tensor | None = None) -> Product:
-    """The product, then GELU. oneDNN does both at once, which spares the pass its largest temporary."""
-    if weight.device.type == "cpu" and precision != "int8" and native(precision):
-        return onednn(weight, bias, _dtype(precision), gelu=True)
-    product = make_product(weight, bias, precision, spread)
-    return lambda x: F.gelu(product(x), approximate="tanh")
+        if not is_native:
+            raise OnionError("int8 needs an x86 CPU and a torch with oneDNN; use --precision bf16 or fp32")
+        assert spread is not None
+        product = int8(weight, bias, spread)
+    elif is_native:
+        return onednn(weight, bias, _dtype(precision), gelu)
+    else:
+        product = portable(weight, bias, _dtype(precision))
+    return (lambda x: F.gelu(product(x), approximate="tanh")) if gelu else product
 
 
 def quickest(device: torch.device) -> str:
