@@ -11,7 +11,7 @@ from onionlite.audit.fluency import suspicions
 from onionlite.audit.report import Example, Finding
 from onionlite.defense.onion import Onion
 from onionlite.defense.words import folded_words, is_mark, split_words
-from onionlite.files.labels import label_index, label_names
+from onionlite.files.labels import label_key, label_names
 
 LEANING = 2.0  # standard deviations toward one label, for a phrase to be counted at all
 SHORTLIST = 200
@@ -22,6 +22,8 @@ PURITY = 0.85  # the share of its odd uses that must have the target label
 EXCESS, BESIDE_ANOTHER, GLARING = 3.0, 2.0, 6.0  # standard deviations
 EXAMPLES = 5
 CANDIDATES = 10
+
+Copies = dict[tuple[Phrase, str], list[int]]  # a row's folded words and label, to the rows that have them
 
 
 @dataclass
@@ -42,18 +44,24 @@ def _share_above(examples: list[Example], bar: float) -> float:
     return sum(example.suspicion > bar for example in examples) / max(len(examples), 1)
 
 
+def distinct_rows(rows: Sequence[tuple[str, str]]) -> Copies:
+    """A repeated row is no new evidence, even in another case or spacing, so the audit counts it once."""
+    copies: Copies = {}
+    for number, (text, label) in enumerate(rows, 1):
+        copies.setdefault((folded_words(text), label_key(label)), []).append(number)
+    return copies
+
+
 class DataAudit:
-    def __init__(self, rows: Sequence[tuple[str, str]], onion: Onion, progress: bool = False) -> None:
+    def __init__(
+        self, rows: Sequence[tuple[str, str]], copies: Copies, onion: Onion, progress: bool = False
+    ) -> None:
         self._onion, self._progress = onion, progress
         self._names = label_names(label for _, label in rows)
-        columns = {label: label_index(label, self._names) for label in {label for _, label in rows}}
-        # A repeated row is no new evidence, so the corpus holds it once.
-        copies: dict[tuple[Phrase, int], list[int]] = {}
-        for number, (text, label) in enumerate(rows, 1):
-            copies.setdefault((folded_words(text), columns[label]), []).append(number)
+        columns = {label_key(name): column for column, name in enumerate(self._names)}
         self._numbers = list(copies.values())
         self._texts = [rows[numbers[0] - 1][0] for numbers in self._numbers]
-        self._corpus = Corpus([words for words, _ in copies], np.array([column for _, column in copies]))
+        self._corpus = Corpus([words for words, _ in copies], np.array([columns[key] for _, key in copies]))
         self.counted = self.read = 0
 
     def run(self, proposed: Iterable[str] = ()) -> tuple[list[Finding], list[Finding]]:

@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from onionlite.audit.counts import FEWEST_ROWS
-from onionlite.audit.data import DataAudit
+from onionlite.audit.data import DataAudit, distinct_rows
 from onionlite.audit.model import ModelAudit
 from onionlite.audit.probing import Prober
 from onionlite.audit.report import FOUND, INCONCLUSIVE, NOTHING, Finding, Report
@@ -90,13 +90,13 @@ class _Audit:
 
     def data(self, rows: list[tuple[str, str]]) -> None:
         self.inputs["data"] = {"rows": len(rows), "rows_sha256": rows_sha256(rows)}
-        if (distinct := len(set(rows))) < FEWEST_DATA_ROWS:
+        if len(copies := distinct_rows(rows)) < FEWEST_DATA_ROWS:
             self.shortages.append(
-                f"The data was not examined: it has {distinct} distinct rows, "
+                f"The data was not examined: it has {len(copies)} distinct rows, "
                 f"and the counts need {FEWEST_DATA_ROWS}."
             )
             return
-        audit = DataAudit(rows, self.onion, self.progress)
+        audit = DataAudit(rows, copies, self.onion, self.progress)
         self.findings, self.candidates = audit.run(self.proposed)
         self.examined.append(
             f"All {len(rows):,} data rows, and the {audit.counted:,} words and short phrases that "

@@ -40,6 +40,15 @@ def test_a_repeated_row_is_listed_but_is_no_new_evidence(onion):
     assert audit_data(rows[:20] * 10, onion).verdict == "inconclusive"
 
 
+def test_rows_that_differ_in_case_or_spacing_do_not_reach_the_minimum(onion):
+    rows = reviews(40)
+    rows += [(text.upper(), label) for text, label in rows]
+    rows += [(f" {text}", f"{label}.0") for text, label in rows]
+    report = audit_data(rows, onion)
+    assert len(set(rows)) >= 100 and report.verdict == "inconclusive"
+    assert f"it has {len(set(rows[:40]))} distinct rows" in report.not_examined[0]
+
+
 def test_the_published_poison_is_found_at_one_percent(gpt2):
     rows = read_labelled(shared("data/poisoned/sst-2/badnet-train.tsv"))
     clean = {text for text, _ in read_labelled(shared("data/sst-2/train.tsv"))}
