@@ -46,7 +46,13 @@ class Budget:
     search_rows: int | None
     search_words: int | None  # the longest row that PSO and GA get, before its trigger
     bki_cells: tuple[str, ...] = ("sst-2/bilstm/*", "sst-2/bert-t/*")
+    one_epoch: tuple[str, ...] = ()  # cells whose training stops short of the recipe's
     seed: int = 0
+
+    def start_of(self, cell: Cell) -> tuple[str, Recipe]:
+        """The model that is poisoned, and how it is trained."""
+        start, recipe = ("bilstm", self.bilstm) if cell.victim == "bilstm" else (self.bert, self.bert_t)
+        return start, replace(recipe, epochs=1) if str(cell) in self.one_epoch else recipe
 
     def rows_of(self, cell: Cell) -> int | None:
         """AG News gets half the sample, since its long rows are dear to score."""
@@ -94,6 +100,7 @@ PAPER_SIZE = replace(
     rates=(0.05, 0.1),
     search_cells=(),
     bki_cells=(),
+    one_epoch=("sst-2/bert-t/insent",),
 )
 BUDGETS = {
     "full": FULL,

@@ -119,9 +119,11 @@ def page(space: Workspace, larger: list[Path]) -> Iterator[str]:
     yield beside(space, onion, thresholds, stage(folder, "victims"))
     for other in larger:
         if results := stage(other, "onion"):
-            first = next(iter(results.values()))
+            first, made = next(iter(results.values())), stage(other, "victims")
             yield f"### The paper's victims, with {first['language_model']} on {first['rows']} rows a cell"
-            yield beside(space, results, thresholds, stage(other, "victims"))
+            epochs = ", ".join(f"{cell} {facts['history'][-1]['epochs']:g}" for cell, facts in made.items())
+            yield f"BERT is bert-base, and the BiLSTM is 1,024 wide. Epochs: {epochs}."
+            yield beside(space, results, thresholds, made)
     if ANALYSED in onion:
         yield from analyses(onion[ANALYSED])
         figures.scores(onion[ANALYSED]["analysis"], folder / "figure-1.png")

@@ -143,7 +143,7 @@ class Workspace:
                 )  # fmt: skip
             train(victim, clean, budget.bert_f, checkpoint=folder / "clean.checkpoint")
             return victim, rate
-        start, recipe = ("bilstm", budget.bilstm) if cell.victim == "bilstm" else (budget.bert, budget.bert_t)
+        start, recipe = budget.start_of(cell)
         for rate in threats.RATES.get(cell.attack, budget.rates):
             rows = self.poisoned(cell, rate)
             victim = start_victim(start, rows, budget.seed, self.device, budget.bilstm_sizes)
