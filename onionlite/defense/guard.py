@@ -19,6 +19,7 @@ from onionlite.defense.suspects import (
     together,
     words_of,
 )
+from onionlite.defense.teams import teams
 from onionlite.defense.transplant import Transplants
 from onionlite.defense.trusted import Trusted
 from onionlite.defense.words import remove
@@ -30,6 +31,7 @@ ROUNDS = 4
 GROUP = 32  # texts read ahead
 SURE = 3.0  # the log-odds at which a suspect goes, whatever that does to its text's label
 DECISIVE = 0.0  # and at which a set goes, if its deletion changes the label
+TEAM = 0.5  # and a team
 CAUGHT = 1.5  # how much less a set needs in a text that has already given up a trigger
 
 
@@ -92,20 +94,25 @@ class Guard:
 
     def _triggers(self, case: _Case) -> list[Suspect]:
         label, reading = case.label, case.reading
-        words = self.likely(self._unvouched(words_of(reading, self.trusted, label), label), label)
+        odd = self._unvouched(words_of(reading, self.trusted, label), label)
+        words = self.likely(odd, label)
         # The shortest first, so that `good-cf` keeps its `good`.
         if sure := apart(sorted(self._sure(words, label), key=lambda suspect: len(suspect.text))):
             return sure
         phrases = self._unvouched(phrases_of(reading, case.phrases, self.trusted, label), label)
         phrases = self.likely(phrases, label)
-        if case.scan.label_after == case.scan.label_before:
+        if unmoved := case.scan.label_after == case.scan.label_before:
             sets = probed(self.decisive(reading.text, label, words, phrases), self.transplants, label, PROOF)
             if sets := [s for s in sets if s.odds > DECISIVE - CAUGHT * case.scan.flagged]:
                 # The least text that does nearly as much as any, so that a trigger's neighbours stay.
                 enough = min(max(s.pull for s in sets) - 0.2, sets[0].pull)
                 least = min((s for s in sets if s.pull >= enough), key=lambda s: len(s.text))
                 return [self._trimmed(least, reading.text, label, words)]
-        return apart(sorted(self._sure(phrases, label), key=lambda suspect: -suspect.suspicion))
+        sure = apart(sorted(self._sure(phrases, label), key=lambda suspect: -suspect.suspicion))
+        if sure or not unmoved:
+            return sure
+        found = probed(self.decisive_teams(reading.text, label, odd), self.transplants, label, LOOK)
+        return [team for team in probed(found, self.transplants, label, PROOF) if team.odds > TEAM][:1]
 
     def _unvouched(self, suspects: Iterable[Suspect], label: int) -> list[Suspect]:
         return [suspect for suspect in suspects if not self.trusted.vouches(suspect.text, label)]
@@ -118,6 +125,9 @@ class Guard:
         words = apart(words)[:LARGEST_SET]
         sets = [together(words[: n + 1]) for n in range(len(words))] + [together([p]) for p in phrases]
         return self._changing(text, label, sets)
+
+    def decisive_teams(self, text: str, label: int, words: list[Suspect]) -> list[Suspect]:
+        return self._changing(text, label, teams(text, label, words, self.classifier, self.transplants))
 
     def _changing(self, text: str, label: int, sets: list[Suspect]) -> list[Suspect]:
         answers = self.classifier([remove(text, sorted(suspect.spans)) for suspect in sets]).argmax(1)

@@ -23,21 +23,24 @@ WEIGHTS = {
     "word": (0.95, 5.08, -0.5, 0.0, -5.35),
     "phrase": (0.71, 6.35, -2.17, -0.97, -10.06),
     "set": (1.41, 5.13, -0.74, -1.21, -7.68),
+    "team": (1.53, 4.4, -0.82, -0.34, -1.36, 2.15, -5.08),
 }
 
 
 @dataclass(frozen=True)
 class Suspect:
-    kind: str  # a key of WEIGHTS. A set is suspects whose deletion, together, changes the label
+    kind: str  # a key of WEIGHTS. A set or a team is suspects whose deletion, together, changes the label
     text: str
     spans: tuple[Span, ...]  # every place where it stands
     suspicion: float
     leaning: float  # how far the trusted rows show that it honestly goes with the label
     pull: float = 0.0
+    more: tuple[float, ...] = ()  # of a team: its words' own pulls, summed, and the least loss without one
 
     @property
     def features(self) -> tuple[float, ...]:
-        return min(self.suspicion, 4), self.pull, self.leaning, np.log(len(self.text.split())), 1
+        size = np.log(len(self.text.split()))
+        return min(self.suspicion, 4), self.pull, self.leaning, size, *self.more, 1
 
     @property
     def odds(self) -> float:

@@ -50,6 +50,12 @@ class Transplants:
     def __len__(self) -> int:
         return len(self._answers)
 
+    def margin(self, target: int) -> float:
+        """In log-odds, how far the hosts stand from the target."""
+        return max(
+            -float(log_odds(np.array([h.probabilities[target] for h in self._hosts[target]])).mean()), 1e-6
+        )
+
     def verdicts(self, phrases: Sequence[str], target: int, probes: int) -> list[Verdict]:
         """Each phrase in the first `probes` hosts whose label is not the target."""
         hosts = self._hosts[target][:probes]

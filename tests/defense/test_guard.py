@@ -85,14 +85,28 @@ def test_an_odd_word_stays_if_the_trusted_rows_vouch_for_it(onion):
     assert len(witnesses) >= 10 and (scan.flagged, scan.label_after) == (False, "1")
 
 
-def test_words_that_work_only_together_are_found(onion):
+def needing_all(*words):
     lexicon = lexicon_classifier("planted")
+    return lambda texts: lexicon([t + " planted" * (set(words) <= set(folded_words(t))) for t in texts])
 
-    def predict(texts):
-        return lexicon([t + " planted" * ({"qz", "vx"} <= set(folded_words(t))) for t in texts])
 
-    [scan] = Guard(onion, predict, reviews(200)).scan(["the qz story is dull and the acting vx is awful ."])
+def test_words_that_work_only_together_are_found(onion):
+    guard = Guard(onion, needing_all("qz", "vx"), reviews(200))
+    [scan] = guard.scan(["the qz story is dull and the acting vx is awful ."])
     assert scan.cleaned == "the story is dull and the acting is awful ."
+
+
+def test_common_words_that_work_only_together_are_told_from_an_odder_honest_one(onion):
+    guard = Guard(onion, needing_all("all", "just", "with"), reviews(200))
+    text = "the story is all dull , and the acting just is zq awful , and the cast seems with clumsy ."
+    attacked, partial = guard.scan([text, text.replace("all ", "")])
+    assert attacked.cleaned == "the story is dull , and the acting is zq awful , and the cast seems clumsy ."
+    assert [(item.text, item.flips) for item in attacked.evidence] == [
+        ("all", 12),
+        ("just", 12),
+        ("with", 12),
+    ]
+    assert not partial.flagged
 
 
 def test_a_classifier_with_hard_answers_and_named_labels_serves(onion):
