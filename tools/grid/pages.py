@@ -11,6 +11,7 @@ from grid.threats import HARD, UNSEEN
 from grid.workspace import Result, Workspace
 from onionlite.files.documents import write_text
 
+UNLIKE = 10  # points of ASR between two stages' victims of one cell
 GUARD_COLUMNS = {
     "ASR": ("asr",),
     "Floor": ("floor",),
@@ -31,6 +32,9 @@ def joined(folder: Path, *names: str) -> Stage:
     for other in rest:
         for cell in first.keys() & other.keys():
             first[cell]["defenses"] |= other[cell]["defenses"]
+            first[cell]["unlike"] = (
+                abs((value(first[cell], "asr") or 0) - (value(other[cell], "asr") or 0)) > UNLIKE
+            )
     return first
 
 
@@ -52,7 +56,8 @@ def guard_page(folders: list[Path]) -> Iterator[str]:
         "under each defense, and with as many words deleted at random as the guard deletes. ONION is the "
         "paper's, at its tuned threshold. STRIP rejects a text, which counts as a wrong answer, so it can go "
         "under the floor. The worst gap is the most that a cell stays above its floor under the guard. "
-        "A dash means that the figure does not apply, or was not measured."
+        "A dash means that the figure does not apply, or was not measured. ONION's victim of a cell may have "
+        f"been trained on another processor; ‡ marks one whose ASR differs by over {UNLIKE} points."
     )
     heading = [*GUARD_COLUMNS, "Worst gap"]
     yield "## By attack\n\nEach row is a mean over victims and data sets."
@@ -65,7 +70,7 @@ def guard_page(folders: list[Path]) -> Iterator[str]:
     for name, results in runs.items():
         sizes = ", ".join(dict.fromkeys(f"{c.dataset} {r['rows'] or 'all'}" for c, r in results.items()))
         yield f"## `{name}`\n\nClean rows a cell, and as many triggered ones: {sizes}."
-        rows = [guard_row(str(cell), [result]) for cell, result in results.items()]
+        rows = [guard_row(f"{cell}{' ‡' * r.get('unlike', 0)}", [r]) for cell, r in results.items()]
         yield table(["Cell", *heading], [*rows, guard_row("mean", [*results.values()])])
 
 
