@@ -101,17 +101,25 @@ class Guard:
             return sure
         phrases = self._unvouched(phrases_of(reading, case.phrases, self.trusted, label), label)
         phrases = self.likely(phrases, label)
-        if unmoved := case.scan.label_after == case.scan.label_before:
-            sets = probed(self.decisive(reading.text, label, words, phrases), self.transplants, label, PROOF)
-            if sets := [s for s in sets if s.odds > DECISIVE - CAUGHT * case.scan.flagged]:
-                # The least text that does nearly as much as any, so that a trigger's neighbours stay.
-                enough = min(max(s.pull for s in sets) - 0.2, sets[0].pull)
-                least = min((s for s in sets if s.pull >= enough), key=lambda s: len(s.text))
-                return [self._trimmed(least, reading.text, label, words)]
-        sure = apart(sorted(self._sure(phrases, label), key=lambda suspect: -suspect.suspicion))
-        if sure or not unmoved:
+        unmoved = case.scan.label_after == case.scan.label_before
+        if unmoved and (found := self._set(case, words, phrases)):
+            return found
+        if sure := apart(sorted(self._sure(phrases, label), key=lambda suspect: -suspect.suspicion)):
             return sure
-        found = probed(self.decisive_teams(reading.text, label, odd), self.transplants, label, LOOK)
+        return self._team(reading.text, label, odd) if unmoved else []
+
+    def _set(self, case: _Case, words: list[Suspect], phrases: list[Suspect]) -> list[Suspect]:
+        text, label = case.reading.text, case.label
+        sets = probed(self.decisive(text, label, words, phrases), self.transplants, label, PROOF)
+        if not (sets := [s for s in sets if s.odds > DECISIVE - CAUGHT * case.scan.flagged]):
+            return []
+        # The least text that does nearly as much as any, so that a trigger's neighbours stay.
+        enough = min(max(s.pull for s in sets) - 0.2, sets[0].pull)
+        least = min((s for s in sets if s.pull >= enough), key=lambda s: len(s.text))
+        return [self._trimmed(least, text, label, words)]
+
+    def _team(self, text: str, label: int, words: list[Suspect]) -> list[Suspect]:
+        found = probed(self.decisive_teams(text, label, words), self.transplants, label, LOOK)
         return [team for team in probed(found, self.transplants, label, PROOF) if team.odds > TEAM][:1]
 
     def _unvouched(self, suspects: Iterable[Suspect], label: int) -> list[Suspect]:

@@ -44,26 +44,27 @@ class Transplants:
                     f"the guard needs {FEWEST_HOSTS} different trusted rows that are not {name!r} and that "
                     f"the classifier gets right, and there are {len(usable)}; give more, or check --labels"
                 )
+        self._odds = [
+            log_odds(np.array([host.probabilities[target] for host in usable]))
+            for target, usable in enumerate(self._hosts)
+        ]
         self._answers: OrderedDict[tuple[str, int], np.ndarray] = OrderedDict()
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._answers)
 
-    def margin(self, target: int) -> float:
-        """In log-odds, how far the hosts stand from the target."""
-        return max(
-            -float(log_odds(np.array([h.probabilities[target] for h in self._hosts[target]])).mean()), 1e-6
-        )
+    def margin(self, target: int, probes: int | None = None) -> float:
+        """In log-odds, how far the first `probes` hosts, or all of them, stand from the target."""
+        return max(-float(self._odds[target][:probes].mean()), 1e-6)
 
     def verdicts(self, phrases: Sequence[str], target: int, probes: int) -> list[Verdict]:
         """Each phrase in the first `probes` hosts whose label is not the target."""
         hosts = self._hosts[target][:probes]
         answers = self._ask([(phrase, host) for phrase in phrases for host in hosts])
         after = answers.reshape(len(phrases), len(hosts), len(self._hosts))
-        before = log_odds(np.array([host.probabilities[target] for host in hosts]))
-        rises = log_odds(after[:, :, target]) - before
-        pulls = (rises / max(-before.mean(), 1e-6)).clip(-1, STRONGEST).mean(1)
+        rises = log_odds(after[:, :, target]) - self._odds[target][:probes]
+        pulls = (rises / self.margin(target, probes)).clip(-1, STRONGEST).mean(1)
         flips = (after.argmax(2) == target).sum(1)
         return [Verdict(float(pull), int(n), len(hosts)) for pull, n in zip(pulls, flips, strict=True)]
 

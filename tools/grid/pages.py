@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from grid import paper_page
-from grid.budgets import ATTACKS
+from grid.budgets import ATTACKS, Cell
 from grid.claims import Stage
 from grid.markdown import average, number, stage, table, value
 from grid.threats import HARD, UNSEEN
@@ -32,10 +32,17 @@ def joined(folder: Path, *names: str) -> Stage:
     for other in rest:
         for cell in first.keys() & other.keys():
             first[cell]["defenses"] |= other[cell]["defenses"]
-            first[cell]["unlike"] = (
-                abs((value(first[cell], "asr") or 0) - (value(other[cell], "asr") or 0)) > UNLIKE
-            )
     return first
+
+
+def unlike(folder: Path) -> set[Cell]:
+    """The cells whose victims differ between the guard's stage and ONION's."""
+    guard, onion = (stage(folder, name) for name in ("guard", "onion"))
+    return {
+        cell
+        for cell in guard.keys() & onion.keys()
+        if abs((value(guard[cell], "asr") or 0) - (value(onion[cell], "asr") or 0)) > UNLIKE
+    }
 
 
 def guard_row(name: str, results: list[Result]) -> list[object]:
@@ -70,7 +77,8 @@ def guard_page(folders: list[Path]) -> Iterator[str]:
     for name, results in runs.items():
         sizes = ", ".join(dict.fromkeys(f"{c.dataset} {r['rows'] or 'all'}" for c, r in results.items()))
         yield f"## `{name}`\n\nClean rows a cell, and as many triggered ones: {sizes}."
-        rows = [guard_row(f"{cell}{' ‡' * r.get('unlike', 0)}", [r]) for cell, r in results.items()]
+        marked = unlike(folders[0].with_name(name))
+        rows = [guard_row(f"{cell}{' ‡' * (cell in marked)}", [r]) for cell, r in results.items()]
         yield table(["Cell", *heading], [*rows, guard_row("mean", [*results.values()])])
 
 
