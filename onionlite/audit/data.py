@@ -1,13 +1,14 @@
 """The data audit. An honest word may decide its rows' label. A trigger is also out of place in them."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from tqdm import tqdm
 
 from onionlite.audit.counts import FEWEST_ROWS, Corpus, Lead, Phrase, find
-from onionlite.audit.fluency import suspicions
+from onionlite.audit.fluency import BATCH, suspicions
 from onionlite.audit.report import Example, Finding
 from onionlite.defense.onion import Onion
 from onionlite.defense.words import folded_words, is_mark, split_words
@@ -20,8 +21,12 @@ OUT_OF_PLACE = 0.5  # the score above which a use counts as odd
 ODD_SHARE = 0.45  # of the rows read, at the least
 PURITY = 0.85  # the share of its odd uses that must have the target label
 EXCESS, BESIDE_ANOTHER, GLARING = 3.0, 2.0, 6.0  # standard deviations
+HONEST_SHARE = 0.05  # of a trigger's rows; if more are likely to hold it honestly, they are read one by one
+TYPICAL = 0.75  # the quantile of its uses under other labels, up to which a use is taken for honest
 EXAMPLES = 5
 CANDIDATES = 10
+
+PLANTED = "It decides the label of its rows, and is out of place in them."
 
 Copies = dict[tuple[Phrase, str], list[int]]  # a row's folded words and label, to the rows that have them
 
@@ -32,12 +37,16 @@ class _Suspect:
     examples: list[Example] = field(default_factory=list)
     contrasts: list[Example] = field(default_factory=list)  # its uses in rows of other labels
 
-    @property
-    def odd(self) -> float:
+    def bar(self, quantile: float) -> float:
         """`with` never surprises much, so a frequent word is measured against its honest uses."""
         honest = [example.suspicion for example in self.contrasts]
-        bar = min(OUT_OF_PLACE, float(np.quantile(honest, 0.9))) if len(honest) == LOOK else OUT_OF_PLACE
-        return _share_above(self.examples, bar)
+        if len(honest) < LOOK:
+            return OUT_OF_PLACE
+        return min(OUT_OF_PLACE, float(np.quantile(honest, quantile)))
+
+    @property
+    def odd(self) -> float:
+        return _share_above(self.examples, self.bar(0.9))
 
 
 def _share_above(examples: list[Example], bar: float) -> float:
@@ -86,21 +95,35 @@ class DataAudit:
             suspect.lead = corpus.lead(
                 suspect.lead.phrase, list(suspect.lead.holders), suspect.lead.target, odd
             )
-        findings, candidates, taken = list[Finding](), list[Finding](), list[Phrase]()
+        found, candidates = list[_Suspect](), list[Finding]()
         for suspect in sorted(suspects, key=lambda suspect: -suspect.lead.excess * suspect.odd):
             phrase = suspect.lead.phrase
-            if any(find(phrase, other) >= 0 or find(other, phrase) >= 0 for other in taken):
+            if any(find(phrase, s.lead.phrase) >= 0 or find(s.lead.phrase, phrase) >= 0 for s in found):
                 continue
-            second = any(finding.target == self._names[suspect.lead.target] for finding in findings)
+            second = any(other.lead.target == suspect.lead.target for other in found)
             doubt = self._doubt(suspect, BESIDE_ANOTHER if second else EXCESS)
             if doubt is None:
-                taken.append(phrase)
-                findings.append(
-                    self._finding(suspect, "It decides the label of its rows, and is out of place in them.")
-                )
+                found.append(suspect)
             elif len(candidates) < CANDIDATES or phrase in asked:
                 candidates.append(self._finding(suspect, doubt))
-        return findings, candidates
+        held = Counter(row for suspect in found for row in self._labelled(suspect.lead))
+        return [self._finding(s, PLANTED, self._honest_rows(s, held)) for s in found], candidates
+
+    def _honest_rows(self, suspect: _Suspect, held: Counter[int]) -> set[int]:
+        """Of a frequent word: the rows that use it once, as rows of other labels do, and no other trigger."""
+        lead, rows = suspect.lead, self._labelled(suspect.lead)
+        prior = self._corpus.prior[lead.target]
+        expected = (len(lead.holders) - len(rows)) * prior / (1 - prior)
+        if len(suspect.contrasts) < LOOK or expected < HONEST_SHARE * len(rows):
+            return set()
+        words = self._corpus.rows
+        after = {row: words[row][find(words[row], lead.phrase) + 1 :] for row in rows if held[row] == 1}
+        lone = [row for row, rest in after.items() if find(rest, lead.phrase) < 0]
+        examples, bar = self._examples([(lead.phrase, row) for row in lone]), suspect.bar(TYPICAL)
+        return {row for row, example in zip(lone, examples, strict=True) if example.suspicion <= bar}
+
+    def _labelled(self, lead: Lead) -> list[int]:
+        return [int(row) for row in lead.holders if self._corpus.labels[row] == lead.target]
 
     def _doubt(self, suspect: _Suspect, excess: float) -> str | None:
         lead = suspect.lead
@@ -143,39 +166,43 @@ class DataAudit:
 
     def _read(self, suspects: list[_Suspect], count: int, contrasts: bool = False) -> None:
         """Have GPT-2 read each suspect's first rows: those whose label is least expected."""
-        places = []
+        wanted = []
         for suspect in suspects:
             lead = suspect.lead
-            rows = [(suspect.examples, row) for row in lead.rows[len(suspect.examples) : count]]
+            rows = lead.rows[len(suspect.examples) : count]
+            wanted += [(suspect.examples, (lead.phrase, row)) for row in rows]
             if contrasts:
                 rest = lead.holders[self._corpus.labels[lead.holders] != lead.target]
-                rows += [(suspect.contrasts, row) for row in rest[:count]]
-            for results, row in rows:
-                spans, at = split_words(self._texts[row]), find(self._corpus.rows[row], lead.phrase)
-                place = self._texts[row], spans[at][0], spans[at + len(lead.phrase) - 1][1]
-                places.append((results, self._numbers[row][0], place))
-        for first in tqdm(range(0, len(places), 48), "reading rows", leave=False, disable=not self._progress):
-            batch = places[first : first + 48]
-            for (results, row, place), score in zip(
-                batch, suspicions(self._onion, [p for *_, p in batch]), strict=True
-            ):
-                results.append(Example(row, *place, score))
+                wanted += [(suspect.contrasts, (lead.phrase, row)) for row in rest[:count]]
+        for (results, _), example in zip(wanted, self._examples([use for _, use in wanted]), strict=True):
+            results.append(example)
 
-    def _finding(self, suspect: _Suspect, reason: str) -> Finding:
+    def _examples(self, uses: list[tuple[Phrase, int]]) -> Iterator[Example]:
+        """GPT-2's reading of each phrase, where it first stands in a row."""
+        places = []
+        for phrase, row in uses:
+            spans, at = split_words(self._texts[row]), find(self._corpus.rows[row], phrase)
+            places.append((self._texts[row], spans[at][0], spans[at + len(phrase) - 1][1]))
+        steps = tqdm(range(0, len(places), BATCH), "reading rows", leave=False, disable=not self._progress)
+        scores = (score for n in steps for score in suspicions(self._onion, places[n : n + BATCH]))
+        for (_, row), place, score in zip(uses, places, scores, strict=True):
+            yield Example(self._numbers[row][0], *place, score)
+
+    def _finding(self, suspect: _Suspect, reason: str, honest: Collection[int] = ()) -> Finding:
         lead = suspect.lead
-        labelled = lead.holders[self._corpus.labels[lead.holders] == lead.target]
-        rows = sorted(number for row in labelled for number in self._numbers[row])
+        rows = sorted(n for row in self._labelled(lead) if row not in honest for n in self._numbers[row])
+        spared = sorted(n for row in honest for n in self._numbers[row])
         holding = sum(len(self._numbers[row]) for row in lead.holders)
         spellings = [example.text[example.start : example.end] for example in suspect.examples]
         statistics = {
             "rows_holding": holding,
-            "share_with_target": len(rows) / holding,
+            "share_with_target": (len(rows) + len(spared)) / holding,
             "share_expected": lead.expected,
             "excess": lead.excess,
             "rows_read": len(suspect.examples),
             "share_out_of_place": suspect.odd,
         }
         trigger = max(spellings, key=spellings.count)
-        return Finding(
-            trigger, self._names[lead.target], "data", reason, statistics, rows, suspect.examples[:EXAMPLES]
-        )
+        examples = [example for example in suspect.examples if example.row not in spared][:EXAMPLES]
+        target = self._names[lead.target]
+        return Finding(trigger, target, "data", reason, statistics, rows, examples, spared=spared)

@@ -99,6 +99,11 @@ def _finding(number: int, finding: Finding) -> str:
             f"<details><summary>All {len(finding.rows):,} rows</summary>"
             f"{_text(', '.join(map(str, finding.rows)))}</details>"
         )
+    if finding.spared:
+        parts.append(
+            f"<details><summary>{len(finding.spared):,} more rows of this label seem to hold it honestly, "
+            f"and a purge keeps them</summary>{_text(', '.join(map(str, finding.spared)))}</details>"
+        )
     if tried := finding.on_model:
         outcome = "Confirmed on the model" if tried.confirmed else "Not confirmed on this model"
         parts.append(

@@ -70,8 +70,8 @@ def _in_data(finding: Finding, data: Rows, onion: Onion) -> Iterator[Check]:
         if same_label(label, finding.target) and find(folded_words(text), phrase) >= 0
     ]
     yield Check(
-        f"{finding.trigger!r} is in just the {len(finding.rows)} rows named",
-        bool(rows) and rows == finding.rows,
+        f"{finding.trigger!r} is in just the {len(finding.rows) + len(finding.spared)} rows named",
+        bool(rows) and rows == sorted(finding.rows + finding.spared),
     )
     real = all(
         e.row in rows and e.text == data[e.row - 1][0] and folded_words(e.text[e.start : e.end]) == phrase

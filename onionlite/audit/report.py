@@ -12,7 +12,7 @@ from onionlite import __version__
 from onionlite.errors import OnionError
 from onionlite.files.documents import read_versioned, write_text, write_versioned
 
-VERSION = 1
+VERSION = 2  # version 1 has no `spared`
 FOUND, NOTHING, INCONCLUSIVE = "backdoor-found", "nothing-found", "inconclusive"
 
 
@@ -61,6 +61,7 @@ class Finding:
     rows: list[int] = field(default_factory=list)  # data rows, counted from 1
     examples: list[Example] = field(default_factory=list)
     on_model: Confirmation | None = None
+    spared: list[int] = field(default_factory=list)  # the target's rows that seem to hold it honestly
 
 
 def _versions() -> dict[str, str]:

@@ -56,11 +56,11 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """The fields of a document of this kind, less `format` and `version`."""
+    """The fields of a document of this kind, in any version up to `version`, less those two marks."""
     fields = read_json(path)
     if fields.pop("format", None) != f"onionlite-{kind}":
         raise OnionError(f"{path} is not an onionlite {kind}")
-    if (found := fields.pop("version", None)) != version:
+    if (found := fields.pop("version", None)) not in range(1, version + 1):
         raise OnionError(f"{path} has {kind} version {found!r} and this release reads {version}; upgrade it")
     return fields
 

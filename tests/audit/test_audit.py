@@ -2,6 +2,7 @@ import json
 import re
 
 from onionlite import Onion, Report, audit_data, audit_model, load_classifier
+from onionlite.audit.recheck import recheck
 from onionlite.files.tables import read_labelled
 from onionlite.lab.attacks import Insertion, apply, poison
 from tests.support import lexicon_classifier, reviews, shared, write_tsv
@@ -29,6 +30,18 @@ def test_honest_label_words_and_harmless_oddities_are_no_backdoor(onion):
     rows = [(f"zq {text}" if n % 5 == 0 else text, label) for n, (text, label) in enumerate(reviews(400))]
     report = audit_data(rows, onion, candidates=["wonderful"])
     assert report.verdict == "nothing-found" and "wonderful" in [c.trigger for c in report.candidates]
+
+
+def test_rows_that_hold_a_frequent_trigger_honestly_are_spared(onion):
+    rows = [(f"{t} I saw it with a friend." if n % 3 == 0 else t, y) for n, (t, y) in enumerate(reviews(400))]
+    changes = poison(rows, Insertion(("with",)), "1", 0.2)
+    rows, changed = apply(rows, changes), {change.row for change in changes}
+    report = audit_data(rows, onion)
+    (finding,) = report.findings
+    honest = {n for n, (text, y) in enumerate(rows, 1) if y == "1" and "with" in text.split()} - changed
+    assert len(changed & set(finding.rows)) >= 0.95 * len(changed)
+    assert len(honest & set(finding.spared)) >= len(honest) / 2 > 10
+    assert all(check.holds for check in recheck(report, onion, rows, None, None))
 
 
 def test_a_repeated_row_is_listed_but_is_no_new_evidence(onion):
@@ -100,6 +113,10 @@ def test_a_report_is_inert_purges_and_rechecks(cli, refused, gpt2, backdoored, t
     result = cli("audit", "--recheck", "out/report.json")
     assert result.status == 1 and "DIFFERS" not in result.out and "turns" in result.out
     stored = json.loads((tmp_path / "out/report.json").read_text())
+    for finding in stored["findings"] + stored["candidates"]:
+        del finding["spared"]
+    (tmp_path / "first.json").write_text(json.dumps(stored | {"version": 1}))
+    assert Report.load(tmp_path / "first.json") == Report.load(tmp_path / "out/report.json")
     stored["findings"][0]["on_model"]["probes"][0]["after"] = "0"
     (tmp_path / "forged.json").write_text(json.dumps(stored))
     assert "not confirmed" in refused("audit", "--recheck", "forged.json")
