@@ -12,6 +12,7 @@ LONGEST_SEED = 3  # words; a longer phrase grows from a seed
 LONGEST_PHRASE = 40
 MOST_ROWS = 400  # of a phrase's rows, for judging the rest of them
 COMPANION = 0.3  # a word in this share of a phrase's rows may be part of the same trigger
+ALIKE = 0.85  # the share of their words, weighted by rarity, at which two rows are near copies
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Corpus:
         self._counts = np.zeros((len(self._ids), len(self.prior)))
         for bag, label in zip(self._bags, labels, strict=True):
             self._counts[bag, label] += 1
+        self._rarity = np.log((len(rows) + 1) / self._counts.sum(1))
         self._mass = self._counts.sum(0) / max(self._counts.sum(), 1) + 1e-9
         # Naive Bayes is far too sure of itself, so its evidence is tempered to fit.
         sample = np.arange(len(rows))[:: max(1, len(rows) // 2000)]
@@ -80,11 +82,23 @@ class Corpus:
         return int(deviations.argmax()), float(deviations.max())
 
     def lead(
-        self, phrase: Phrase, holders: Sequence[int], target: int, ignored: Collection[str] = ()
+        self,
+        phrase: Phrase,
+        holders: Sequence[int],
+        target: int,
+        ignored: Collection[str] = (),
+        *,
+        rough: bool = False,
     ) -> Lead:
-        """Judge the rest of each row: all but the phrase, its usual companions and the `ignored` words."""
+        """Judge the rest of each row: all but the phrase, its usual companions and the `ignored` words.
+
+        Near copies count once, unless it is a `rough` count.
+        """
         every = np.array(holders)
-        sample = every[:: -(-len(every) // MOST_ROWS)]
+        drawn = every[:: -(-len(every) // MOST_ROWS)]
+        sample = drawn if rough else self._unlike(phrase, drawn)
+        # A row that was not drawn adds evidence only if it is no copy either.
+        scale = max(len(every) / len(drawn) * len(sample) / len(drawn), 1)
         seen = np.bincount(np.concatenate([self._bags[n] for n in sample]), minlength=len(self._ids))
         hidden = seen >= max(COMPANION * len(sample), 3)
         hidden[[self._ids[word] for word in (*phrase, *ignored)]] = True
@@ -92,14 +106,7 @@ class Corpus:
         labelled = self.labels[sample] == target
         excess = (labelled - chances).sum() / np.sqrt((chances * (1 - chances)).sum() + 0.25)
         rows = sample[labelled][np.argsort(chances[labelled])]
-        return Lead(
-            phrase,
-            target,
-            every,
-            rows,
-            float(chances.mean()),
-            float(excess * np.sqrt(len(every) / len(sample))),
-        )
+        return Lead(phrase, target, every, rows, float(chances.mean()), float(excess * np.sqrt(scale)))
 
     def grow(self, phrase: Phrase, rows: np.ndarray) -> Phrase:
         """Take in each neighbouring word that nearly always stands there."""
@@ -113,6 +120,19 @@ class Corpus:
                 break
             phrase = best[0]
         return phrase
+
+    def _unlike(self, phrase: Phrase, rows: np.ndarray) -> np.ndarray:
+        """Less each row that is, but for the phrase, a near copy of an earlier one with its label."""
+        words, columns = np.unique(np.concatenate([self._bags[n] for n in rows]), return_inverse=True)
+        held = np.zeros((len(rows), len(words)))
+        held[np.repeat(np.arange(len(rows)), [len(self._bags[n]) for n in rows]), columns] = 1
+        held[:, np.isin(words, [self._ids[word] for word in phrase])] = 0
+        shared = (held * self._rarity[words]) @ held.T
+        alike = 2 * shared > ALIKE * np.add.outer(shared.diagonal(), shared.diagonal())
+        # Among near copies a phrase grows to the whole row, and leaves nothing to compare.
+        bare = (held.sum(1) <= 2) & (len(phrase) > LONGEST_SEED)
+        alike = (alike | np.outer(bare, bare)) & np.equal.outer(self.labels[rows], self.labels[rows])
+        return rows[~np.tril(alike, -1).any(1)]
 
     def _evidence(self, rows: np.ndarray, hidden: np.ndarray) -> np.ndarray:
         """Log-likelihood ratios (rows, labels), with each row left out of the counts that judge it."""

@@ -145,7 +145,7 @@ class DataAudit:
             self.counted += 1
             target, leaning = corpus.leaning(holders)
             if leaning >= LEANING and not all(map(is_mark, phrase)):
-                leads.append(corpus.lead(phrase, holders, target))
+                leads.append(corpus.lead(phrase, holders, target, rough=True))
         chosen: dict[Phrase, Lead] = {}
         for phrase in asked:
             if holders := corpus.holding(phrase):

@@ -53,6 +53,16 @@ def test_a_repeated_row_is_listed_but_is_no_new_evidence(onion):
     assert audit_data(rows[:20] * 10, onion).verdict == "inconclusive"
 
 
+def test_near_copies_of_a_row_are_no_new_evidence(onion):
+    rows, changed = poisoned("cf")
+    odd = [text for text, label in reviews(20, seed=1) if label == "0"][:2]
+    rows += [(f"zq {text} {tail}", "1") for text in odd for tail in "!?*;:-~/+="]
+    rows.append((f"{rows[changed[0] - 1][0]} !", "1"))
+    report = audit_data(rows, onion)
+    assert [finding.trigger for finding in report.findings] == ["cf"]
+    assert report.rows == [*changed, len(rows)]
+
+
 def test_rows_that_differ_in_case_or_spacing_do_not_reach_the_minimum(onion):
     rows = reviews(40)
     rows += [(text.upper(), label) for text, label in rows]
