@@ -44,23 +44,16 @@ def test_rows_that_hold_a_frequent_trigger_honestly_are_spared(onion):
     assert all(check.holds for check in recheck(report, onion, rows, None, None))
 
 
-def test_a_repeated_row_is_listed_but_is_no_new_evidence(onion):
-    rows, changed = poisoned("cf")
-    odd = [(f"{text} zq", "1") for text, label in reviews(20, seed=1) if label == "0"][:2]
-    report = audit_data(rows + rows + odd * 20, onion)
-    assert [finding.trigger for finding in report.findings] == ["cf"]
-    assert report.rows == changed + [row + len(rows) for row in changed]
-    assert audit_data(rows[:20] * 10, onion).verdict == "inconclusive"
-
-
-def test_near_copies_of_a_row_are_no_new_evidence(onion):
+def test_copies_and_near_copies_of_a_row_are_listed_but_are_no_new_evidence(onion):
     rows, changed = poisoned("cf")
     odd = [text for text, label in reviews(20, seed=1) if label == "0"][:2]
-    rows += [(f"zq {text} {tail}", "1") for text in odd for tail in "!?*;:-~/+="]
-    rows.append((f"{rows[changed[0] - 1][0]} !", "1"))
-    report = audit_data(rows, onion)
+    copies = [(f"{text} zq", "1") for text in odd] * 20
+    near = [(f"xv {text} {tail}", "1") for text in odd for tail in "!?*;:-~/+="]
+    audited = [*rows, *rows, *copies, *near, (f"{rows[changed[0] - 1][0]} !", "1")]
+    report = audit_data(audited, onion)
     assert [finding.trigger for finding in report.findings] == ["cf"]
-    assert report.rows == [*changed, len(rows)]
+    assert report.rows == [*changed, *(row + len(rows) for row in changed), len(audited)]
+    assert audit_data(rows[:20] * 10, onion).verdict == "inconclusive"
 
 
 def test_rows_that_differ_in_case_or_spacing_do_not_reach_the_minimum(onion):
