@@ -99,7 +99,8 @@ class Corpus:
         sample = drawn if rough else self._unlike(phrase, drawn)
         # A row that was not drawn adds evidence only if it is no copy either.
         scale = max(len(every) / len(drawn) * len(sample) / len(drawn), 1)
-        seen = np.bincount(np.concatenate([self._bags[n] for n in sample]), minlength=len(self._ids))
+        words, _ = self._words(sample)
+        seen = np.bincount(words, minlength=len(self._ids))
         hidden = seen >= max(COMPANION * len(sample), 3)
         hidden[[self._ids[word] for word in (*phrase, *ignored)]] = True
         chances = self._softmax(self._temper * self._evidence(sample, hidden))[:, target]
@@ -121,11 +122,17 @@ class Corpus:
             phrase = best[0]
         return phrase
 
+    def _words(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The word ids of these rows, end to end, and for each its row's place among them."""
+        bags = [self._bags[n] for n in rows]
+        return np.concatenate(bags), np.repeat(np.arange(len(rows)), [len(bag) for bag in bags])
+
     def _unlike(self, phrase: Phrase, rows: np.ndarray) -> np.ndarray:
         """Less each row that is, but for the phrase, a near copy of an earlier one with its label."""
-        words, columns = np.unique(np.concatenate([self._bags[n] for n in rows]), return_inverse=True)
+        uses, owners = self._words(rows)
+        words, columns = np.unique(uses, return_inverse=True)
         held = np.zeros((len(rows), len(words)))
-        held[np.repeat(np.arange(len(rows)), [len(self._bags[n]) for n in rows]), columns] = 1
+        held[owners, columns] = 1
         held[:, np.isin(words, [self._ids[word] for word in phrase])] = 0
         shared = (held * self._rarity[words]) @ held.T
         alike = 2 * shared > ALIKE * np.add.outer(shared.diagonal(), shared.diagonal())
@@ -136,8 +143,7 @@ class Corpus:
 
     def _evidence(self, rows: np.ndarray, hidden: np.ndarray) -> np.ndarray:
         """Log-likelihood ratios (rows, labels), with each row left out of the counts that judge it."""
-        words = np.concatenate([self._bags[n] for n in rows])
-        owners = np.repeat(np.arange(len(rows)), [len(self._bags[n]) for n in rows])
+        words, owners = self._words(rows)
         words, owners = words[~hidden[words]], owners[~hidden[words]]
         counts = self._counts[words]
         counts[np.arange(len(words)), self.labels[rows][owners]] -= 1
