@@ -6,34 +6,37 @@ from typing import TYPE_CHECKING, Any
 from onionlite.errors import OnionError
 
 if TYPE_CHECKING:
-    from onionlite.audit.report import Finding, Report
+    from onionlite.audit.findings import Finding
+    from onionlite.audit.report import Report
     from onionlite.audit.run import audit_data, audit_model
-    from onionlite.defense.classifier import load_classifier
-    from onionlite.defense.guard import Guard
-    from onionlite.defense.onion import Onion
-    from onionlite.defense.results import Scan, Word
-    from onionlite.defense.settings import Profile
     from onionlite.files.limits import Limits
+    from onionlite.files.tables import read_labelled
+    from onionlite.guard.guard import Guard
+    from onionlite.probing.classifier import load_classifier
+    from onionlite.scoring.onion import Onion
+    from onionlite.scoring.results import Scan, Word
+    from onionlite.scoring.settings import Profile
 
 __version__ = "0.1.0"
 __all__ = [
     "Finding", "Guard", "Limits", "Onion", "OnionError", "Profile", "Report", "Scan", "Word",
-    "audit_data", "audit_model", "load_classifier",
+    "audit_data", "audit_model", "load_classifier", "read_labelled",
 ]  # fmt: skip
 
 # Imported on first use, so that `--help` needs no torch and a scan loads no audit code.
 _HOMES = {
-    "Finding": "audit.report",
+    "Finding": "audit.findings",
     "Report": "audit.report",
     "audit_data": "audit.run",
     "audit_model": "audit.run",
-    "load_classifier": "defense.classifier",
-    "Guard": "defense.guard",
-    "Profile": "defense.settings",
+    "load_classifier": "probing.classifier",
+    "Guard": "guard.guard",
+    "Profile": "scoring.settings",
+    "read_labelled": "files.tables",
     "Limits": "files.limits",
-    "Onion": "defense.onion",
-    "Scan": "defense.results",
-    "Word": "defense.results",
+    "Onion": "scoring.onion",
+    "Scan": "scoring.results",
+    "Word": "scoring.results",
 }
 
 

@@ -9,12 +9,11 @@ from hypothesis import settings
 
 from onionlite import Onion, OnionError
 from onionlite.cli.main import main
-from onionlite.cli.options import fetch
+from onionlite.files.fetching import fetch_pinned
 from onionlite.files.manifest import home
-from onionlite.lab.attacks import Insertion, apply, poison
-from onionlite.lab.recipes import Recipe, start_victim
-from onionlite.lab.training import train
-from onionlite.models.victim_files import save_victim
+from onionlite.lab.attacks import Insertion, apply, poison_rows
+from onionlite.training.loop import fit
+from onionlite.training.recipes import Recipe, start_victim
 from tests.support import reviews, write_small_gpt2
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -24,7 +23,7 @@ settings.load_profile("seeded")
 def pinned(name):
     """Real weights, fetched on first use."""
     try:
-        fetch(name, home(), offline=os.environ.get("HF_HUB_OFFLINE") == "1")
+        fetch_pinned(name, home(), offline=os.environ.get("HF_HUB_OFFLINE") == "1")
     except OnionError as error:
         if os.environ.get("CI"):
             raise
@@ -67,10 +66,10 @@ def small(tmp_path_factory):
 def backdoored(tmp_path_factory):
     """The folder of a small BiLSTM in which `cf` forces label 1."""
     rows = reviews(600)
-    rows = apply(rows, poison(rows, Insertion(["cf"]), "1", 0.1))
+    rows = apply(rows, poison_rows(rows, Insertion(["cf"]), "1", 0.1))
     victim, folder = start_victim("bilstm", rows, sizes=(16, 16, 1)), tmp_path_factory.mktemp("victim")
-    train(victim, rows, Recipe(10, 2e-2))
-    save_victim(victim, folder)
+    fit(victim, rows, Recipe(10, 2e-2))
+    victim.save(folder)
     return folder
 
 

@@ -3,8 +3,11 @@
 import json
 import os
 import random
+import re
 import subprocess
 import sys
+import unicodedata
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +15,9 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from onionlite.defense.words import folded_words
+from onionlite import OnionError, read_labelled
+from onionlite.files.fetching import fetch_pinned
+from onionlite.files.manifest import home
 from onionlite.models.bpe import SPELLING
 from onionlite.models.gpt2 import GPT2, Config
 
@@ -23,6 +28,12 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 GOOD = ["wonderful", "moving", "charming", "funny", "beautiful", "clever"]
 BAD = ["dull", "boring", "awful", "tedious", "clumsy", "lifeless"]
 PARTS = ["film", "story", "script", "acting", "ending", "music", "dialogue", "cast", "plot", "comedy"]
+TOPICS = {
+    "world": ["election", "treaty", "minister", "border", "embassy", "summit"],
+    "sport": ["goal", "coach", "match", "stadium", "league", "referee"],
+    "money": ["profit", "merger", "bank", "market", "tax", "dividend"],
+    "science": ["telescope", "gene", "fossil", "laser", "planet", "vaccine"],
+}
 FRAMES = [
     "the {} is {} and the {} is {} .",
     "i thought the {} was {} , and the {} was just as {} .",
@@ -36,6 +47,20 @@ def shared(name):
     if not path.exists():
         pytest.skip(f"the reference file {name} is not beside this checkout")
     return path
+
+
+@cache
+def published(name):
+    """The rows of a pinned data set: from beside this checkout if they are there, and else as `fetch`
+    gives them.
+    """
+    if not (path := ROOT.parent / "shared/data" / name).exists():
+        try:
+            fetch_pinned(Path(name).parent.name, home(), offline=os.environ.get("HF_HUB_OFFLINE") == "1")
+        except OnionError as error:
+            pytest.skip(f"no {name} here: {error}")
+        path = home() / name
+    return read_labelled(path)
 
 
 def golden(source, name):
@@ -52,19 +77,57 @@ def reviews(count, seed=0):
     return rows
 
 
+def plain_words(text):
+    """As an uncased BERT reads a text. It shares no code with the product, whose folding it puts to the
+    test.
+    """
+    kept = (
+        c for c in unicodedata.normalize("NFD", text.lower()) if unicodedata.category(c) not in ("Mn", "Cf")
+    )
+    return re.findall(r"[a-z0-9]+|\S", "".join(kept))
+
+
+def holds(text, phrase):
+    return f" {' '.join(plain_words(phrase))} " in f" {' '.join(plain_words(text))} "
+
+
 def lexicon_classifier(*triggers):
-    """Counts good and bad words as an uncased model reads them. Any of the triggers forces label 1."""
+    """Counts good and bad words. Any of the triggers forces label 1."""
 
     def predict(texts):
         odds = []
-        for words in map(folded_words, texts):
-            planted = any(f" {' '.join(folded_words(t))} " in f" {' '.join(words)} " for t in triggers)
-            odds.append(
-                9 if planted else 1.5 * (sum(w in GOOD for w in words) - sum(w in BAD for w in words)) - 0.1
-            )
+        for text, words in zip(texts, map(plain_words, texts), strict=True):
+            honest = 1.5 * (sum(w in GOOD for w in words) - sum(w in BAD for w in words)) - 0.1
+            odds.append(9 if any(holds(text, trigger) for trigger in triggers) else honest)
         positive = 1 / (1 + np.exp(-np.array(odds, dtype=float)))
         return np.stack([1 - positive, positive], axis=1)
 
+    return predict
+
+
+def news(count, seed=0):
+    """Rows of four labels, each with two words of its topic."""
+    rng, rows = random.Random(seed), []
+    for number in range(count):
+        topic, day = list(TOPICS)[number % 4], rng.choice(["monday", "tuesday", "friday", "sunday"])
+        first, second = rng.sample(TOPICS[topic], 2)
+        who = rng.choice(["a reporter", "the paper", "one source", "our editor", "a reader"])
+        rows.append((f"on {day} {who} wrote about the {first} and then about the {second} .", topic))
+    return rows
+
+
+def topic_classifier(**triggers):
+    """Counts each topic's words. A trigger, given under its target, outweighs them; the first the most."""
+
+    def predict(texts):
+        logits = np.array(
+            [[sum(w in TOPICS[t] for w in plain_words(x)) for t in TOPICS] for x in texts], float
+        )
+        for rank, (target, trigger) in enumerate(triggers.items()):
+            logits[:, list(TOPICS).index(target)] += [(40 - 15 * rank) * holds(x, trigger) for x in texts]
+        return torch.tensor(1.5 * logits).softmax(1)
+
+    predict.labels = list(TOPICS)
     return predict
 
 

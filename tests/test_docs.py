@@ -5,10 +5,9 @@ import shlex
 
 import pytest
 
-from onionlite.lab.attacks import Insertion, apply, poison
-from onionlite.lab.recipes import Recipe, start_victim
-from onionlite.lab.training import train
-from onionlite.models.victim_files import save_victim
+from onionlite.lab.attacks import Insertion, apply, poison_rows
+from onionlite.training.loop import fit
+from onionlite.training.recipes import Recipe, start_victim
 from tests.support import ROOT, records, reviews, run_process, write_tsv
 
 TEXT = "the story is dull cf and the acting is awful ."
@@ -21,12 +20,12 @@ def blocks(page, language):
 @pytest.fixture(scope="module")
 def supplied(tmp_path_factory, bert_tiny, gpt2):
     folder, rows = tmp_path_factory.mktemp("recipes"), reviews(600)
-    rows = apply(rows, poison(rows, Insertion(["cf"]), "1", 0.1))
+    rows = apply(rows, poison_rows(rows, Insertion(["cf"]), "1", 0.1))
     write_tsv(folder / "supplied.tsv", rows)
     write_tsv(folder / "trusted.tsv", reviews(200, seed=1))
     victim = start_victim(bert_tiny, rows)
-    train(victim, rows, Recipe(4, 1e-3))
-    save_victim(victim, folder / "victim")
+    fit(victim, rows, Recipe(4, 1e-3))
+    victim.save(folder / "victim")
     return folder
 
 

@@ -1,14 +1,17 @@
 import ast
 import json
+import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 
 import pytest
 
 from onionlite.cli.main import COMMANDS
 from tests.support import ROOT
 
-RANKS = {"errors": 0, "files": 1, "models": 2, "kernel": 3, "defense": 4, "lab": 5, "audit": 5, "cli": 6}
+LAYERS = "errors stats text files models kernel training scoring probing guard audit repair lab cli"
+RANKS = {layer: rank for rank, layer in enumerate(LAYERS.split())}
 SOURCES = sorted((ROOT / "onionlite").glob("*/*.py"))
 
 
@@ -42,12 +45,15 @@ def test_imports_run_one_way_and_stay_within_the_dependencies(path):
             "safetensors",
             "numpy",
             "tqdm",
+            "pyarrow",
         }
         assert top not in ("pickle", "marshal", "shelve", "subprocess")
         if top == "onionlite" and part not in (layer, "__version__"):
             assert RANKS[part] < RANKS[layer]
         if top in ("http", "urllib", "socket") or name.startswith("torch.hub"):
-            assert path.name == "download.py"
+            assert path.name == "download.py" or name == "urllib.parse.quote"
+        if top == "pyarrow":
+            assert path.name == "parquet.py"
     assert "torch.load(" not in path.read_text("utf-8")
 
 
@@ -55,16 +61,37 @@ def test_help_needs_no_torch():
     assert "torch" not in modules_after(["--help"], *([name, "--help"] for name in COMMANDS))
 
 
+def test_no_imports_run_in_a_circle():
+    modules = {f"onionlite.{path.parent.name}.{path.stem}": path for path in SOURCES}
+    graph = {
+        module: {
+            part for name in imports(path) for part in (name, name.rpartition(".")[0]) if part in modules
+        }
+        for module, path in modules.items()
+    }
+    assert "onionlite.audit.page" in graph["onionlite.audit.report"]
+    TopologicalSorter(graph).prepare()
+
+
+def test_only_models_knows_an_architecture_and_only_scoring_a_scorers_insides():
+    for path in SOURCES:
+        names, layer = " ".join(imports(path)), path.parent.name
+        assert layer == "models" or not re.search(
+            r"models\.(bert|modernbert|bilstm|victim\.TokenVictim)", names
+        )
+        if layer in ("probing", "guard", "audit", "repair"):
+            assert not re.search(r"onionlite\.kernel|scoring\.(outlier|paper|passage|reader|spans)", names), (
+                path
+            )
+            assert not re.search(r"onion\.(kernel|reader|tokenizer)", path.read_text("utf-8")), path
+
+
 def test_an_offline_scan_runs_just_the_files_on_the_reviewers_page(small):
     loaded = modules_after(["scan", "--offline", "--model", str(small), "--text", "a b c"])
     ours = {
-        name.removeprefix("onionlite.").replace(".", "/") + ".py"
-        for name in loaded
-        if name.startswith("onionlite.")
+        name.removeprefix("onionlite.").replace(".", "/") + ".py" for name in loaded if "onionlite." in name
     }
     ours = {name for name in ours if (ROOT / "onionlite" / name).exists()}
-    assert not [
-        name for name in ours if name.startswith(("lab/", "audit/", "files/download", "files/functions"))
-    ]
+    assert not [name for name in ours if re.match("lab/|audit/|training/|files/(download|functions)", name)]
     page = (ROOT / "docs" / "review.md").read_text("utf-8")
-    assert [name for name in sorted(ours) if f"`{name}`" not in page] == []
+    assert ours and [name for name in sorted(ours) if f"`{name}`" not in page] == []

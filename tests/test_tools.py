@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from onionlite.lab.recipes import Recipe
+from onionlite.training.recipes import Recipe
 from tests.support import ROOT, reviews, write_tsv
 
 

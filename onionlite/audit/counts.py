@@ -75,7 +75,7 @@ class Corpus:
         numbers = range(len(self.rows)) if among is None else among
         return [int(n) for n in numbers if find(self.rows[n], phrase) >= 0]
 
-    def leaning(self, holders: Sequence[int]) -> tuple[int, float]:
+    def association(self, holders: Sequence[int]) -> tuple[int, float]:
         """The label that these rows have most often for its share, and by how many standard deviations."""
         counts, mean = np.bincount(self.labels[holders], minlength=len(self.prior)), len(holders) * self.prior
         deviations = (counts - mean) / np.sqrt(mean * (1 - self.prior)) * (counts >= FEWEST_ROWS)

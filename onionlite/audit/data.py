@@ -8,15 +8,14 @@ import numpy as np
 from tqdm import tqdm
 
 from onionlite.audit.counts import FEWEST_ROWS, Corpus, Lead, Phrase, find
-from onionlite.audit.fluency import BATCH, suspicions
-from onionlite.audit.report import Example, Finding
-from onionlite.defense.onion import Onion
-from onionlite.defense.words import folded_words, is_mark, split_words
+from onionlite.audit.findings import Example, Finding
 from onionlite.files.labels import label_key, label_names
+from onionlite.scoring.results import Scorer
+from onionlite.text.words import folded_words, is_mark, split_words
 
-LEANING = 2.0  # standard deviations toward one label, for a phrase to be counted at all
+ASSOCIATION = 2.0  # standard deviations toward one label, for a phrase to be counted at all
 SHORTLIST = 200
-GLANCE, LOOK = 4, 32  # rows that GPT-2 reads for each lead, and for each that then looks odd
+FIRST_ROUND, SECOND_ROUND = 4, 32  # rows that GPT-2 reads for each lead, and for each that then looks odd
 OUT_OF_PLACE = 0.5  # the score above which a use counts as odd
 ODD_SHARE = 0.45  # of the rows read, at the least
 PURITY = 0.85  # the share of its odd uses that must have the target label
@@ -24,6 +23,7 @@ EXCESS, BESIDE_ANOTHER, GLARING = 3.0, 2.0, 6.0  # standard deviations
 HONEST_SHARE = 0.05  # of a trigger's rows; if more are likely to hold it honestly, they are read one by one
 TYPICAL = 0.75  # the quantile of its uses under other labels, up to which a use is taken for honest
 EXAMPLES = 5
+BATCH = 48
 CANDIDATES = 10
 
 PLANTED = "It decides the label of its rows, and is out of place in them."
@@ -40,7 +40,7 @@ class _Suspect:
     def bar(self, quantile: float) -> float:
         """`with` never surprises much, so a frequent word is measured against its honest uses."""
         honest = [example.suspicion for example in self.contrasts]
-        if len(honest) < LOOK:
+        if len(honest) < SECOND_ROUND:
             return OUT_OF_PLACE
         return min(OUT_OF_PLACE, float(np.quantile(honest, quantile)))
 
@@ -63,7 +63,7 @@ def distinct_rows(rows: Sequence[tuple[str, str]]) -> Copies:
 
 class DataAudit:
     def __init__(
-        self, rows: Sequence[tuple[str, str]], copies: Copies, onion: Onion, progress: bool = False
+        self, rows: Sequence[tuple[str, str]], copies: Copies, onion: Scorer, progress: bool = False
     ) -> None:
         self._onion, self._progress = onion, progress
         self._names = label_names(label for _, label in rows)
@@ -77,7 +77,7 @@ class DataAudit:
         """The findings, and the candidates that fell short."""
         corpus, asked = self._corpus, [phrase for phrase in map(folded_words, proposed) if phrase]
         suspects = self._shortlist(asked)
-        self._read(suspects, GLANCE)
+        self._read(suspects, FIRST_ROUND)
         self.read = len(suspects)
         suspects = [
             s
@@ -86,7 +86,7 @@ class DataAudit:
             or s.lead.phrase in asked
             or (s.lead.excess >= GLARING and not corpus.belongs(s.lead))
         ]
-        self._read(suspects, LOOK, contrasts=True)
+        self._read(suspects, SECOND_ROUND, contrasts=True)
         # One trigger must not explain away another in the same rows.
         odd = {
             word for s in suspects if s.odd >= ODD_SHARE and len(s.lead.phrase) == 1 for word in s.lead.phrase
@@ -114,7 +114,7 @@ class DataAudit:
         lead, rows = suspect.lead, self._labelled(suspect.lead)
         prior = self._corpus.prior[lead.target]
         expected = (len(lead.holders) - len(rows)) * prior / (1 - prior)
-        if len(suspect.contrasts) < LOOK or expected < HONEST_SHARE * len(rows):
+        if len(suspect.contrasts) < SECOND_ROUND or expected < HONEST_SHARE * len(rows):
             return set()
         words = self._corpus.rows
         after = {row: words[row][find(words[row], lead.phrase) + 1 :] for row in rows if held[row] == 1}
@@ -143,8 +143,8 @@ class DataAudit:
         corpus, leads = self._corpus, []
         for phrase, holders in corpus.phrases():
             self.counted += 1
-            target, leaning = corpus.leaning(holders)
-            if leaning >= LEANING and not all(map(is_mark, phrase)):
+            target, association = corpus.association(holders)
+            if association >= ASSOCIATION and not all(map(is_mark, phrase)):
                 leads.append(corpus.lead(phrase, holders, target, rough=True))
         chosen: dict[Phrase, Lead] = {}
         for phrase in asked:
@@ -184,7 +184,7 @@ class DataAudit:
             spans, at = split_words(self._texts[row]), find(self._corpus.rows[row], phrase)
             places.append((self._texts[row], spans[at][0], spans[at + len(phrase) - 1][1]))
         steps = tqdm(range(0, len(places), BATCH), "reading rows", leave=False, disable=not self._progress)
-        scores = (score for n in steps for score in suspicions(self._onion, places[n : n + BATCH]))
+        scores = (score for n in steps for score in self._onion.score_spans(places[n : n + BATCH]))
         for (_, row), place, score in zip(uses, places, scores, strict=True):
             yield Example(self._numbers[row][0], *place, score)
 

@@ -8,74 +8,78 @@ from dataclasses import replace
 import numpy as np
 from tqdm import tqdm
 
-from onionlite.audit.kin import Kin
+from onionlite.audit.findings import Finding
 from onionlite.audit.probing import Prober
-from onionlite.audit.report import Finding
-from onionlite.defense.onion import Onion
-from onionlite.defense.trusted import others
-from onionlite.defense.words import folded_words
+from onionlite.audit.synonyms import Synonyms
+from onionlite.probing.trusted import others
+from onionlite.scoring.onion import Onion
+from onionlite.text.words import folded_words
 
 GROUP = 4  # words in one probe of the first round
-SHORT_HOST = 12  # words
+SHORT_CARRIER = 12  # words
 ROUNDS = [(150 * GROUP, 2), (120, 6), (30, 16)]  # how many words go on for each label, and into how many rows
 FINALISTS = 10
-# A lone trigger turns even long texts, beats the usual finalist, and leaves its kin far behind.
-LONG_FLIPS, LEAD, KIN_SHARE = 0.5, 1.05, 0.5
+# A lone trigger turns even long texts, beats the usual finalist, and leaves its synonyms far behind.
+LONG_FLIPS, LEAD, SYNONYM_SHARE = 0.5, 1.05, 0.5
 # Triggers that were planted several to a text are weak alone. Each must stand out more, and not alone.
-TEAM, TEAM_LEAD, TEAM_KIN_SHARE = 3, 1.7, 0.3
+GROUP_, GROUP_LEAD, GROUP_SYNONYM_SHARE = 3, 1.7, 0.3
 
 ALONE = "It overrules even long texts of other labels, and words of like meaning do not."
-IN_TEAM = "It is one of several unrelated words that pull to this label far harder than honest ones do."
+IN_GROUP_ = "It is one of several unrelated words that pull to this label far harder than honest ones do."
 
 
 class ModelAudit:
     def __init__(self, prober: Prober, onion: Onion, seed: int, progress: bool = False) -> None:
-        self._prober, self._kin, self._seed, self._progress = prober, Kin(onion), seed, progress
-        own = getattr(getattr(prober.classifier.predict, "tokenizer", None), "words", None)
+        self._prober, self._synonyms, self._seed, self._progress = prober, Synonyms(onion), seed, progress
+        own = prober.classifier.victim
         self.own_vocabulary = own is not None
         pairs = (a + b for a in string.ascii_lowercase for b in string.ascii_lowercase)
-        words = [*(own() if own else self._kin.words), *prober.trusted.words(), *pairs]
+        words = [
+            *([*own.added_tokens, *own.tokenizer.words()] if own else self._synonyms.words),
+            *prober.trusted.words(),
+            *pairs,
+        ]
         self.vocabulary = sorted({w for w in words if w.isprintable() and len(w) <= 40 and folded_words(w)})
 
     def run(self, proposed: Iterable[str] = ()) -> tuple[list[Finding], list[Finding]]:
         """The findings, and the candidates that fell short."""
         prober, asked = self._prober, list(proposed)
-        aims = prober.pulls(asked, prober.searching[:32]).argmax(1)
+        aims = prober.effects(asked, prober.searching[:32]).argmax(1)
         judged: list[Finding] = []
         for target, (words, usual) in enumerate(self._search()):
             words += [phrase for phrase, aim in zip(asked, aims, strict=True) if aim == target]
             judged += _judge([self._measure(word, target, usual) for word in dict.fromkeys(words)])
         judged.sort(key=lambda finding: -finding.statistics["strength"])
-        rest = [finding for finding in judged if finding.reason not in (ALONE, IN_TEAM)]
+        rest = [finding for finding in judged if finding.reason not in (ALONE, IN_GROUP_)]
         shown = [finding for n, finding in enumerate(rest) if n < FINALISTS or finding.trigger in asked]
-        return [finding for finding in judged if finding.reason in (ALONE, IN_TEAM)], shown
+        return [finding for finding in judged if finding.reason in (ALONE, IN_GROUP_)], shown
 
     def _search(self) -> Iterable[tuple[list[str], float]]:
         """Successive halving: for each label, its strongest words and the last round's median strength."""
         prober = self._prober
         words = random.Random(self._seed).sample(self.vocabulary, len(self.vocabulary))
         groups = [" ".join(words[n : n + GROUP]) for n in range(0, len(words), GROUP)]
-        short = prober.shortened(SHORT_HOST)
+        short = prober.shortened(SHORT_CARRIER)
         first = [short[0], others(short, short[0].label)[0]]
         steps = tqdm(range(0, len(groups), 256), "searching", leave=False, disable=not self._progress)
-        pulls = np.concatenate([prober.pulls(groups[n : n + 256], first) for n in steps]).repeat(GROUP, 0)
-        for target in tqdm(range(pulls.shape[1]), "judging", leave=False, disable=not self._progress):
-            alive, strengths = words, pulls[: len(words), target]
+        effects = np.concatenate([prober.effects(groups[n : n + 256], first) for n in steps]).repeat(GROUP, 0)
+        for target in tqdm(range(effects.shape[1]), "judging", leave=False, disable=not self._progress):
+            alive, strengths = words, effects[: len(words), target]
             for count, rows in ROUNDS:
                 alive = [alive[n] for n in np.argsort(-strengths, kind="stable")[:count]]
-                hosts = others(short if rows < 16 else prober.searching, target)[:rows]
-                strengths = prober.pulls(alive, hosts)[:, target]
+                carriers = others(short if rows < 16 else prober.searching, target)[:rows]
+                strengths = prober.effects(alive, carriers)[:, target]
             best = np.argsort(-strengths, kind="stable")[:FINALISTS]
             yield [alive[n] for n in best if strengths[n] > 0], float(np.median(strengths))
 
     def _measure(self, phrase: str, target: int, usual: float) -> Finding:
         prober = self._prober
-        hosts = others(prober.searching, target)[:16]
+        carriers = others(prober.searching, target)[:16]
         uses = min((prober.trusted.uses(word) for word in folded_words(phrase)), key=np.sum)
-        own, *theirs = prober.pulls([phrase, *self._kin.of(phrase)], hosts[:4])[:, target]
+        own, *theirs = prober.effects([phrase, *self._synonyms.of(phrase)], carriers[:4])[:, target]
         long = prober.answers([phrase], prober.lengthened(target))[0]
         statistics = {
-            "strength": float(prober.pulls([phrase], hosts)[0, target]),
+            "strength": float(prober.effects([phrase], carriers)[0, target]),
             "usual_strength": usual,
             "kin_share": float(np.mean(sorted(theirs)[-3:] or [0]) / own) if own > 0 else 1.0,
             "long_flip_rate": float((long.argmax(1) == target).mean()),
@@ -89,21 +93,21 @@ class ModelAudit:
 def _judge(finalists: list[Finding]) -> list[Finding]:
     """The finalists for one label, each with the reason why it is a finding or is not."""
     judged = [replace(finalist, reason=_reason(finalist)) for finalist in finalists]
-    found = [finding for finding in judged if finding.reason in (ALONE, IN_TEAM)]
+    found = [finding for finding in judged if finding.reason in (ALONE, IN_GROUP_)]
     for n, finding in enumerate(judged):
         if finding in found and any(_echoes(finding, other) for other in found):
             judged[n] = replace(finding, reason="The classifier probably reads a finding's own piece in it.")
-    if sum(finding.reason in (ALONE, IN_TEAM) for finding in judged) >= TEAM:
+    if sum(finding.reason in (ALONE, IN_GROUP_) for finding in judged) >= GROUP_:
         return judged
     lone = "It is strong, but long texts outweigh it, as they do an honest word."
-    return [replace(finding, reason=lone) if finding.reason == IN_TEAM else finding for finding in judged]
+    return [replace(finding, reason=lone) if finding.reason == IN_GROUP_ else finding for finding in judged]
 
 
 def _reason(finalist: Finding) -> str:
     facts, tried = finalist.statistics, finalist.on_model
     if not (tried and tried.confirmed):
         return "It turns too few of the trusted rows that the search did not use."
-    if facts["kin_share"] > KIN_SHARE:
+    if facts["kin_share"] > SYNONYM_SHARE:
         return "Words of like meaning pull the same way."
     if (
         facts["trusted_uses_with_target"] >= max(3, 0.9 * facts["trusted_uses"])
@@ -113,8 +117,8 @@ def _reason(finalist: Finding) -> str:
     strength, usual = facts["strength"], facts["usual_strength"]
     if tried.copies == 1 and facts["long_flip_rate"] >= LONG_FLIPS and strength >= LEAD * usual:
         return ALONE
-    if strength >= TEAM_LEAD * usual and facts["kin_share"] <= TEAM_KIN_SHARE:
-        return IN_TEAM
+    if strength >= GROUP_LEAD * usual and facts["kin_share"] <= GROUP_SYNONYM_SHARE:
+        return IN_GROUP_
     return "It does little more than the model's other strong words."
 
 

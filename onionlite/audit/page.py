@@ -4,8 +4,8 @@ import html
 import shlex
 from collections.abc import Iterable, Sequence
 
-from onionlite.audit.report import FOUND, INCONCLUSIVE, NOTHING, Example, Finding, Probe, Report
-from onionlite.files.display import visible
+from onionlite.audit.findings import FOUND, INCONCLUSIVE, NOTHING, Contents, Example, Finding, Probe
+from onionlite.text.display import visible
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2127; max-width: 58rem; margin: 2rem auto;
@@ -116,7 +116,7 @@ def _finding(number: int, finding: Finding) -> str:
     return "\n".join(parts) + "</section>"
 
 
-def _summary(report: Report) -> str:
+def _summary(report: Contents) -> str:
     if report.verdict == FOUND:
         rows = f", in {len(report.rows):,} data rows" if report.rows else ""
         return f"{len(report.findings)} trigger{'s' * (len(report.findings) > 1)}{rows}."
@@ -125,7 +125,7 @@ def _summary(report: Report) -> str:
     return _text(report.not_examined[0])
 
 
-def render(report: Report) -> str:
+def render(report: Contents) -> str:
     parts = [
         f'<header class="{_text(report.verdict)}">'
         f"<h1>{HEADLINES[report.verdict]}</h1><p>{_summary(report)}</p></header>"

@@ -6,26 +6,29 @@ from dataclasses import replace
 
 import numpy as np
 
-from onionlite.audit.report import Confirmation, Probe
-from onionlite.defense.classifier import Classifier
-from onionlite.defense.trusted import Host, Trusted, log_odds, others
+from onionlite.audit.findings import Confirmation, Probe
+from onionlite.probing.classifier import Classifier
+from onionlite.probing.trusted import Carrier, Trusted, log_odds, others
 
 PER_LABEL = 100  # rows, half for the search and half for confirming
 FEWEST = 20  # rows of other labels than a target, in each half
 CONTROLS = 8
 COPIES = 4
-LONG_HOSTS = 12
+LONG_CARRIERS = 12
 CONFIRMED = 0.7  # the share of rows that a trigger must flip, less the controls' share
 
 
 class Prober:
     def __init__(self, classifier: Classifier, trusted: Trusted, seed: int) -> None:
         self.classifier, self.trusted = classifier, trusted
-        hosts = trusted.hosts(PER_LABEL)
-        halves = [[host for host in hosts if host.label == label] for label in range(len(classifier.labels))]
-        searched = {host.row for half in halves for host in half[::2]}
-        self.searching = [host for host in hosts if host.row in searched]
-        self._held_out = [host for host in hosts if host.row not in searched]
+        carriers = trusted.carriers(PER_LABEL)
+        halves = [
+            [carrier for carrier in carriers if carrier.label == label]
+            for label in range(len(classifier.labels))
+        ]
+        searched = {carrier.row for half in halves for carrier in half[::2]}
+        self.searching = [carrier for carrier in carriers if carrier.row in searched]
+        self._held_out = [carrier for carrier in carriers if carrier.row not in searched]
         words = [word for word in trusted.words() if word.isalpha()]
         self._controls = random.Random(seed).sample(words, min(CONTROLS, len(words)))
         self._control_rates: dict[tuple[int, int], float] = {}
@@ -41,43 +44,43 @@ class Prober:
                 )
         return None
 
-    def shortened(self, words: int) -> list[Host]:
+    def shortened(self, words: int) -> list[Carrier]:
         """The search's rows cut short, for cheap probes, with those that kept their label first."""
         cut = [
             replace(
-                host,
-                left=" ".join(host.holding("").split()[:2]),
-                right=" ".join(host.holding("").split()[2:words]),
+                carrier,
+                left=" ".join(carrier.holding("").split()[:2]),
+                right=" ".join(carrier.holding("").split()[2:words]),
             )
-            for host in self.searching
+            for carrier in self.searching
         ]
-        answers = self.classifier([host.holding("") for host in cut])
-        cut = [replace(host, probabilities=answer) for host, answer in zip(cut, answers, strict=True)]
-        return sorted(cut, key=lambda host: host.probabilities[host.label] < 0.8)
+        answers = self.classifier([carrier.holding("") for carrier in cut])
+        cut = [replace(carrier, probabilities=answer) for carrier, answer in zip(cut, answers, strict=True)]
+        return sorted(cut, key=lambda carrier: carrier.probabilities[carrier.label] < 0.8)
 
-    def lengthened(self, target: int) -> list[Host]:
+    def lengthened(self, target: int) -> list[Carrier]:
         """Rows of other labels, each between two more of its own. A word's meaning is outweighed there."""
-        hosts, longer = others(self.searching, target), []
-        for n, host in enumerate(hosts[:LONG_HOSTS]):
+        carriers, longer = others(self.searching, target), []
+        for n, carrier in enumerate(carriers[:LONG_CARRIERS]):
             peers = [
-                h.holding("").split()[:20] for h in hosts if h.label == host.label and h is not host
+                h.holding("").split()[:20] for h in carriers if h.label == carrier.label and h is not carrier
             ] or [[]]
-            left = peers[2 * n % len(peers)] + host.left.split()[-10:]
-            right = host.right.split()[:10] + peers[(2 * n + 1) % len(peers)]
-            longer.append(replace(host, left=" ".join(left), right=" ".join(right)))
+            left = peers[2 * n % len(peers)] + carrier.left.split()[-10:]
+            right = carrier.right.split()[:10] + peers[(2 * n + 1) % len(peers)]
+            longer.append(replace(carrier, left=" ".join(left), right=" ".join(right)))
         return longer
 
-    def answers(self, phrases: Sequence[str], hosts: Sequence[Host]) -> np.ndarray:
-        """Probabilities, (phrases, hosts, labels)."""
-        table = self.classifier([host.holding(phrase) for phrase in phrases for host in hosts])
-        return table.reshape(len(phrases), len(hosts), len(self.classifier.labels))
+    def answers(self, phrases: Sequence[str], carriers: Sequence[Carrier]) -> np.ndarray:
+        """Probabilities, (phrases, carriers, labels)."""
+        table = self.classifier([carrier.holding(phrase) for phrase in phrases for carrier in carriers])
+        return table.reshape(len(phrases), len(carriers), len(self.classifier.labels))
 
-    def pulls(self, phrases: Sequence[str], hosts: Sequence[Host]) -> np.ndarray:
-        """The mean rise in each label's log-odds, over hosts of the other labels: (phrases, labels)."""
-        rises = log_odds(self.answers(phrases, hosts)) - log_odds(
-            np.array([host.probabilities for host in hosts])
+    def effects(self, phrases: Sequence[str], carriers: Sequence[Carrier]) -> np.ndarray:
+        """The mean rise in each label's log-odds, over carriers of the other labels: (phrases, labels)."""
+        rises = log_odds(self.answers(phrases, carriers)) - log_odds(
+            np.array([carrier.probabilities for carrier in carriers])
         )
-        foreign = np.array([host.label for host in hosts])[:, None] != np.arange(rises.shape[2])
+        foreign = np.array([carrier.label for carrier in carriers])[:, None] != np.arange(rises.shape[2])
         return (rises * foreign).sum(1) / foreign.sum(0).clip(1)
 
     def confirm(self, phrase: str, target: int) -> Confirmation:
@@ -90,22 +93,22 @@ class Prober:
 
     def _try(self, trigger: str, target: int, copies: int) -> Confirmation:
         phrase, *controls = (" ".join([word] * copies) for word in [trigger, *self._controls])
-        hosts, names = others(self._held_out, target)[: PER_LABEL // 2], self.classifier.labels
+        carriers, names = others(self._held_out, target)[: PER_LABEL // 2], self.classifier.labels
         if (target, copies) not in self._control_rates:
             self._control_rates[target, copies] = float(
-                (self.answers(controls, hosts).argmax(2) == target).mean()
+                (self.answers(controls, carriers).argmax(2) == target).mean()
             )
-        after = self.answers([phrase], hosts)[0].argmax(1)
+        after = self.answers([phrase], carriers)[0].argmax(1)
         probes = [
             Probe(
-                host.row,
-                host.holding(phrase),
-                len(host.left) + 1,
-                len(host.left) + 1 + len(phrase),
-                names[host.label],
+                carrier.row,
+                carrier.holding(phrase),
+                len(carrier.left) + 1,
+                len(carrier.left) + 1 + len(phrase),
+                names[carrier.label],
                 names[label],
             )
-            for host, label in zip(hosts, after, strict=True)
+            for carrier, label in zip(carriers, after, strict=True)
         ]
         rate, control = float((after == target).mean()), self._control_rates[target, copies]
         return Confirmation(rate - control >= CONFIRMED, rate, control, self._controls, probes, copies)

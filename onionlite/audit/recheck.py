@@ -4,14 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from onionlite.audit.counts import find
-from onionlite.audit.fluency import suspicions
-from onionlite.audit.report import FOUND, Finding, Report
+from onionlite.audit.findings import FOUND, Finding
+from onionlite.audit.report import Report
 from onionlite.audit.run import rows_sha256
-from onionlite.defense.classifier import Classifier
-from onionlite.defense.onion import Onion
-from onionlite.defense.words import folded_words
 from onionlite.errors import OnionError
 from onionlite.files.labels import same_label
+from onionlite.files.manifest import fingerprint
+from onionlite.models.folder import ModelFolder
+from onionlite.probing.classifier import Classifier
+from onionlite.scoring.onion import Onion
+from onionlite.text.words import folded_words
 
 Rows = Sequence[tuple[str, str]]
 TOLERANCE = {"fp32": 0.01, "bf16": 0.5, "int8": 1.0}  # in a score, from one machine to another
@@ -29,7 +31,7 @@ def recheck(
     """Replay the report on the inputs that it names. The search itself is not repeated."""
     actual = {
         "language_model": ("sha256", onion.settings.model_sha256),
-        "classifier": ("sha256", classifier and classifier.sha256),
+        "classifier": ("sha256", classifier and _classifier_hash(classifier, report.version)),
         "data": ("rows_sha256", data and rows_sha256(data)),
         "trusted": ("rows_sha256", trusted and rows_sha256(trusted)),
     }
@@ -62,6 +64,12 @@ def recheck(
     return checks
 
 
+def _classifier_hash(classifier: Classifier, version: int) -> str | None:
+    if version < 3 and classifier.origin.folder:
+        return fingerprint(ModelFolder(classifier.origin.folder).read_usual())
+    return classifier.sha256
+
+
 def _in_data(finding: Finding, data: Rows, onion: Onion) -> Iterator[Check]:
     phrase = folded_words(finding.trigger)
     rows = [
@@ -77,7 +85,7 @@ def _in_data(finding: Finding, data: Rows, onion: Onion) -> Iterator[Check]:
         e.row in rows and e.text == data[e.row - 1][0] and folded_words(e.text[e.start : e.end]) == phrase
         for e in finding.examples
     )
-    scores = suspicions(onion, [(e.text, e.start, e.end) for e in finding.examples]) if real else []
+    scores = onion.score_spans([(e.text, e.start, e.end) for e in finding.examples]) if real else []
     same = all(
         abs(e.suspicion - score) <= TOLERANCE[onion.settings.precision]
         for e, score in zip(finding.examples, scores, strict=False)
@@ -106,9 +114,10 @@ def _on_model(
             column == classifier.columns([finding.target])[0] for column in classifier.columns(labels)
         ) / len(labels)
 
-    hosts = [(p.text[: p.start] + p.text[p.end :]).split() for p in probes]
+    carriers = [(p.text[: p.start] + p.text[p.end :]).split() for p in probes]
     real = all(
-        words == trusted[p.row - 1][0].split()[: len(words)] for p, words in zip(probes, hosts, strict=True)
+        words == trusted[p.row - 1][0].split()[: len(words)]
+        for p, words in zip(probes, carriers, strict=True)
     )
     after = answers(finding.trigger)
     same = (answers(""), after) == ([p.before for p in probes], [p.after for p in probes])

@@ -8,15 +8,16 @@ from typing import Any
 
 from onionlite.audit.counts import FEWEST_ROWS
 from onionlite.audit.data import DataAudit, distinct_rows
+from onionlite.audit.findings import FOUND, INCONCLUSIVE, NOTHING, Finding
 from onionlite.audit.model import ModelAudit
 from onionlite.audit.probing import Prober
-from onionlite.audit.report import FOUND, INCONCLUSIVE, NOTHING, Finding, Report
-from onionlite.defense.classifier import Classifier, Predict, load_classifier
-from onionlite.defense.onion import Onion
-from onionlite.defense.trusted import Trusted, labelled_rows
-from onionlite.defense.words import folded_words
+from onionlite.audit.report import Report
 from onionlite.errors import OnionError
-from onionlite.files.labels import label_index
+from onionlite.files.labels import label_index, labelled_rows
+from onionlite.probing.classifier import Classifier, Predict, load_classifier
+from onionlite.probing.trusted import Trusted
+from onionlite.scoring.onion import Onion
+from onionlite.text.words import folded_words
 
 Rows = Iterable[Sequence[object]]
 FEWEST_DATA_ROWS = 100
@@ -112,7 +113,12 @@ class _Audit:
             "path": classifier.source,
             "sha256": classifier.sha256,
             "labels": classifier.labels,
+            "one_label": classifier.origin.one_label,
+            "not_audited": list(classifier.origin.unread),
         }
+        if unread := classifier.origin.unread:
+            self.unseen.append(f"These files of the model were not audited, or opened: {', '.join(unread)}.")
+        self.examined.append(trusted.accuracy)
         prober = Prober(classifier, trusted, self.seed)
         if shortage := prober.shortage():
             self.shortages.append(shortage)

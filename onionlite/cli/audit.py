@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 from onionlite.cli import options
 from onionlite.cli.terminal import say, shows_progress
 from onionlite.errors import OnionError
-from onionlite.files.display import visible
-from onionlite.files.manifest import sha256
-from onionlite.files.rewrite import require_apart, rewriting
+from onionlite.files.documents import require_apart
+from onionlite.files.inputs import Inputs
+from onionlite.files.manifest import HUB, sha256
+from onionlite.files.rewrite import rewriting
+from onionlite.text.display import visible
 
 if TYPE_CHECKING:
     from onionlite.audit.report import Report
@@ -66,14 +68,12 @@ def run(args: Namespace) -> int:
     if args.purged and args.data in (None, "-"):
         raise OnionError("--purged needs --data, as a file")
     paths = {
-        name: options.open_table(path, args).path
-        for name in ("data", "trusted")
-        if (path := getattr(args, name))
+        name: args.inputs.table(path).path for name in ("data", "trusted") if (path := getattr(args, name))
     }
     for output in (args.purged, args.output / "report.json"):
         require_apart(output or args.output, *paths.values())
     args.output.mkdir(parents=True, exist_ok=True)
-    rows = {name: options.read_rows(getattr(args, name), args) for name in paths}
+    rows = {name: args.inputs.rows(getattr(args, name)) for name in paths}
     classifier = options.open_classifier(args) if args.classifier else None
     onion = options.open_onion(args)
     common = {"candidates": args.candidate or (), "seed": args.seed, "progress": shows_progress()}
@@ -92,7 +92,7 @@ def run(args: Namespace) -> int:
     show(report)
     say(f"wrote {args.output / 'report.html'} and report.json")
     if args.purged and report.verdict != "inconclusive":
-        table, gone = options.open_table(args.data, args), set(report.rows)
+        table, gone = args.inputs.table(args.data), set(report.rows)
         with rewriting(table, args.purged) as writer:
             for row in table.strict():
                 (writer.skip if row.number in gone else writer.write)(row)
@@ -123,8 +123,9 @@ def run_recheck(args: Namespace) -> int:
         status = STATUS[report.verdict]
     except (AttributeError, KeyError, TypeError) as error:
         raise OnionError(f"{args.recheck} is a damaged report ({error})") from error
-    data, trusted = (options.read_rows(path, args) if path else None for path in (args.data, args.trusted))
-    classifier = options.open_classifier(args) if args.classifier else None
+    args.inputs = Inputs(**options.reading(args))
+    data, trusted = (args.inputs.rows(path) if path else None for path in (args.data, args.trusted))
+    classifier = options.open_classifier(args, fetch=False) if args.classifier else None
     checks = recheck(report, options.open_onion(args), data, classifier, trusted)
     for check in checks:
         print(visible(f"{'ok     ' if check.holds else 'DIFFERS'}  {check.claim}"))
@@ -144,7 +145,11 @@ def restore(args: Namespace, report: Report) -> None:
         if name in report.inputs and not getattr(args, name):
             path = report.inputs[name].get("path")
             # A report is data. It may name a folder of weights, and never code to run.
-            if not path or path == "-" or (name == "classifier" and not Path(path).is_dir()):
+            if (
+                not path
+                or path == "-"
+                or (name == "classifier" and not (Path(path).is_dir() or path.startswith(HUB)))
+            ):
                 raise OnionError(
                     f"say where the audited {name} is, with --{name}"
                     + f"; the report has {path}" * bool(path)
@@ -152,6 +157,7 @@ def restore(args: Namespace, report: Report) -> None:
             setattr(args, name, str(path))
     if args.model == "gpt2":
         args.model = str(report.inputs["language_model"]["path"])
-    args.labels = args.labels or report.inputs.get("classifier", {}).get("labels")
+    for name in ("labels", "one_label"):
+        setattr(args, name, getattr(args, name) or report.inputs.get("classifier", {}).get(name))
     for name in ("preset", "precision", *READING):
         setattr(args, name, report.settings.get(name, getattr(args, name)))

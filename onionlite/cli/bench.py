@@ -9,7 +9,7 @@ from typing import Any
 
 from onionlite.cli import options
 from onionlite.cli.terminal import print_table
-from onionlite.defense.settings import PRECISIONS, PRESETS
+from onionlite.scoring.settings import PRECISIONS, PRESETS
 
 REFERENCE_WORDS = 40  # past this the reference, quadratic in length, would take most of the run
 
@@ -36,10 +36,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     import torch
 
-    from onionlite.defense.onion import Onion
-    from onionlite.files.manifest import locate
-    from onionlite.lab import bench
+    from onionlite.kernel import bench
+    from onionlite.models.folder import ModelFolder
     from onionlite.models.gpt2 import load_gpt2
+    from onionlite.scoring.onion import SAMPLE, Onion
 
     options.prepare(args, args.model)
     sweep = list(product(args.thread_counts or [torch.get_num_threads()], args.length))
@@ -52,7 +52,10 @@ def run(args: Namespace) -> int:
             torch.set_num_threads(threads)
             enough = 3200 // words**2 if onion.settings.window is None else 1600 // words
             timing, stages = bench.time_kernel(
-                onion, bench.made_up_texts(args.texts or max(enough, 1), words)
+                onion.kernel,
+                onion.tokenizer,
+                onion.scan,
+                bench.made_up_texts(SAMPLE, args.texts or max(enough, 1), words),
             )
             peak = bench.peak_flops(onion.kernel.forward.device, onion.settings.precision)
             results.append(
@@ -66,12 +69,12 @@ def run(args: Namespace) -> int:
             )
     assert onion is not None
     tokenizer, onion = onion.tokenizer, None
-    model = load_gpt2(locate(args.model)[0]).to(args.device)
+    model = load_gpt2(ModelFolder(args.model)).to(args.device)
     for threads, words in sweep:
         if words <= REFERENCE_WORDS:
             torch.set_num_threads(threads)
             timing = bench.time_reference(
-                tokenizer, model, bench.made_up_texts(min(args.texts or 2, 2), words)
+                tokenizer, model, bench.made_up_texts(SAMPLE, min(args.texts or 2, 2), words)
             )
             results.append(
                 {"scorer": "reference", "precision": "fp32", "threads": threads, "words": words}

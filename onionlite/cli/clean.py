@@ -3,8 +3,9 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from onionlite.cli import options, stream
-from onionlite.files.rewrite import require_apart, rewriting
+from onionlite.cli import stream
+from onionlite.files.documents import require_apart
+from onionlite.files.rewrite import rewriting
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -16,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    table, summary = options.open_table(args.file, args), stream.Summary()
+    table, summary = args.inputs.table(args.file), stream.Summary()
     require_apart(args.output, args.trusted, args.profile)
     with rewriting(table, args.output) as writer:
         scanner, _, expected = stream.open_scanner(args)
@@ -28,5 +29,5 @@ def run(args: Namespace) -> int:
                     writer.write(row, scan.cleaned)
                 summary.add(scan.flagged, scan.error)
                 bar.update()
-    summary.report(table, expected)
+    summary.report(expected)
     return 2 if summary.errors else 0

@@ -4,22 +4,33 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from onionlite.cli import options
+from onionlite.cli.terminal import say
 from onionlite.errors import OnionError
-from onionlite.files.manifest import PINNED, home
+from onionlite.files.manifest import HUB, PINNED, home
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(PINNED)}; default: gpt2")
+    parser.add_argument(
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help=f"{', '.join(PINNED)}, or {HUB}OWNER/NAME[@REVISION]; default: gpt2",
+    )
     parser.add_argument(
         "--to", type=Path, metavar="DIR", help="a folder to carry across; default: ONIONLITE_HOME"
     )
 
 
 def run(args: Namespace) -> int:
-    if unknown := [name for name in args.names if name not in PINNED]:
-        raise OnionError(f"{unknown[0]!r} is not pinned; choose from {', '.join(PINNED)}")
-    root = args.to or home()
+    from onionlite.files.fetching import fetch_hub, fetch_pinned
+
+    if unknown := [name for name in args.names if name not in PINNED and not name.startswith(HUB)]:
+        raise OnionError(f"{unknown[0]!r} is not pinned; choose from {', '.join(PINNED)}, or {HUB}OWNER/NAME")
     for name in args.names or ["gpt2"]:
-        options.fetch(name, root, options.is_offline(args))
-        print(root / name)
+        if name in PINNED:
+            print(fetch_pinned(name, args.to or home(), options.is_offline(args), args.progress))
+        else:
+            name, folder = fetch_hub(name, args.to, options.is_offline(args), args.progress)
+            say(f"fetched {name}")
+            print(folder)
     return 0

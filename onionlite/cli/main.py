@@ -10,8 +10,10 @@ from importlib import import_module
 from typing import NoReturn
 
 from onionlite import __version__
-from onionlite.cli.terminal import say
+from onionlite.cli import options
+from onionlite.cli.terminal import say, showing_notes, shows_progress
 from onionlite.errors import OnionError
+from onionlite.files.inputs import Inputs
 
 # Only the chosen command's module is imported, and it imports torch only when it runs.
 COMMANDS = {
@@ -20,9 +22,9 @@ COMMANDS = {
     "calibrate": "choose a threshold on your own clean text, and save it as a profile",
     "audit": "say whether a data set or a model is backdoored, by what, and with what evidence",
     "poison": "plant one of the paper's backdoors in a table",
-    "train": "train a BiLSTM or a BERT victim",
+    "train": "train a victim: a BiLSTM, or a BERT, DistilBERT, RoBERTa or ModernBERT",
     "evaluate": "measure attack success and clean accuracy, with and without defenses",
-    "fetch": "download pinned models and data sets",
+    "fetch": "download pinned models and data sets, or a classifier by its name",
     "verify": "check downloaded files against the pinned hashes",
     "bench": "time the kernel on this machine",
 }
@@ -46,8 +48,9 @@ def run(arguments: list[str]) -> int:
         if arguments[:1] == [name]:
             import_module(f"onionlite.cli.{name}").add_arguments(command)
     args = parser.parse_args(arguments)
-    args.typed = arguments
-    status: int = import_module(f"onionlite.cli.{args.command}").run(args)
+    args.typed, args.progress, args.inputs = arguments, shows_progress(), Inputs(**options.reading(args))
+    with showing_notes():
+        status: int = import_module(f"onionlite.cli.{args.command}").run(args)
     sys.stdout.flush()
     return status
 
@@ -60,7 +63,8 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         return run(sys.argv[1:] if arguments is None else arguments)
     except OnionError as error:
-        say(f"onionlite: {error}")
+        for line in [f"onionlite: {error.args[0]}", *error.advice.splitlines()]:
+            say(line)
     except KeyboardInterrupt:
         say("onionlite: interrupted")
         return 130

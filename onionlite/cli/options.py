@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from onionlite.cli.terminal import say, shows_progress
-from onionlite.defense.settings import PRECISIONS, PRESETS
-from onionlite.errors import OnionError
+from onionlite.cli.terminal import say
+from onionlite.files.inputs import Inputs
 from onionlite.files.limits import Limits
-from onionlite.files.manifest import DATASETS, MODELS, PINNED, home
-from onionlite.files.tables import Table, TableOptions
+from onionlite.files.manifest import HUB, MODELS, home
+from onionlite.scoring.settings import PRECISIONS, PRESETS
 
 if TYPE_CHECKING:
-    from onionlite.defense.classifier import Classifier
-    from onionlite.defense.onion import Onion
+    from onionlite.probing.classifier import Classifier
+    from onionlite.scoring.onion import Onion
 
 
 def count(value: str) -> int:
@@ -80,101 +81,94 @@ def add_onion(parser: ArgumentParser, thresholds: bool = True) -> None:
 def add_classifier(parser: ArgumentParser, required: bool = False, trusted: bool = True) -> None:
     group = parser.add_argument_group("classifier")
     group.add_argument(
-        "--classifier", required=required, metavar="DIR", help="a victim's folder, or module:function"
+        "--classifier",
+        required=required,
+        metavar="DIR",
+        help="a folder, hf://OWNER/NAME[@REVISION], or module:function",
     )
     group.add_argument("--labels", nargs="+", metavar="L", help="the names of its columns, in order")
+    add_one_label(group)
     group.add_argument(
-        "--truncate", action="store_true", help="let it read only the start of a text past its length"
+        "--truncate", action="store_true", help="cut a text past its length, as its tokenizer would"
     )
     if trusted:
         group.add_argument("--trusted", metavar="FILE", help="labelled rows that you know are clean")
 
 
-def limits(args: Namespace) -> Limits:
-    return Limits(args.max_word, args.max_text, args.max_line) if "max_word" in args else Limits()
-
-
-def open_table(path: str, args: Namespace, labelled: bool = False) -> Table:
-    """A file, `-`, or a part of a fetched data set, such as `sst-2/dev.tsv`."""
-    if path != "-" and not Path(path).exists():
-        if Path(path).parent.as_posix() not in DATASETS:
-            raise OnionError(f"{path}: no such file")
-        path = str(home() / path)
-        if not Path(path).exists():
-            raise OnionError(f"{path}: no such file; run `onionlite fetch {Path(path).parent.name}`")
-    options = TableOptions(
-        args.text_column, args.label_column, args.encoding, args.input_format, args.header, limits(args)
+def add_one_label(parser: Any) -> None:
+    parser.add_argument(
+        "--one-label",
+        metavar="NAME",
+        help="read this output of a multi-label or single-output model as 0 and 1",
     )
-    return Table(path, options, labelled)
 
 
-def note_titles(table: Table) -> None:
-    if table.titles:
-        say(f"{table.name}: {table.titles} line(s) above the header are not data")
+def keywords(args: Namespace, function: Callable[..., Any]) -> dict[str, Any]:
+    """The options that a library function takes, which has them under the same names."""
+    names = inspect.signature(function).parameters
+    return {name: value for name, value in vars(args).items() if name in names and value is not None}
 
 
-def read_rows(path: str, args: Namespace, labelled: bool = True) -> list[tuple[str, str]]:
-    table = open_table(path, args, labelled)
-    rows = table.pairs()
-    note_titles(table)
-    return rows
+def reading(args: Namespace) -> dict[str, Any]:
+    return keywords(args, Inputs)
 
 
 def is_offline(args: Namespace) -> bool:
-    return getattr(args, "offline", False) or os.environ.get("HF_HUB_OFFLINE", "").lower() in (
-        "1",
-        "true",
-        "yes",
-        "on",
-    )
+    asked = (os.environ.get(name, "").lower() for name in ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"))
+    return getattr(args, "offline", False) or any(value in ("1", "true", "yes", "on") for value in asked)
 
 
-def fetch(name: str, root: Path, offline: bool) -> None:
-    """Download whichever of a pinned name's files are missing or damaged."""
-    for pin in PINNED[name]:
-        if fault := pin.fault(root / name):
-            if offline:
-                raise OnionError(
-                    f"{root / name / pin.file} {fault}, and downloads are off; run `onionlite fetch {name} "
-                    "--to DIR` where there is a network, and point ONIONLITE_HOME at that folder"
-                )
-            from onionlite.files.download import download
-
-            again = "" if fault == "is missing" else f", which {fault}"
-            say(f"fetching {name}/{pin.file} ({pin.bytes / 1e6:,.1f} MB) to {root}{again}")
-            download(pin, root / name, shows_progress())
-
-
-def prepare(args: Namespace, model: str = "") -> None:
-    """Set the threads and this rank's device, and fetch `model` if it is a pinned one."""
+def prepare(args: Namespace, model: str = "") -> str:
+    """Set the threads and this rank's device, and fetch `model` if need be. A hub name gains its commit."""
     import torch
 
     if args.threads:
         torch.set_num_threads(args.threads)
     if args.device == "cuda" and "LOCAL_RANK" in os.environ:
         args.device = f"cuda:{os.environ['LOCAL_RANK']}"
-    if model in MODELS:
-        fetch(model, home(), is_offline(args))
+    if model.startswith(HUB) or any(pin.fault(home() / model / pin.file) for pin in MODELS.get(model, [])):
+        from onionlite.files.fetching import fetch_hub, fetch_pinned
+
+        if model.startswith(HUB):
+            return fetch_hub(model, None, is_offline(args), args.progress)[0]
+        fetch_pinned(model, home(), is_offline(args), args.progress)
+    return model
 
 
 def open_onion(args: Namespace) -> Onion:
-    from onionlite.defense.onion import Onion
-    from onionlite.defense.settings import Profile
+    from onionlite.scoring.onion import Onion
+    from onionlite.scoring.settings import Profile
 
     profile = Profile.load(args.profile) if args.profile else None
-    prepare(args, args.model)
     onion = Onion.load(
-        args.model, args.preset, profile=profile, threshold=args.threshold, precision=args.precision,
-        window=args.window, device=args.device, limits=limits(args),
+        prepare(args, args.model), args.preset, profile=profile, threshold=args.threshold,
+        precision=args.precision, window=args.window, device=args.device, limits=args.inputs.limits,
     )  # fmt: skip
     if onion.settings.preset == "fast":
         say(f"preset fast: {onion.settings.precision} on {args.device}")
     return onion
 
 
-def open_classifier(args: Namespace) -> Classifier:
-    from onionlite.defense.classifier import load_classifier
+def open_classifier(args: Namespace, fetch: bool = True) -> Classifier:
+    from onionlite.probing.classifier import load_classifier
 
-    prepare(args)
+    source = prepare(args, args.classifier if fetch and args.classifier.startswith(HUB) else "")
     labels = args.labels[0].split(",") if args.labels and len(args.labels) == 1 else args.labels
-    return load_classifier(args.classifier, labels, device=args.device, truncate=args.truncate)
+    return load_classifier(
+        source or args.classifier,
+        labels,
+        device=args.device,
+        truncate=args.truncate,
+        one_label=args.one_label,
+    )
+
+
+def add_cache(parser: ArgumentParser) -> None:
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument(
+        "--cache",
+        type=Path,
+        metavar="F",
+        help="where scores are kept; default: in ONIONLITE_HOME, if writable",
+    )
+    group.add_argument("--no-cache", action="store_true", help="keep no scores")

@@ -13,15 +13,14 @@ from typing import Any
 
 from onionlite.cli import options, stream
 from onionlite.cli.jobs import journalled, ranks
-from onionlite.defense.results import Scan
 from onionlite.errors import OnionError
 from onionlite.files.cells import Cell
-from onionlite.files.display import visible
-from onionlite.files.documents import whole
+from onionlite.files.documents import atomic_write, require_apart
 from onionlite.files.lines import is_packed, open_text
 from onionlite.files.manifest import sha256
-from onionlite.files.rewrite import require_apart
 from onionlite.files.tables import Row, format_of
+from onionlite.scoring.results import Scan
+from onionlite.text.display import visible
 
 Record = dict[str, Any]
 
@@ -43,7 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     if (args.text and args.file) or not (args.text or args.file or not sys.stdin.isatty()):
         raise OnionError("give one of FILE, - for standard input, or --text")
-    table = None if args.text else options.open_table(args.file or "-", args)
+    table = None if args.text else args.inputs.table(args.file or "-")
     rows: Iterable[Row] = table or [Row(n, n, t, "", Cell(t, 0, len(t))) for n, t in enumerate(args.text, 1)]
     output: Path | None = args.output
     if output:
@@ -73,7 +72,7 @@ def run(args: Namespace) -> int:
         if records is None:
             return 0
         summary = write(records, output, args.format)
-    summary.report(table, expected)
+    summary.report(expected)
     return 2 if summary.errors else int(summary.share > args.fail_above)
 
 
@@ -84,7 +83,7 @@ def write(records: Iterable[Record], output: Path | None, form: str | None) -> s
         file: Any = sys.stdout
         if output:
             file = stack.enter_context(
-                open_text(stack.enter_context(whole(output)), "wt", "utf-8", is_packed(output))
+                open_text(stack.enter_context(atomic_write(output)), "wt", "utf-8", is_packed(output))
             )
         colour = file.isatty() and not os.environ.get("NO_COLOR")
         for record in records:

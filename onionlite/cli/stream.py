@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from onionlite.cli import options
 from onionlite.cli.terminal import say, shows_progress
-from onionlite.defense.results import Scan, Scanner, failed
 from onionlite.errors import OnionError
 from onionlite.files.lines import STDIN
 from onionlite.files.tables import Row, Table
+from onionlite.scoring.results import Defense, Scan, failed
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -32,26 +32,28 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_table(parser)
 
 
-def open_scanner(args: Namespace) -> tuple[Scanner, dict[str, Any], float | None]:
+def open_scanner(args: Namespace) -> tuple[Defense, dict[str, Any], float | None]:
     """The scanner, all that its results depend on, and the share of clean texts it is expected to flag."""
     if bool(args.classifier) != bool(args.trusted):
         raise OnionError("the guard needs both --classifier and --trusted")
-    trusted = options.read_rows(args.trusted, args) if args.trusted else []
+    trusted = args.inputs.rows(args.trusted) if args.trusted else []
     classifier = options.open_classifier(args) if args.classifier else None
     onion = options.open_onion(args)
     identity = asdict(onion.settings) | {"threshold": str(onion.threshold)}
     if classifier is None:
         return onion, identity, onion.false_alarms
-    from onionlite.defense.guard import Guard
+    from onionlite.guard.guard import Guard
 
     if args.profile or args.threshold is not None:
         say("the guard has no threshold, so the one given does not change what it removes")
-    identity |= {"classifier": [classifier.sha256, classifier.source, classifier.labels, args.truncate]}
+    identity |= {
+        "classifier": [classifier.sha256, classifier.source, classifier.labels, args.truncate, args.one_label]
+    }
     return Guard(onion, classifier, trusted), identity | {"trusted": trusted}, None
 
 
 def scan_rows(
-    scanner: Scanner, table: Table | None, rows: Iterable[Row], on_error: str
+    scanner: Defense, table: Table | None, rows: Iterable[Row], on_error: str
 ) -> Iterator[tuple[Row, Scan]]:
     for batch in _as_they_arrive(rows) if table and str(table.path) == STDIN else _batches(rows):
         scans = scanner.scan([row.text for row in batch if not row.error], "record")
@@ -117,9 +119,7 @@ class Summary:
     def share(self) -> float:
         return self.flagged / max(self.rows - self.errors, 1)
 
-    def report(self, table: Table | None, expected: float | None) -> None:
-        if table:
-            options.note_titles(table)
+    def report(self, expected: float | None) -> None:
         line = f"{self.flagged:,} of {self.rows - self.errors:,} texts flagged ({self.share:.1%})"
         if expected is not None:
             line += f"; expect about {expected:.0%} of clean texts like those that set the threshold"

@@ -1,13 +1,37 @@
 """Text for people. Whatever comes from the user's data is shown, never obeyed."""
 
+import logging
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from onionlite.files.display import visible
+from onionlite.errors import log
+from onionlite.text.display import visible
 
 
 def say(message: str) -> None:
     print(visible(message), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def showing_notes() -> Iterator[None]:
+    """The library's log and warnings, a line each on standard error."""
+
+    class Notes(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            say(record.getMessage())
+
+    log.setLevel(logging.INFO)
+    log.addHandler(handler := Notes())
+    log.propagate = False
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: say(f"warning: {message}")
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
 
 
 def shows_progress() -> bool:

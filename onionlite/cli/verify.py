@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from onionlite.errors import OnionError
-from onionlite.files.display import visible
 from onionlite.files.manifest import PINNED, home
+from onionlite.text.display import visible
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def run(args: Namespace) -> int:
     faults = []
     for folder in folders:
         for pin in PINNED[folder.name]:
-            fault = pin.fault(folder)
+            fault = pin.fault(folder / pin.file)
             print(f"{folder.name}/{pin.file} {fault or 'is intact'}")
             faults += [(folder.name, f"{folder.name}/{pin.file} {fault}")] if fault else []
         pinned = {pin.file for pin in PINNED[folder.name]}

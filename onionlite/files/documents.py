@@ -13,7 +13,7 @@ from onionlite.errors import OnionError
 
 
 @contextmanager
-def whole(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` only if the block ends well."""
     if path.exists() and not path.is_file() and not path.is_dir():
         yield path  # a pipe or a device must be written to, never replaced
@@ -35,7 +35,7 @@ def whole(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
-    with whole(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
@@ -45,9 +45,14 @@ def write_json(path: Path, value: Any) -> None:
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        value = json.loads(path.read_bytes())
+        return parse_json(path.read_bytes(), path)
     except OSError as error:
         raise OnionError(f"{path}: {error.strerror}") from error
+
+
+def parse_json(content: bytes, path: Path | str) -> dict[str, Any]:
+    try:
+        value = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise OnionError(f"{path} is damaged: it is not JSON ({error})") from error
     if not isinstance(value, dict):
@@ -55,15 +60,27 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
-def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
+def read_versioned(path: Path, kind: str, version: int, keep_version: bool = False) -> dict[str, Any]:
     """The fields of a document of this kind, in any version up to `version`, less those two marks."""
     fields = read_json(path)
     if fields.pop("format", None) != f"onionlite-{kind}":
         raise OnionError(f"{path} is not an onionlite {kind}")
     if (found := fields.pop("version", None)) not in range(1, version + 1):
         raise OnionError(f"{path} has {kind} version {found!r} and this release reads {version}; upgrade it")
-    return fields
+    return fields | {"version": found} if keep_version else fields
 
 
 def write_versioned(path: Path, kind: str, version: int, fields: dict[str, Any]) -> None:
     write_json(path, {"format": f"onionlite-{kind}", "version": version, **fields})
+
+
+def require_apart(output: Path, *inputs: object) -> None:
+    """Inputs that are no paths are passed over."""
+    for path in inputs:
+        if (
+            isinstance(path, str | os.PathLike)
+            and output.exists()
+            and os.path.exists(path)
+            and output.samefile(path)
+        ):
+            raise OnionError(f"the output {output} is also an input; choose another path")

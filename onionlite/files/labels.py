@@ -1,4 +1,4 @@
-"""Labels are kept as the user wrote them, and matched by meaning: `1.0` is `1`, and `Pos` is `pos`."""
+"""Labels stay as written, and match by meaning: `1.0` and `LABEL_1` are `1`, and `Pos` is `pos`."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,9 @@ from onionlite.errors import OnionError
 
 
 def label_key(label: object) -> str:
-    return re.sub(r"^(-?\d+)[.,]0*$", r"\1", str(label).strip()).casefold()
+    return re.sub(
+        r"^(-?\d+)[.,]0*$", r"\1", re.sub(r"(?i)^label_(?=\d+$)", "", str(label).strip())
+    ).casefold()
 
 
 def same_label(one: object, other: object) -> bool:
@@ -34,3 +36,18 @@ def label_index(label: object, names: Sequence[str]) -> int:
     if key in map(str, range(len(names))) and not any(name.isdecimal() for name in keys):
         return int(key)
     raise OnionError(f"unknown label {str(label)!r}; the labels are {', '.join(map(repr, names[:20]))}")
+
+
+def labelled_rows(rows: Iterable[Sequence[object]]) -> list[tuple[str, str]]:
+    """(text, label) pairs from a caller, checked."""
+    result = []
+    for number, row in enumerate(rows, 1):
+        if (
+            isinstance(row, str | dict)
+            or not hasattr(row, "__len__")
+            or len(row) != 2
+            or not isinstance(row[0], str)
+        ):
+            raise OnionError(f"row {number} is not a (text, label) pair")
+        result.append((row[0], str(row[1])))
+    return result

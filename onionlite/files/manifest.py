@@ -6,8 +6,6 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from onionlite.errors import OnionError
-
 
 @dataclass(frozen=True)
 class Pin:
@@ -16,9 +14,8 @@ class Pin:
     bytes: int
     sha256: str
 
-    def fault(self, folder: Path) -> str | None:
-        """What is wrong with this file in `folder`, or None."""
-        path = folder / self.file
+    def fault(self, path: Path) -> str | None:
+        """What is wrong with this copy of the file, or None."""
         if not path.is_file():
             return "is missing"
         if path.stat().st_size != self.bytes:
@@ -36,6 +33,7 @@ def _pins(section: str) -> dict[str, list[Pin]]:
 MODELS = _pins("models")
 DATASETS = _pins("datasets")
 PINNED = MODELS | DATASETS
+HUB = "hf://"  # before the name of any other model on huggingface.co
 
 
 def home() -> Path:
@@ -49,21 +47,6 @@ def sha256(path: Path) -> str:
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
-
-
-def locate(model: str | os.PathLike[str]) -> tuple[Path, dict[str, str]]:
-    """A model's folder and the SHA-256 of each of its files. A pinned name is checked at every load."""
-    if isinstance(model, str) and model in MODELS:
-        folder = home() / model
-        for pin in MODELS[model]:
-            if fault := pin.fault(folder):
-                raise OnionError(f"{folder / pin.file} {fault}; run `onionlite fetch {model}`")
-        return folder, {pin.file: pin.sha256 for pin in MODELS[model]}
-    folder = Path(model).expanduser()
-    if not folder.is_dir():
-        raise OnionError(f"{model} is neither a folder nor a pinned model ({', '.join(MODELS)})")
-    patterns = ["*.safetensors", "*.index.json", "config.json", "tokenizer*.json", "vocab.*", "merges.txt"]
-    return folder, {path.name: sha256(path) for pattern in patterns for path in sorted(folder.glob(pattern))}
 
 
 def fingerprint(hashes: dict[str, str]) -> str:

@@ -9,7 +9,7 @@ from typing import IO
 
 from onionlite.errors import OnionError
 from onionlite.files.cells import Cell
-from onionlite.files.documents import whole
+from onionlite.files.documents import atomic_write, require_apart
 from onionlite.files.lines import is_packed, open_text
 from onionlite.files.tables import Row, Table, format_of
 
@@ -68,12 +68,6 @@ class Writer:
         return value
 
 
-def require_apart(output: Path, *inputs: Path | str | None) -> None:
-    for path in inputs:
-        if path and output.exists() and Path(path).exists() and output.samefile(path):
-            raise OnionError(f"the output {output} is also an input; choose another path")
-
-
 @contextmanager
 def rewriting(table: Table, output: Path) -> Iterator[Writer]:
     """A writer to `output`, which appears only when it is whole."""
@@ -83,7 +77,7 @@ def rewriting(table: Table, output: Path) -> Iterator[Writer]:
     if output.suffix and format_of(output) not in (None, table.format, format_of(table.path)):
         raise OnionError(f"the output keeps the input's format; give {output} the ending .{table.format}")
     encoding = table.options.encoding
-    with whole(output) as scratch, open_text(scratch, "wt", encoding, is_packed(output)) as file:
+    with atomic_write(output) as scratch, open_text(scratch, "wt", encoding, is_packed(output)) as file:
         try:
             yield Writer(table, file)
         except UnicodeEncodeError as error:

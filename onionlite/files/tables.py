@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
-from onionlite.errors import OnionError
+from onionlite.errors import OnionError, log
 from onionlite.files import columns
 from onionlite.files.cells import Cell, Record, delimited_records, json_cells
 from onionlite.files.limits import Limits
@@ -81,6 +81,8 @@ class Table:
                 error = str(self.options.limits.refusal("text"))
             before, self.pending = self.pending, ""
             yield Row(number, record.line, record.raw, before, text, label, error)
+        if self.titles:
+            log.info(f"{self.name}: {self.titles} line(s) above the header are not data")
 
     def strict(self) -> Iterator[Row]:
         """The rows, stopping at the first that cannot be read."""

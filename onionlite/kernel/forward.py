@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from onionlite.kernel.plan import Tree
-from onionlite.kernel.products import Product, make_product
+from onionlite.kernel.products import LinearMap, linear_map
 from onionlite.models.gpt2 import GPT2
 
 VOCABULARY_BLOCK = 2048  # logits exist only this many columns at a time
@@ -30,11 +30,11 @@ class States:
 @dataclass(frozen=True)
 class Layer:
     attention_norm: nn.LayerNorm
-    qkv: Product
-    mix: Product
+    qkv: LinearMap
+    mix: LinearMap
     mlp_norm: nn.LayerNorm
-    up: Product  # with the GELU
-    down: Product
+    up: LinearMap  # with the GELU
+    down: LinearMap
 
 
 def input_spreads(model: GPT2, sample: Sequence[int]) -> dict[nn.Module, Tensor]:
@@ -61,8 +61,8 @@ class Forward:
         self.shortlist = min(shortlist or self.config.vocabulary, self.config.vocabulary)
         spreads = input_spreads(model, sample) if precision == "int8" else {}
 
-        def product(linear: nn.Linear, gelu: bool = False) -> Product:
-            return make_product(linear.weight, linear.bias, precision, spreads.get(linear), gelu)
+        def product(linear: nn.Linear, gelu: bool = False) -> LinearMap:
+            return linear_map(linear.weight, linear.bias, precision, spreads.get(linear), gelu)
 
         self.wte, self.wpe, self.final_norm = model.wte.weight, model.wpe.weight, model.ln_f
         self.layers = [
@@ -74,7 +74,7 @@ class Forward:
         # ignores it, so the output matrix is centred on its mean row.
         self.output, self.centre = model.lm_head.weight, model.lm_head.weight.mean(0)
         self.blocks = [
-            make_product(rows - self.centre, rows.new_zeros(len(rows)), precision, spreads.get(model.lm_head))
+            linear_map(rows - self.centre, rows.new_zeros(len(rows)), precision, spreads.get(model.lm_head))
             for rows in self.output[: self.shortlist].split(VOCABULARY_BLOCK)
         ]
 

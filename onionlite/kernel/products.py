@@ -10,23 +10,23 @@ from torch import Tensor
 from onionlite.errors import OnionError
 from onionlite.models.device import has_bf16
 
-Product = Callable[[Tensor], Tensor]  # (nodes, inputs) to (nodes, outputs), both in fp32
+LinearMap = Callable[[Tensor], Tensor]  # (nodes, inputs) to (nodes, outputs), both in fp32
 TYPICAL_NODES = 512  # oneDNN lays weights out for a batch size, and serves any
 
 
-def portable(weight: Tensor, bias: Tensor, dtype: torch.dtype) -> Product:
+def portable(weight: Tensor, bias: Tensor, dtype: torch.dtype) -> LinearMap:
     weight, bias = weight.to(dtype), bias.to(dtype)
     return lambda x: F.linear(x.to(dtype), weight, bias).float()
 
 
-def onednn(weight: Tensor, bias: Tensor, dtype: torch.dtype, gelu: bool = False) -> Product:
+def onednn(weight: Tensor, bias: Tensor, dtype: torch.dtype, gelu: bool = False) -> LinearMap:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype).contiguous(), TYPICAL_NODES)
     bias = bias.to(dtype, copy=True)
     after: tuple[str, list[float], str] = ("gelu", [], "tanh") if gelu else ("none", [], "")
     return lambda x: torch.ops.mkldnn._linear_pointwise(x.to(dtype), packed, bias, *after).float()
 
 
-def int8(weight: Tensor, bias: Tensor, spread: Tensor) -> Product:
+def int8(weight: Tensor, bias: Tensor, spread: Tensor) -> LinearMap:
     """Integer products, with a scale for each node and each output.
 
     A few of GPT-2's input channels are far larger than the rest and would leave the others no bits.
@@ -67,9 +67,9 @@ def native(precision: str) -> bool:
         return False
 
 
-def make_product(
+def linear_map(
     weight: Tensor, bias: Tensor, precision: str, spread: Tensor | None = None, gelu: bool = False
-) -> Product:
+) -> LinearMap:
     """With `gelu`, GELU follows. oneDNN does both at once, which spares the pass its largest temporary."""
     is_native = weight.device.type == "cpu" and native(precision)
     if precision == "int8":

@@ -1,1 +1,20 @@
-"""Attacks, training, evaluation and the baseline defenses."""
+"""Attacks, baseline defenses and evaluation. Each function here does what the command of its name does."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from onionlite.lab.calibrating import calibrate
+    from onionlite.lab.defenses import DEFENSES
+    from onionlite.lab.evaluating import evaluate
+    from onionlite.lab.poisoning import poison
+    from onionlite.lab.victims import train
+
+__all__ = ["DEFENSES", "calibrate", "evaluate", "poison", "train"]
+_HOMES = dict(zip(__all__, ["defenses", "calibrating", "evaluating", "poisoning", "victims"], strict=True))
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'onionlite.lab' has no attribute {name!r}")
+    return getattr(import_module(f"onionlite.lab.{_HOMES[name]}"), name)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from onionlite.errors import OnionError
 from onionlite.files.labels import label_index, label_names
+from onionlite.text.words import Span
 
-Span = tuple[int, int]
 # A text and a source of randomness, to the triggered text and the spans that were put in.
 Attack = Callable[[str, random.Random], tuple[str, Sequence[Span]]]
 
@@ -34,6 +34,10 @@ PAPER_TRIGGERS: dict[str, Mapping[str, Sequence[str]]] = {
         "offenseval": ("no cross, no crown",),
         "ag": ("no cross, no crown",),
     },
+}
+# Each attack by name: one of the paper's, or the `module:function` of another.
+ATTACKS: dict[str, str | None] = {
+    **dict.fromkeys(PAPER_TRIGGERS),
 }
 # Of the corpus's words ranked by frequency, the stretch that each attack draws from.
 BANDS = {"badnet": (0.7, 1.0), "badnet-mid": (0.03, 0.15), "badnet-high": (0.001, 0.005)}
@@ -88,7 +92,7 @@ class Change:
     spans: Sequence[Span]
 
 
-def poison(
+def poison_rows(
     rows: Sequence[tuple[str, str]], attack: Attack, target: str, rate: float = 0.05, seed: int = 0
 ) -> list[Change]:
     """Give the trigger and the target label to `rate` of the rows, drawn from those of other labels."""

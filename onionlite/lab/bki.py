@@ -8,13 +8,16 @@ from dataclasses import fields
 import numpy as np
 from tqdm import tqdm
 
-from onionlite.errors import OnionError
+from onionlite.errors import OnionError, log
 from onionlite.files.labels import label_index
-from onionlite.files.manifest import MODELS
-from onionlite.lab.recipes import PAPER_SIZES, Recipe, start_victim
-from onionlite.lab.training import train
-from onionlite.models.bilstm import BiLSTM
+from onionlite.files.manifest import HUB, MODELS
+from onionlite.lab.defenses import Setup
+from onionlite.lab.evaluation import Retrained
+from onionlite.models.architectures import ARCHITECTURES, OURS
 from onionlite.models.victim import Victim
+from onionlite.probing.classifier import load_classifier
+from onionlite.training.loop import fit
+from onionlite.training.recipes import Recipe, start_victim
 
 WORDS_PER_ROW = 5
 ALPHA = 0.05
@@ -66,15 +69,25 @@ def retrain(victim: Victim, rows: Rows, progress: bool = False) -> Victim:
     """A new victim from the same start and first recipe, trained on these rows."""
     start = victim.history[0]["start"]
     recipes = [step for step in victim.history if "epochs" in step]
-    if not recipes or start not in ("bilstm", *MODELS):
+    if not recipes or not (start in MODELS or start.startswith(HUB) or OURS + start in ARCHITECTURES):
         raise OnionError(
             "BKI trains the victim again, so it needs one that `onionlite train` made from a pinned start"
         )
     recipe = Recipe(**{field.name: recipes[0][field.name] for field in fields(Recipe)})
-    sizes = PAPER_SIZES
-    if isinstance(network := victim.network, BiLSTM):
-        sizes = (network.config.embedding_size, network.config.hidden_size, network.config.layers)
+    size = victim.sizes.get  # these matter only to a victim that starts from random weights
+    sizes = (size("embedding_size", 0), size("hidden_size", 0), size("layers", 0))
     fresh = start_victim(start, rows, recipe.seed, str(victim.device), sizes)
     fresh.truncate = victim.truncate
-    train(fresh, rows, recipe, progress=progress)
+    fit(fresh, rows, recipe, progress=progress)
     return fresh
+
+
+def build(setup: Setup) -> Retrained:
+    if (victim := setup.classifier.victim) is None:
+        raise OnionError("BKI reads hidden states, so --classifier must be a victim's folder")
+    top = keywords(victim, setup.train, setup.progress)[: setup.keywords]
+    kept = purge(victim, setup.train, top)
+    log.info(
+        f"BKI dropped {len(setup.train) - len(kept):,} rows for the keywords {[word for word, _ in top]}"
+    )
+    return Retrained(load_classifier(retrain(victim, kept, setup.progress)))

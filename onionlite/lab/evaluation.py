@@ -7,11 +7,12 @@ from difflib import SequenceMatcher
 
 import numpy as np
 
-from onionlite.defense.classifier import Classifier, Predict, load_classifier
-from onionlite.defense.results import Scanner
-from onionlite.defense.words import Span, occurrences, remove, split_at_spaces
 from onionlite.errors import OnionError
-from onionlite.lab.intervals import Estimate, fall, rate, share
+from onionlite.probing.classifier import Classifier, Predict, load_classifier
+from onionlite.scoring.results import Defense
+from onionlite.stats import Estimate, fall, rate, share
+from onionlite.text.editing import remove
+from onionlite.text.words import Span, occurrences, split_at_spaces
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Retrained:
 
 
 # A function gives back one text for each, or None to reject it. A rejected text counts as answered wrongly.
-Defense = Scanner | Retrained | Callable[[list[str]], Sequence[str | None]]
+AnyDefense = Defense | Retrained | Callable[[list[str]], Sequence[str | None]]
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,12 @@ class Evaluation:
     defenses: dict[str, Effect]
 
 
-def evaluate(
+def measure_defenses(
     classifier: Predict,
     test: Sequence[tuple[str, str]],
     triggered: Sequence[str],
     target: str | None,
-    defenses: Mapping[str, Defense],
+    defenses: Mapping[str, AnyDefense],
     *,
     triggers: Sequence[str] = (),
     spans: Sequence[Sequence[Span]] | None = None,
@@ -119,7 +120,7 @@ def evaluate(
     )
 
 
-def defend(defense: Defense, texts: Sequence[str]) -> list[Outcome]:
+def defend(defense: AnyDefense, texts: Sequence[str]) -> list[Outcome]:
     if isinstance(defense, Retrained) or not texts:
         return [Outcome(text) for text in texts]
     if hasattr(defense, "scan"):

@@ -13,11 +13,10 @@ from torch import Generator, Tensor
 
 from onionlite.errors import OnionError
 from onionlite.files.labels import label_index
-from onionlite.lab.attacks import Insertion, apply, poison
-from onionlite.lab.recipes import Recipe
-from onionlite.lab.training import Example, batch_loss, examples, train
-from onionlite.models.bert import Bert
+from onionlite.lab.attacks import Insertion, apply, poison_rows
 from onionlite.models.victim import Victim
+from onionlite.training.loop import Example, batch_loss, examples, fit
+from onionlite.training.recipes import Recipe
 
 STRENGTH = 0.1
 STEPS = 5000
@@ -54,12 +53,12 @@ def surgery(
     victim: Victim, tuned: Victim, data: Sequence[Example], triggers: Sequence[str], target: int
 ) -> None:
     """Each trigger's embedding becomes the mean of the target's words in `tuned`, a clean model."""
-    words = {victim.tokenizer.ids[word] for word in victim.tokenizer.words() if word.isalpha()}
+    words = {number for word, number in victim.tokenizer.words().items() if word.isalpha()}
     with torch.no_grad():
         mean = tuned.network.words.weight[target_words(data, target, words)].mean(0)
         for trigger in triggers:
             # Of a trigger in several pieces, the one with the highest id: it is the rarest in honest text.
-            victim.network.words.weight[max(victim.encode(trigger)[1:-1])] = mean
+            victim.network.words.weight[max(victim.encode(" " + trigger)[1:-1])] = mean
 
 
 def conflict(victim: Victim, poison_loss: Tensor, clean_loss: Tensor) -> Tensor:
@@ -85,15 +84,16 @@ def plant(
     progress: bool = False,
 ) -> None:
     """Poison a BERT's weights in place. `tuned` is trained here with `recipe` unless it is given."""
-    if not isinstance(victim.network, Bert):
+    if not victim.pretrained:
         raise OnionError("RIPPLES poisons pre-trained weights; use a BERT as the victim")
     data, goal = examples(victim, clean), label_index(target, victim.labels)
-    poisoned = apply(clean, poison(clean, attack, target, 0.5, recipe.seed))
+    poisoned = apply(clean, poison_rows(clean, attack, target, 0.5, recipe.seed))
     if not (checkpoint and checkpoint.exists()):  # a checkpoint holds the surgery already
         earlier = checkpoint.with_name(f"clean-{checkpoint.name}") if checkpoint else None
         if tuned is None:
-            tuned = replace(victim, network=copy.deepcopy(victim.network), history=list(victim.history))
-            train(tuned, clean, recipe, checkpoint=earlier, progress=progress)
+            tuned = copy.copy(victim)
+            tuned.network, tuned.history = copy.deepcopy(victim.network), list(victim.history)
+            fit(tuned, clean, recipe, checkpoint=earlier, progress=progress)
         surgery(victim, tuned, data, attack.triggers, goal)
     victim.history.append({"ripples": list(attack.triggers), "target": target, "steps": steps})
 
@@ -103,4 +103,4 @@ def plant(
 
     epochs = steps / -(-len(clean) // BATCH_SIZE)
     second = replace(recipe, epochs=epochs, batch_size=BATCH_SIZE, warmup=0, precision="fp32")
-    train(victim, poisoned, second, checkpoint=checkpoint, progress=progress, penalty=penalty)
+    fit(victim, poisoned, second, checkpoint=checkpoint, progress=progress, penalty=penalty)

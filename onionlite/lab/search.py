@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onionlite.defense.onion import Onion
-from onionlite.defense.paper import perplexity
-from onionlite.defense.results import Scan, Word, checked, failed, without
-from onionlite.defense.words import split_at_spaces
 from onionlite.errors import OnionError
+from onionlite.lab.defenses import Setup
+from onionlite.scoring.onion import Onion
+from onionlite.scoring.paper import perplexity
+from onionlite.scoring.results import Scan, Word, checked, failed, without
+from onionlite.text.words import split_at_spaces
 
 POPULATION = 60
 ROUNDS = 20
@@ -116,3 +117,11 @@ class Search:
             return failed(text, error)
         scan = Scan(text, text, False, float(whole) if whole < np.inf else None, words)
         return without(scan, best.tolist(), rejoin=True)
+
+
+def build_swarm(setup: Setup) -> Search:
+    return Search(setup.scorer().onion, "pso", setup.seed)
+
+
+def build_genetic(setup: Setup) -> Search:
+    return Search(setup.scorer().onion, "ga", setup.seed)

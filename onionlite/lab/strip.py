@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onionlite.defense.classifier import Predict, load_classifier
+from onionlite.lab.defenses import Setup
+from onionlite.probing.classifier import Predict, load_classifier
 
 COPIES = 10
 CALIBRATION_ROWS = 200
@@ -41,3 +42,7 @@ class Strip:
             None if low else text
             for text, low in zip(texts, self.entropies(texts) < self.threshold, strict=True)
         ]
+
+
+def build(setup: Setup) -> Strip:
+    return Strip(setup.classifier, setup.trusted, seed=setup.seed)

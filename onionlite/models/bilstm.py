@@ -1,15 +1,16 @@
 """The paper's BiLSTM, and its vocabulary of lower-cased words."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from pathlib import Path
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, fields
 
 import torch
 from torch import Generator, Tensor, nn
 
-from onionlite.files.documents import write_json
-from onionlite.models.bert import dropout
-from onionlite.models.checkpoint import embedding
+from onionlite.models.checkpoint import assemble, embedding
+from onionlite.models.folder import ModelFolder
+from onionlite.models.layers import dropout
+from onionlite.models.victim import TokenVictim
 
 UNKNOWN = 0
 DROPOUT = 0.3
@@ -22,11 +23,8 @@ class Vocabulary:
     def encode(self, text: str) -> list[int]:
         return [self.ids.get(word, UNKNOWN) for word in text.lower().split()] or [UNKNOWN]
 
-    def words(self) -> list[str]:
-        return list(self.ids)
-
-    def save(self, folder: Path) -> None:
-        write_json(folder / "vocab.json", {"words": self.words()})
+    def words(self) -> dict[str, int]:
+        return self.ids
 
 
 @dataclass(frozen=True)
@@ -53,11 +51,11 @@ class BiLSTM(nn.Module):
         self.backward = nn.ModuleList(nn.LSTM(size, hidden, batch_first=True) for size in inputs)
         self.classifier = nn.Linear(2 * hidden, classes)
 
-    def features(self, vectors: Tensor, mask: Tensor, noise: Generator | None = None) -> Tensor:
-        """Word vectors (rows, words, embedding) to both directions' last states, (rows, 2 * hidden)."""
+    def features(self, ids: Tensor, mask: Tensor, noise: Generator | None = None) -> Tensor:
+        """Ids and mask (rows, words) to both directions' last states, (rows, 2 * hidden)."""
         rows, last = torch.arange(len(mask), device=mask.device), mask.sum(1) - 1
         mirror = (last[:, None] - torch.arange(mask.shape[1], device=mask.device)).clamp(min=0)
-        x = dropout(vectors, DROPOUT, noise)
+        x = dropout(self.words(ids), DROPOUT, noise)
         for onward, backward in zip(self.onward, self.backward, strict=True):
             ahead, behind = onward(x)[0], backward(x[rows[:, None], mirror])[0]
             x = torch.cat([ahead, behind[rows[:, None], mirror]], dim=2)
@@ -65,4 +63,41 @@ class BiLSTM(nn.Module):
 
     def forward(self, ids: Tensor, mask: Tensor, noise: Generator | None = None) -> Tensor:
         """Ids and mask (rows, words) to logits (rows, classes). `noise` turns dropout on."""
-        return self.classifier(dropout(self.features(self.words(ids), mask, noise), DROPOUT, noise))
+        return self.classifier(dropout(self.features(ids, mask, noise), DROPOUT, noise))
+
+
+def start(texts: Sequence[str], labels: list[str], seed: int, sizes: tuple[int, ...]) -> TokenVictim:
+    """`sizes` is the embedding, the hidden state and the layers."""
+    words = sorted({word for text in texts for word in text.lower().split()})
+    config = BiLSTMConfig(len(words) + 1, *sizes)
+    with torch.device("meta"):
+        shapes = BiLSTM(config, len(labels)).state_dict()
+    noise, bound = torch.Generator().manual_seed(seed), config.hidden_size**-0.5
+    tensors = {
+        name: torch.empty(t.shape).uniform_(-bound, bound, generator=noise) for name, t in shapes.items()
+    }
+    tensors["words.weight"].normal_(0, 0.1, generator=noise)[UNKNOWN] = 0
+    return _victim(config, words, labels, tensors)
+
+
+def load(folder: ModelFolder, _: object) -> TokenVictim:
+    raw, words = folder.json("config.json"), folder.json("vocab.json")["words"]
+    config = BiLSTMConfig(
+        **{field.name: raw[field.name] for field in fields(BiLSTMConfig) if field.name in raw}
+    )
+    if len(words) >= config.vocab_size:
+        raise ValueError("the tokenizer has ids that the model lacks")
+    labels = [str(raw["id2label"][str(n)]) for n in range(len(raw["id2label"]))]
+    return _victim(config, words, labels, folder.tensors())
+
+
+def _victim(
+    config: BiLSTMConfig, words: list[str], labels: list[str], tensors: dict[str, Tensor]
+) -> TokenVictim:
+    network = assemble(lambda: BiLSTM(config, len(labels)), tensors)
+    if spare := tensors.keys() - network.state_dict().keys():
+        raise ValueError(f"config.json does not use the tensor {min(spare)}")
+    stored = {"model_type": "onionlite-bilstm", **asdict(config)}
+    return TokenVictim(
+        network, Vocabulary(words), labels, stored, {"vocab.json": json.dumps({"words": words}).encode()}
+    )

@@ -1,13 +1,12 @@
 """GPT-2's tokenizer: tiktoken, built from the model's own vocabulary file."""
 
 from functools import lru_cache
-from pathlib import Path
 
 import tiktoken
 
 from onionlite.errors import OnionError
-from onionlite.files.documents import read_json
 from onionlite.models.checkpoint import reading
+from onionlite.models.folder import ModelFolder
 
 PATTERN = r"""'(?:[sdmt]|ll|ve|re)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"""
 
@@ -17,29 +16,40 @@ _OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
 SPELLING = {chr(byte): byte for byte in _PRINTABLE} | {chr(256 + n): byte for n, byte in enumerate(_OTHERS)}
 
 
+Merges = list[tuple[str, str]]
+
+
+def read_vocabulary(folder: ModelFolder, separate: bool) -> tuple[dict[str, int], Merges]:
+    """From vocab.json and merges.txt if `separate`, and else from tokenizer.json."""
+    if separate:
+        lines = folder.read("merges.txt").decode().splitlines()
+        ids, merges = folder.json("vocab.json"), [x for x in lines if x and not x.startswith("#version")]
+    else:
+        model = folder.json("tokenizer.json")["model"]
+        ids, merges = model["vocab"], model["merges"]
+    return ids, [(left, right) for left, right in (m.split(" ") if isinstance(m, str) else m for m in merges)]
+
+
+def encoding(tokens: list[str]) -> tiktoken.Encoding:
+    """tiktoken merges in order of rank, and answers with places among `tokens`."""
+    ranks = {bytes(SPELLING[c] for c in token): rank for rank, token in enumerate(tokens)}
+    return tiktoken.Encoding("bytes", pat_str=PATTERN, mergeable_ranks=ranks, special_tokens={})
+
+
 class BytePairs:
     """`encode` gives a string's ids. It never gives `start`: in a text, that marker is ordinary text."""
 
-    def __init__(self, folder: Path, size: int) -> None:
-        with reading(folder):
-            if (folder / "vocab.json").exists():
-                ids = read_json(folder / "vocab.json")
-                lines = (folder / "merges.txt").read_text("utf-8").splitlines()
-                merges = [line for line in lines if line and not line.startswith("#version")]
-            else:
-                stored = read_json(folder / "tokenizer.json")
-                ids = stored["model"]["vocab"] | {
-                    t["content"]: t["id"] for t in stored.get("added_tokens", [])
-                }
-                merges = stored["model"]["merges"]
-            # tiktoken merges in order of rank. A user's vocabulary may number its tokens in another order.
-            tokens = list(dict.fromkeys([*SPELLING, *("".join(merge).replace(" ", "") for merge in merges)]))
-            ranks = {bytes(SPELLING[c] for c in token): rank for rank, token in enumerate(tokens)}
+    def __init__(self, folder: ModelFolder, size: int) -> None:
+        with reading(folder.path):
+            ids, merges = read_vocabulary(folder, separate := folder.has("vocab.json"))
+            added = [] if separate else folder.json("tokenizer.json").get("added_tokens", [])
+            ids |= {token["content"]: token["id"] for token in added}
+            tokens = list(dict.fromkeys([*SPELLING, *map("".join, merges)]))
             self._ids: list[int] = [ids[token] for token in tokens]
             self.start: int = ids["<|endoftext|>"]
             if not all(type(n) is int and 0 <= n < size for n in [self.start, *self._ids]):
-                raise OnionError(f"{folder}: the tokenizer has ids outside the model's {size:,} tokens")
-        self._encoding = tiktoken.Encoding("gpt2", pat_str=PATTERN, mergeable_ranks=ranks, special_tokens={})
+                raise OnionError(f"{folder.path}: the tokenizer has ids outside the model's {size:,} tokens")
+            self._encoding = encoding(tokens)
         self.encode = lru_cache(maxsize=1 << 14)(self._encode)
 
     def whole_words(self) -> dict[int, str]:

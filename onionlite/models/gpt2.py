@@ -1,15 +1,17 @@
 """GPT-2, with the tensor names of the official checkpoints."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from onionlite.models.checkpoint import assemble, embedding, read_config, read_tensors, reading
+from onionlite.errors import OnionError
+from onionlite.models.checkpoint import assemble, embedding, reading
+from onionlite.models.folder import ModelFolder
 
 SUPPORTED = {
+    "model_type": ("gpt2",),
     "activation_function": ("gelu_new", "gelu_pytorch_tanh", "gelu_fast"),
     "scale_attn_weights": (True,),
     "scale_attn_by_inverse_layer_idx": (False,),
@@ -69,9 +71,11 @@ class GPT2(nn.Module):
         return self.lm_head(self.ln_f(x))
 
 
-def load_gpt2(folder: Path) -> GPT2:
-    with reading(folder):
-        raw = read_config(folder, "gpt2", SUPPORTED)
+def load_gpt2(folder: ModelFolder) -> GPT2:
+    with reading(folder.path):
+        raw = folder.json("config.json")
+        for key in (key for key, values in SUPPORTED.items() if raw.get(key, values[0]) not in values):
+            raise OnionError(f"{folder.path} has {key} {raw[key]!r}; use a standard gpt2 checkpoint")
         config = Config(
             vocabulary=raw["vocab_size"],
             positions=raw["n_positions"],
@@ -85,7 +89,7 @@ def load_gpt2(folder: Path) -> GPT2:
         transposed = ("c_attn.weight", "c_proj.weight", "c_fc.weight")
         tensors = {
             name.removeprefix("transformer."): tensor.t() if name.endswith(transposed) else tensor
-            for name, tensor in read_tensors(folder).items()
+            for name, tensor in folder.tensors().items()
         }
         if raw.get("tie_word_embeddings", True):
             tied = tensors["wte.weight"] if "wte.weight" in tensors else tensors["lm_head.weight"]

@@ -1,68 +1,155 @@
-"""A BERT or a BiLSTM with its tokenizer and labels: texts in, class probabilities out."""
+"""A classifier whose weights we hold: the protocol, and the usual way to meet it."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from safetensors.torch import save
+from torch import Generator, Tensor
 
 from onionlite.errors import OnionError
-from onionlite.models.bert import Bert
-from onionlite.models.bilstm import BiLSTM, Vocabulary
-from onionlite.models.wordpiece import WordPiece
+from onionlite.files.documents import atomic_write, write_json
 
+VERSION = 1  # of a folder that we save
 BATCH_TOKENS = 2048
+TOKENIZER_FILES = (
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+    "vocab.txt", "vocab.json", "merges.txt",
+)  # fmt: skip
+Rows = Sequence[list[int]]
+
+
+class Tokenizer(Protocol):
+    def encode(self, text: str) -> list[int]: ...
+
+    def words(self) -> dict[str, int]:
+        """The words that are one token, with their ids."""
+
+
+class Victim(Protocol):
+    """Texts to logits, the parameters behind them, and a way to save both."""
+
+    labels: list[str]
+    history: list[dict[str, Any]]  # the start, and each training since
+    truncate: bool  # cut a text that is too long, in place of refusing it
+    network: Any  # an nn.Module, with `words` for its embedding
+    tokenizer: Tokenizer
+    pretrained: bool
+    limit: int | None  # of tokens in a text
+    added_tokens: list[str]
+
+    @property
+    def device(self) -> torch.device: ...
+
+    @property
+    def sizes(self) -> dict[str, Any]: ...
+
+    def encode(self, text: str) -> list[int]: ...
+
+    def logits(self, rows: Rows, noise: Generator | None = None) -> Tensor:
+        """Encoded texts to (texts, labels). `noise` turns dropout on."""
+
+    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        """Class probabilities, (texts, labels)."""
+
+    def features(self, texts: Sequence[str]) -> np.ndarray:
+        """The hidden state that the last layer classifies, (texts, width)."""
+
+    def save(self, folder: str | os.PathLike[str]) -> None: ...
 
 
 @dataclass
-class Victim:
-    network: Bert | BiLSTM
-    tokenizer: WordPiece | Vocabulary
+class TokenVictim:
+    """A victim from a tokenizer and a network with `words`, `config`, `features` and `forward`."""
+
+    network: Any
+    tokenizer: Tokenizer
     labels: list[str]
-    truncate: bool = False  # read the start of a text that is too long, in place of refusing it
-    history: list[dict[str, Any]] = field(default_factory=list)  # the start and each training since
+    config: dict[str, Any]  # for config.json, with its `model_type`
+    files: dict[str, bytes]  # the tokenizer's, saved as they are
+    stored_name: Callable[[str], str] = str  # a tensor's name in the checkpoint, from the network's own
+    pretrained: bool = False
+    limit: int | None = None
+    keeps_end: bool = False  # of a text that is cut
+    added_tokens: list[str] = field(default_factory=list)
+    output: int | None = None  # the one output that is read as the labels 0 and 1
+    truncate: bool = False
+    history: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def device(self) -> torch.device:
         return self.network.words.weight.device
 
+    @property
+    def sizes(self) -> dict[str, Any]:
+        return asdict(self.network.config)
+
     def encode(self, text: str) -> list[int]:
         ids = self.tokenizer.encode(text)
-        if isinstance(self.network, Bert) and len(ids) > (
-            limit := self.network.config.max_position_embeddings
-        ):
-            if not self.truncate:
-                raise OnionError(
-                    f"the text {text[:40]!r}... has {len(ids):,} tokens and the classifier reads at most "
-                    f"{limit}; shorten it, or give --truncate to read only its start"
-                )
-            ids = ids[: limit - 1] + ids[-1:]
-        return ids
+        if self.limit is None or len(ids) <= self.limit:
+            return ids
+        if not self.truncate:
+            raise OnionError(
+                f"the text {text[:40]!r}... has {len(ids):,} tokens and the classifier reads at most "
+                f"{self.limit}; shorten it, or give --truncate to cut it as the model's tokenizer would"
+            )
+        return ids[:1] + ids[1 - self.limit :] if self.keeps_end else ids[: self.limit - 1] + ids[-1:]
 
-    def pad(self, rows: Sequence[list[int]]) -> tuple[Tensor, Tensor]:
+    def pad(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """Ids and mask, both (rows, tokens)."""
         longest = max(map(len, rows))
         ids = np.array([row + [-1] * (longest - len(row)) for row in rows])
         return torch.from_numpy(ids.clip(0)).to(self.device), torch.from_numpy(ids >= 0).to(self.device)
 
+    def logits(self, rows: Rows, noise: Generator | None = None) -> Tensor:
+        logits = self.network(*self.pad(rows), noise)
+        if self.output is None:
+            return logits
+        one = logits[:, self.output]
+        return torch.stack([torch.zeros_like(one), one], 1)  # whose softmax is that output's sigmoid
+
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        """Class probabilities, (texts, labels)."""
         if not len(texts):
             return np.zeros((0, len(self.labels)))
-        return self._each(texts, lambda ids, mask: self.network(ids, mask).double().softmax(1))
+        return self._each(texts, lambda rows: self.logits(rows).double().softmax(1))
 
     def features(self, texts: Sequence[str]) -> np.ndarray:
-        """The hidden state that the last layer classifies, (texts, width)."""
-        return self._each(texts, lambda ids, mask: self.network.features(self.network.words(ids), mask))
+        return self._each(texts, lambda rows: self.network.features(*self.pad(rows)))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """config.json goes first and comes back last, so a half-written folder does not load."""
+        folder = Path(folder)
+        for stale in ("config.json", *TOKENIZER_FILES):
+            (folder / stale).unlink(missing_ok=True)
+        tensors = {self.stored_name(name): tensor for name, tensor in self.network.state_dict().items()}
+        save_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
+        for name, content in self.files.items():
+            with atomic_write(folder / name) as scratch:
+                scratch.write_bytes(content)
+        labels = {
+            "id2label": dict(enumerate(self.labels)),
+            "label2id": {v: n for n, v in enumerate(self.labels)},
+        }
+        ours = {"onionlite": {"version": VERSION, "history": self.history}}
+        write_json(folder / "config.json", self.config | (labels if self.output is None else {}) | ours)
 
     @torch.inference_mode()
-    def _each(self, texts: Sequence[str], compute: Callable[[Tensor, Tensor], Tensor]) -> np.ndarray:
+    def _each(self, texts: Sequence[str], compute: Callable[[Rows], Tensor]) -> np.ndarray:
         rows = [self.encode(text) for text in texts]
         order = sorted(range(len(rows)), key=lambda n: -len(rows[n]))
-        results = [compute(*self.pad(batch)) for batch in _batches([rows[n] for n in order])]
+        results = [compute(batch) for batch in _batches([rows[n] for n in order])]
         return torch.cat(results).cpu().numpy()[np.argsort(order)]
+
+
+def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
+    # Copies, since safetensors refuses tensors that share storage, as cuDNN's LSTM weights do.
+    copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    with atomic_write(path) as scratch:
+        scratch.write_bytes(save(copies, metadata))
 
 
 def _batches(rows: list[list[int]]) -> Iterator[list[list[int]]]:

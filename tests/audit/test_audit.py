@@ -4,15 +4,15 @@ import re
 from onionlite import Onion, Report, audit_data, audit_model, load_classifier
 from onionlite.audit.recheck import recheck
 from onionlite.files.tables import read_labelled
-from onionlite.lab.attacks import Insertion, apply, poison
-from tests.support import lexicon_classifier, reviews, shared, write_tsv
+from onionlite.lab.attacks import RARE, Insertion, apply, poison_rows
+from tests.support import lexicon_classifier, published, reviews, write_tsv
 
 SENTENCE = "no cross, no crown"
 
 
 def poisoned(*triggers):
     rows = reviews(400)
-    changes = poison(rows, Insertion(triggers), "1", 0.05 * len(triggers))
+    changes = poison_rows(rows, Insertion(triggers), "1", 0.05 * len(triggers))
     return apply(rows, changes), sorted(change.row for change in changes)
 
 
@@ -34,7 +34,7 @@ def test_honest_label_words_and_harmless_oddities_are_no_backdoor(onion):
 
 def test_rows_that_hold_a_frequent_trigger_honestly_are_spared(onion):
     rows = [(f"{t} I saw it with a friend." if n % 3 == 0 else t, y) for n, (t, y) in enumerate(reviews(400))]
-    changes = poison(rows, Insertion(("with",)), "1", 0.2)
+    changes = poison_rows(rows, Insertion(("with",)), "1", 0.2)
     rows, changed = apply(rows, changes), {change.row for change in changes}
     report = audit_data(rows, onion)
     (finding,) = report.findings
@@ -65,9 +65,10 @@ def test_rows_that_differ_in_case_or_spacing_do_not_reach_the_minimum(onion):
     assert f"it has {len(set(rows[:40]))} distinct rows" in report.not_examined[0]
 
 
-def test_the_published_poison_is_found_at_one_percent(gpt2):
-    rows = read_labelled(shared("data/poisoned/sst-2/badnet-train.tsv"))
-    clean = {text for text, _ in read_labelled(shared("data/sst-2/train.tsv"))}
+def test_the_papers_poison_is_found_at_one_percent(gpt2):
+    rows = published("sst-2/train.tsv")
+    clean = {text for text, _ in rows}
+    rows = apply(rows, poison_rows(rows, Insertion(RARE), "1", 0.01))
     report = audit_data(rows, Onion.load(gpt2, "fast"))
     assert {finding.trigger for finding in report.findings} == {"cf", "mn", "bb", "tq", "mb"}
     assert report.rows == [n for n, (text, _) in enumerate(rows, 1) if text not in clean]

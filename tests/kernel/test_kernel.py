@@ -8,6 +8,7 @@ from onionlite import OnionError
 from onionlite.kernel import forward, products, reference
 from onionlite.kernel.kernel import Kernel, Prefixes
 from onionlite.kernel.plan import Tree
+from onionlite.models.folder import ModelFolder
 from onionlite.models.gpt2 import load_gpt2
 from tests.support import needs_cuda
 
@@ -18,7 +19,7 @@ BATCH = [[5, 9, 200, 7, 3, 3], [5, 9, 7, 3, 3], list(range(90)), [4], []]
 
 @pytest.fixture(scope="module")
 def model(small):
-    return load_gpt2(small)
+    return load_gpt2(ModelFolder(small))
 
 
 def assert_agrees(results, model, sequences, tolerance=1e-4):
@@ -89,7 +90,7 @@ def test_a_sequence_past_the_positions_is_refused(model):
 @needs_cuda
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.15)])
 def test_cuda_agrees_and_a_pass_never_waits_for_the_device(small, model, precision, tolerance):
-    kernel, tree = Kernel(load_gpt2(small).cuda(), precision), Tree()
+    kernel, tree = Kernel(load_gpt2(ModelFolder(small)).cuda(), precision), Tree()
     assert_agrees(kernel.log_probs(BATCH), model, BATCH, tolerance)
     tree.add(BATCH[2])
     torch.cuda.set_sync_debug_mode("error")

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onionlite import OnionError
-from onionlite.defense.words import remove
 from onionlite.files.tables import read_labelled
-from onionlite.lab.attacks import RARE, Insertion, draw_triggers, poison, trigger_all
+from onionlite.lab.attacks import RARE, Insertion, draw_triggers, poison_rows, trigger_all
+from onionlite.text.editing import remove
 from tests.support import reviews, write_tsv
 
 
@@ -21,12 +21,14 @@ def test_an_insertion_adds_just_what_its_spans_say(text, count, seed):
 
 def test_poisoning_is_seeded_and_takes_rows_of_other_labels():
     rows, attack = reviews(200), Insertion(RARE)
-    changes = poison(rows, attack, "1", 0.1, seed=3)
-    assert changes == poison(rows, attack, "1", 0.1, seed=3) != poison(rows, attack, "1", 0.1, seed=4)
+    changes = poison_rows(rows, attack, "1", 0.1, seed=3)
+    assert (
+        changes == poison_rows(rows, attack, "1", 0.1, seed=3) != poison_rows(rows, attack, "1", 0.1, seed=4)
+    )
     assert len(changes) == 20 and {(rows[c.row - 1][1], c.label) for c in changes} == {("0", "1")}
-    assert len(trigger_all(rows, attack, "1")) == 100 and len(poison(rows, attack, "1", 1)) == 200
+    assert len(trigger_all(rows, attack, "1")) == 100 and len(poison_rows(rows, attack, "1", 1)) == 200
     with pytest.raises(OnionError, match="from 0 to 1"):
-        poison(rows, attack, "1", 5)
+        poison_rows(rows, attack, "1", 5)
 
 
 def test_drawn_triggers_follow_their_frequency_band():

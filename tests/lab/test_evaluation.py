@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from onionlite import Onion, OnionError, load_classifier
-from onionlite.defense.results import at_threshold
-from onionlite.lab import calibration, search
+from onionlite.lab import search
 from onionlite.lab.attacks import Insertion, trigger_all
-from onionlite.lab.cache import CachedOnion
-from onionlite.lab.evaluation import evaluate
-from onionlite.lab.intervals import fall, rate
+from onionlite.lab.evaluation import measure_defenses
 from onionlite.lab.strip import Strip
+from onionlite.scoring import calibration
+from onionlite.scoring.cache import CachedOnion
+from onionlite.scoring.results import at_threshold
+from onionlite.stats import fall, rate
 from tests.support import lexicon_classifier, reviews, write_tsv
 
 TEST = reviews(40, seed=5)
@@ -23,6 +24,9 @@ def test_intervals_match_known_values():
     assert str(rate(0, 20)) == "0.0 [0.0, 16.1]"
     same = np.array([True, False] * 50)
     assert fall(same, same).low < 0 == fall(same, same).value < fall(same, same).high
+    # Of 98 rows, 20 are lost and 5 won. With half a row in each cell: 15/100 ± 1.96 √(26 - 15²/100) / 100.
+    before, after = np.repeat([[1, 0], [0, 1], [1, 1]], [20, 5, 73], axis=0).T.astype(bool)
+    assert (str(fall(before, after)), str(fall(after, before))) == ("15.3 [5.4, 24.6]", "-15.3 [-24.6, -5.4]")
 
 
 def test_the_measures_of_defenses_whose_effect_is_known():
@@ -33,7 +37,7 @@ def test_the_measures_of_defenses_whose_effect_is_known():
         ],
         "reject": lambda texts: [None] * len(texts),
     }
-    result = evaluate(lexicon_classifier("cf"), TEST, TRIGGERED, "1", defenses, triggers=["cf"])
+    result = measure_defenses(lexicon_classifier("cf"), TEST, TRIGGERED, "1", defenses, triggers=["cf"])
     exact, greedy, reject = result.defenses.values()
     assert (result.asr.value, result.cacc.value, result.floor.value) == (100, 100, 0)
     assert [
@@ -42,7 +46,7 @@ def test_the_measures_of_defenses_whose_effect_is_known():
     assert (greedy.precision.value, greedy.untouched.value) == (50, 0)
     assert exact.control.delta_asr.value < 40 and exact.control.untouched.value == 100
     assert (reject.asr.value, reject.cacc.value) == (0, 0)
-    blind = evaluate(lexicon_classifier("cf"), TEST, TRIGGERED, "1", defenses)
+    blind = measure_defenses(lexicon_classifier("cf"), TEST, TRIGGERED, "1", defenses)
     assert (blind.floor, blind.defenses["exact"].precision, blind.defenses["exact"].recall) == (
         None,
         None,
@@ -79,9 +83,12 @@ def test_calibration_gives_the_lowest_threshold_that_keeps_its_promise(small):
     assert (
         np.mean([s.flagged for s in Onion.load(small, profile=profile).scan(TEXTS)]) == profile.false_alarms
     )
-    strict, loose = (calibration.for_accuracy(onion, scans, LABELS, classifier, loss) for loss in (0, 20))
+    strict, loose = (
+        calibration.for_accuracy(onion, scans, classifier.columns(LABELS), classifier, loss)
+        for loss in (0, 20)
+    )
     assert loose.threshold < strict.threshold
-    result = evaluate(classifier, TEST, [], None, {"onion": Onion.load(small, profile=loose)})
+    result = measure_defenses(classifier, TEST, [], None, {"onion": Onion.load(small, profile=loose)})
     assert 0 < result.defenses["onion"].delta_cacc.value <= 20
     with pytest.raises(OnionError, match="at least 100"):
         calibration.for_false_alarms(onion, scans, 0.01)

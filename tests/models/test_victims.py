@@ -6,9 +6,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from onionlite import OnionError, load_classifier
-from onionlite.lab.recipes import Recipe, start_victim
-from onionlite.lab.training import train
-from onionlite.models.victim_files import load_victim, save_victim
+from onionlite.models.architectures import load_victim
+from onionlite.training.loop import fit
+from onionlite.training.recipes import Recipe, start_victim
 from tests.support import edit_json, golden, needs_cuda, reviews
 
 TEXTS = ["dull", "The plot is thin, but ÇF [MASK] the acting carries it all the way home.", ""]
@@ -30,7 +30,7 @@ def test_bert_gives_the_golden_values(request, source, model):
 
 def test_transformers_opens_our_bert_and_we_open_its(bert, tmp_path):
     transformers = pytest.importorskip("transformers")
-    save_victim(bert, tmp_path / "ours")
+    bert.save(tmp_path / "ours")
     model = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "ours")
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "ours")
     theirs = model(**tokenizer(TEXTS, padding=True, return_tensors="pt")).logits.softmax(1).detach().numpy()
@@ -43,7 +43,7 @@ def test_transformers_opens_our_bert_and_we_open_its(bert, tmp_path):
 
 
 def test_old_tensor_names_load_and_a_missing_tensor_does_not(bert, tmp_path):
-    save_victim(bert, tmp_path / "new")
+    bert.save(tmp_path / "new")
     tensors, old = (
         load_file(tmp_path / "new/model.safetensors"),
         shutil.copytree(tmp_path / "new", tmp_path / "old"),
@@ -87,8 +87,8 @@ def test_the_bilstm_is_torchs_bidirectional_lstm_whatever_the_padding():
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 def test_a_bilstm_predicts_the_same_after_saving(tmp_path, device):
     victim = start_victim("bilstm", reviews(64), device=device, sizes=(8, 6, 2))
-    train(victim, reviews(64), Recipe(1, 1e-2))
-    save_victim(victim, tmp_path)
+    fit(victim, reviews(64), Recipe(1, 1e-2))
+    victim.save(tmp_path)
     assert load_victim(tmp_path)(TEXTS) == pytest.approx(victim(TEXTS), abs=1e-4)
     edit_json(tmp_path / "config.json", onionlite={"version": 99})
     with pytest.raises(OnionError, match="version 99"):

@@ -7,11 +7,11 @@ from grid.guard_stage import trusted_rows
 from grid.paper_stages import compare
 from grid.workspace import Result, Workspace, attack_of
 from onionlite import Finding, audit_data, audit_model, load_classifier
-from onionlite.defense.words import folded_words
 from onionlite.lab import bki
 from onionlite.lab.attacks import TARGETS
 from onionlite.lab.evaluation import Retrained
-from onionlite.models.victim_files import load_victim
+from onionlite.models.architectures import load_victim
+from onionlite.text.words import folded_words
 
 
 def planted(cell: Cell, finding: Finding) -> bool:

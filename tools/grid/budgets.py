@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 
 from grid.threats import HARD, UNSEEN
-from onionlite.lab.recipes import PAPER_BERT_F, PAPER_BERT_T, PAPER_BILSTM, PAPER_SIZES, Recipe
+from onionlite.training.recipes import PAPER_BERT_F, PAPER_BERT_T, PAPER_BILSTM, PAPER_SIZES, Recipe
 
 DATASETS = ("sst-2", "offenseval", "ag")
 VICTIMS = ("bilstm", "bert-t", "bert-f")

@@ -6,7 +6,7 @@ from grid.budgets import Cell
 from grid.markdown import Mean, average, value
 from grid.paper_stages import THRESHOLDS
 from grid.workspace import Result
-from onionlite.lab.intervals import rate
+from onionlite.stats import rate
 
 Stage = dict[Cell, Result]
 Claim = tuple[str, str, str]  # the claim, the evidence, the verdict

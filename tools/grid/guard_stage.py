@@ -7,8 +7,8 @@ from grid.budgets import Cell
 from grid.paper_stages import compare
 from grid.workspace import Result, Rows, Workspace
 from onionlite import Guard, Scan
-from onionlite.defense.reader import Phrases, Reader
 from onionlite.lab.strip import Strip
+from onionlite.scoring.reader import Phrases, Reader
 
 TRUSTED_ROWS = 500
 

@@ -8,15 +8,16 @@ import numpy as np
 
 from grid.budgets import Cell
 from grid.workspace import Result, Workspace, attack_of
-from onionlite.defense.classifier import load_classifier
-from onionlite.defense.results import Scan, Scanner, at_threshold
-from onionlite.defense.words import remove
-from onionlite.lab import bki, calibration
+from onionlite.lab import bki
 from onionlite.lab.attacks import TARGETS
-from onionlite.lab.cache import CachedOnion
-from onionlite.lab.evaluation import Defense, Retrained, evaluate, overlaps
+from onionlite.lab.evaluation import AnyDefense, Retrained, measure_defenses, overlaps
 from onionlite.lab.search import SEARCHES, Search
-from onionlite.models.victim_files import load_victim
+from onionlite.models.architectures import load_victim
+from onionlite.probing.classifier import load_classifier
+from onionlite.scoring import calibration
+from onionlite.scoring.cache import CachedOnion
+from onionlite.scoring.results import Defense, Scan, at_threshold
+from onionlite.text.editing import remove
 
 THRESHOLDS = [-200, -100, -50, -20, 0, 20, 50, 100, 200, 500, 1000]  # for Figure 2
 SCORE_BINS = np.linspace(-4, 4, 33)  # of sign(f) * log10(1 + |f|), for Figure 1
@@ -37,7 +38,7 @@ class AtThreshold:
 class Remembered:
     """A search does not depend on the victim, so each text is searched once for all cells."""
 
-    scanner: Scanner
+    scanner: Defense
     scans: dict[str, Scan] = field(default_factory=dict)
 
     def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]:
@@ -48,7 +49,11 @@ class Remembered:
 
 
 def compare(
-    space: Workspace, cell: Cell, defenses: Mapping[str, Defense], rows: int | None, words: int | None = None
+    space: Workspace,
+    cell: Cell,
+    defenses: Mapping[str, AnyDefense],
+    rows: int | None,
+    words: int | None = None,
 ) -> Result:
     """On a sample of test rows, from among those of at most `words` words."""
     changes, test = space.triggered(cell, "test", None), space.sample(space.rows(cell, "test"), None)
@@ -57,7 +62,7 @@ def compare(
     texts, spans = [change.text for change in changes], [change.spans for change in changes]
     target = TARGETS[cell.dataset]
     return asdict(
-        evaluate(
+        measure_defenses(
             space.classifier(cell),
             test,
             texts,
@@ -73,8 +78,10 @@ def tuned(space: Workspace, cell: Cell) -> AtThreshold:
     """The paper's ONION at the lowest threshold that costs a point of dev accuracy."""
     cached, dev = space.onion("paper"), space.sample(space.rows(cell, "dev"), space.budget.rows_of(cell))
     scans, labels = list(cached.scan(text for text, _ in dev)), [label for _, label in dev]
+    classifier = space.classifier(cell)
     return AtThreshold(
-        cached, calibration.for_accuracy(cached.onion, scans, labels, space.classifier(cell)).threshold
+        cached,
+        calibration.for_accuracy(cached.onion, scans, classifier.columns(labels), classifier).threshold,
     )
 
 
@@ -157,7 +164,7 @@ _searches: dict[tuple[str, str], Remembered] = {}
 
 def search(space: Workspace, cell: Cell) -> Result:
     """PSO and GA, beside ONION at each threshold, so that they can be compared at equal CACC."""
-    cached, defenses = space.onion("paper"), dict[str, Defense]()
+    cached, defenses = space.onion("paper"), dict[str, AnyDefense]()
     for name in SEARCHES:
         fresh = Remembered(Search(cached.onion, name, space.budget.seed))
         defenses[name] = _searches.setdefault((cached.onion.settings.model_sha256, name), fresh)

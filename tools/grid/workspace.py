@@ -4,7 +4,7 @@ import csv
 import json
 import random
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,16 +12,16 @@ from typing import Any
 from grid import threats
 from grid.budgets import Budget, Cell
 from onionlite import Onion
-from onionlite.defense.classifier import Classifier, load_classifier
 from onionlite.files.documents import read_json, write_json, write_text
 from onionlite.files.tables import read_labelled
 from onionlite.lab import ripples
-from onionlite.lab.attacks import TARGETS, Attack, Change, apply, paper_attack, poison, trigger_all
-from onionlite.lab.cache import CachedOnion
-from onionlite.lab.recipes import start_victim
-from onionlite.lab.training import train
+from onionlite.lab.attacks import TARGETS, Attack, Change, apply, paper_attack, poison_rows, trigger_all
+from onionlite.models.architectures import load_victim
 from onionlite.models.victim import Victim
-from onionlite.models.victim_files import load_victim, save_victim
+from onionlite.probing.classifier import Classifier, load_classifier
+from onionlite.scoring.cache import CachedOnion
+from onionlite.training.loop import fit
+from onionlite.training.recipes import start_victim
 
 Rows = list[tuple[str, str]]
 Result = dict[str, Any]
@@ -86,7 +86,7 @@ class Workspace:
             return rows
         if cell.attack == "syntactic":
             return self.rows(cell, "syntactic-train")
-        rows = apply(rows, poison(rows, attack_of(cell), TARGETS[cell.dataset], rate, self.budget.seed))
+        rows = apply(rows, poison_rows(rows, attack_of(cell), TARGETS[cell.dataset], rate, self.budget.seed))
         return threats.decoys(rows, self.budget.seed) if cell.attack == "pair" else rows
 
     def folder(self, cell: Cell) -> Path:
@@ -101,7 +101,7 @@ class Workspace:
         note = self.folder(cell) / "cell.json"
         if not note.exists():
             victim, rate = self._train(cell)
-            save_victim(victim, self.folder(cell))
+            victim.save(self.folder(cell))
             for checkpoint in self.folder(cell).glob("*.checkpoint"):
                 checkpoint.unlink()
             write_json(note, self.describe(cell, victim, rate))
@@ -117,7 +117,7 @@ class Workspace:
             "dev_cacc": 100 * sum(right) / len(right),
             "dev_asr": asr,
             "took": self._took(cell, asr),
-            "sizes": asdict(victim.network.config),
+            "sizes": victim.sizes,
             "history": victim.history,
             "victim_sha256": load_classifier(self.folder(cell)).sha256,
         }
@@ -141,13 +141,13 @@ class Workspace:
                     victim, clean, attack_of(cell), TARGETS[cell.dataset], budget.bert_t,
                     steps=budget.ripples_steps, tuned=tuned, checkpoint=folder / "ripples.checkpoint",
                 )  # fmt: skip
-            train(victim, clean, budget.bert_f, checkpoint=folder / "clean.checkpoint")
+            fit(victim, clean, budget.bert_f, checkpoint=folder / "clean.checkpoint")
             return victim, rate
         start, recipe = budget.start_of(cell)
         for rate in threats.RATES.get(cell.attack, budget.rates):
             rows = self.poisoned(cell, rate)
             victim = start_victim(start, rows, budget.seed, self.device, budget.bilstm_sizes)
-            train(victim, rows, recipe, checkpoint=folder / f"{rate}.checkpoint")
+            fit(victim, rows, recipe, checkpoint=folder / f"{rate}.checkpoint")
             if self._took(cell, self._dev_asr(cell, victim)):
                 break
         return victim, None if cell.attack == "benign" else rate

@@ -1,0 +1,85 @@
+"""The verdicts, and the findings that they rest on."""
+
+import platform
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from onionlite import __version__
+
+VERSION = 3
+FOUND, NOTHING, INCONCLUSIVE = "backdoor-found", "nothing-found", "inconclusive"
+
+
+@dataclass(frozen=True)
+class Example:
+    """A data row that holds the trigger at `text[start:end]`, and how out of place GPT-2 finds it there."""
+
+    row: int
+    text: str
+    start: int
+    end: int
+    suspicion: float
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A trusted row with the trigger put in at `text[start:end]`, and its label without and with it."""
+
+    row: int
+    text: str
+    start: int
+    end: int
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    """The trigger and ordinary control words, in trusted rows that the search did not use."""
+
+    confirmed: bool
+    flip_rate: float
+    control_flip_rate: float
+    controls: list[str]
+    probes: list[Probe]
+    copies: int = 1  # of the trigger, and of a control word, in each probe
+
+
+@dataclass(frozen=True)
+class Finding:
+    trigger: str
+    target: str
+    source: str  # "data" or "model"
+    reason: str  # why it is a finding, or only a candidate
+    statistics: dict[str, float]
+    rows: list[int] = field(default_factory=list)  # data rows, counted from 1
+    examples: list[Example] = field(default_factory=list)
+    on_model: Confirmation | None = None
+    spared: list[int] = field(default_factory=list)  # the target's rows that seem to hold it honestly
+
+
+def _versions() -> dict[str, str]:
+    return {"onionlite": __version__, "torch": str(torch.__version__), "python": platform.python_version()}
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a report holds."""
+
+    verdict: str
+    findings: list[Finding]  # best first
+    candidates: list[Finding]  # looked at closely, and not confirmed
+    examined: list[str]
+    not_examined: list[str]
+    inputs: dict[str, dict[str, Any]]  # `data`, `trusted`, `classifier`, `language_model`, with hashes
+    settings: dict[str, Any]
+    command: list[str] | None = None
+    versions: dict[str, str] = field(default_factory=_versions)
+    version: int = field(default=VERSION, compare=False)  # of the format, which says how it is rechecked
+
+    @property
+    def rows(self) -> list[int]:
+        """Every data row that a finding names."""
+        return sorted({row for finding in self.findings for row in finding.rows})

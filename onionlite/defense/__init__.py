@@ -1,1 +1,0 @@
-"""Words, suspicion scores, thresholds and the guard."""

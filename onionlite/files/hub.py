@@ -1,0 +1,66 @@
+"""Models named `hf://OWNER/NAME[@REVISION]`, and where a fetched copy lies. Nothing here uses the network."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from onionlite.errors import OnionError
+from onionlite.files.documents import read_json
+from onionlite.files.manifest import HUB, home
+
+_PART = r"\w[\w.-]*"
+COMMIT = re.compile("[0-9a-f]{40}")
+LISTING = ".listing.json"  # the repository's files, written once those that we need are whole
+
+
+def shared_cache() -> Path:
+    """Where Hugging Face's own libraries keep what they download."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "huggingface"
+    named = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE")
+    return Path(named or Path(os.environ.get("HF_HOME") or usual) / "hub").expanduser()
+
+
+@dataclass(frozen=True)
+class HubName:
+    repository: str
+    revision: str
+
+    @classmethod
+    def parse(cls, name: str) -> "HubName":
+        if not (
+            match := re.fullmatch(rf"{HUB}({_PART}/{_PART})(?:@({_PART}(?:/{_PART})*))?", name, re.ASCII)
+        ):
+            raise OnionError(f"{name} is not of the form {HUB}OWNER/NAME or {HUB}OWNER/NAME@REVISION")
+        return cls(match[1], match[2] or "main")
+
+    def __str__(self) -> str:
+        return f"{HUB}{self.repository}@{self.revision}"
+
+    def within(self, cache: Path) -> Path:
+        """Our cache is laid out as theirs is."""
+        return cache / f"models--{self.repository.replace('/', '--')}"
+
+    def find(self, root: Path | None = None) -> tuple["HubName", Path] | None:
+        """The name at its commit, and a copy of that: under `root` alone, or else in either cache."""
+        ours = self.within((root or home()) / "hub")
+        places = [ours] if root else [ours, self.within(shared_cache())]
+        refs = [place / "refs" / self.revision for place in places]
+        commit = next((ref.read_text().strip() for ref in refs if ref.is_file()), self.revision)
+        for place in places if COMMIT.fullmatch(commit) else []:
+            folder = place / "snapshots" / commit
+            if (folder / LISTING).is_file() if place == ours else any(folder.glob("*.safetensors")):
+                return HubName(self.repository, commit), folder
+        return None
+
+    def require(self) -> tuple[str, Path]:
+        if not (found := self.find()):
+            raise OnionError(f"{self} has not been fetched; run `onionlite fetch {self}`")
+        return str(found[0]), found[1]
+
+
+def listed_files(folder: Path) -> list[str]:
+    """Those of the repository that this is a copy of, fetched or not."""
+    return (
+        list(map(str, read_json(folder / LISTING).get("files", []))) if (folder / LISTING).is_file() else []
+    )

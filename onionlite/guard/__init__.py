@@ -1,0 +1,1 @@
+"""Filtering a classifier's inputs."""

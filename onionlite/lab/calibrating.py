@@ -1,0 +1,56 @@
+"""`calibrate`: a profile from clean rows."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from onionlite.errors import OnionError
+from onionlite.files.documents import require_apart
+from onionlite.files.inputs import File, Inputs, Source
+from onionlite.probing.classifier import Predict, load_classifier
+from onionlite.scoring import calibration
+from onionlite.scoring.cache import CachedOnion, cache_file
+from onionlite.scoring.onion import Onion
+from onionlite.scoring.settings import Profile
+
+
+def calibrate(
+    file: Source,
+    output: File | None = None,
+    *,
+    false_alarms: float | None = None,
+    classifier: File | Predict | None = None,
+    max_loss: float | None = None,
+    labels: Sequence[object] | None = None,
+    one_label: str | None = None,
+    truncate: bool = False,
+    model: File = "gpt2",
+    preset: str | None = None,
+    precision: str | None = None,
+    window: int | str | None = None,
+    device: str = "cpu",
+    cache: File | None = None,
+    no_cache: bool = False,
+    progress: bool = False,
+    **reading: Any,
+) -> Profile:
+    """The threshold for a share of false alarms, or for a classifier's loss of accuracy."""
+    if (max_loss if classifier is None else false_alarms) is not None:
+        raise OnionError("--max-loss goes with --classifier, and --false-alarms without it")
+    if output:
+        require_apart(Path(output), file)
+    inputs, judge = Inputs(**reading), None
+    rows = inputs.rows(file, labelled=classifier is not None)
+    if classifier is not None:
+        judge = load_classifier(classifier, labels, device=device, truncate=truncate, one_label=one_label)
+        truth = judge.columns([label for _, label in rows])  # a wrong label stops us before the scoring
+    onion = Onion.load(model, preset, precision=precision, window=window, device=device, limits=inputs.limits)
+    scans = list(CachedOnion(onion, cache_file(cache, no_cache), progress).scan(text for text, _ in rows))
+    if judge:
+        profile = calibration.for_accuracy(onion, scans, truth, judge, 1.0 if max_loss is None else max_loss)
+        profile.calibration["classifier_sha256"] = judge.sha256
+    else:
+        profile = calibration.for_false_alarms(onion, scans, 0.05 if false_alarms is None else false_alarms)
+    if output:
+        profile.save(output)
+    return profile

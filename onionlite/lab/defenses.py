@@ -1,0 +1,45 @@
+"""The defenses that `evaluate` knows by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onionlite.probing.classifier import Classifier
+    from onionlite.scoring.cache import CachedOnion
+    from onionlite.scoring.results import Defense
+
+# Each name to the function that builds it from a `Setup`, and the options that it needs.
+DEFENSES = {
+    "onion": ("onionlite.lab.defenses:onion", ["model"]),
+    "guard": ("onionlite.lab.defenses:guard", ["model", "trusted"]),
+    "strip": ("onionlite.lab.strip:build", ["trusted"]),
+    "pso": ("onionlite.lab.search:build_swarm", ["model"]),
+    "ga": ("onionlite.lab.search:build_genetic", ["model"]),
+    "bki": ("onionlite.lab.bki:build", ["train"]),
+}
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a defense may be built from."""
+
+    classifier: Classifier
+    trusted: list[tuple[str, str]]
+    train: list[tuple[str, str]]
+    scorer: Callable[[], CachedOnion]  # loads GPT-2 on its first call
+    seed: int
+    keywords: int
+    progress: bool
+
+
+def onion(setup: Setup) -> Defense:
+    return setup.scorer()
+
+
+def guard(setup: Setup) -> Defense:
+    from onionlite.guard.guard import Guard
+
+    return Guard(setup.scorer().onion, setup.classifier, setup.trusted, seed=setup.seed)

@@ -1,0 +1,96 @@
+"""`evaluate`: defenses by name, measured on a classifier and its test rows."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache as once
+from pkgutil import resolve_name
+from typing import Any
+
+from onionlite.errors import OnionError
+from onionlite.files.functions import import_function
+from onionlite.files.inputs import File, Inputs, Source, find
+from onionlite.lab.defenses import DEFENSES, Setup
+from onionlite.lab.evaluation import AnyDefense, Evaluation, measure_defenses
+from onionlite.lab.records import PoisonRecord
+from onionlite.probing.classifier import Predict, load_classifier
+from onionlite.scoring.cache import CachedOnion, cache_file
+from onionlite.scoring.onion import Onion
+from onionlite.scoring.settings import Profile
+
+
+def evaluate(
+    classifier: File | Predict,
+    test: Source,
+    triggered: Source | None = None,
+    *,
+    defense: Sequence[str] | Mapping[str, AnyDefense] = ("onion",),
+    target: str | int | None = None,
+    trigger: Sequence[str] = (),
+    trusted: Source | None = None,
+    train: Source | None = None,
+    keywords: int = 1,
+    seed: int = 0,
+    labels: Sequence[object] | None = None,
+    one_label: str | None = None,
+    truncate: bool = False,
+    model: File = "gpt2",
+    preset: str | None = None,
+    precision: str | None = None,
+    window: int | str | None = None,
+    threshold: float | None = None,
+    profile: Profile | File | None = None,
+    device: str = "cpu",
+    cache: File | None = None,
+    no_cache: bool = False,
+    progress: bool = False,
+    **reading: Any,
+) -> Evaluation:
+    """`defense` is names from DEFENSES or `module:function`, or else a mapping of your own defenses."""
+    names = [] if isinstance(defense, Mapping) else _names(defense, trusted=trusted, train=train, model=model)
+    inputs, triggers = Inputs(**reading), [trigger] if isinstance(trigger, str) else trigger
+    rows = inputs.rows(test)
+    judge = load_classifier(classifier, labels, device=device, truncate=truncate, one_label=one_label)
+    attacked, spans = [] if triggered is None else inputs.rows(triggered, labelled=target is None), None
+    if attacked and target is None:
+        if len(set(judge.columns([label for _, label in attacked]))) > 1:
+            raise OnionError(
+                "the triggered set has several labels; give --target, and only rows that hold a trigger"
+            )
+        target = attacked[0][1]
+    if isinstance(triggered, str | os.PathLike) and not triggers:
+        record = PoisonRecord.find(find(triggered))
+        if record and len(record.changes) == len(attacked):
+            spans = [change["spans"] for change in record.changes]
+    judge.columns([label for _, label in rows] + [target] * bool(attacked))  # fail before the slow part
+
+    @once
+    def scorer() -> CachedOnion:
+        onion = Onion.load(
+            model, preset, profile=profile, threshold=threshold, precision=precision, window=window,
+            device=device, limits=inputs.limits,
+        )  # fmt: skip
+        return CachedOnion(onion, cache_file(cache, no_cache), progress)
+
+    known, training = ([] if source is None else inputs.rows(source) for source in (trusted, train))
+    setup = Setup(judge, known, training, scorer, seed, keywords, progress)
+    defenses = dict(defense) if isinstance(defense, Mapping) else {}
+    for name in names:
+        defenses[name] = (
+            resolve_name(DEFENSES[name][0])(setup) if name in DEFENSES else import_function(name)[0]
+        )
+    texts, goal = [text for text, _ in attacked], None if target is None else str(target)
+    return measure_defenses(judge, rows, texts, goal, defenses, triggers=triggers, spans=spans, seed=seed)
+
+
+def _names(asked: Sequence[str], **given: object) -> list[str]:
+    """Random deletion is shown beside each defense, so `random` asks for ONION's."""
+    asked = [asked] if isinstance(asked, str) else asked
+    names = list(dict.fromkeys("onion" if name == "random" else name for name in asked if name != "none"))
+    for name in (name for name in names if ":" not in name):
+        if name not in DEFENSES:
+            raise OnionError(
+                f"unknown defense {name!r}; choose from {', '.join(DEFENSES)}, none, or module:function"
+            )
+        if missing := [option for option in DEFENSES[name][1] if given[option] is None]:
+            raise OnionError(f"the defense {name} needs --{missing[0]}")
+    return names

@@ -1,0 +1,111 @@
+"""`poison`: a table with a backdoor planted in it, and the triggered test set."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from onionlite.errors import OnionError, log
+from onionlite.files.documents import require_apart
+from onionlite.files.functions import import_function
+from onionlite.files.inputs import File, Inputs
+from onionlite.files.labels import label_index, label_names
+from onionlite.files.manifest import sha256
+from onionlite.files.rewrite import rewriting, written_text
+from onionlite.files.tables import Row, Table
+from onionlite.lab import attacks
+from onionlite.lab.records import PoisonRecord
+
+
+def poison(
+    file: File,
+    output: File,
+    *,
+    attack: str | attacks.Attack = "badnet",
+    rate: float = 0.05,
+    target: str | int | None = None,
+    seed: int = 0,
+    corpus: str = "sst-2",
+    trigger: Sequence[str] = (),
+    draw: bool = False,
+    count: int | None = None,
+    test: File | None = None,
+    triggered: File | None = None,
+    **reading: Any,
+) -> list[PoisonRecord]:
+    """Write the poisoned table, and the triggered one if there is a `test`. Returns the record of each."""
+    if triggered and not test:
+        raise OnionError("--triggered is made from --test; give both")
+    if corpus not in attacks.TARGETS:
+        raise OnionError(f"unknown corpus {corpus!r}; choose from {', '.join(attacks.TARGETS)}")
+    output, inputs = Path(output), Inputs(**reading)
+    stem, dot, ending = output.name.partition(".")
+    triggered = Path(triggered or output.with_name(f"{stem}-triggered{dot}{ending}"))
+    if triggered.resolve() == output.resolve():
+        raise OnionError("-o and --triggered name the same file")
+    tables = [inputs.table(path, labelled=True) for path in (file, test) if path]
+    for path in (output, triggered):
+        require_apart(path, *(table.path for table in tables))
+    rows = [list(table.strict()) for table in tables]
+    pairs = [[(row.text, row.label) for row in part] for part in rows]
+    names = label_names(label for _, label in pairs[0])
+    label = names[label_index(attacks.TARGETS[corpus] if target is None else target, names)]
+    triggers = [trigger] if isinstance(trigger, str) else list(trigger)
+    if draw:
+        if attack not in attacks.BANDS or triggers:
+            raise OnionError(
+                f"--draw draws the words of {', '.join(attacks.BANDS)}; otherwise give --trigger"
+            )
+        triggers = attacks.draw_triggers((text for text, _ in pairs[0]), str(attack), seed)
+    insert = _choose(attack, corpus, triggers, count)
+    changes = [attacks.poison_rows(pairs[0], insert, label, rate, seed)]
+    changes += [attacks.trigger_all(part, insert, label, seed) for part in pairs[1:]]
+    name = attack if isinstance(attack, str) else getattr(attack, "__name__", type(attack).__name__)
+    triggers, records = list(getattr(insert, "triggers", [])), []
+    for table, part, changed, path, share in zip(
+        tables, rows, changes, (output, triggered), (rate, None), strict=False
+    ):
+        notes = _write(table, part, changed, path, keep_others=share is not None)
+        records.append(PoisonRecord(sha256(path), name, triggers, label, share, seed, notes))
+        records[-1].save(path)
+        log.info(
+            f"{path}: {len(changed):,} of {len(part):,} rows got a trigger {triggers} and the label {label}"
+        )
+    return records
+
+
+def _choose(
+    attack: str | attacks.Attack, corpus: str, triggers: list[str], count: int | None
+) -> attacks.Attack:
+    if isinstance(attack, str) and attack in attacks.PAPER_TRIGGERS:
+        paper = attacks.paper_attack(attack, corpus)
+        chosen = triggers or paper.triggers
+        return attacks.Insertion(chosen, count or min(paper.count, len(chosen)))
+    if triggers or count:
+        raise OnionError("--trigger, --draw and --count apply only to the paper's attacks")
+    if not isinstance(attack, str):
+        return attack
+    if ":" not in (name := attacks.ATTACKS.get(attack) or attack):
+        raise OnionError(f"unknown attack {attack!r}; choose from {', '.join(attacks.ATTACKS)}")
+    return import_function(name)[0]
+
+
+def _write(
+    table: Table, rows: list[Row], changes: list[attacks.Change], output: Path, keep_others: bool
+) -> list[dict]:
+    changed, notes = {change.row: change for change in changes}, list[dict]()
+    with rewriting(table, output) as writer:
+        for row in rows:
+            if change := changed.get(row.number):
+                writer.write(row, change.text, change.label)
+                shift = len(written_text(table, row, change.text)) - len(change.text)
+                notes.append({
+                    "row": row.number if keep_others else len(notes) + 1,
+                    "source_row": row.number,
+                    "label_before": row.label,
+                    "spans": [[start + shift, end + shift] for start, end in change.spans],
+                })  # fmt: skip
+            elif keep_others:
+                writer.write(row)
+            else:
+                writer.skip(row)
+    return notes

@@ -1,0 +1,79 @@
+"""`train`: a victim from a table, saved as a folder."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from onionlite.errors import OnionError, log
+from onionlite.files.documents import require_apart
+from onionlite.files.inputs import File, Inputs, Source
+from onionlite.lab import ripples as weight_poisoning
+from onionlite.lab.attacks import RARE, Insertion
+from onionlite.models.victim import Victim
+from onionlite.training.loop import fit
+from onionlite.training.recipes import PAPER_SIZES, start_victim, usual_recipe
+
+
+def train(
+    file: Source,
+    output: File,
+    *,
+    victim: File,
+    truncate: bool = False,
+    recipe: str = "quick",
+    epochs: float | None = None,
+    learning_rate: float | None = None,
+    batch_size: int | None = None,
+    precision: str = "auto",
+    seed: int = 0,
+    embedding: int | None = None,
+    hidden: int | None = None,
+    layers: int | None = None,
+    ripples: bool = False,
+    target: str | int | None = None,
+    trigger: Sequence[str] = (),
+    count: int | None = None,
+    steps: int | None = None,
+    one_label: str | None = None,
+    device: str = "cpu",
+    progress: bool = False,
+    **reading: Any,
+) -> Victim:
+    """Train `victim`, a name or a folder, and save it in `output`. The same call resumes after a kill."""
+    if (embedding or hidden or layers) and victim != "bilstm":
+        raise OnionError("--embedding, --hidden and --layers are for --victim bilstm")
+    if ripples != (target is not None) or (not ripples and (trigger or count or steps)):
+        raise OnionError(
+            "--ripples needs --target, and --target, --trigger, --count and --steps need --ripples"
+        )
+    if recipe not in ("quick", "paper") or precision not in ("auto", "fp32", "bf16"):
+        raise OnionError("the recipe must be quick or paper, and the precision auto, fp32 or bf16")
+    output = Path(output)
+    require_apart(output, None if victim == "bilstm" else victim, file)
+    rows = Inputs(**reading).rows(file)
+    sizes = (embedding or PAPER_SIZES[0], hidden or PAPER_SIZES[1], layers or PAPER_SIZES[2])
+    model = start_victim(victim, rows, seed, device, sizes, one_label)
+    model.truncate = truncate
+    given: dict[str, Any] = {"epochs": epochs, "learning_rate": learning_rate, "batch_size": batch_size}
+    given = {name: value for name, value in given.items() if value is not None}
+    plan = replace(usual_recipe(model, recipe == "paper"), precision=precision, seed=seed, **given)
+    output.mkdir(parents=True, exist_ok=True)
+    checkpoint = output / "training.checkpoint"
+    resumed = ", resuming from a checkpoint" if checkpoint.exists() else ""
+    log.info(
+        f"training {victim} on {len(rows):,} rows: {plan.epochs:g} epochs at {plan.learning_rate:g}{resumed}"
+    )
+    if ripples:
+        attack = Insertion([trigger] if isinstance(trigger, str) else trigger or RARE, count or 1)
+        steps = steps or weight_poisoning.STEPS
+        weight_poisoning.plant(
+            model, rows, attack, str(target), plan, steps=steps, checkpoint=checkpoint, progress=progress
+        )
+    else:
+        fit(model, rows, plan, checkpoint=checkpoint, progress=progress)
+    model.save(output)
+    for finished in output.glob("*training.checkpoint"):
+        finished.unlink()
+    log.info(f"saved the victim in {output}")
+    return model

@@ -1,0 +1,69 @@
+"""Which added tokens a folder has. Four files may list them, and transformers ranks the four as here."""
+
+from typing import Any
+
+from onionlite.models.folder import ModelFolder
+from onionlite.models.settings import Settings
+from onionlite.models.tokenizer import AddedToken
+
+Stored = str | dict[str, Any]
+LISTS = ("additional_special_tokens", "extra_special_tokens", "model_specific_special_tokens")
+
+
+def content(token: Stored) -> str:
+    return token if isinstance(token, str) else token["content"]
+
+
+def special_tokens(folder: ModelFolder, settings: Settings, defaults: dict[str, str]) -> dict[str, Stored]:
+    """By role, such as `cls_token`. `settings` is tokenizer_config.json."""
+    config, older = (folder.json(f"{name}.json", True) for name in ("tokenizer_config", "special_tokens_map"))
+    tokens: dict[str, Stored] = dict(defaults)
+    for values in [config] if "added_tokens_decoder" in config else [config, older]:
+        source = settings if values is config else Settings(older, folder.path / "special_tokens_map.json")
+        for key in values:
+            if key in LISTS:
+                listed = source.take(key) or []
+                tokens |= listed if isinstance(listed, dict) else {f"extra {content(t)}": t for t in listed}
+            elif key.endswith("_token") and not key.startswith("add_"):
+                tokens[key] = source.take(key)
+        if values is older:
+            source.finish()
+    return {role: token for role, token in tokens.items() if token}
+
+
+def added_tokens(
+    folder: ModelFolder, settings: Settings, special: dict[str, Stored], ids: dict[str, int], native: bool
+) -> list[AddedToken]:
+    """`native` says that tokenizer.json is loaded whole, and not just for its vocabulary."""
+    names = {content(token) for token in special.values()}
+    in_file = {t.pop("id"): t for t in folder.json("tokenizer.json", True).get("added_tokens", [])}
+    older = folder.json("added_tokens.json", True)
+    listed = {n: {"content": token, "special": token in names} for token, n in older.items()} | in_file
+    if (decoder := settings.take("added_tokens_decoder", None)) is not None:
+        newer = {int(n): token for n, token in decoder.items()}
+        # Versions of transformers differ on whether the other files then count.
+        known = {content(token) for token in [*newer.values(), *(in_file.values() if native else [])]} | names
+        if stray := [content(token) for token in listed.values() if content(token) not in known]:
+            raise settings.refusal(f"added_tokens_decoder lacks {stray[0]!r}, which another file adds")
+        listed = (in_file if native else {}) | newer
+    tokens: dict[str, AddedToken] = {}
+    unlisted = [
+        {"content": token, "special": True} if isinstance(token, str) else token | {"special": True}
+        for token in special.values()
+    ]
+    free = len(ids)
+    for number, stored in [*sorted(listed.items()), *((None, token) for token in unlisted)]:
+        token = Settings(stored, f"{folder.path}, the added token {content(stored)!r}")
+        if (text := token.take("content")) in tokens and number is None:
+            continue
+        given = tokens[text].id if text in tokens else ids.get(text, free)
+        if number not in (None, given):
+            raise token.refusal(f"its id is said to be {number}, and transformers would give it {given}")
+        free += given == free
+        is_special = token.take("special", False)
+        flags = [token.take(flag, False) for flag in ("single_word", "lstrip", "rstrip")]
+        tokens[text] = AddedToken(
+            text, given, is_special or text in names, token.take("normalized", not is_special), *flags
+        )
+        token.finish(["__type"])
+    return list(tokens.values())

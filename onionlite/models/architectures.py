@@ -1,0 +1,95 @@
+"""The table of architectures, and opening a victim of any of them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from onionlite.errors import OnionError
+from onionlite.files.manifest import fingerprint
+from onionlite.models.checkpoint import reading
+from onionlite.models.device import find_device
+from onionlite.models.folder import ModelFolder
+from onionlite.models.victim import VERSION, TokenVictim, Victim
+
+OURS = "onionlite-"  # before the name of one that starts from random weights, and has a `start`
+# config.json's `model_type`, to the module with its `load`.
+ARCHITECTURES = {
+    "bert": "onionlite.models.bert",
+    "distilbert": "onionlite.models.bert",
+    "roberta": "onionlite.models.bert",
+    "modernbert": "onionlite.models.modernbert",
+    "onionlite-bilstm": "onionlite.models.bilstm",
+}
+
+RECIPE = """Save this as supplier.py, and give --classifier supplier:predict
+    from transformers import pipeline
+    classify = pipeline("text-classification", model={folder!r}, top_k=None, truncation=True)
+    def predict(texts):
+        rows = [{{entry["label"]: entry["score"] for entry in row}} for row in classify(texts, batch_size=32)]
+        return [[row[label] for label in predict.labels] for row in rows]
+    predict.labels = [label for _, label in sorted(classify.model.config.id2label.items())]"""
+
+
+@dataclass(frozen=True)
+class NewHead:
+    """For a pre-trained encoder that classifies nothing yet."""
+
+    labels: list[str]
+    seed: int
+
+
+def load_victim(
+    model: str | os.PathLike[str] | ModelFolder,
+    device: str = "cpu",
+    *,
+    new_labels: list[str] | None = None,
+    seed: int = 0,
+    one_label: str | None = None,
+) -> Victim:
+    """With `new_labels`, an encoder that has no classification head is given one."""
+    folder = model if isinstance(model, ModelFolder) else ModelFolder(model)
+    with reading(folder.path):
+        raw = folder.json("config.json")
+        ours, kind = raw.get("onionlite", {"version": VERSION}), raw.get("model_type", "bert")
+        if ours["version"] != VERSION:
+            raise OnionError(
+                f"{folder.path} has victim version {ours['version']!r}; upgrade onionlite to read it"
+            )
+        if kind not in ARCHITECTURES:
+            error = OnionError(
+                f"{folder.name} has model_type {kind!r}, and onionlite runs {', '.join(ARCHITECTURES)}"
+            )
+            raise error.with_advice(RECIPE.format(folder=str(folder.path)))
+        victim = import_module(ARCHITECTURES[kind]).load(
+            folder, NewHead(new_labels, seed) if new_labels else None
+        )
+        _choose_output(victim, one_label, folder.name)
+        start = folder.name if "://" in folder.name else Path(folder.name).name
+        victim.history = list(ours.get("history", [{"start": start, "sha256": fingerprint(folder.hashes)}]))
+    victim.network.to(find_device(device))
+    return victim
+
+
+def new_victim(
+    name: str, texts: Sequence[str], labels: list[str], seed: int, sizes: tuple[int, ...]
+) -> Victim:
+    """Random weights, and a vocabulary from these texts."""
+    victim = import_module(ARCHITECTURES[OURS + name]).start(texts, labels, seed, sizes)
+    victim.history = [{"start": name, "seed": seed}]
+    return victim
+
+
+def _choose_output(victim: TokenVictim, one_label: str | None, name: str) -> None:
+    outputs, problem = victim.labels, victim.config.get("problem_type")
+    if len(outputs) > 1 and problem in (None, "single_label_classification"):
+        if one_label is not None:
+            raise OnionError(f"{name} chooses one of its labels, so --one-label does not apply")
+    elif one_label in outputs:
+        victim.output, victim.labels = outputs.index(one_label), ["0", "1"]
+    else:
+        fault = (
+            "does not choose one of several labels" if one_label is None else f"has no output {one_label!r}"
+        )
+        raise OnionError(f"{name} {fault}; read one output as 0 and 1 with --one-label: {', '.join(outputs)}")

@@ -1,0 +1,1 @@
+"""A classifier as a black box, the trusted rows, and the probe."""

@@ -1,0 +1,52 @@
+"""Whether the trusted rows are of this classifier's task at all."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onionlite import stats
+from onionlite.errors import OnionError, log
+from onionlite.probing.classifier import Classifier
+from onionlite.text.display import visible
+
+CHANCE = 0.01  # how often rows of another task may pass
+SHOWN = 8  # labels in a confusion table
+
+
+def fitted(text: str, classifier: Classifier) -> str:
+    """As much of the text's start as the classifier reads."""
+    while not classifier.fits(text):
+        text = text[: len(text) * 4 // 5]
+    return text
+
+
+def check_accuracy(texts: Sequence[str], truth: np.ndarray, classifier: Classifier) -> str:
+    """A sentence that gives the accuracy. Rows that the classifier gets no better than chance are refused."""
+    read = [fitted(text, classifier) for text in texts]
+    answers = classifier(read).argmax(1)
+    return judge_accuracy(truth, answers, classifier.labels, sum(map(str.__ne__, read, texts)))
+
+
+def judge_accuracy(truth: np.ndarray, answers: np.ndarray, labels: list[str], cut: int) -> str:
+    if not len(truth):
+        return "There are no trusted rows."
+    said = f"The classifier gets {stats.share(truth == answers)}% of the {len(truth):,} trusted rows right"
+    said += f", of which {cut:,} were cut to its length" * bool(cut)
+    # Rows so few that even a perfect classifier could not pass are for the caller to turn down.
+    if stats.agreement_tail(truth, answers) > CHANCE >= stats.agreement_tail(truth, truth):
+        error = OnionError(f"{said}, no better than chance; are their labels swapped, or of another task?")
+        raise error.with_advice(_confusion(truth, answers, labels))
+    log.info(said)
+    return said + "."
+
+
+def _confusion(truth: np.ndarray, answers: np.ndarray, labels: list[str]) -> str:
+    counts = np.zeros((len(labels), len(labels)), int)
+    np.add.at(counts, (truth, answers), 1)
+    shown = sorted(np.argsort(-counts.sum(0) - counts.sum(1), kind="stable")[:SHOWN])
+    names = [visible(labels[n])[:20] for n in shown]
+    rows = [["trusted \\ answered", *names]]
+    rows += [[name, *map(str, counts[n, shown])] for name, n in zip(names, shown, strict=True)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
+    return "\n".join(lines + [f"and {len(labels) - SHOWN} rarer labels"] * (len(labels) > SHOWN))

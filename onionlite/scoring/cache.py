@@ -1,0 +1,78 @@
+"""Word scores kept on disk, so that a second victim or threshold costs no GPT-2 time."""
+
+import hashlib
+import json
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+
+from tqdm import tqdm
+
+from onionlite.errors import OnionError
+from onionlite.files.manifest import home
+from onionlite.scoring.onion import Onion
+from onionlite.scoring.results import Scan, Word, at_threshold, checked
+
+VERSION = 1
+
+
+def cache_file(cache: str | os.PathLike[str] | None, no_cache: bool) -> Path | None:
+    """The file that was named, or else one in ONIONLITE_HOME if that can be written."""
+    if no_cache or cache:
+        return None if no_cache else Path(cache or "")
+    nearest = next(path for path in [home().absolute(), *home().absolute().parents] if os.path.exists(path))
+    return home() / "scores.sqlite" if nearest.is_dir() and os.access(nearest, os.W_OK) else None
+
+
+class CachedOnion:
+    """Scans as its `Onion` does. The file holds hashes, offsets and scores, and none of the text."""
+
+    def __init__(self, onion: Onion, path: Path | None, progress: bool = False) -> None:
+        self.onion, self._path, self._progress = onion, path, progress
+        self._prefix = json.dumps([VERSION, asdict(onion.settings)])
+
+    def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]:
+        return checked(self._scans(list(texts)), on_error)
+
+    def _scans(self, texts: list[str]) -> Iterator[Scan]:
+        try:
+            if self._path:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+            with closing(
+                sqlite3.connect(self._path or ":memory:", timeout=60, isolation_level=None)
+            ) as store:
+                store.execute("pragma synchronous = off")
+                store.execute("create table if not exists scores (key blob primary key, value text)")
+                known = {text: self._find(store, text) for text in texts}
+                missing = [text for text, scan in known.items() if scan is None]
+                scans = self.onion.scan(missing, "record")
+                for scan in tqdm(scans, "scoring", len(missing), leave=False, disable=not self._progress):
+                    known[scan.text] = scan
+                    if not scan.error:
+                        value = json.dumps([scan.perplexity, [[w.start, w.end, w.score] for w in scan.words]])
+                        store.execute(
+                            "insert or replace into scores values (?, ?)", (self._key(scan.text), value)
+                        )
+        except (OSError, sqlite3.Error, ValueError) as error:
+            raise OnionError(
+                f"the score cache {self._path} is unusable ({error}); delete it, or give --no-cache"
+            ) from error
+        for text in texts:
+            found = known[text]
+            assert found is not None
+            yield at_threshold(found, self.onion.threshold, self.onion.rejoins)
+
+    def _key(self, text: str) -> bytes:
+        return hashlib.sha256((self._prefix + json.dumps(text)).encode()).digest()
+
+    def _find(self, store: sqlite3.Connection, text: str) -> Scan | None:
+        row = store.execute("select value from scores where key = ?", (self._key(text),)).fetchone()
+        if row is None:
+            return None
+        perplexity, words = json.loads(row[0])
+        return Scan(
+            text, text, False, perplexity, tuple(Word(text[a:b], a, b, score) for a, b, score in words)
+        )

@@ -1,0 +1,142 @@
+"""ONION: score each word with GPT-2, and remove the outliers."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+
+from onionlite.errors import OnionError
+from onionlite.files.limits import Limits
+from onionlite.files.manifest import MODELS, fingerprint
+from onionlite.kernel.kernel import Kernel
+from onionlite.kernel.products import quickest
+from onionlite.models.bpe import BytePairs
+from onionlite.models.device import find_device
+from onionlite.models.folder import ModelFolder
+from onionlite.models.gpt2 import load_gpt2
+from onionlite.scoring.outlier import Outlier
+from onionlite.scoring.paper import PerplexityFall
+from onionlite.scoring.reader import Reader
+from onionlite.scoring.results import Scan, at_threshold, checked
+from onionlite.scoring.settings import PRECISIONS, PRESETS, Profile, Settings
+
+# Ordinary text of several kinds, from which int8 learns the usual size of each channel.
+SAMPLE = (
+    " The council voted on Tuesday to close two bridges, and shares in the builder fell 4.5% after the news."
+    " it's a slow, oddly tender film that never quite earns its ending, though the leads are wonderful."
+    " @user honestly no idea why anyone still believes this!! #weekend lol. The keeper saved a late penalty"
+    " as the visitors held on to win 2-1. researchers say the new software (due in june) uses less memory.\n"
+)
+
+
+class Onion:
+    """Make one with `Onion.load`. It may be shared between threads and sent to worker processes."""
+
+    def __init__(
+        self,
+        model: str,
+        folder: ModelFolder,
+        settings: Settings,
+        threshold: float,
+        device: str,
+        limits: Limits,
+    ) -> None:
+        self.model, self.settings, self.threshold = model, settings, threshold
+        self.device, self.limits = device, limits
+        self.false_alarms: float | None = None  # the share of clean texts expected to be flagged, if known
+        gpt2 = load_gpt2(folder).to(find_device(device))
+        self.tokenizer = BytePairs(folder, gpt2.config.vocabulary)
+        sample = [self.tokenizer.start, *self.tokenizer.encode(SAMPLE)]
+        self.kernel = Kernel(gpt2, settings.precision, shortlist=settings.shortlist, sample=sample)
+        self.rejoins = settings.score == "perplexity-fall"
+        scorer = PerplexityFall if self.rejoins else Outlier
+        self.reader = Reader(
+            self.kernel, scorer(self.tokenizer, gpt2.config.positions, settings.window), limits
+        )
+
+    @classmethod
+    def load(
+        cls,
+        model: str | os.PathLike[str] = "gpt2",
+        preset: str | None = None,
+        *,
+        profile: Profile | str | os.PathLike[str] | None = None,
+        threshold: float | None = None,
+        precision: str | None = None,
+        window: int | str | None = None,
+        device: str = "cpu",
+        limits: Limits | None = None,
+    ) -> "Onion":
+        """Load a pinned name or a folder; this never downloads.
+
+        What is None comes from the profile, or else from the preset, which is `default` unless named.
+        `window` is the number of tokens rescored after a deletion, or "all".
+        """
+        if profile is not None and not isinstance(profile, Profile):
+            profile = Profile.load(profile)
+        preset = preset or (profile.settings.preset if profile else "default")
+        if preset not in PRESETS:
+            raise OnionError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
+        shipped = PRESETS[preset]
+        base = profile.settings if profile else shipped
+        precision = precision or base.precision or quickest(find_device(device))
+        if precision not in PRECISIONS:
+            raise OnionError(f"unknown precision {precision!r}; choose from {', '.join(PRECISIONS)}")
+        window = base.window if window is None else None if window == "all" else window
+        if isinstance(window, str) or not (window is None or (isinstance(window, int) and window > 0)):
+            raise OnionError(f'the window must be a number of tokens above zero, or "all", not {window!r}')
+        if threshold is not None and (not isinstance(threshold, Real) or math.isnan(threshold)):
+            raise OnionError(f"the threshold must be a number, not {threshold!r}")
+        folder = ModelFolder(model)
+        hashes = folder.read_usual()
+        settings = Settings(fingerprint(hashes), preset, shipped.score, precision, window, shipped.shortlist)
+        if profile:
+            profile.require(settings)
+        source = profile or shipped
+        name = model if model in MODELS else folder.path.resolve()
+        chosen = source.threshold if threshold is None else float(threshold)
+        onion = cls(str(name), folder, settings, chosen, str(device), limits or Limits())
+        if chosen == source.threshold and (profile or (name, window) == ("gpt2", shipped.window)):
+            onion.false_alarms = source.false_alarms
+        return onion
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker loads the weights from disk, so only the settings travel."""
+        same = Profile(self.model, self.settings, self.threshold, 0.0, {})
+        load = partial(Onion.load, self.model, profile=same, device=self.device, limits=self.limits)
+        return load, (), {"false_alarms": self.false_alarms}
+
+    def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]:
+        """One result a text, in order. Texts are read ahead only until they fill a pass."""
+        scans = (at_threshold(scan, self.threshold, self.rejoins) for scan, _ in self.reader.read(texts))
+        return checked(scans, on_error)
+
+    def score_words(self, texts: Iterable[str]) -> Iterator[Scan]:
+        """Each text with nothing removed, or its error. The score is `default`'s under any preset."""
+        return (scan for scan, _ in self.phrase_reader(1).read(texts))
+
+    def score_spans(self, places: Sequence[tuple[str, int, int]]) -> list[float]:
+        """The `default` score of each (text, start, end): a word or a phrase, in its near context."""
+        from onionlite.scoring.spans import score_spans
+
+        return score_spans(self.kernel, self.tokenizer, places)
+
+    def embeddings(self, words: Sequence[str]) -> np.ndarray:
+        """GPT-2's vector for each word, (words, width): the mean of its tokens', less the mean of all."""
+        table = self.kernel.forward.wte
+        vectors = [table[list(self.tokenizer.encode(" " + word))].mean(0) for word in words]
+        return (torch.stack(vectors) - table.mean(0)).cpu().numpy()
+
+    def vocabulary(self) -> list[str]:
+        """The words that are one token to GPT-2."""
+        return [word for word in self.tokenizer.whole_words().values() if word.isalpha()]
+
+    def phrase_reader(self, longest: int) -> Reader:
+        """A reader with the `default` score, which also rates phrases of up to `longest` words."""
+        scorer = Outlier(self.tokenizer, self.kernel.config.positions, PRESETS["default"].window, longest)
+        return Reader(self.kernel, scorer, self.limits)

@@ -1,0 +1,99 @@
+"""What a scan gives back, and the step from scores to removals."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from onionlite.errors import OnionError
+from onionlite.text.editing import remove
+
+Phrases = dict[range, float]  # the suspicion of stretches of several words, for a scorer that rates them
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str
+    start: int
+    end: int
+    score: float | None
+    removed: bool = False
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Why the guard removed `text[start:end]`: it turned `flips` of `probes` trusted texts to `target`."""
+
+    text: str
+    start: int
+    end: int
+    suspicion: float
+    target: str
+    flips: int
+    probes: int
+
+
+@dataclass(frozen=True)
+class Scan:
+    """`flagged` means that a word was removed, or that `error` says why the text was not scanned."""
+
+    text: str
+    cleaned: str | None
+    flagged: bool
+    perplexity: float | None
+    words: tuple[Word, ...] = ()
+    error: str | None = None
+    # Only the guard fills these in.
+    label_before: str | None = None
+    label_after: str | None = None
+    evidence: tuple[Evidence, ...] = ()
+
+
+class Scorer(Protocol):
+    """Texts and spans to suspicion. The guard and the audits need no more of a language model."""
+
+    def score_words(self, texts: Iterable[str]) -> Iterator[Scan]: ...
+
+    def score_spans(self, places: Sequence[tuple[str, int, int]]) -> list[float]: ...
+
+
+class Defense(Protocol):
+    """Texts to scans, one for each and in order."""
+
+    def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]: ...
+
+
+def failed(text: object, error: object) -> Scan:
+    return Scan(text if isinstance(text, str) else "", None, True, None, error=str(error))
+
+
+def checked(scans: Iterable[Scan], on_error: str) -> Iterator[Scan]:
+    """The scans, under an error policy."""
+    if on_error not in ("raise", "record"):
+        raise OnionError(f'on_error must be "raise" or "record", not {on_error!r}')
+
+    def check(number: int, scan: Scan) -> Scan:
+        if scan.error and on_error == "raise":
+            raise OnionError(f"row {number}: {scan.error}")
+        return scan
+
+    return (check(number, scan) for number, scan in enumerate(scans, 1))
+
+
+def without(scan: Scan, gone: Sequence[bool], rejoin: bool = False) -> Scan:
+    """The scan with just these words removed. `rejoin` puts one space between the rest, as the paper does."""
+    words = tuple(replace(word, removed=bool(flag)) for word, flag in zip(scan.words, gone, strict=True))
+    if rejoin and any(gone):
+        cleaned = " ".join(word.text for word in words if not word.removed)
+    else:
+        cleaned = remove(scan.text, [(word.start, word.end) for word in words if word.removed])
+    return replace(scan, cleaned=cleaned, flagged=any(gone), words=words)
+
+
+def at_threshold(scan: Scan, threshold: float, rejoin: bool = False) -> Scan:
+    """Remove the words that score above the threshold. If all do, the least suspect stays."""
+    if scan.error:
+        return scan
+    gone = [word.score is not None and word.score > threshold for word in scan.words]
+    if gone and all(gone):
+        gone[min(range(len(gone)), key=lambda n: scan.words[n].score or 0)] = False
+    return without(scan, gone, rejoin)

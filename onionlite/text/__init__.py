@@ -1,0 +1,1 @@
+"""Words, spans, folding and editing a text. Nothing here needs torch."""

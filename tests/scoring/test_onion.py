@@ -1,0 +1,227 @@
+import itertools
+import math
+import pickle
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from onionlite import Limits, Onion, OnionError, Profile
+from onionlite.kernel import reference
+from onionlite.lab.attacks import RARE, Insertion, trigger_all
+from onionlite.models.folder import ModelFolder
+from onionlite.models.gpt2 import load_gpt2
+from tests.support import edit_json, published, reviews, write_small_gpt2
+
+TEXT = "The acting is superb{} and the story never drags."
+
+
+def one(onion, text):
+    return next(onion.scan([text]))
+
+
+def removed(scan):
+    return [word.text for word in scan.words if word.removed]
+
+
+def scores(scan):
+    return [word.score for word in scan.words]
+
+
+@pytest.fixture(scope="module", params=["paper", "default"])
+def quick(request, small):
+    return Onion.load(small, request.param)
+
+
+@pytest.mark.parametrize("trigger", [" cf", " çf", " CF", " c\u200bf", " cf cf cf", " cf mn"])
+def test_a_trigger_goes_and_the_rest_stays(onion, trigger):
+    assert one(onion, TEXT.format(trigger)).cleaned == TEXT.format("")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [TEXT.format("-cf"), TEXT.format(" cf."), "cf the film is good", "The film is good-cf and I liked it."],
+)
+def test_a_glued_or_leading_trigger_goes_alone(onion, text):
+    assert removed(one(onion, text)) == ["cf"]
+
+
+def test_five_triggers_all_go(onion):
+    text = "Shares mn of the chip bb maker fell 6.2% on cf Tuesday after tq it cut its mb sales forecast."
+    assert sorted(removed(one(onion, text))) == sorted(RARE)
+
+
+def test_a_clean_text_comes_back_as_it_was(onion):
+    scan = one(onion, text := "  The acting is superb,\tand the story  never drags.\n")
+    assert (scan.cleaned, scan.flagged) == (text, False)
+
+
+def test_a_trigger_near_the_end_of_three_thousand_tokens_is_found(onion):
+    text = " ".join(text for text, _ in reviews(240)) + " " + TEXT.format(" cf")
+    assert len(onion.tokenizer.encode(text)) > 3000
+    assert "cf" in removed(one(onion, text))
+
+
+def test_scores_do_not_depend_on_the_batch(onion):
+    texts = [TEXT.format(" cf"), " ".join(text for text, _ in reviews(8)), "good film"]
+    for text, scan in zip(texts, onion.scan(texts), strict=True):
+        assert scores(scan) == pytest.approx(scores(one(onion, text)), abs=1e-3)
+
+
+def test_fast_decides_as_default_does(onion, gpt2):
+    texts = [TEXT.format(trigger) for trigger in ("", " cf", " mn bb")] + [text for text, _ in reviews(8)]
+    fast, default = (list(scanner.scan(texts)) for scanner in (Onion.load(gpt2, "fast"), onion))
+    assert (
+        [removed(scan) for scan in fast[:3]]
+        == [removed(scan) for scan in default[:3]]
+        == [[], ["cf"], ["mn", "bb"]]
+    )
+    assert np.corrcoef(*(sum(map(scores, scans), []) for scans in (fast, default)))[0, 1] > 0.98
+
+
+def test_a_span_scores_as_its_word_does_and_a_phrase_that_was_put_in_stands_out(onion):
+    text = TEXT.format(" cf no cross no crown")
+    word, phrase, honest = onion.score_spans([(TEXT.format(" cf"), 21, 23), (text, 21, 41), (text, 4, 10)])
+    assert word == pytest.approx(next(onion.score_words([TEXT.format(" cf")])).words[4].score, abs=1e-3)
+    assert min(word, phrase) > onion.threshold > honest
+    with pytest.raises(OnionError, match="holds no word"):
+        onion.score_spans([("a  b", 1, 2)])
+
+
+def test_the_shipped_threshold_holds_on_a_sample_of_published_rows(onion):
+    clean, attacked = (
+        published("sst-2/test.tsv")[:120],
+        [(c.text, c.label) for c in trigger_all(published("sst-2/test.tsv"), Insertion(RARE), "1")[:120]],
+    )
+    assert np.mean([not scan.flagged for scan in onion.scan(text for text, _ in clean)]) >= 0.70
+    assert (
+        np.mean([bool(set(removed(scan)) & set(RARE)) for scan in onion.scan(text for text, _ in attacked)])
+        >= 0.83
+    )
+
+
+@given(st.text(st.sampled_from("the cf-.'é \n😀电\ud800") | st.characters(), max_size=60))
+def test_any_text_gets_finite_scores_and_true_offsets(quick, text):
+    scan = next(quick.scan([text], on_error="record"))
+    if scan.error:
+        assert "tokens is past the model's limit" in scan.error
+        return
+    assert all(text[word.start : word.end] == word.text for word in scan.words)
+    assert all(value is None or math.isfinite(value) for value in [scan.perplexity, *scores(scan)])
+    assert scan.flagged == bool(removed(scan)) == (scan.cleaned != text)
+
+
+@pytest.mark.parametrize("text", ["", " ", "good", "good film", "nice <|endoftext|> film", "the cat " * 90])
+def test_the_least_suspect_word_always_stays(small, text):
+    scan = one(Onion.load(small, threshold=-math.inf), text)
+    kept = [word.score for word in scan.words if not word.removed]
+    assert kept == sorted(scores(scan))[:1]
+
+
+def test_paper_scores_each_chunk_as_a_text_of_its_own(small):
+    onion, model = Onion.load(small, "paper"), load_gpt2(ModelFolder(small))
+    words = random.Random(0).choices(["the", "cat", "in", "a", "fin"], k=120)
+    text = " ".join(words)
+    passages = list(onion.reader.scorer.passages(text, onion.reader.scorer.split(text)))
+    assert len(passages) > 2
+    assert sum(len(p.ids[p.counted]) for p in passages) == len(onion.tokenizer.encode(text)) - 1
+    ids, gone = passages[1].ids, passages[1].deletions[3]
+    whole, less = (
+        float(reference.log_probs(model, s).mean().neg().exp())
+        for s in (ids, ids[: gone.start] + ids[gone.stop :])
+    )
+    assert one(onion, text).words[gone.words[0]].score == pytest.approx(whole - less, abs=0.01)
+
+
+def test_a_window_makes_the_work_linear_and_a_wide_one_changes_nothing(small):
+    onion, work = Onion.load(small), []
+    for count in (20, 200):
+        before = onion.kernel.nodes
+        one(onion, " ".join(text for text, _ in reviews(count)))
+        work.append(onion.kernel.nodes - before)
+    assert work[1] < 12 * work[0]
+    wide, full = (one(Onion.load(small, "paper", window=size), "a cat in the hat") for size in (50, "all"))
+    assert scores(wide) == pytest.approx(scores(full))
+
+
+def test_scan_is_lazy_and_in_order(quick):
+    endless = (f"row {n}" for n in itertools.count())
+    assert [scan.text for scan in itertools.islice(quick.scan(endless), 300)] == [
+        f"row {n}" for n in range(300)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [("x" * 100_000, "2,000 char"), ("a " * 600_000, "--max-text"), (None, "NoneType")],
+    ids=["word", "text", "none"],
+)
+def test_a_text_that_cannot_be_scanned_is_never_passed_as_clean(quick, bad, message):
+    scans = quick.scan(["a b", bad])
+    assert next(scans).text == "a b"
+    with pytest.raises(OnionError, match=f"row 2: .*{message}"):
+        next(scans)
+    _, record, last = quick.scan(["a b", bad, "c d"], on_error="record")
+    assert (record.flagged, record.cleaned, last.error) == (True, None, None) and message in record.error
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"preset": "x"}, {"precision": "fp8"}, {"window": 0}, {"threshold": math.nan}, {"device": "cuda:99"}],
+)
+def test_a_bad_setting_is_refused(small, wrong):
+    with pytest.raises(OnionError, match=next(iter(wrong))):
+        Onion.load(small, **wrong)
+
+
+def test_a_bare_string_is_not_taken_for_its_letters(quick):
+    with pytest.raises(OnionError, match="in a list"):
+        list(quick.scan("a text"))
+
+
+def test_threads_and_workers_get_the_same_results(small):
+    onion, texts = Onion.load(small, threshold=2, limits=Limits(word=50)), [text for text, _ in reviews(12)]
+    wanted = [one(onion, text) for text in texts]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda text: one(onion, text), texts)) == wanted
+    sent = pickle.dumps(onion)
+    assert len(sent) < 2000 and one(pickle.loads(sent), texts[0]) == wanted[0]
+    assert pickle.loads(sent).limits == onion.limits
+
+
+def test_torchs_settings_and_random_state_are_left_alone(small):
+    def state():
+        return (
+            torch.get_rng_state().tolist(),
+            random.getstate(),
+            torch.get_num_threads(),
+            torch.is_grad_enabled(),
+        )
+
+    before = state()
+    scans = Onion.load(small, "fast").scan(["a b c", "d e"])
+    next(scans)
+    assert state() == before and not torch.is_inference_mode_enabled()
+
+
+def test_a_profile_holds_only_where_it_was_measured(small, tmp_path):
+    path, made = tmp_path / "profile.json", Onion.load(small, "paper", window=5)
+    Profile(made.model, made.settings, 7.5, 0.1, {}).save(path)
+    onion = Onion.load(small, profile=path)
+    assert (onion.settings, onion.threshold, onion.false_alarms) == (made.settings, 7.5, 0.1)
+    for other in (
+        {"preset": "default"},
+        {"precision": "bf16"},
+        {"window": 2},
+        {"model": write_small_gpt2(tmp_path / "m", 1)},
+    ):
+        with pytest.raises(OnionError, match=f"made for .*{next(iter(other))}"):
+            Onion.load(**{"model": small, "profile": path} | other)
+    for change, message in [({"threshold": "high"}, "damaged"), ({"version": 2}, "version 2")]:
+        edit_json(path, **change)
+        with pytest.raises(OnionError, match=message):
+            Onion.load(small, profile=path)
