@@ -9,7 +9,7 @@ from onionlite.files.rewrite import rewriting
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="TXT, TSV, CSV or JSONL, or - for standard input")
+    parser.add_argument("file", metavar="FILE", help="a table or a file of lines, or - for standard input")
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="OUT", help="in the input's format"
     )

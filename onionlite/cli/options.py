@@ -40,9 +40,17 @@ def add_table(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("reading tables")
     group.add_argument("--text-column", metavar="C", help="a name, or a number from 1")
     group.add_argument("--label-column", metavar="C", help="a name, or a number from 1")
+    group.add_argument(
+        "--label-file",
+        action="append",
+        metavar="F",
+        help="a label a line, for a TXT file; repeat it for each such file",
+    )
     group.add_argument("--encoding", default="utf-8", metavar="E", help="default: utf-8")
     group.add_argument(
-        "--input-format", choices=["txt", "tsv", "csv", "jsonl"], help="default: by the file's ending"
+        "--input-format",
+        choices=["txt", "tsv", "csv", "jsonl", "json", "fasttext", "parquet"],
+        help="default: by the file's ending",
     )
     group.add_argument(
         "--header", action=BooleanOptionalAction, help="whether the table has one; default: find out"

@@ -1,24 +1,18 @@
 """`onionlite scan`."""
 
-import hashlib
 import json
 import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from onionlite.cli import options, stream
-from onionlite.cli.jobs import journalled, ranks
 from onionlite.errors import OnionError
-from onionlite.files.cells import Cell
-from onionlite.files.documents import atomic_write, require_apart
-from onionlite.files.lines import is_packed, open_text
-from onionlite.files.manifest import sha256
-from onionlite.files.tables import Row, format_of
+from onionlite.files.documents import open_output, require_apart
+from onionlite.files.rows import Row
 from onionlite.scoring.results import Scan
 from onionlite.text.display import visible
 
@@ -27,7 +21,7 @@ Record = dict[str, Any]
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "file", nargs="?", metavar="FILE", help="TXT, TSV, CSV or JSONL, or - for standard input"
+        "file", nargs="?", metavar="FILE", help="a table or a file of lines, or - for standard input"
     )
     parser.add_argument("--text", action="append", metavar="T", help="scan this text; may be repeated")
     parser.add_argument("--format", choices=["text", "jsonl"], help="default: text, or jsonl if OUT ends so")
@@ -43,16 +37,12 @@ def run(args: Namespace) -> int:
     if (args.text and args.file) or not (args.text or args.file or not sys.stdin.isatty()):
         raise OnionError("give one of FILE, - for standard input, or --text")
     table = None if args.text else args.inputs.table(args.file or "-")
-    rows: Iterable[Row] = table or [Row(n, n, t, "", Cell(t, 0, len(t))) for n, t in enumerate(args.text, 1)]
+    rows: Iterable[Row] = table or [Row(n, t, number=n, text=t) for n, t in enumerate(args.text, 1)]
     output: Path | None = args.output
     if output:
         require_apart(output, table.path if table else None, args.trusted, args.profile)
         if output.is_dir():
             raise OnionError(f"the output {output} is a folder; name a file")
-    resumable = bool(table and table.path.is_file() and output and (output.is_file() or not output.exists()))
-    if ranks()[1] > 1 and not resumable:
-        raise OnionError("under torchrun, scan needs a FILE and -o OUT")
-    scanner, identity, expected = stream.open_scanner(args)
 
     def scan(rows: Iterable[Row], done: int = 0) -> Iterator[Record]:
         with stream.progress_bar(table, done) as bar:
@@ -63,12 +53,13 @@ def run(args: Namespace) -> int:
                 bar.update()
 
     with ExitStack() as stack:
-        records: Iterable[Record] | None = scan(rows)
-        if resumable and table and output:
-            job = json.dumps([identity, sha256(table.path), asdict(table.options), args.on_error])
-            records = stack.enter_context(
-                journalled(output, hashlib.sha256(job.encode()).hexdigest(), rows, scan)
-            )
+        job = None
+        if output or "WORLD_SIZE" in os.environ:
+            from onionlite.cli.jobs import claim
+
+            job = stack.enter_context(claim(table, output))
+        scanner, identity, expected = stream.open_scanner(args)
+        records = stack.enter_context(job.journalled([identity, args.on_error], scan)) if job else scan(rows)
         if records is None:
             return 0
         summary = write(records, output, args.format)
@@ -78,13 +69,10 @@ def run(args: Namespace) -> int:
 
 def write(records: Iterable[Record], output: Path | None, form: str | None) -> stream.Summary:
     summary = stream.Summary()
-    as_json = form == "jsonl" or (form is None and output is not None and format_of(output) == "jsonl")
+    endings = output.name.lower().removesuffix(".gz") if output and not form else ""
+    as_json = form == "jsonl" or endings.endswith((".jsonl", ".ndjson", ".json"))
     with ExitStack() as stack:
-        file: Any = sys.stdout
-        if output:
-            file = stack.enter_context(
-                open_text(stack.enter_context(atomic_write(output)), "wt", "utf-8", is_packed(output))
-            )
+        file = stack.enter_context(open_output(output)) if output else sys.stdout
         colour = file.isatty() and not os.environ.get("NO_COLOR")
         for record in records:
             line = json.dumps(record, allow_nan=False) if as_json else as_text(record, colour)

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 from onionlite.cli import options
 from onionlite.cli.terminal import say, shows_progress
 from onionlite.errors import OnionError
-from onionlite.files.lines import STDIN
-from onionlite.files.tables import Row, Table
+from onionlite.files.rows import Row
 from onionlite.scoring.results import Defense, Scan, failed
 
 if TYPE_CHECKING:
     from tqdm import tqdm
+
+    from onionlite.files.tables import Table
 
 BATCH_ROWS, BATCH_CHARACTERS = 512, 1 << 20
 
@@ -55,7 +56,7 @@ def open_scanner(args: Namespace) -> tuple[Defense, dict[str, Any], float | None
 def scan_rows(
     scanner: Defense, table: Table | None, rows: Iterable[Row], on_error: str
 ) -> Iterator[tuple[Row, Scan]]:
-    for batch in _as_they_arrive(rows) if table and str(table.path) == STDIN else _batches(rows):
+    for batch in _as_they_arrive(rows) if table and table.is_stream else _batches(rows):
         scans = scanner.scan([row.text for row in batch if not row.error], "record")
         for row in batch:
             scan = failed(row.text, row.error) if row.error else next(scans)
@@ -68,7 +69,7 @@ def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
     batch, size = [], 0
     for row in rows:
         batch.append(row)
-        size += len(row.raw)
+        size += len(row.raw or row.text)
         if row.error or len(batch) == BATCH_ROWS or size >= BATCH_CHARACTERS:
             yield batch
             batch, size = [], 0
@@ -100,7 +101,7 @@ def _as_they_arrive(rows: Iterable[Row]) -> Iterator[list[Row]]:
 def progress_bar(table: Table | None, done: int = 0) -> tqdm:
     from tqdm import tqdm
 
-    quiet = not table or str(table.path) == STDIN or not shows_progress()
+    quiet = not table or table.is_stream or not shows_progress()
     return tqdm(desc="scanning", unit=" rows", initial=done, delay=2, leave=False, disable=quiet)
 
 

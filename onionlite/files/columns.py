@@ -1,118 +1,151 @@
-"""From a table's first rows: its delimiter, its header, and which columns hold the text and the label."""
+"""What a column holds, and from that which column is the text and which the label. Names break ties."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from functools import cached_property
 
 from onionlite.errors import OnionError
-from onionlite.files.cells import split_cells
+from onionlite.files.labels import is_missing, label_key
+from onionlite.files.rows import Bare
 
 TEXT_NAMES = {"text", "sentence", "review", "tweet", "comment", "content", "body", "message", "document"}
 LABEL_NAMES = {"label", "class", "target", "sentiment", "category", "polarity"}
-Rows = Sequence[Sequence[str]]
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
+_CODE = re.compile(r"[\d\W_]*\d[\d\W_]*|(?=\S*(\d|\w[./@]\w))\S+", re.ASCII)  # dates, ids, files, links
+_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{1,2}")  # scripts without spaces
 
 
-def is_number(value: str) -> bool:
-    return re.fullmatch(r"[-+]?\d+([.,]\d*)?", value) is not None
+class Kind(IntEnum):
+    EMPTY = 0
+    NUMBER = 1
+    CODE = 2
+    WORD = 3
+    PHRASE = 4
+    SENTENCE = 5  # four words or more
 
 
-def is_named(value: str, names: set[str], asked: str | None = None) -> bool:
-    name = value.casefold()
-    return name.removesuffix("s") in names or (asked is not None and name == asked.strip().casefold())
+def kind_of(value: str | None) -> Kind:
+    if not value or is_missing(value):
+        return Kind.EMPTY
+    start = value[:200]
+    if _NUMBER.fullmatch(start):
+        return Kind.NUMBER
+    words = len((start if start.isascii() else _UNSPACED.sub(" x ", start)).split())
+    if isinstance(value, Bare) or (start.isascii() and _CODE.fullmatch(start)):
+        return Kind.CODE
+    return Kind.SENTENCE if words > 3 else Kind.PHRASE if words > 1 else Kind.WORD
 
 
-def find_delimiter(lines: Sequence[str], tsv: bool, asked: str | None) -> tuple[str, int]:
-    """The delimiter and the number of cells in a row: those of a known header, or else the most regular."""
-    # A TSV has tabs, unless its header is plainly that of a CSV saved under the wrong name.
-    first = [name.strip('" ') for line in lines[:1] for name in re.split("[,;|]", line)]
-    misnamed = all(any(is_named(name, known) for name in first) for known in (TEXT_NAMES, LABEL_NAMES))
-    choices = "\t" if tsv and not misnamed else ",;\t|"
-
-    def merit(delimiter: str) -> tuple[bool, bool, int, int]:
-        rows = [[cell.value for cell in split_cells(line, delimiter)[0]] for line in lines if line.strip()]
-        counts = Counter(len(row) for row in rows) or Counter([1])
-        header = _known_header(rows, asked)
-        width = max(counts, key=lambda n: (counts[n], n)) if header is None else len(rows[header])
-        return header is not None and width > 1, width > 1, counts[width], width
-
-    best = max(choices, key=merit)
-    if lines and is_named(lines[0].strip().strip('"'), TEXT_NAMES, asked) and not merit(best)[0]:
-        return choices[0], 1
-    return best, merit(best)[3]
+def is_named(value: str | None, names: set[str]) -> bool:
+    name = (value or "").lstrip("\ufeff").casefold()
+    return name in names or name.removesuffix("s") in names
 
 
-def _known_header(rows: Rows, asked: str | None) -> int | None:
-    """The row that names a text column, if only titles are above it."""
-    asked = None if asked and asked.isdecimal() else asked
-    # A title may be a word like "Reviews", so a row that also names a label column comes first.
-    for number, row in sorted(enumerate(rows), key=lambda n: not any(is_named(v, LABEL_NAMES) for v in n[1])):
-        named = any(is_named(value, TEXT_NAMES, asked) for value in row)
-        if named and (number == 0 or not any(map(is_number, row))):
-            filled = sum(map(bool, row))
-            if all(sum(map(bool, above)) < filled or _is_title(above, row) for above in rows[:number]):
-                return number
-    return None
+class Column:
+    """A column's filled cells in a sample of rows."""
+
+    def __init__(self, values: Iterable[str | None]) -> None:
+        self.values = Counter(value for value in values if value and not is_missing(value))
+        self.size = self.values.total()
+        self.kinds = Counter[Kind]()
+        for value, count in self.values.items():
+            self.kinds[kind_of(value)] += count
+
+    @cached_property
+    def kind(self) -> Kind:
+        """The most that a third of its cells reach."""
+        return (
+            max(k for k in Kind if 3 * sum(n for kind, n in self.kinds.items() if kind >= k) >= self.size)
+            if self.size
+            else Kind.EMPTY
+        )
+
+    @cached_property
+    def novelty(self) -> float:
+        """Good and Turing's chance that a further row holds a value that none of these does."""
+        return (sum(count == 1 for count in self.values.values()) + 0.5) / (self.size + 1)
+
+    @property
+    def is_categories(self) -> bool:
+        return self.kind < Kind.SENTENCE and self.size > 0 and self.novelty < 0.5
+
+    @property
+    def is_prose(self) -> bool:
+        return self.kind >= Kind.PHRASE and not self.is_categories
+
+    def is_all_different(self, fewest: int) -> bool:
+        return self.size >= fewest and len(self.values) > 0.9 * self.size
 
 
-def _is_title(row: Sequence[str], header: Sequence[str]) -> bool:
-    """Above a row that names both a text and a label column, anything without a label is a title."""
-    labels = [n for n, value in enumerate(header) if is_named(value, LABEL_NAMES)]
-    return bool(labels) and not any(map(is_number, row[labels[0] : labels[0] + 1]))
-
-
-def find_header(rows: Rows, asked: str | None) -> int | None:
-    """The header's place among these rows, or None if the first row is data."""
-    if (known := _known_header(rows, asked)) is not None:
-        return known
-    if len(rows) < 2 or len(rows[0]) != len(rows[1]):
-        return None
-    first, rest = rows[0], [row for row in rows[1:] if len(row) == len(rows[0])]
-    if list(first) == ["", *map(str, range(len(first) - 1))]:
-        return 0  # as pandas writes unnamed columns
-    if any(len(value.split()) > 3 for value in first):
-        return None
-    numeric = [all(is_number(row[n]) for row in rest) for n in range(len(first))]
-    named = [is_named(v, LABEL_NAMES) or (numeric[n] and v and not is_number(v)) for n, v in enumerate(first)]
-    return 0 if any(named) and len(first) > 1 else None
+def columns_of(rows: Sequence[Sequence[str | None]], width: int) -> list[Column]:
+    return [Column(row[n] for row in rows if n < len(row)) for n in range(width)]
 
 
 def named_column(names: Sequence[str], asked: str, option: str) -> int:
     """A column by its name, or by its number from 1."""
-    found = [n for n, name in enumerate(names) if is_named(name, set(), asked)]
+    found = [n for n, name in enumerate(names) if name.casefold() == asked.strip().casefold()]
     if len(found) == 1:
         return found[0]
     if not found and asked.isdecimal() and 1 <= int(asked) <= len(names):
         return int(asked) - 1
     fault = "several columns are named" if found else "no column is named"
-    raise OnionError(f'{fault} "{asked}"; give {option} a name or a number from: {_listed(names)}')
+    raise OnionError(f'{fault} "{asked}"; give {option} a name or a number from: {listed(names)}')
 
 
-def text_column(names: Sequence[str], rows: Rows, asked: str | None) -> int:
+def text_columns(names: Sequence[str], columns: Sequence[Column]) -> list[int]:
+    """Those that could be the text."""
+    if len(names) == 1:
+        return [0]
+    wordy = [n for n, column in enumerate(columns) if column.kind >= Kind.WORD]
+    named = [n for n in wordy if is_named(names[n], TEXT_NAMES)]
+    wordy = [n for n in wordy if not is_named(names[n], LABEL_NAMES)]
+    if prose := [n for n in wordy if columns[n].is_prose]:
+        # A name settles it among phrases. Over single words that do not recur, it leaves a doubt.
+        doubt = [n for n in named if not columns[n].is_categories]
+        return [n for n in named if columns[n].kind >= Kind.PHRASE] or prose + doubt
+    spaced = [n for n in wordy if max(columns[n].kinds) >= Kind.PHRASE]
+    return named or [n for n in wordy if not columns[n].is_categories and n in spaced] or spaced or wordy
+
+
+def text_column(names: Sequence[str], columns: Sequence[Column], asked: str | None) -> int:
     if asked is not None:
         return named_column(names, asked, "--text-column")
-    found = [n for n, name in enumerate(names) if is_named(name, TEXT_NAMES)]
-    if not found:
-        columns = {n: [row[n] for row in rows if n < len(row) and row[n]] for n in range(len(names))}
-        found = [n for n, cells in columns.items() if not all(map(is_number, cells))]
-        found = [n for n in found if not is_named(names[n], LABEL_NAMES)]
-        found = [n for n in found if any(" " in cell for cell in columns[n])] or found
-    if len(found) == 1 or len(names) == 1:
-        return found[0] if found else 0
+    if len(found := text_columns(names, columns)) == 1:
+        return found[0]
     fault = "several columns could be the text" if found else "no column looks like text"
-    raise OnionError(f"{fault}; name one with --text-column: {_listed(names)}")
+    raise OnionError(f"{fault}; name one with --text-column: {listed(names)}")
 
 
-def label_column(names: Sequence[str], rows: Rows, text: int, asked: str | None) -> int:
+def label_column(
+    names: Sequence[str], rows: Sequence[Sequence[str | None]], text: int, asked: str | None
+) -> int:
+    """`rows` is the whole table, since it may be sorted by its labels."""
     if asked is not None:
-        return named_column(names, asked, "--label-column")
-    others = [n for n, name in enumerate(names) if n != text]
-    others = [n for n in others if names[n] or any(n < len(row) and row[n] for row in rows)]
-    found = [n for n in others if is_named(names[n], LABEL_NAMES)] or others
+        if (label := named_column(names, asked, "--label-column")) == text:
+            raise OnionError("--label-column names the column of the text")
+        return label
+    columns = dict(enumerate(columns_of(rows, len(names))))
+    others = [n for n in columns if n != text and columns[n].size]
+    named = [n for n in columns if n != text and is_named(names[n], LABEL_NAMES)]
+    found = [
+        n
+        for n in named or others
+        if not columns[n].is_all_different(3 if columns[n].kind == Kind.SENTENCE else 50 if named else 10)
+    ]
+    if not named and len(found) > 1:
+        found = [n for n in found if len(columns[n].values) > 1] or found
+        readings = {tuple(label_key(row[n]) for row in rows if n < len(row)): n for n in reversed(found)}
+        found = sorted(readings.values())
     if len(found) == 1:
         return found[0]
     fault = "several columns could be the label" if found else "there is no label column"
-    raise OnionError(f"{fault}; name one with --label-column: {_listed(names)}")
+    if (named or others) and not found:
+        fault += f": the values of column {listed(names, named or others)} are all different, or nearly"
+    raise OnionError(f"{fault}; name one with --label-column: {listed(names)}")
 
 
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(f'{n} "{name[:40]}"' if name else str(n) for n, name in enumerate(names[:20], 1))
+def listed(names: Sequence[str], chosen: Iterable[int] | None = None) -> str:
+    numbers = range(min(len(names), 20)) if chosen is None else chosen
+    return ", ".join(f'{n + 1} "{names[n][:40]}"' if names[n] else str(n + 1) for n in numbers)

@@ -1,15 +1,17 @@
 """Whole-or-absent output, and the versioned JSON documents that users keep."""
 
+import gzip
+import io
 import json
 import os
 import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from onionlite.errors import OnionError
+from onionlite.files.locks import locked
 
 
 @contextmanager
@@ -19,24 +21,37 @@ def atomic_write(path: Path) -> Iterator[Path]:
         yield path  # a pipe or a device must be written to, never replaced
         return
     path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    scratch = path.with_name(f".{path.name}.partial")
     try:
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        if path.is_file():
-            shutil.copymode(path, scratch)
-        scratch.replace(path)
+        with locked(path):
+            try:
+                scratch.unlink(missing_ok=True)  # a killed writer's
+                yield scratch
+                with scratch.open("rb+") as file:
+                    os.fsync(file.fileno())
+                if path.is_file():
+                    shutil.copymode(path, scratch)
+                scratch.replace(path)
+            finally:
+                scratch.unlink(missing_ok=True)
     except OSError as error:
         raise OnionError(f"could not write {path}: {error.strerror}") from error
-    finally:
-        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def open_output(path: Path, encoding: str = "utf-8") -> Iterator[IO[str]]:
+    """A text file that is whole or absent. A gzip header gets no name and no time, so runs give equal
+    bytes.
+    """
+    with atomic_write(path) as scratch, scratch.open("wb") as raw:
+        stream: Any = gzip.GzipFile("", "wb", fileobj=raw, mtime=0) if path.suffix.lower() == ".gz" else raw
+        with io.TextIOWrapper(stream, encoding, newline="") as file:
+            yield file
 
 
 def write_text(path: Path, text: str) -> None:
     with atomic_write(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def write_json(path: Path, value: Any) -> None:

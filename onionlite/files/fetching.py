@@ -13,6 +13,7 @@ from onionlite.errors import OnionError, log
 from onionlite.files import download
 from onionlite.files.documents import write_json, write_text
 from onionlite.files.hub import COMMIT, LISTING, HubName, shared_cache
+from onionlite.files.locks import locked
 from onionlite.files.manifest import PINNED, home, sha256
 
 WANTED = re.compile(r"\w[\w.-]*\.json|vocab\.txt|merges\.txt", re.ASCII)
@@ -54,7 +55,8 @@ def fetch_hub(model: str, to: Path | None, offline: bool, progress: bool = False
             log.info(f"fetching {name.repository}/{file} to {folder}")
             url = f"{download.HUB_HOST}/{name.repository}/resolve/{commit}/{file}"
             download.download(url, folder / file, partial(_fault, files[file]), progress)
-    with suppress(*([] if to else [OnionError, OSError])):  # a home that holds the copy may be read-only
+    # A home that holds the copy may be read-only.
+    with suppress(*([] if to else [OnionError, OSError])), locked(ours, wait=True):
         if folder != theirs:
             write_json(folder / LISTING, {"files": sorted(files)})
         if name.revision != commit:

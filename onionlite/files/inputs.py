@@ -2,13 +2,17 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from onionlite.errors import OnionError
-from onionlite.files.labels import labelled_rows
 from onionlite.files.limits import Limits
 from onionlite.files.manifest import DATASETS, home
-from onionlite.files.tables import Table, TableOptions
+from onionlite.files.rows import TableOptions
+
+if TYPE_CHECKING:
+    from onionlite.files.tables import Table
 
 File = str | os.PathLike[str]
 Source = File | Iterable[Sequence[object]]  # a file, or (text, label) pairs
@@ -22,6 +26,7 @@ class Inputs:
         *,
         text_column: str | None = None,
         label_column: str | None = None,
+        label_file: File | Sequence[File] = (),
         encoding: str = "utf-8",
         input_format: str | None = None,
         header: bool | None = None,
@@ -31,11 +36,23 @@ class Inputs:
     ) -> None:
         self.limits = Limits(max_word, max_text, max_line)
         self.options = TableOptions(text_column, label_column, encoding, input_format, header, self.limits)
+        self._spare = [label_file] if isinstance(label_file, str | os.PathLike) else list(label_file)
+        self._label_files: dict[Path, Path] = {}
 
-    def table(self, file: File, labelled: bool = False) -> Table:
-        return Table(find(file), self.options, labelled)
+    def table(self, file: File, labelled: bool = False) -> "Table":
+        """Each TXT file that needs labels takes the next file of them."""
+        from onionlite.files.tables import Table
+
+        table = Table(find(file), self.options, labelled)
+        if labelled and table.format == "txt":
+            if table.path not in self._label_files and self._spare:
+                self._label_files[table.path] = find(self._spare.pop(0))
+            table.options = replace(self.options, label_file=self._label_files.get(table.path))
+        return table
 
     def rows(self, source: Source, labelled: bool = True) -> list[tuple[str, str]]:
+        from onionlite.files.labels import labelled_rows
+
         if isinstance(source, str | os.PathLike):
             return self.table(source, labelled).pairs()
         return labelled_rows((row, "") if isinstance(row, str) and not labelled else row for row in source)

@@ -5,6 +5,20 @@ from collections.abc import Iterable, Sequence
 
 from onionlite.errors import OnionError
 
+MISSING = {
+    "",
+    "na",
+    "n/a",
+    "#n/a",
+    "<na>",
+    "nan",
+    "null",
+}  # as R, spreadsheets, pandas and SQL write no value
+
+
+def is_missing(label: object) -> bool:
+    return label is None or str(label).strip().casefold() in MISSING
+
 
 def label_key(label: object) -> str:
     return re.sub(

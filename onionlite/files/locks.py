@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,9 +22,17 @@ else:
         flock(descriptor, LOCK_EX | LOCK_NB)
 
 
+_held: set[tuple[int, Path]] = set()  # by thread, which may take its own lock again
+
+
 @contextmanager
 def locked(path: Path, wait: bool = False) -> Iterator[None]:
     lock = path.resolve().with_name(f".{path.resolve().name}.lock")
+    if (key := (threading.get_ident(), lock)) in _held or (
+        path.exists() and not path.is_file() and not path.is_dir()
+    ):
+        yield
+        return
     lock.parent.mkdir(parents=True, exist_ok=True)
     while True:
         with lock.open("ab") as file:
@@ -41,8 +50,10 @@ def locked(path: Path, wait: bool = False) -> Iterator[None]:
                 time.sleep(0.1)
                 continue
             try:
+                _held.add(key)
                 yield
             finally:
+                _held.remove(key)
                 with suppress(OSError):
                     lock.unlink()
             return

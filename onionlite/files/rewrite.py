@@ -1,19 +1,18 @@
 """The one table writer: a table's own rows again, with only the chosen cells changed."""
 
 import json
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
-from onionlite.errors import OnionError
-from onionlite.files.cells import Cell
-from onionlite.files.documents import atomic_write, require_apart
-from onionlite.files.lines import is_packed, open_text
-from onionlite.files.tables import Row, Table, format_of
+from onionlite.errors import OnionError, log
+from onionlite.files.documents import atomic_write, open_output, require_apart
+from onionlite.files.rows import Row
+from onionlite.files.tables import READERS, Table, format_of
 
 FORMULA = ("=", "+", "-", "@")
+Changes = dict[int, str] | None  # a row's new cells by column, or None to leave the row out
 
 
 def written_text(table: Table, row: Row, text: str) -> str:
@@ -22,64 +21,81 @@ def written_text(table: Table, row: Row, text: str) -> str:
 
 
 class Writer:
-    def __init__(self, table: Table, file: IO[str]) -> None:
-        self._table, self._file = table, file
+    """Every row of the table must come to one of these methods, in order."""
+
+    def __init__(self, table: Table, put: Callable[[Row, Changes], None], labels: IO[str] | None) -> None:
+        self._table, self._put, self._labels = table, put, labels
 
     def write(self, row: Row, text: str | None = None, label: str | None = None) -> None:
-        text = text and written_text(self._table, row, text)
-        changes = [
-            (cell, value)
-            for cell, value in [(row.text_cell, text), (row.label_cell, label)]
-            if cell and value is not None and value != cell.value
-        ]
-        raw = row.raw
-        for cell, value in sorted(changes, key=lambda change: -change[0].start):
-            raw = raw[: cell.start] + self._spell(value, cell, row) + raw[cell.end :]
-        self._file.write(row.before + raw)
+        table, changes = self._table, {}
+        if text is not None and text != row.text:
+            changes[table.text_column] = written_text(table, row, text)
+        if self._labels:
+            self._labels.write(f"{row.label if label is None else label}\n")
+        elif label is not None and label != row.label and table.label_column is not None:
+            changes[table.label_column] = label
+        self._put(row, changes)
 
     def skip(self, row: Row) -> None:
-        self._file.write(row.before)
+        self._put(row, None)
 
     def refuse(self, row: Row, error: str) -> None:
         """An error record, in place of a text that must not pass as clean."""
-        note = f"[not scanned: {error}]"
-        if row.text_cell and row.raw:
+        table, note = self._table, f"[not scanned: {error}]"
+        if not row.error or table.format == "parquet":
             self.write(row, note)
-        else:
-            spelled = json.dumps({"error": error}) if self._table.format == "jsonl" else self._quote(note)
-            self._file.write(row.before + spelled + "\n")
+            return
+        if READERS[table.format] == "json_rows":
+            note = json.dumps({"error": error})
+        elif table.delimiter:
+            note = '"' + note.replace('"', '""') + '"'
+        self._put(Row(row.line, note + "\n" * (table.format != "json"), before=row.before), {})
 
-    def _spell(self, value: str, old: Cell, row: Row) -> str:
-        if self._table.format == "jsonl":
-            if not old.quoted and re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?|true|false", value):
-                return value
-            spelled = json.dumps(value, ensure_ascii=row.raw.isascii())
-            return spelled.encode("utf-8", "backslashreplace").decode()  # a lone surrogate stays an escape
-        if self._table.format == "txt":
-            return value
-        return self._quote(value, old.quoted or not value)
 
-    def _quote(self, value: str, always: bool = False) -> str:
-        delimiter = self._table.delimiter
-        if delimiter and (
-            always or value.startswith('"') or any(c in value for c in (delimiter, "\n", "\r"))
-        ):
-            return '"' + value.replace('"', '""') + '"'
-        return value
+@contextmanager
+def _text_copy(table: Table, output: Path) -> Iterator[Callable[[Row, Changes], None]]:
+    opening = ""  # of a JSON array whose first rows are left out
+
+    def put(row: Row, changes: Changes) -> None:
+        nonlocal opening
+        if changes is None and table.format == "json":
+            opening = row.before if row.number == 1 else opening
+            return
+        spelled = table.reader.respell(table, row, changes) if changes else row.raw
+        file.write((opening or row.before) + ("" if changes is None else spelled))
+        opening = ""
+
+    with open_output(output, table.options.encoding) as file:
+        try:
+            yield put
+        except UnicodeEncodeError as error:
+            raise OnionError(
+                f"{output}: {error.encoding} cannot spell {error.object[error.start]!r}"
+            ) from error
+        file.write(opening + table.pending)
 
 
 @contextmanager
 def rewriting(table: Table, output: Path) -> Iterator[Writer]:
-    """A writer to `output`, which appears only when it is whole."""
-    require_apart(output, table.path)
+    """A writer to `output`, which appears only when it is whole. A file of labels is written beside it."""
+    require_apart(output, table.path, table.options.label_file)
     if output.is_dir():
         raise OnionError(f"the output {output} is a folder; name a file")
-    if output.suffix and format_of(output) not in (None, table.format, format_of(table.path)):
+    kinds = {READERS.get(kind or "") for kind in (table.format, format_of(table.path))}
+    same = format_of(output) in (None, table.format, format_of(table.path))
+    if output.suffix and not same and READERS[format_of(output) or ""] not in kinds - {"shape"}:
         raise OnionError(f"the output keeps the input's format; give {output} the ending .{table.format}")
-    encoding = table.options.encoding
-    with atomic_write(output) as scratch, open_text(scratch, "wt", encoding, is_packed(output)) as file:
-        try:
-            yield Writer(table, file)
-        except UnicodeEncodeError as error:
-            raise OnionError(f"{output}: {encoding} cannot spell {error.object[error.start]!r}") from error
-        file.write(table.pending)
+    with ExitStack() as stack:
+        labels = None
+        if table.labelled and table.options.label_file:
+            path = output.with_name(f"{output.name.partition('.')[0]}.labels.txt")
+            require_apart(path, table.path, table.options.label_file)
+            labels = stack.enter_context(open_output(path, table.options.encoding))
+            log.info(f"the labels of {output} go to {path}")
+        if table.format == "parquet":
+            copier = stack.enter_context(
+                table.reader.copying(table, stack.enter_context(atomic_write(output)))
+            )
+            yield Writer(table, lambda _, changes: copier.put(changes), labels)
+        else:
+            yield Writer(table, stack.enter_context(_text_copy(table, output)), labels)

@@ -1,88 +1,75 @@
-"""The one table reader: TXT, TSV, CSV and JSONL, plain or gzipped, a row at a time."""
+"""The one table reader: any format, a row at a time, with its text and label, and a note of what was read."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import chain, islice
+from importlib import import_module
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from onionlite.errors import OnionError, log
 from onionlite.files import columns
-from onionlite.files.cells import Cell, Record, delimited_records, json_cells
-from onionlite.files.limits import Limits
-from onionlite.files.lines import STDIN, Line, is_packed, read_lines
+from onionlite.files.columns import Kind, kind_of
+from onionlite.files.labels import is_missing
+from onionlite.files.lines import is_packed, sample_of
+from onionlite.files.rows import SAMPLE, Bare, Row, Sheet, TableOptions, miscounted
 
-FORMATS = {"txt": "txt", "text": "txt", "": "txt", "tsv": "tsv", "tab": "tsv", "csv": "csv"}
-FORMATS |= {"jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl"}
-SAMPLE = 50  # rows that decide a table's layout
-
-
-@dataclass(frozen=True)
-class TableOptions:
-    """Columns go by name or by number from 1. What is None is worked out from the file."""
-
-    text_column: str | None = None
-    label_column: str | None = None
-    encoding: str = "utf-8"
-    format: str | None = None
-    header: bool | None = None
-    limits: Limits = Limits()
-
-
-@dataclass(frozen=True)
-class Row:
-    number: int  # among the data rows, from 1
-    line: int
-    raw: str  # as in the file
-    before: str  # the title, header or blank lines between the last row and this one
-    text_cell: Cell | None = None
-    label_cell: Cell | None = None
-    error: str | None = None
-
-    @property
-    def text(self) -> str:
-        return self.text_cell.value if self.text_cell else ""
-
-    @property
-    def label(self) -> str:
-        return self.label_cell.value if self.label_cell else ""
+# Each format to the module with its `read` and `respell`, and each ending to its format.
+READERS = {"txt": "lines", "fasttext": "lines", "csv": "shape", "tsv": "shape", "parquet": "parquet"}
+READERS |= {"jsonl": "json_rows", "json": "json_rows"}
+ENDINGS = {**{name: name for name in READERS}, "": "txt", "text": "txt", "tab": "tsv", "ndjson": "jsonl"}
+ENDINGS |= {"pq": "parquet", "ft": "fasttext"}
 
 
 def format_of(path: Path) -> str | None:
-    return FORMATS.get((path.with_suffix("") if is_packed(path) else path).suffix.lower().lstrip("."))
+    return ENDINGS.get((path.with_suffix("") if is_packed(path) else path).suffix.lower().lstrip("."))
 
 
-class Table:
+class Table(Sheet):
     """Iterate once for the rows. A row that cannot be read comes with `error` set; none is dropped."""
 
     def __init__(
         self, path: str | os.PathLike[str], options: TableOptions | None = None, labelled: bool = False
     ) -> None:
-        self.path, self.options, self._labelled = Path(path), options or TableOptions(), labelled
-        self.name = "standard input" if str(path) == STDIN else str(path)
-        self.format = self.options.format or format_of(self.path)
-        self.delimiter = ""
-        self.titles = 0  # lines above the header, which are not data
-        self.pending = ""  # lines that are not rows, since the last row
-        if self.format is None:
+        options = options or TableOptions()
+        if (kind := options.format or format_of(Path(path))) not in READERS:
             raise OnionError(
-                f"{path}: unknown file type; save it as CSV, TSV, JSONL or TXT, or give --input-format"
+                f"{path}: unknown file type; save it as CSV, TSV, JSON, Parquet or TXT, "
+                "or give --input-format"
             )
-        if self.format == "txt" and (labelled or self.options.text_column):
+        super().__init__(Path(path), options, kind or "", labelled)
+        self.text_column = 0
+        self.label_column: int | None = None
+        self.prose: list[int] = []  # every column that holds some, so far
+        self.every_column = False  # whether the caller reads them all
+        if self.format == "txt" and options.text_column:
             raise OnionError(f"{self.name} is read as one text a line, with no columns; give --input-format")
 
+    @property
+    def reader(self) -> Any:
+        return import_module(f"onionlite.files.{READERS[self.format]}")
+
     def __iter__(self) -> Iterator[Row]:
-        read = {"txt": self._plain, "jsonl": self._json}.get(self.format or "", self._delimited)
-        for number, (record, text, label) in enumerate(read(self._lines()), 1):
-            error = record.error
-            if not error and label and not label.value.strip():
-                error = "the label is empty; is the row cut off?"
-            if not error and text and len(text.value) > self.options.limits.text:
-                error = str(self.options.limits.refusal("text"))
-            before, self.pending = self.pending, ""
-            yield Row(number, record.line, record.raw, before, text, label, error)
-        if self.titles:
-            log.info(f"{self.name}: {self.titles} line(s) above the header are not data")
+        rows: Iterator[Row] = self.reader.read(self)
+        head = list(rows) if self.labelled else self._sample(rows)
+        if not head:
+            raise OnionError(f"{self.name} has no rows, so nothing was read")
+        labels, wordy, unlabelled = self._settle(head), Counter[int](), 0
+        for number, row in enumerate(chain(head, rows), 1):
+            row.number = number
+            self._fill(row, labels[number - 1] if labels else None)
+            unlabelled += self.labelled and not (row.label or row.error)
+            for n, value in enumerate(row.values):
+                if (
+                    value
+                    and n not in (self.text_column, self.label_column)
+                    and self._is_unread_text(n, value)
+                ):
+                    wordy[n] += 1
+            yield row
+        self.prose = [n for n in sorted({*self.prose, *wordy, self.text_column}) if n != self.label_column]
+        self._report(number, unlabelled, wordy)
 
     def strict(self) -> Iterator[Row]:
         """The rows, stopping at the first that cannot be read."""
@@ -92,107 +79,110 @@ class Table:
             yield row
 
     def pairs(self) -> list[tuple[str, str]]:
-        """The whole table, as (text, label)."""
-        rows = [(row.text, row.label) for row in self.strict()]
-        if not rows:
-            raise OnionError(f"{self.name} has no rows")
+        """The whole table as (text, label), less the rows of a labelled one that have no label."""
+        if not (rows := [(row.text, row.label) for row in self.strict() if row.label or not self.labelled]):
+            raise OnionError(f"{self.name} has no labelled rows")
         return rows
 
     def place(self, row: Row) -> str:
         return f"{self.name}, line {row.line} (row {row.number})"
 
-    def _lines(self) -> Iterator[Line]:
-        for line in read_lines(self.path, self.options.encoding, self.options.limits):
-            if line.number == 1 and line.text.startswith("\ufeff"):
-                self.pending, line = "\ufeff", replace(line, text=line.text[1:])
-            if line.text or line.error:
-                yield line
+    def _sample(self, rows: Iterator[Row]) -> list[Row]:
+        """A stream is answered line by line, so there the first row that can be read must settle it."""
+        return sample_of(rows, self, 1 if self.is_stream and READERS[self.format] != "shape" else SAMPLE)
 
-    def _plain(self, lines: Iterator[Line]) -> Iterator[tuple[Record, Cell | None, Cell | None]]:
-        for line in lines:
-            yield Record(line.number, line.text, error=line.error), Cell(line.body, 0, len(line.body)), None
-
-    def _json(self, lines: Iterator[Line]) -> Iterator[tuple[Record, Cell | None, Cell | None]]:
-        keys: list[str] = []
-        for line in lines:
-            if not line.error and not line.text.strip():
-                self.pending += line.text
-                continue
-            error, cells = line.error, {}
-            try:
-                cells = {} if error else json_cells(line.body)
-            except (ValueError, RecursionError) as cause:
-                error = f"this is not one JSON object on one line ({cause}); is the row cut off?"
-            if not error and not keys:
-                chosen = self._choose(list(cells), [[cell.value for cell in cells.values()]], line.number)
-                keys = [list(cells)[n] for n in chosen if n is not None]
-            if not error and (missing := [key for key in keys if key not in cells]):
-                error = f'there is no "{missing[0]}" key'
-            elif not error and not cells[keys[0]].quoted:
-                error = f'"{keys[0]}" is not a string'
-            record = Record(line.number, line.text, error=error)
-            yield (
-                (record, None, None)
-                if error
-                else (record, cells[keys[0]], cells[keys[1]] if keys[1:] else None)
-            )
-
-    def _delimited(self, lines: Iterator[Line]) -> Iterator[tuple[Record, Cell | None, Cell | None]]:
-        head = _sample(lines, self.options.limits)
-        tsv, asked = self.format == "tsv", self.options.text_column
-        self.delimiter, width = columns.find_delimiter([line.body for line in head], tsv, asked)
-        records = delimited_records(chain(head, lines), self.delimiter, width, self.options.limits)
-        sample = list(islice(records, len(head)))
-        filled = [record for record in sample if any(record.values)]
-        rows = [record.values for record in filled]
-        header = None if self.options.header is False else columns.find_header(rows, asked)
-        if header is None and self.options.header and rows:
-            header = 0
-        names = [""] * (len(rows[0]) if rows and width > 1 else width)
-        if header is not None:
-            names, self.titles, rows = rows[header], header, rows[header + 1 :]
-            above = sample.index(filled[header]) + 1
-            if broken := [record for record in sample[:above] if record.error]:
-                raise OnionError(f"{self.name}, line {broken[0].line}: {broken[0].error}")
-            self.pending += "".join(record.raw for record in sample[:above])
-            sample = sample[above:]
-        text, label = self._choose(names, rows, filled[header or 0].line) if rows else (0, None)
-        needed = max([text, label or 0, *(n for n, name in enumerate(names) if name)]) + 1
-        for record in chain(sample, records):
-            if record.blank:
-                self.pending += record.raw
-            elif record.error:
-                yield record, None, None
-            elif len(record.cells) < needed or any(record.values[len(names) :]):
-                hint = (
-                    "is it cut off?"
-                    if len(record.cells) < needed
-                    else "quote a text that holds the delimiter"
-                )
-                fault = f"this row has {len(record.cells)} cells and the table {len(names)}; {hint}"
-                yield replace(record, error=f"{fault} (--input-format txt reads whole lines)"), None, None
-            else:
-                yield record, record.cells[text], None if label is None else record.cells[label]
-
-    def _choose(self, names: list[str], rows: list[list[str]], line: int) -> tuple[int, int | None]:
+    def _settle(self, head: list[Row]) -> list[str]:
+        """Choose the columns. Returns the labels, if they are in a file of their own."""
+        options, values = self.options, [row.values for row in head if not row.error]
+        if not values:
+            self.text_column = -1  # left to the first row that can be read
+            return []
+        sample = columns.columns_of(values[:: max(1, len(values) // 1000)], len(self.names))
+        self.prose = [n for n, column in enumerate(sample) if column.is_prose]
         try:
-            text = columns.text_column(names, rows, self.options.text_column)
-            if not self._labelled and self.options.label_column is None:
-                return text, None
-            label = columns.label_column(names, rows, text, self.options.label_column)
+            if self.format != "fasttext":
+                self.text_column = self._choose_text(sample)
+            if self.labelled and options.label_file:
+                return self._labels_apart(options.label_file, len(head))
+            if self.labelled and self.format == "txt":
+                raise OnionError(
+                    "it is read as one text a line, with no labels; give --label-file or --input-format"
+                )
+            if self.labelled or options.label_column is not None:
+                asked = "2" if self.format == "fasttext" else options.label_column
+                self.label_column = columns.label_column(self.names, values, self.text_column, asked)
         except OnionError as error:
-            raise OnionError(f"{self.name}, line {line}: {error}") from None
-        return text, label if self._labelled else None
+            raise OnionError(f"{self.name}, line 1: {error}") from None
+        return []
 
+    def _choose_text(self, sample: list[columns.Column]) -> int:
+        asked, names = self.options.text_column, list(self.names)
+        if self.options.label_column is not None:  # which is then no candidate for the text
+            names[columns.named_column(names, self.options.label_column, "--label-column")] = "label"
+        if asked is None and self.every_column and (found := columns.text_columns(names, sample)):
+            return max(
+                found, key=lambda n: sum(len(text) * count for text, count in sample[n].values.items())
+            )
+        return columns.text_column(names if asked is None else self.names, sample, asked)
 
-def _sample(lines: Iterator[Line], limits: Limits) -> list[Line]:
-    """The first lines, but no more of them than one row may hold."""
-    head: list[Line] = []
-    for line in islice(lines, SAMPLE):
-        head.append(line)
-        if sum(len(line.text) for line in head) > limits.line:
-            break
-    return head
+    def _labels_apart(self, path: Path, count: int) -> list[str]:
+        lines = Table(path, TableOptions(encoding=self.options.encoding, format="txt"))
+        labels = [row.error or row.raw.strip() for row in lines.reader.read(lines)]
+        while len(labels) > count and not labels[-1]:
+            labels.pop()
+        if len(labels) != count:
+            raise OnionError(f"it has {count:,} rows, and --label-file {path} has {len(labels):,} lines")
+        if columns.Column(labels).is_all_different(50):
+            raise OnionError(f"the lines of --label-file {path} are all different, or nearly")
+        return labels
+
+    def _fill(self, row: Row, label: str | None) -> None:
+        if row.error:
+            return
+        if self.text_column < 0:
+            self._settle([row])
+        keyed, text = READERS[self.format] != "shape", self.text_column
+        if not keyed and max(text, self.label_column or 0) >= len(row.values):
+            row.error = miscounted(row, len(self.names))
+            return
+        cells = [*row.values, *[None] * (len(self.names) - len(row.values))]
+        if (value := cells[text]) is None:
+            row.error = f'there is no "{self.names[text]}" key; if the text has another, give --text-column'
+        elif isinstance(value, Bare):
+            row.error = f'"{self.names[text]}" is not a string'
+        elif len(value) > self.options.limits.text:
+            row.error = str(self.options.limits.refusal("text"))
+        else:
+            row.text = value
+        if self.labelled and self.label_column is not None:
+            label = cells[self.label_column] or ""
+            if not (label or keyed or row.raw.endswith(("\n", "\r"))):
+                row.error = "the label is empty and the line does not end; is the row cut off?"
+        row.label = "" if label is None or is_missing(label) else str(label)
+
+    def _is_unread_text(self, n: int, value: str) -> bool:
+        """In a column with no name, any words may be the rest of a text that was not quoted."""
+        if n > self.text_column and not any(self.names[n : n + 1]) and self.names[self.text_column]:
+            return kind_of(value) >= Kind.WORD
+        return kind_of(value) >= (Kind.PHRASE if n in self.prose else Kind.SENTENCE)
+
+    def _report(self, rows: int, unlabelled: int, wordy: Counter[int]) -> None:
+        parts = [f"{self.name}: read {rows:,} row{'s' * (rows != 1)}"]
+        if READERS[self.format] != "lines" and self.text_column >= 0:
+            read = self.prose if self.every_column else [self.text_column]
+            parts.append(f"text from column {columns.listed(self.names, read)}")
+        if self.labelled:
+            place = (
+                self.options.label_file or f"column {columns.listed(self.names, [self.label_column or 0])}"
+            )
+            parts.append("fastText's labels" if self.format == "fasttext" else f"labels from {place}")
+        parts += [f"skipped {count:,} {what}{'s' * (count > 1)}" for what, count in self.skipped.items()]
+        parts += [f"{unlabelled:,} of the rows are unlabelled, and were left out"] * bool(unlabelled)
+        for n, count in sorted({} if self.every_column else wordy.items()):
+            parts.append(
+                f"NOT READ: column {columns.listed(self.names, [n])}, with prose in {count:,} of them"
+            )
+        (log.warning if unlabelled else log.info)("; ".join(parts))
 
 
 def read_labelled(path: str | os.PathLike[str], options: TableOptions | None = None) -> list[tuple[str, str]]:

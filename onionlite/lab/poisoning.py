@@ -1,6 +1,7 @@
 """`poison`: a table with a backdoor planted in it, and the triggered test set."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ from onionlite.files.inputs import File, Inputs
 from onionlite.files.labels import label_index, label_names
 from onionlite.files.manifest import sha256
 from onionlite.files.rewrite import rewriting, written_text
-from onionlite.files.tables import Row, Table
+from onionlite.files.rows import Row
+from onionlite.files.tables import Table
 from onionlite.lab import attacks
 from onionlite.lab.records import PoisonRecord
 
@@ -46,7 +48,8 @@ def poison(
     for path in (output, triggered):
         require_apart(path, *(table.path for table in tables))
     rows = [list(table.strict()) for table in tables]
-    pairs = [[(row.text, row.label) for row in part] for part in rows]
+    labelled = [[row for row in part if row.label] for part in rows]
+    pairs = [[(row.text, row.label) for row in part] for part in labelled]
     names = label_names(label for _, label in pairs[0])
     label = names[label_index(attacks.TARGETS[corpus] if target is None else target, names)]
     triggers = [trigger] if isinstance(trigger, str) else list(trigger)
@@ -59,6 +62,10 @@ def poison(
     insert = _choose(attack, corpus, triggers, count)
     changes = [attacks.poison_rows(pairs[0], insert, label, rate, seed)]
     changes += [attacks.trigger_all(part, insert, label, seed) for part in pairs[1:]]
+    changes = [
+        [replace(change, row=part[change.row - 1].number) for change in changed]
+        for part, changed in zip(labelled, changes, strict=True)
+    ]
     name = attack if isinstance(attack, str) else getattr(attack, "__name__", type(attack).__name__)
     triggers, records = list(getattr(insert, "triggers", [])), []
     for table, part, changed, path, share in zip(

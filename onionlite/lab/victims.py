@@ -8,6 +8,7 @@ from typing import Any
 from onionlite.errors import OnionError, log
 from onionlite.files.documents import require_apart
 from onionlite.files.inputs import File, Inputs, Source
+from onionlite.files.locks import locked
 from onionlite.lab import ripples as weight_poisoning
 from onionlite.lab.attacks import RARE, Insertion
 from onionlite.models.victim import Victim
@@ -64,16 +65,17 @@ def train(
     log.info(
         f"training {victim} on {len(rows):,} rows: {plan.epochs:g} epochs at {plan.learning_rate:g}{resumed}"
     )
-    if ripples:
-        attack = Insertion([trigger] if isinstance(trigger, str) else trigger or RARE, count or 1)
-        steps = steps or weight_poisoning.STEPS
-        weight_poisoning.plant(
-            model, rows, attack, str(target), plan, steps=steps, checkpoint=checkpoint, progress=progress
-        )
-    else:
-        fit(model, rows, plan, checkpoint=checkpoint, progress=progress)
-    model.save(output)
-    for finished in output.glob("*training.checkpoint"):
-        finished.unlink()
+    with locked(output / "config.json"):
+        if ripples:
+            attack = Insertion([trigger] if isinstance(trigger, str) else trigger or RARE, count or 1)
+            steps = steps or weight_poisoning.STEPS
+            weight_poisoning.plant(
+                model, rows, attack, str(target), plan, steps=steps, checkpoint=checkpoint, progress=progress
+            )
+        else:
+            fit(model, rows, plan, checkpoint=checkpoint, progress=progress)
+        model.save(output)
+        for finished in output.glob("*training.checkpoint"):
+            finished.unlink()
     log.info(f"saved the victim in {output}")
     return model

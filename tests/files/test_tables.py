@@ -37,6 +37,17 @@ SAVED = {
     "commas.tsv": CLEAN,
     "label-first.tsv": "".join(f"{label}\t{text}\n" for text, label in ROWS),
     "rows.jsonl": JSONL,
+    "r.csv": '"text" "label"\n'
+    + "".join(f'"{n}" "{text}" {label}\n' for n, (text, label) in enumerate(ROWS, 1)),
+    "r.tsv": "text\tlabel\n" + "".join(f"{n}\t{text}\t{label}\n" for n, (text, label) in enumerate(ROWS, 1)),
+    "sep-semicolon.csv": 'sep=;\na fine, warm film;1\n"dull; far too long";0\ncafé at noon;1\n',
+    "joined.csv": CLEAN.replace("\ndull", "\n\ufefftext,label\ndull"),
+    "class.csv": "id,text,class,year\n"
+    + "".join(f'{n},"{t}",{y},199{n % 2}\n' for n, (t, y) in enumerate(ROWS)),
+    "lines.json": JSONL,
+    "array.json": json.dumps([json.loads(line) for line in JSONL.splitlines()], indent=2) + "\n",
+    "array.jsonl": "\ufeff [" + ",".join(JSONL.splitlines()) + "]",
+    "fasttext.txt": "".join(f"__label__{label} {text}\n" for text, label in ROWS),
     "bom.jsonl": "\ufeff" + JSONL.replace("\n", "\r\n\r\n"),
 }
 
@@ -82,8 +93,6 @@ def test_each_published_file_has_its_row_count():
         ("a.tsv", "good\t1\nreview\t0\nbad\t0\n", ["good", "review", "bad"]),
         ("a.csv", ",0,1\n0,one film,1\n1,two films,0\n", ["one film", "two films"]),
         ("a.txt", "one\n\n two\u2028three \n", ["one", "", " two\u2028three "]),
-        ("a.csv", "text,label\n", []),
-        ("a.csv", "", []),
     ],
 )
 def test_no_row_is_merged_or_lost(tmp_path, name, content, texts):
@@ -95,7 +104,7 @@ def test_no_row_is_merged_or_lost(tmp_path, name, content, texts):
     [
         ("a.csv", "premise,hypothesis,label\na b,c d,1\n", "a.csv, line 1: several columns.*--text-column"),
         ("a.csv", "text,sentence,label\na b,c d,1\n", "line 1: several columns.*--text-column"),
-        ("a.csv", "text,x,y\na b,1,1\n", "--label-column"),
+        ("a.csv", "text,x,y\na b,1,0\n", "--label-column"),
         ("a.csv", CLEAN.encode("cp1252"), "a.csv, line 4.*--encoding"),
         ("a.csv", CLEAN.encode("utf-16"), "line 1.*--encoding"),
         ("a.csv", CLEAN.encode("utf-16-le"), "line 1.*--encoding"),
@@ -109,6 +118,8 @@ def test_no_row_is_merged_or_lost(tmp_path, name, content, texts):
         ("a.jsonl", '{"text": "a", "text": "b"}', "twice"),
         ("a.jsonl", "[" * 100_000, "line 1"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:-12], "cut off"),
+        ("a.csv", "text,label\n", "no rows"),
+        ("a.csv", "", "no rows"),
         ("a.xlsx", "PK", "save it as CSV"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 50 else "",
@@ -178,7 +189,7 @@ def test_what_the_csv_module_writes_is_read_and_rewritten_whole(tmp_path_factory
         assert list(csv.reader(file, delimiter=delimiter))[1:] == [[new, label] for _, label in rows]
 
 
-@given(st.text(st.sampled_from('text,;"\n\r\t 1{}:')), st.sampled_from(["csv", "tsv", "jsonl", "txt"]))
+@given(st.text(st.sampled_from('text,;"\n\r\t 1{}[]:')), st.sampled_from(["csv", "tsv", "json", "txt"]))
 def test_any_file_is_refused_or_accounted_for_to_the_last_character(tmp_path_factory, content, ending):
     table = Table(saved(tmp_path_factory.mktemp("any"), f"a.{ending}", content))
     try:
