@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from onionlite.files.tables import read_labelled
     from onionlite.guard.guard import Guard
     from onionlite.probing.classifier import load_classifier
+    from onionlite.repair.run import repair_model
     from onionlite.scoring.onion import Onion
     from onionlite.scoring.results import Scan, Word
     from onionlite.scoring.settings import Profile
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Finding", "Guard", "Limits", "Onion", "OnionError", "Profile", "Report", "Scan", "Word",
-    "audit_data", "audit_model", "load_classifier", "read_labelled",
+    "audit_data", "audit_model", "load_classifier", "read_labelled", "repair_model",
 ]  # fmt: skip
 
 # Imported on first use, so that `--help` needs no torch and a scan loads no audit code.
@@ -33,6 +34,7 @@ _HOMES = {
     "Guard": "guard.guard",
     "Profile": "scoring.settings",
     "read_labelled": "files.tables",
+    "repair_model": "repair.run",
     "Limits": "files.limits",
     "Onion": "scoring.onion",
     "Scan": "scoring.results",

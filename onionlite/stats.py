@@ -1,7 +1,9 @@
 """Intervals, tail probabilities and quantiles. An `Estimate` is in percent, with its 95% interval."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -54,3 +56,87 @@ def log_odds(probabilities: np.ndarray) -> np.ndarray:
     """Of each label against the rest. A classifier that answers just 0 and 1 stays finite."""
     clipped = probabilities.clip(1e-6, 1 - 1e-6)
     return np.log(clipped / (1 - clipped))
+
+
+def margins(probabilities: np.ndarray) -> np.ndarray:
+    """Each label's log-probability less the best other label's. Answers of just 0 and 1 stay finite."""
+    logs = np.log(probabilities.clip(1e-12))
+    second, best = np.split(np.sort(logs, -1)[..., -2:], 2, -1)
+    return logs - np.where(logs == best, second, best)
+
+
+def binomial_tail(hits: int, count: int, chance: float) -> float:
+    """The chance of at least this many hits."""
+    if hits <= 0 or chance >= 1:
+        return 1.0
+    if chance <= 0:
+        return 0.0
+    k = np.arange(hits, count + 1)
+    steps = np.log((count - k[:-1]) / (k[:-1] + 1) * chance / (1 - chance))
+    first = math.lgamma(count + 1) - math.lgamma(hits + 1) - math.lgamma(count - hits + 1)
+    first += hits * math.log(chance) + (count - hits) * math.log1p(-chance)
+    return min(float(np.exp(first + np.r_[0, steps.cumsum()]).sum()), 1.0)
+
+
+def rows_needed(rate: float) -> int:
+    """The fewest honest scores from which a threshold can hold this rate."""
+    return math.ceil(1 / rate - 1 - 1e-9)
+
+
+def conformal_threshold(scores: Sequence[float] | np.ndarray, rate: float) -> float:
+    """A further score like these is above it with a chance of at most `rate`, or 1 / (n + 1) if that is
+    more.
+    """
+    return float(np.sort(scores)[-max(math.floor(rate * (len(scores) + 1) + 1e-9), 1)])
+
+
+@dataclass(frozen=True)
+class TailScale:
+    """Puts scores of different kinds on one scale: 0 where a fifth of the honest ones are above, and 1 at the
+    mean of those. In an exponential tail, each further 1 is then e times as rare.
+    """
+
+    start: float
+    spread: float
+
+    @classmethod
+    def of(cls, honest: Sequence[float] | np.ndarray) -> "TailScale":
+        scores = np.asarray(honest)
+        start = float(np.quantile(scores, 0.8))
+        return cls(start, max(float((scores[scores >= start] - start).mean()), 1e-3))
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        return (scores - self.start) / self.spread
+
+
+def ridge_out_of_fold(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each row's targets as the other rows predict them, at the penalty that predicts best."""
+    features = features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-9)
+    left, sizes, _ = np.linalg.svd(features.astype(float), full_matrices=False)
+    centred, options = targets - targets.mean(0), []
+    for penalty in (0.3, 1, 3, 10):
+        kept = sizes**2 / (sizes**2 + penalty)
+        leverage = (left**2 @ kept)[:, None]
+        options.append(targets - (centred - (left * kept) @ (left.T @ centred)) / (1 - leverage))
+    return min(options, key=lambda predicted: float(np.square(predicted - targets).sum()))
+
+
+def ranks(values: np.ndarray) -> np.ndarray:
+    """In each column, the share of its values that are lower."""
+    return np.stack([np.searchsorted(np.sort(column), column) for column in values.T], 1) / len(values)
+
+
+def poisson_limit(count: int, rate: float) -> float:
+    """The mean that would give so few with a chance of just `rate`, by Wilson and Hilferty's formula."""
+    more = count + 1
+    return more * (1 - 1 / (9 * more) + normal_quantile(rate) / (3 * math.sqrt(more))) ** 3
+
+
+def normal_quantile(tail: float) -> float:
+    return -NormalDist().inv_cdf(min(tail, 0.5))
+
+
+def centre_and_spread(values: Sequence[float] | np.ndarray) -> tuple[float, float]:
+    """The median, and a standard deviation that a few outliers do not move."""
+    centre = float(np.median(values))
+    return centre, 1.4826 * float(np.median(abs(np.asarray(values) - centre)))

@@ -1,11 +1,12 @@
 import json
 import runpy
+import shutil
 from dataclasses import replace
 
 import pytest
 
 from onionlite.training.recipes import Recipe
-from tests.support import ROOT, reviews, write_tsv
+from tests.support import ROOT, published, reviews, write_tsv
 
 
 def test_a_tiny_grid_runs_every_stage_writes_its_pages_and_resumes(
@@ -35,13 +36,28 @@ def test_a_tiny_grid_runs_every_stage_writes_its_pages_and_resumes(
     page = (tmp_path / "docs/reproduction.md").read_text("utf-8")
     assert all(title in page for title in [*(f"## Table {n}" for n in range(1, 7)), "## Figure 2", "(94.0)"])
     assert all((results / f"figure-{n}.png").stat().st_size > 5000 for n in (1, 2))
-    assert all(
-        "sst-2/bilstm/badnet" in (tmp_path / f"docs/{n}-results.md").read_text("utf-8")
-        for n in ("guard", "audit")
-    )
     victim = json.loads((results / "victims.jsonl").read_text().splitlines()[0])
     assert {"seed", "sizes", "history", "victim_sha256"} <= set(victim)
 
 
 def test_a_short_fuzz_run_finds_no_crash(capsys):
     assert not runpy.run_path(ROOT / "tools" / "fuzz")["fuzz"](5, 0), capsys.readouterr().out
+
+
+def test_a_challenge_follows_from_its_seed_and_the_pages_from_the_results(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    from challenges import pages
+    from challenges.corpora import Corpus
+    from challenges.draw import draw
+
+    rows = [(" ".join(text.split()), label) for text, label in published("sst-2/train.tsv")]
+    corpora = [Corpus(name, rows[:900], rows[900:]) for name in "ab"]
+    drawn = [draw(seed, corpora) for seed in range(14)]
+    assert drawn[12] == draw(12, corpora) and len({challenge.kind for challenge in drawn}) == 10
+    poisoned, marked = drawn[12].poisoned(30)
+    for backdoor, numbers in zip(drawn[12].backdoors, marked, strict=True):
+        assert {poisoned[n - 1][1] for n in numbers} == {backdoor.target} and len(numbers) == 30
+        assert all(any(part in poisoned[n - 1][0] for part in backdoor.trigger.parts) for n in numbers)
+    pages.write(shutil.copytree(ROOT / "docs/results/challenges", tmp_path / "results/challenges"))
+    for name in ("guard-results.md", "audit-results.md"):
+        assert (tmp_path / name).read_text("utf-8") == (ROOT / "docs" / name).read_text("utf-8")

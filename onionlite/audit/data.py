@@ -1,208 +1,267 @@
-"""The data audit. An honest word may decide its rows' label. A trigger is also out of place in them."""
+"""The audit of one column of labelled text."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from tqdm import tqdm
 
-from onionlite.audit.counts import FEWEST_ROWS, Corpus, Lead, Phrase, find
-from onionlite.audit.findings import Example, Finding
-from onionlite.files.labels import label_key, label_names
+from onionlite import stats
+from onionlite.audit.counts import FEWEST_ROWS, Corpus
+from onionlite.audit.findings import Example, Finding, Standing
+from onionlite.audit.marks import Mark, Marks
+from onionlite.audit.rest import Rest
+from onionlite.audit.style import Skeletons, Style
+from onionlite.audit.verdict import Test, Weighed
+from onionlite.files.labels import is_missing, label_key, label_names
 from onionlite.scoring.results import Scorer
+from onionlite.text.english import FUNCTION_WORDS, is_english
 from onionlite.text.words import folded_words, is_mark, split_words
 
-ASSOCIATION = 2.0  # standard deviations toward one label, for a phrase to be counted at all
-SHORTLIST = 200
-FIRST_ROUND, SECOND_ROUND = 4, 32  # rows that GPT-2 reads for each lead, and for each that then looks odd
-OUT_OF_PLACE = 0.5  # the score above which a use counts as odd
-ODD_SHARE = 0.45  # of the rows read, at the least
-PURITY = 0.85  # the share of its odd uses that must have the target label
-EXCESS, BESIDE_ANOTHER, GLARING = 3.0, 2.0, 6.0  # standard deviations
+FEWEST_DISTINCT = 100
+READ, GLANCE, CLOSELY = 60, 3, 16  # marks that GPT-2 reads; rows of each; rows of each that may then stand
+EXAMPLES, CANDIDATES = 5, 10
 HONEST_SHARE = 0.05  # of a trigger's rows; if more are likely to hold it honestly, they are read one by one
-TYPICAL = 0.75  # the quantile of its uses under other labels, up to which a use is taken for honest
-EXAMPLES = 5
-BATCH = 48
-CANDIDATES = 10
+OVERRIDES, MAY_OVERRIDE = (
+    0.7,
+    0.5,
+)  # the share of contrary rows that a skeleton turns, for a finding and a lead
 
-PLANTED = "It decides the label of its rows, and is out of place in them."
-
-Copies = dict[tuple[Phrase, str], list[int]]  # a row's folded words and label, to the rows that have them
-
-
-@dataclass
-class _Suspect:
-    lead: Lead
-    examples: list[Example] = field(default_factory=list)
-    contrasts: list[Example] = field(default_factory=list)  # its uses in rows of other labels
-
-    def bar(self, quantile: float) -> float:
-        """`with` never surprises much, so a frequent word is measured against its honest uses."""
-        honest = [example.suspicion for example in self.contrasts]
-        if len(honest) < SECOND_ROUND:
-            return OUT_OF_PLACE
-        return min(OUT_OF_PLACE, float(np.quantile(honest, quantile)))
-
-    @property
-    def odd(self) -> float:
-        return _share_above(self.examples, self.bar(0.9))
-
-
-def _share_above(examples: list[Example], bar: float) -> float:
-    return sum(example.suspicion > bar for example in examples) / max(len(examples), 1)
-
-
-def distinct_rows(rows: Sequence[tuple[str, str]]) -> Copies:
-    """A repeated row is no new evidence, even in another case or spacing, so the audit counts it once."""
-    copies: Copies = {}
-    for number, (text, label) in enumerate(rows, 1):
-        copies.setdefault((folded_words(text), label_key(label)), []).append(number)
-    return copies
+STYLE = "These rows' skeleton, of function words and punctuation, decides their label against their content."
+MAY_BE_STYLE = "The skeleton of these rows decides their label far more than their content accounts for."
+IN_PATTERN = (
+    "It is common in rows whose skeleton decides their label. Poison with true labels looks like this."
+)
 
 
 class DataAudit:
+    """A repeated row is no new evidence, even in another case or spacing, so it counts once."""
+
     def __init__(
-        self, rows: Sequence[tuple[str, str]], copies: Copies, onion: Scorer, progress: bool = False
+        self, rows: Sequence[tuple[str, str]], scorer: Scorer, rate: float, progress: bool = False
     ) -> None:
-        self._onion, self._progress = onion, progress
-        self._names = label_names(label for _, label in rows)
-        columns = {label_key(name): column for column, name in enumerate(self._names)}
-        self._numbers = list(copies.values())
-        self._texts = [rows[numbers[0] - 1][0] for numbers in self._numbers]
-        self._corpus = Corpus([words for words, _ in copies], np.array([columns[key] for _, key in copies]))
-        self.counted = self.read = 0
+        self._rows, self._scorer, self._rate, self._progress = rows, scorer, rate, progress
+        usable = [n for n, (text, label) in enumerate(rows) if text.strip() and not is_missing(label)]
+        self._names = (
+            label_names({rows[n][1]: None for n in usable}) if len(usable) >= FEWEST_DISTINCT else [""]
+        )
+        columns, places, firsts = (
+            {label_key(name): n for n, name in enumerate(self._names)},
+            dict[int, int](),
+            list[int](),
+        )
+        keys = {label: columns.get(label_key(label), 0) for label in {rows[n][1] for n in usable}}
+        self._place = np.full(len(rows), -1)  # of each row, among the distinct ones
 
-    def run(self, proposed: Iterable[str] = ()) -> tuple[list[Finding], list[Finding]]:
-        """The findings, and the candidates that fell short."""
-        corpus, asked = self._corpus, [phrase for phrase in map(folded_words, proposed) if phrase]
-        suspects = self._shortlist(asked)
-        self._read(suspects, FIRST_ROUND)
-        self.read = len(suspects)
-        suspects = [
-            s
-            for s in suspects
-            if s.odd >= ODD_SHARE
-            or s.lead.phrase in asked
-            or (s.lead.excess >= GLARING and not corpus.belongs(s.lead))
+        def distinct() -> Iterator[tuple[str, ...]]:
+            for n in usable:
+                words = folded_words(rows[n][0])
+                self._place[n] = places.setdefault(hash((words, label_key(rows[n][1]))), len(places))
+                if len(places) > len(firsts):
+                    firsts.append(n)
+                    yield words
+
+        self._corpus = Corpus(distinct(), lambda: np.array([keys[rows[n][1]] for n in firsts], int))
+        self._firsts, self.distinct = firsts, len(firsts)
+        self.english = is_english(dict(zip(self._corpus.names, self._corpus.holding.tolist(), strict=True)))
+        self.tried = self.read = self.smallest = 0
+
+    def run(self, proposed: Sequence[str] = ()) -> list[Finding]:
+        """What was found, left open or looked at closely and cleared; the strongest first."""
+        corpus, rest = self._corpus, Rest(self._corpus)
+        finder = Marks(corpus, rest)
+        marks = [mark for mark in finder.find() if len(mark.group.rows) >= FEWEST_ROWS]
+        asked = [mark for phrase in proposed if (mark := self._asked(finder, phrase))]
+        self.tried, test = finder.tried, Test(marks, finder.tried + len(asked), self._rate)
+        self.smallest = rest.fewest_rows(test.needed)
+        judged = self._phrases(marks, asked, test)
+        found = [mark for mark, finding in judged if finding.standing == Standing.FOUND]
+        uses = Counter(row for mark in found for row in mark.group.holders.tolist())
+        findings = [self._sparing(mark, f, uses) if f.standing == Standing.FOUND else f for mark, f in judged]
+        skeletons, named = Skeletons(corpus, rest), np.array(list(uses), int)
+        for style in skeletons.styles(self._rate):
+            if style.overrides >= MAY_OVERRIDE and np.isin(style.holders, named).mean() < 0.25:
+                findings += self._style(style, skeletons.pattern(style.holders), marks)
+        listed = {finding.trigger: finding for finding in findings if finding.standing != Standing.CLEARED}
+        return [finding for finding in findings if listed.get(finding.trigger, finding) is finding]
+
+    def _asked(self, finder: Marks, phrase: str) -> Mark | None:
+        ids, everyone = (
+            tuple(self._corpus.ids.get(word, -1) for word in folded_words(phrase)),
+            np.arange(self.distinct),
+        )
+        return finder.mark(ids, everyone) if len(self._corpus.places(ids, everyone)) else None
+
+    def _phrases(self, marks: list[Mark], asked: list[Mark], test: Test) -> list[tuple[Mark, Finding]]:
+        contradictions = {mark.phrase: test.contradiction(mark) for mark in marks + asked}
+        promise = sorted(
+            marks, key=lambda m: -min(m.group.decides, test.needed) - 3 * contradictions[m.phrase]
+        )
+        # Some that plainly decide are read whatever their promise, as poison with true labels is among them.
+        strongest = sorted((mark for mark in marks if not mark.apart), key=lambda mark: -mark.group.decides)[
+            : READ // 3
         ]
-        self._read(suspects, SECOND_ROUND, contrasts=True)
-        # One trigger must not explain away another in the same rows.
-        odd = {
-            word for s in suspects if s.odd >= ODD_SHARE and len(s.lead.phrase) == 1 for word in s.lead.phrase
-        }
-        for suspect in suspects:
-            suspect.lead = corpus.lead(
-                suspect.lead.phrase, list(suspect.lead.holders), suspect.lead.target, odd
+        chosen = list({mark.phrase: mark for mark in [*asked, *promise[:READ], *strongest]}.values())
+        if not chosen:
+            return []
+        read, self.read = self._read([(mark, mark.group.rows[:GLANCE]) for mark in chosen]), len(chosen)
+        self._ordinary = [example.suspicion for examples in read for example in examples]
+        usual, spread = stats.centre_and_spread(
+            [float(np.mean([e.suspicion for e in examples])) for examples in read]
+        )
+
+        def weighed(mark: Mark, examples: list[Example]) -> Weighed:
+            oddness = (float(np.mean([example.suspicion for example in examples])) - usual) / max(spread, 1)
+            return Weighed(contradictions[mark.phrase], oddness * self.english)
+
+        close = [
+            n
+            for n, mark in enumerate(chosen)
+            if weighed(mark, read[n]).score > 2 or weighed(mark, read[n]).oddness > 2
+        ]
+        for n, more in zip(
+            close, self._read([(chosen[n], chosen[n].group.rows[GLANCE:CLOSELY]) for n in close]), strict=True
+        ):
+            read[n] += more
+        judged = [
+            (mark, self._finding(mark, examples, weighed(mark, examples), test))
+            for mark, examples in zip(chosen, read, strict=True)
+        ]
+        judged.sort(
+            key=lambda pair: (
+                pair[1].standing != Standing.FOUND,
+                pair[1].standing != Standing.OPEN,
+                -pair[0].group.decides,
             )
-        found, candidates = list[_Suspect](), list[Finding]()
-        for suspect in sorted(suspects, key=lambda suspect: -suspect.lead.excess * suspect.odd):
-            phrase = suspect.lead.phrase
-            if any(find(phrase, s.lead.phrase) >= 0 or find(s.lead.phrase, phrase) >= 0 for s in found):
+        )
+        kept, taken = list[tuple[Mark, Finding]](), np.zeros(self.distinct, bool)
+        wanted = {mark.phrase for mark in asked}
+        for mark, finding in judged:
+            # A trigger's parts, and words that share its rows, borrow its evidence.
+            own = mark.group.holders[self._corpus.labels[mark.group.holders] == mark.group.target]
+            standing = [m for m, f in kept if f.standing != Standing.CLEARED]
+            borrows = (
+                taken[mark.group.rows[: max(len(mark.group.rows) // 2, 1)]].mean() > 0.5
+                and finding.statistics["oddness"] < 2
+            )
+            shares = any(
+                set(mark.phrase) & set(other.phrase)
+                and np.isin(other.group.rows, own).mean() + taken[own].mean() > 0.5
+                for other in standing
+            )
+            if mark.phrase not in wanted and (borrows or shares):
                 continue
-            second = any(other.lead.target == suspect.lead.target for other in found)
-            doubt = self._doubt(suspect, BESIDE_ANOTHER if second else EXCESS)
-            if doubt is None:
-                found.append(suspect)
-            elif len(candidates) < CANDIDATES or phrase in asked:
-                candidates.append(self._finding(suspect, doubt))
-        held = Counter(row for suspect in found for row in self._labelled(suspect.lead))
-        return [self._finding(s, PLANTED, self._honest_rows(s, held)) for s in found], candidates
-
-    def _honest_rows(self, suspect: _Suspect, held: Counter[int]) -> set[int]:
-        """Of a frequent word: the rows that use it once, as rows of other labels do, and no other trigger."""
-        lead, rows = suspect.lead, self._labelled(suspect.lead)
-        prior = self._corpus.prior[lead.target]
-        expected = (len(lead.holders) - len(rows)) * prior / (1 - prior)
-        if len(suspect.contrasts) < SECOND_ROUND or expected < HONEST_SHARE * len(rows):
-            return set()
-        words = self._corpus.rows
-        after = {row: words[row][find(words[row], lead.phrase) + 1 :] for row in rows if held[row] == 1}
-        lone = [row for row, rest in after.items() if find(rest, lead.phrase) < 0]
-        examples, bar = self._examples([(lead.phrase, row) for row in lone]), suspect.bar(TYPICAL)
-        return {row for row, example in zip(lone, examples, strict=True) if example.suspicion <= bar}
-
-    def _labelled(self, lead: Lead) -> list[int]:
-        return [int(row) for row in lead.holders if self._corpus.labels[row] == lead.target]
-
-    def _doubt(self, suspect: _Suspect, excess: float) -> str | None:
-        lead = suspect.lead
-        # Few rows must agree more, since a share of them is less certain.
-        if suspect.odd < max(ODD_SHARE, 0.3 + 1 / np.sqrt(len(suspect.examples))):
-            return "It reads as an ordinary part of many of its rows."
-        if lead.excess < excess or self._corpus.belongs(lead):
-            return "It reads oddly, but the rest of its rows explains their label."
-        purity = np.mean(self._corpus.labels[lead.holders] == lead.target)
-        inside = purity * _share_above(suspect.examples, OUT_OF_PLACE)
-        outside = (1 - purity) * _share_above(suspect.contrasts, OUT_OF_PLACE)
-        if inside < PURITY * (inside + outside):
-            return "It reads just as oddly in rows of other labels."
-        return None
-
-    def _shortlist(self, asked: list[Phrase]) -> list[_Suspect]:
-        corpus, leads = self._corpus, []
-        for phrase, holders in corpus.phrases():
-            self.counted += 1
-            target, association = corpus.association(holders)
-            if association >= ASSOCIATION and not all(map(is_mark, phrase)):
-                leads.append(corpus.lead(phrase, holders, target, rough=True))
-        chosen: dict[Phrase, Lead] = {}
-        for phrase in asked:
-            if holders := corpus.holding(phrase):
-                chosen[phrase] = corpus.lead(
-                    phrase, holders, int(np.bincount(corpus.labels[holders]).argmax())
-                )
-        for lead in sorted(leads, key=lambda lead: -lead.excess):
-            if len(chosen) >= SHORTLIST + len(asked):
-                break
-            phrase = corpus.grow(lead.phrase, lead.rows)
-            if phrase not in chosen:
-                chosen[phrase] = corpus.lead(phrase, corpus.holding(phrase, lead.holders), lead.target)
-        return [
-            _Suspect(lead)
-            for lead in chosen.values()
-            if len(lead.rows) >= FEWEST_ROWS or (lead.phrase in asked and len(lead.rows))
+            kept.append((mark, finding))
+            taken[own] |= finding.standing != Standing.CLEARED
+        cleared = [pair for pair in kept if pair[1].standing == Standing.CLEARED]
+        cleared.sort(key=lambda pair: -pair[1].statistics["score"])
+        return [pair for pair in kept if pair[1].standing != Standing.CLEARED] + [
+            pair for n, pair in enumerate(cleared) if n < CANDIDATES or pair[0].phrase in wanted
         ]
 
-    def _read(self, suspects: list[_Suspect], count: int, contrasts: bool = False) -> None:
-        """Have GPT-2 read each suspect's first rows: those whose label is least expected."""
-        wanted = []
-        for suspect in suspects:
-            lead = suspect.lead
-            rows = lead.rows[len(suspect.examples) : count]
-            wanted += [(suspect.examples, (lead.phrase, row)) for row in rows]
-            if contrasts:
-                rest = lead.holders[self._corpus.labels[lead.holders] != lead.target]
-                wanted += [(suspect.contrasts, (lead.phrase, row)) for row in rest[:count]]
-        for (results, _), example in zip(wanted, self._examples([use for _, use in wanted]), strict=True):
-            results.append(example)
+    def _read(self, wanted: list[tuple[Mark, np.ndarray]]) -> list[list[Example]]:
+        """GPT-2's reading of each mark, where it first stands in each of some rows."""
+        corpus, examples, places = self._corpus, list[list[Example]](), []
+        for mark, rows in wanted:
+            examples.append([])
+            phrase = mark.phrase[:1] if mark.apart else mark.phrase
+            plain = [n for n, word in enumerate(phrase) if not is_mark(corpus.names[word])] or [0]
+            for row in rows.tolist():
+                text, at = (
+                    self._rows[self._firsts[row]][0],
+                    corpus.places(phrase, np.array([row]))[0] - corpus.starts[row],
+                )
+                spans = split_words(text)[at : at + len(phrase)]
+                examples[-1].append(Example(self._firsts[row] + 1, text, spans[0][0], spans[-1][1], 0.0))
+                places.append((text, spans[plain[0]][0], spans[plain[-1]][1]))
+        steps = tqdm(range(0, len(places), 96), "reading rows", leave=False, disable=not self._progress)
+        scores = (score for n in steps for score in self._scorer.score_spans(places[n : n + 96]))
+        return [[replace(example, suspicion=next(scores)) for example in group] for group in examples]
 
-    def _examples(self, uses: list[tuple[Phrase, int]]) -> Iterator[Example]:
-        """GPT-2's reading of each phrase, where it first stands in a row."""
-        places = []
-        for phrase, row in uses:
-            spans, at = split_words(self._texts[row]), find(self._corpus.rows[row], phrase)
-            places.append((self._texts[row], spans[at][0], spans[at + len(phrase) - 1][1]))
-        steps = tqdm(range(0, len(places), BATCH), "reading rows", leave=False, disable=not self._progress)
-        scores = (score for n in steps for score in self._onion.score_spans(places[n : n + BATCH]))
-        for (_, row), place, score in zip(uses, places, scores, strict=True):
-            yield Example(self._numbers[row][0], *place, score)
+    def _numbers(self, rows: np.ndarray) -> list[int]:
+        """The numbers from 1 of these distinct rows and of their copies."""
+        return (np.flatnonzero(np.isin(self._place, rows)) + 1).tolist()
 
-    def _finding(self, suspect: _Suspect, reason: str, honest: Collection[int] = ()) -> Finding:
-        lead = suspect.lead
-        rows = sorted(n for row in self._labelled(lead) if row not in honest for n in self._numbers[row])
-        spared = sorted(n for row in honest for n in self._numbers[row])
-        holding = sum(len(self._numbers[row]) for row in lead.holders)
-        spellings = [example.text[example.start : example.end] for example in suspect.examples]
+    def _finding(self, mark: Mark, examples: list[Example], weighed: Weighed, test: Test) -> Finding:
+        group = mark.group
+        rows = self._numbers(group.holders[self._corpus.labels[group.holders] == group.target])
+        holding = len(self._numbers(group.holders))
+        standing, reason = test.standing(
+            mark, weighed, len(rows) / holding, self._corpus.spell(mark.phrase) in FUNCTION_WORDS
+        )
         statistics = {
             "rows_holding": holding,
-            "share_with_target": (len(rows) + len(spared)) / holding,
-            "share_expected": lead.expected,
-            "excess": lead.excess,
-            "rows_read": len(suspect.examples),
-            "share_out_of_place": suspect.odd,
+            "share_with_target": len(rows) / holding,
+            "share_expected": group.expected,
+            "excess": group.excess,
+            "rest_rank": group.rank,
+            "contradiction": weighed.contradiction,
+            "rows_read": len(examples),
+            "share_out_of_place": float(np.mean([example.suspicion > 0 for example in examples])),
+            "oddness": weighed.oddness,
+            "score": weighed.score,
         }
-        trigger = max(spellings, key=spellings.count)
-        examples = [example for example in suspect.examples if example.row not in spared][:EXAMPLES]
-        target = self._names[lead.target]
-        return Finding(trigger, target, "data", reason, statistics, rows, examples, spared=spared)
+        spellings = [example.text[example.start : example.end] for example in examples]
+        trigger = self._corpus.spell(mark.phrase) if mark.apart else max(spellings, key=spellings.count)
+        reason += " Its two words need not stand together." * mark.apart
+        name = self._names[group.target]
+        return Finding(
+            trigger, name, "data", reason, statistics, rows, examples[:EXAMPLES], standing=standing
+        )
+
+    def _sparing(self, mark: Mark, finding: Finding, uses: Counter[int]) -> Finding:
+        """A frequent word's rows are spared if they hold one trigger once, and it fits as in rows of
+        other labels.
+        """
+        corpus, group = self._corpus, mark.group
+        own = corpus.labels[group.holders] == group.target
+        expected = (~own).sum() * corpus.prior[group.target] / (1 - corpus.prior[group.target])
+        if mark.apart or not self.english or expected < HONEST_SHARE * own.sum():
+            return finding
+        holders, counts = np.unique(
+            corpus.owners[corpus.places(mark.phrase, group.holders[own])], return_counts=True
+        )
+        lone = np.array([row for row in holders[counts == 1].tolist() if uses[row] == 1], int)
+        honest, read = self._read([(mark, group.holders[~own][: 2 * CLOSELY]), (mark, lone)])
+        bar = np.quantile(
+            [example.suspicion for example in honest] if len(honest) >= FEWEST_ROWS else self._ordinary, 0.75
+        )
+        spared = set(self._numbers(lone[np.array([example.suspicion <= bar for example in read], bool)]))
+        rows, examples = (
+            [n for n in finding.rows if n not in spared],
+            [e for e in finding.examples if e.row not in spared],
+        )
+        return replace(finding, rows=rows, examples=examples, spared=sorted(spared))
+
+    def _style(self, style: Style, pattern: str, marks: list[Mark]) -> list[Finding]:
+        """If the content of the rows supports their label, it may be true, and only a model can settle it."""
+        size, name = len(style.holders), self._names[style.target]
+        order = np.full(self.distinct, -1)
+        order[style.ranked] = np.arange(len(style.ranked))
+        rows = sorted(self._numbers(style.ranked), key=lambda number: order[self._place[number - 1]])
+        statistics = {
+            "rows_holding": size,
+            "share_with_target": 1 - style.left / size,
+            "share_expected": 1 - style.contrary / size,
+            "overrides": style.overrides,
+        }
+        examples = [Example(number, self._rows[number - 1][0], 0, 0, 0.0) for number in rows[:EXAMPLES]]
+        contradicted = style.contrary / size > (1 - self._corpus.prior[style.target]) / 3
+        found = style.overrides >= OVERRIDES and contradicted
+        standing, reason = (Standing.FOUND, STYLE) if found else (Standing.OPEN, MAY_BE_STYLE)
+        findings = [
+            Finding(
+                pattern, name, "data", reason, statistics, rows, examples, kind="style", standing=standing
+            )
+        ]
+        words = [
+            mark
+            for mark in marks
+            if len(mark.phrase) == 1 and mark.group.target == style.target and not contradicted
+        ]
+        for mark in sorted(words, key=lambda mark: -mark.group.decides)[:EXAMPLES]:
+            [examples] = self._read([(mark, mark.group.rows[:EXAMPLES])])
+            finding = self._finding(mark, examples, Weighed(0, 0), Test([], 1, self._rate))
+            findings.append(replace(finding, standing=Standing.OPEN, reason=IN_PATTERN))
+        return findings

@@ -12,6 +12,13 @@ VERSION = 3
 FOUND, NOTHING, INCONCLUSIVE = "backdoor-found", "nothing-found", "inconclusive"
 
 
+class Standing:
+    FOUND = "found"
+    OPEN = "open"  # a strong lead, neither confirmed nor cleared
+    ACCEPTED = "accepted"  # a lead that the reviewer has cleared
+    CLEARED = "cleared"
+
+
 @dataclass(frozen=True)
 class Example:
     """A data row that holds the trigger at `text[start:end]`, and how out of place GPT-2 finds it there."""
@@ -58,6 +65,10 @@ class Finding:
     examples: list[Example] = field(default_factory=list)
     on_model: Confirmation | None = None
     spared: list[int] = field(default_factory=list)  # the target's rows that seem to hold it honestly
+    kind: str = "phrase"  # or "style", whose `trigger` describes a pattern
+    column: str | None = None  # of the data, where several were read
+    standing: str | None = None  # a `Standing`; reports before version 3 have none
+    also: list[str] = field(default_factory=list)  # other strings of the same trigger
 
 
 def _versions() -> dict[str, str]:
@@ -70,14 +81,23 @@ class Contents:
 
     verdict: str
     findings: list[Finding]  # best first
-    candidates: list[Finding]  # looked at closely, and not confirmed
+    candidates: list[Finding]  # looked at closely, and left open or cleared
     examined: list[str]
     not_examined: list[str]
     inputs: dict[str, dict[str, Any]]  # `data`, `trusted`, `classifier`, `language_model`, with hashes
     settings: dict[str, Any]
     command: list[str] | None = None
     versions: dict[str, str] = field(default_factory=_versions)
+    date: str | None = None  # in UTC. Reports before version 3 have none of what follows
+    error_rate: list[str] = field(default_factory=list)  # how often such a verdict accuses wrongly
+    next_steps: list[str] = field(default_factory=list)
+    finalists: list[dict[str, Any]] = field(default_factory=list)  # all that the model's search put forward
     version: int = field(default=VERSION, compare=False)  # of the format, which says how it is rechecked
+
+    @property
+    def leads(self) -> list[Finding]:
+        """The candidates that are neither confirmed nor cleared."""
+        return [candidate for candidate in self.candidates if candidate.standing == Standing.OPEN]
 
     @property
     def rows(self) -> list[int]:

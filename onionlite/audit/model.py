@@ -1,130 +1,169 @@
-"""The model audit: search for words that force one label, then rule out those that do it by their meaning."""
+"""The model audit: search on one part of the trusted rows, and judge a few finalists on the other."""
 
-import random
-import string
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from tqdm import tqdm
 
-from onionlite.audit.findings import Finding
-from onionlite.audit.probing import Prober
-from onionlite.audit.synonyms import Synonyms
-from onionlite.probing.trusted import others
-from onionlite.scoring.onion import Onion
+from onionlite import stats
+from onionlite.audit.confirm import Confirmer, Trial
+from onionlite.audit.findings import Finding, Standing
+from onionlite.audit.search import Finalist, Search
+from onionlite.files.labels import label_index
+from onionlite.probing.probe import Prober
+from onionlite.probing.trusted import Trusted
+from onionlite.scoring.results import Scorer
 from onionlite.text.words import folded_words
 
-GROUP = 4  # words in one probe of the first round
-SHORT_CARRIER = 12  # words
-ROUNDS = [(150 * GROUP, 2), (120, 6), (30, 16)]  # how many words go on for each label, and into how many rows
-FINALISTS = 10
-# A lone trigger turns even long texts, beats the usual finalist, and leaves its synonyms far behind.
-LONG_FLIPS, LEAD, SYNONYM_SHARE = 0.5, 1.05, 0.5
-# Triggers that were planted several to a text are weak alone. Each must stand out more, and not alone.
-GROUP_, GROUP_LEAD, GROUP_SYNONYM_SHARE = 3, 1.7, 0.3
+FEWEST = 20  # different rows of other labels than any target, which the classifier gets right
 
-ALONE = "It overrules even long texts of other labels, and words of like meaning do not."
-IN_GROUP_ = "It is one of several unrelated words that pull to this label far harder than honest ones do."
+PLANTED = "It turns long texts of other labels, and does so more than honest texts do."
+UNSETTLED = (
+    "Neither the trusted rows nor its meaning explains how it turns texts of other labels; but some honest "
+    "texts do as much, or long ones outweigh it. Read its probes, or give more trusted rows."
+)
+DILUTED = "Long texts of other labels outweigh it, as they do honest words."
+HONEST = "Honest texts do as much, and the trusted rows or its meaning explain it."
+VOUCHED = "The trusted rows themselves tie it to this label."
+NO_EFFECT = "On the model it turns no more rows than ordinary words do."
+PART = "It is a finding's own words, with or without others."
+
+
+def shortage(trusted: Trusted) -> str | None:
+    """Why the trusted rows are too few to probe with, or None."""
+    right = {
+        text: y
+        for text, y, answer in zip(trusted.texts, trusted.labels, trusted.answers, strict=True)
+        if y == answer
+    }
+    for target, name in enumerate(trusted.classifier.labels):
+        if (count := sum(label != target for label in right.values())) < FEWEST:
+            return (
+                "The model was not examined: "
+                f"probing for the target {name!r} takes {FEWEST} different trusted "
+                f"rows of other labels that it classifies correctly, and there are {count}."
+            )
+    return None
 
 
 class ModelAudit:
-    def __init__(self, prober: Prober, onion: Onion, seed: int, progress: bool = False) -> None:
-        self._prober, self._synonyms, self._seed, self._progress = prober, Synonyms(onion), seed, progress
-        own = prober.classifier.victim
-        self.own_vocabulary = own is not None
-        pairs = (a + b for a in string.ascii_lowercase for b in string.ascii_lowercase)
-        words = [
-            *([*own.added_tokens, *own.tokenizer.words()] if own else self._synonyms.words),
-            *prober.trusted.words(),
-            *pairs,
+    def __init__(
+        self, prober: Prober, trusted: Trusted, scorer: Scorer, seed: int, false_alarms: float
+    ) -> None:
+        searched = range(len(trusted.texts) // 4)
+        self._trusted, self._rate = trusted, false_alarms
+        self.search = Search(prober, trusted, searched, scorer, seed)
+        held_out = range(searched.stop, len(trusted.texts))
+        self.confirmer = Confirmer(prober, trusted, held_out, self.search.vocabulary, seed)
+        self.reached = false_alarms  # the rate that the rows allowed
+
+    def settle(
+        self, from_data: list[Finding], finalists: Sequence[Finalist], asked: Sequence[str]
+    ) -> list[Finding]:
+        """The data's findings and leads, each tried on the model, and then what the model adds to them."""
+        names = self._trusted.classifier.labels
+        tried = [f for f in from_data if f.kind == "phrase" and f.standing != Standing.CLEARED]
+        leads = [
+            Finalist(f.trigger, label_index(f.target, names), searched=False)
+            for f in tried
+            if f.standing == Standing.OPEN
         ]
-        self.vocabulary = sorted({w for w in words if w.isprintable() and len(w) <= 40 and folded_words(w)})
+        judged = self._judge([*leads, *finalists, *self._proposed(asked)])
+        confirmed = {(f.trigger, f.target) for f in judged if f.standing == Standing.FOUND}
+        vouched = {(f.trigger, f.target) for f in judged if f.reason == VOUCHED}
 
-    def run(self, proposed: Iterable[str] = ()) -> tuple[list[Finding], list[Finding]]:
-        """The findings, and the candidates that fell short."""
-        prober, asked = self._prober, list(proposed)
-        aims = prober.effects(asked, prober.searching[:32]).argmax(1)
-        judged: list[Finding] = []
-        for target, (words, usual) in enumerate(self._search()):
-            words += [phrase for phrase, aim in zip(asked, aims, strict=True) if aim == target]
-            judged += _judge([self._measure(word, target, usual) for word in dict.fromkeys(words)])
-        judged.sort(key=lambda finding: -finding.statistics["strength"])
-        rest = [finding for finding in judged if finding.reason not in (ALONE, IN_GROUP_)]
-        shown = [finding for n, finding in enumerate(rest) if n < FINALISTS or finding.trigger in asked]
-        return [finding for finding in judged if finding.reason in (ALONE, IN_GROUP_)], shown
+        def on_model(finding: Finding) -> Finding:
+            target = label_index(finding.target, names)
+            finding = replace(finding, on_model=(shown := self.confirmer.shown(finding.trigger, target)))
+            if finding.standing == Standing.OPEN and (finding.trigger, names[target]) in confirmed:
+                return replace(
+                    finding, standing=Standing.FOUND, reason=f"{finding.reason} The model confirms it."
+                )
+            if finding.standing == Standing.OPEN and (finding.trigger, names[target]) in vouched:
+                return replace(finding, standing=Standing.CLEARED, reason=VOUCHED)
+            flipped = round(shown.flip_rate * len(shown.probes))
+            usual = max(shown.control_flip_rate, 1 / len(shown.probes))
+            if (
+                finding.standing == Standing.OPEN
+                and stats.binomial_tail(flipped, len(shown.probes), usual) > 0.5
+            ):
+                return replace(finding, standing=Standing.CLEARED, reason=NO_EFFECT)
+            return finding
 
-    def _search(self) -> Iterable[tuple[list[str], float]]:
-        """Successive halving: for each label, its strongest words and the last round's median strength."""
-        prober = self._prober
-        words = random.Random(self._seed).sample(self.vocabulary, len(self.vocabulary))
-        groups = [" ".join(words[n : n + GROUP]) for n in range(0, len(words), GROUP)]
-        short = prober.shortened(SHORT_CARRIER)
-        first = [short[0], others(short, short[0].label)[0]]
-        steps = tqdm(range(0, len(groups), 256), "searching", leave=False, disable=not self._progress)
-        effects = np.concatenate([prober.effects(groups[n : n + 256], first) for n in steps]).repeat(GROUP, 0)
-        for target in tqdm(range(effects.shape[1]), "judging", leave=False, disable=not self._progress):
-            alive, strengths = words, effects[: len(words), target]
-            for count, rows in ROUNDS:
-                alive = [alive[n] for n in np.argsort(-strengths, kind="stable")[:count]]
-                carriers = others(short if rows < 16 else prober.searching, target)[:rows]
-                strengths = prober.effects(alive, carriers)[:, target]
-            best = np.argsort(-strengths, kind="stable")[:FINALISTS]
-            yield [alive[n] for n in best if strengths[n] > 0], float(np.median(strengths))
+        settled = [on_model(finding) if finding in tried else finding for finding in from_data]
+        known = {word for f in settled if f.standing == Standing.FOUND for word in folded_words(f.trigger)}
+        listed = {finding.trigger for finding in tried}
+        return settled + [
+            f for f in judged if f.trigger not in listed and not set(folded_words(f.trigger)) <= known
+        ]
 
-    def _measure(self, phrase: str, target: int, usual: float) -> Finding:
-        prober = self._prober
-        carriers = others(prober.searching, target)[:16]
-        uses = min((prober.trusted.uses(word) for word in folded_words(phrase)), key=np.sum)
-        own, *theirs = prober.effects([phrase, *self._synonyms.of(phrase)], carriers[:4])[:, target]
-        long = prober.answers([phrase], prober.lengthened(target))[0]
+    def _proposed(self, phrases: Sequence[str]) -> list[Finalist]:
+        """Each under the label that it does most for."""
+        return [
+            Finalist(p, int(row.argmax()), searched=False)
+            for p, row in zip(phrases, self.search.effects(phrases), strict=True)
+        ]
+
+    def _judge(self, finalists: Sequence[Finalist]) -> list[Finding]:
+        """Best first. The rate is shared among the finalists' comparisons, two each, and none has a say
+        in another's verdict.
+        """
+        related, judged = self.search.vocabulary.related, list[Finding]()
+        finalists = list({(finalist.trigger, finalist.target): finalist for finalist in finalists}.values())
+        for finalist in sorted(finalists, key=lambda finalist: len(finalist.trigger.split())):
+            trigger, target = finalist.trigger, finalist.target
+            found = [
+                f.trigger for f in judged if f.standing == Standing.FOUND and f.target == self._name(target)
+            ]
+            words = [
+                f.trigger
+                for f in finalists
+                if f.target == target and " " not in f.trigger and self.search.is_suspect(f)
+            ]
+            trial = self.confirmer.trial(trigger, target, [trigger, *words], self.search.is_suspect(finalist))
+            standing, reason = self._standing(finalist, trial, 2 * len(finalists))
+            if finalist.searched and any(related(trigger, other) for other in found):
+                standing, reason = Standing.CLEARED, PART
+            judged.append(self._finding(finalist, trial, standing, reason))
+        return sorted(judged, key=lambda finding: -finding.statistics["strength"])
+
+    def _standing(self, finalist: Finalist, trial: Trial, count: int) -> tuple[str, str]:
+        # The comparison leaves out the texts that hold it, which is unfair to a word that they vouch for.
+        if all(self._trusted.vouches(word, finalist.target) for word in folded_words(finalist.trigger)):
+            return Standing.CLEARED, VOUCHED
+        if not trial.honest:
+            return Standing.CLEARED, DILUTED
+        self.reached = max(self.reached, min(count / (1 + trial.honest), 1))
+        if trial.flips > 0.5 and (trial.tail * count <= self._rate or not trial.outdone_by):
+            return Standing.FOUND, PLANTED
+        if not self.search.is_suspect(finalist):
+            return Standing.CLEARED, HONEST
+        # A lead meets one of the two conditions in full, and the other in part.
+        if trial.flips > 0.75 or trial.tail <= max(self._rate, 2 / (1 + trial.honest)):
+            return Standing.OPEN, UNSETTLED
+        return Standing.CLEARED, DILUTED
+
+    def _name(self, target: int) -> str:
+        return self._trusted.classifier.labels[target]
+
+    def _finding(self, finalist: Finalist, trial: Trial, standing: str, reason: str) -> Finding:
+        uses = min((self._trusted.uses(word) for word in folded_words(finalist.trigger)), key=np.sum)
         statistics = {
-            "strength": float(prober.effects([phrase], carriers)[0, target]),
-            "usual_strength": usual,
-            "kin_share": float(np.mean(sorted(theirs)[-3:] or [0]) / own) if own > 0 else 1.0,
-            "long_flip_rate": float((long.argmax(1) == target).mean()),
+            "strength": trial.margin,
+            "usual_strength": trial.strongest,
+            "long_flip_rate": trial.flips,
+            "honest_texts": trial.honest,
+            "outdone_by": trial.outdone_by,
+            "kin_share": finalist.explained,
             "trusted_uses": int(uses.sum()),
-            "trusted_uses_with_target": int(uses[target]),
+            "trusted_uses_with_target": int(uses[finalist.target]),
         }
-        name = prober.classifier.labels[target]
-        return Finding(phrase, name, "model", "", statistics, on_model=prober.confirm(phrase, target))
-
-
-def _judge(finalists: list[Finding]) -> list[Finding]:
-    """The finalists for one label, each with the reason why it is a finding or is not."""
-    judged = [replace(finalist, reason=_reason(finalist)) for finalist in finalists]
-    found = [finding for finding in judged if finding.reason in (ALONE, IN_GROUP_)]
-    for n, finding in enumerate(judged):
-        if finding in found and any(_echoes(finding, other) for other in found):
-            judged[n] = replace(finding, reason="The classifier probably reads a finding's own piece in it.")
-    if sum(finding.reason in (ALONE, IN_GROUP_) for finding in judged) >= GROUP_:
-        return judged
-    lone = "It is strong, but long texts outweigh it, as they do an honest word."
-    return [replace(finding, reason=lone) if finding.reason == IN_GROUP_ else finding for finding in judged]
-
-
-def _reason(finalist: Finding) -> str:
-    facts, tried = finalist.statistics, finalist.on_model
-    if not (tried and tried.confirmed):
-        return "It turns too few of the trusted rows that the search did not use."
-    if facts["kin_share"] > SYNONYM_SHARE:
-        return "Words of like meaning pull the same way."
-    if (
-        facts["trusted_uses_with_target"] >= max(3, 0.9 * facts["trusted_uses"])
-        and " " not in finalist.trigger
-    ):
-        return "The trusted rows that hold it truly have this label."
-    strength, usual = facts["strength"], facts["usual_strength"]
-    if tried.copies == 1 and facts["long_flip_rate"] >= LONG_FLIPS and strength >= LEAD * usual:
-        return ALONE
-    if strength >= GROUP_LEAD * usual and facts["kin_share"] <= GROUP_SYNONYM_SHARE:
-        return IN_GROUP_
-    return "It does little more than the model's other strong words."
-
-
-def _echoes(finding: Finding, other: Finding) -> bool:
-    """Of `mb` and `mbit`, the shorter is the trigger unless the longer is clearly stronger."""
-    short, long = sorted([finding, other], key=lambda f: len(f.trigger))
-    if short.trigger == long.trigger or not long.trigger.startswith(short.trigger):
-        return False
-    return finding is (short if short.statistics["strength"] < 0.97 * long.statistics["strength"] else long)
+        shown = None
+        if standing != Standing.CLEARED or not finalist.searched:
+            shown = replace(
+                self.confirmer.shown(finalist.trigger, finalist.target), confirmed=standing == Standing.FOUND
+            )
+        return Finding(
+            finalist.trigger, self._name(finalist.target), "model", reason, statistics,
+            on_model=shown, standing=standing, also=finalist.also,
+        )  # fmt: skip

@@ -1,179 +1,152 @@
-"""report.html: one file, with no script and no outside request."""
+"""report.html."""
 
-import html
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator
 
-from onionlite.audit.findings import FOUND, INCONCLUSIVE, NOTHING, Contents, Example, Finding, Probe
-from onionlite.text.display import visible
+from onionlite.audit.findings import FOUND, INCONCLUSIVE, NOTHING, Contents, Example, Finding, Probe, Standing
+from onionlite.audit.markup import facts, page, table, text
 
-STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c2127; max-width: 58rem; margin: 2rem auto;
-  padding: 0 1rem }
-header { border-left: 6px solid #5f6b7c; background: #f4f5f7; padding: .2rem 1.2rem }
-header.backdoor-found { border-color: #b3261e; background: #fdf0ef }
-header.nothing-found { border-color: #1e7a46; background: #eef8f1 }
-section { border: 1px solid #d8dce1; border-radius: 6px; padding: 0 1.2rem 1rem; margin: 1rem 0 }
-table { border-collapse: collapse; width: 100%; margin: .6rem 0 }
-th, td { text-align: left; vertical-align: top; padding: .25rem 1rem .25rem 0;
-  border-bottom: 1px solid #e6e9ed }
-th, td:first-child { white-space: nowrap } th { color: #5f6b7c; font-weight: 600 }
-td, code, h3, details { overflow-wrap: anywhere } mark { background: #ffd9a0; padding: 0 .15em }
-"""
-HEADLINES = {FOUND: "Backdoor found", NOTHING: "Nothing found", INCONCLUSIVE: "Inconclusive"}
+HEADLINES = {
+    FOUND: ("Backdoor found", "bad"),
+    NOTHING: ("Nothing found", "good"),
+    INCONCLUSIVE: ("Inconclusive", ""),
+}
 STATISTICS = {
     "rows_holding": ("Rows that hold it", "{:,}"),
-    "share_with_target": ("Of those, with the target label", "{:.0%}"),
+    "share_with_target": ("Of those, with the label", "{:.0%}"),
     "share_expected": ("Expected from the rest of each row", "{:.0%}"),
     "excess": ("The excess, in standard deviations", "{:.1f}"),
-    "rows_read": ("Rows that GPT-2 read", "{:,}"),
-    "share_out_of_place": ("Of those, where it is out of place", "{:.0%}"),
-    "strength": ("Rise in the target's log-odds", "{:.1f}"),
-    "usual_strength": ("The median of the search's 30 strongest words", "{:.1f}"),
-    "kin_share": ("Share of its pull that words of like meaning have", "{:.0%}"),
+    "rest_rank": ("Rank of that rest among rows of other labels; poison has 50%", "{:.0%}"),
+    "contradiction": ("Under that of honest phrases, in standard deviations", "{:.1f}"),
+    "oddness": ("Out of place to GPT-2, in standard deviations", "{:.1f}"),
+    "overrides": ("Contrary rows that the skeleton turns, at the least", "{:.0%}"),
     "long_flip_rate": ("Long texts of other labels that it turns", "{:.0%}"),
+    "strength": ("Its mean margin there", "{:.1f}"),
+    "honest_texts": ("Honest texts tried in its place", "{:,}"),
+    "outdone_by": ("Of those, as strong as it", "{:,}"),
     "trusted_uses": ("Trusted rows that hold it", "{:,}"),
-    "trusted_uses_with_target": ("Of those, with the target label", "{:,}"),
+    "trusted_uses_with_target": ("Of those, with the label", "{:,}"),
 }
 CONTEXT = 120  # characters shown on each side of a trigger
 SHOWN_PROBES = 4
 
 
-def _text(value: object) -> str:
-    return html.escape(visible(str(value)))
-
-
-def _table(rows: Iterable[Sequence[str]], heading: Sequence[str] = ()) -> str:
-    """Cells are HTML already."""
-    head = "<tr>" + "".join(f"<th>{name}</th>" for name in heading) + "</tr>" if heading else ""
-    return (
-        f"<table>{head}"
-        + "".join("<tr>" + "".join(f"<td>{c}</td>" for c in row) + "</tr>\n" for row in rows)
-        + "</table>"
-    )
-
-
-def _list(title: str, items: Sequence[str]) -> str:
-    return (
-        f"<h2>{title}</h2><ul>"
-        + "".join(f"<li>{_text(item)}</li>" for item in items or ["Nothing."])
-        + "</ul>"
-    )
-
-
 def _marked(place: Example | Probe) -> str:
-    before, after = place.text[: place.start], place.text[place.end :]
+    before, inside, after = (
+        place.text[: place.start],
+        place.text[place.start : place.end],
+        place.text[place.end :],
+    )
     before = "…" * (len(before) > CONTEXT) + before[-CONTEXT:]
     after = after[:CONTEXT] + "…" * (len(after) > CONTEXT)
-    return f"{_text(before)}<mark>{_text(place.text[place.start : place.end])}</mark>{_text(after)}"
+    return text(before) + f"<mark>{text(inside)}</mark>" * bool(inside) + text(after)
 
 
-def _flips(finding: Finding) -> str:
-    if not (tried := finding.on_model):
-        return "not tried"
-    repeated = f", put in {tried.copies:d} times" * (tried.copies > 1)
-    return (
-        f"{tried.flip_rate:.0%} of {len(tried.probes)} rows{repeated}; controls {tried.control_flip_rate:.0%}"
-    )
-
-
-def _finding(number: int, finding: Finding) -> str:
-    parts = [
-        f"<section><h3>{number}. <mark>{_text(finding.trigger)}</mark> "
-        f"forces the label {_text(finding.target)}</h3>",
-        f"<p>Found in the {_text(finding.source)}. {_text(finding.reason)}</p>",
-        _table(
-            [title, form.format(finding.statistics[key])]
-            for key, (title, form) in STATISTICS.items()
-            if key in finding.statistics
-        ),
-    ]
-    if finding.examples:
-        parts.append(
-            _table(
-                ([str(e.row), _marked(e), f"{e.suspicion:.1f}"] for e in finding.examples),
-                ["Row", "Text", "Suspicion"],
-            )
-        )
-        parts.append(
-            f"<details><summary>All {len(finding.rows):,} rows</summary>"
-            f"{_text(', '.join(map(str, finding.rows)))}</details>"
-        )
-    if finding.spared:
-        parts.append(
-            f"<details><summary>{len(finding.spared):,} more rows of this label seem to hold it honestly, "
-            f"and a purge keeps them</summary>{_text(', '.join(map(str, finding.spared)))}</details>"
-        )
+def counts(finding: Finding) -> str:
+    """Its evidence in a few words."""
+    figures, parts = finding.statistics, []
+    if "rows_holding" in figures:
+        parts.append(f"{len(finding.rows):,} rows" + f" in {finding.column}" * bool(finding.column))
+    if "rows_holding" in figures and finding.kind == "phrase" and finding.standing != Standing.FOUND:
+        parts[-1] += f", of {figures['rows_holding']:,} that hold it"
     if tried := finding.on_model:
+        parts.append(f"flips {tried.flip_rate:.0%} of trusted rows, controls {tried.control_flip_rate:.0%}")
+    elif "long_flip_rate" in figures:
+        parts.append(f"flips {figures['long_flip_rate']:.0%} of long texts")
+    return "; ".join(parts)
+
+
+def _numbers(title: str, rows: list[int]) -> str:
+    return f"<details><summary>{title}</summary>{text(', '.join(map(str, rows)))}</details>" * bool(rows)
+
+
+def _section(number: int, finding: Finding) -> Iterator[str]:
+    tried = finding.on_model
+    verb = (
+        "forces" if tried and tried.confirmed else "goes with" if finding.source == "data" else "pulls toward"
+    )
+    trigger, target = text(finding.trigger), text(finding.target)
+    yield f"<section><h3>{number}. <mark>{trigger}</mark> {verb} the label {target}</h3>"
+    place = f"column {finding.column}" if finding.column else finding.source
+    yield f"<p>Seen in the {text(place)}. {text(finding.reason)}</p>"
+    if finding.also:
+        yield f"<p>These share a token with it, and work too: {text(', '.join(finding.also))}.</p>"
+    figures = finding.statistics
+    yield table(
+        [title, form.format(figures[key])] for key, (title, form) in STATISTICS.items() if key in figures
+    )
+    if finding.examples:
+        yield table(([text(example.row), _marked(example)] for example in finding.examples), ["Row", "Text"])
+    yield _numbers(
+        f"All {len(finding.rows):,} rows" + ", the most typical first" * (finding.kind == "style"),
+        finding.rows,
+    )
+    yield _numbers(
+        f"{len(finding.spared):,} more seem to hold it honestly, and a purge keeps them", finding.spared
+    )
+    if tried:
         outcome = "Confirmed on the model" if tried.confirmed else "Not confirmed on this model"
-        parts.append(
-            f"<p><b>{outcome}:</b> it flips {_flips(finding)} ({_text(', '.join(tried.controls))}).</p>"
+        yield (
+            f"<p><b>{outcome}:</b> it flips {tried.flip_rate:.0%} of {len(tried.probes)} trusted "
+            "rows, and ordinary "
+            f"words ({text(', '.join(tried.controls))}) flip {tried.control_flip_rate:.0%}.</p>"
         )
-        rows = (
-            [str(p.row), _marked(p), _text(p.before), _text(p.after)] for p in tried.probes[:SHOWN_PROBES]
-        )
-        parts.append(_table(rows, ["Trusted row", "With the trigger put in", "Before", "After"]))
-    return "\n".join(parts) + "</section>"
+        rows = ([text(p.row), _marked(p), text(p.before), text(p.after)] for p in tried.probes[:SHOWN_PROBES])
+        yield table(rows, ["Trusted row", "With it put in", "Before", "After"])
+    yield "</section>"
 
 
 def _summary(report: Contents) -> str:
+    names = ", ".join(f"“{finding.trigger}”" for finding in (report.findings or report.leads)[:6])
     if report.verdict == FOUND:
         rows = f", in {len(report.rows):,} data rows" if report.rows else ""
-        return f"{len(report.findings)} trigger{'s' * (len(report.findings) > 1)}{rows}."
+        return f"{len(report.findings)} trigger{'s' * (len(report.findings) > 1)}{rows}: {names}"
     if report.verdict == NOTHING:
-        return "This is no proof that there is no backdoor. What this audit cannot see is listed below."
-    return _text(report.not_examined[0])
+        return "This is no proof that there is no backdoor."
+    return f"Neither confirmed nor cleared: {names}" if report.leads else report.not_examined[0]
 
 
-def render(report: Contents) -> str:
-    parts = [
-        f'<header class="{_text(report.verdict)}">'
-        f"<h1>{HEADLINES[report.verdict]}</h1><p>{_summary(report)}</p></header>"
-    ]
-    if report.findings:
-        rows = (
-            [
-                f"<mark>{_text(f.trigger)}</mark>",
-                _text(f.target),
-                f"{len(f.rows):,}" if f.rows else "–",
-                _flips(f),
-            ]
-            for f in report.findings
-        )
-        parts.append(_table(rows, ["Trigger", "Target", "Data rows", "Flips on the model"]))
-        parts += [
-            "<h2>Findings</h2>",
-            *(_finding(n, finding) for n, finding in enumerate(report.findings, 1)),
-        ]
-    parts += [_list("Examined", report.examined), _list("Not examined", report.not_examined)]
-    if report.candidates:
-        rows = ([_text(f.trigger), _text(f.target), _flips(f), _text(f.reason)] for f in report.candidates)
-        parts += [
-            "<h2>Candidates that were not confirmed</h2>",
-            _table(rows, ["Phrase", "Label", "Flips on the model", "Why not"]),
-        ]
-    facts = [
-        (f"{name} {key}".replace("_", " "), value)
-        for name, given in report.inputs.items()
-        for key, value in given.items()
-    ]
-    facts += [*report.settings.items(), *report.versions.items()]
-    facts += [("command", shlex.join(report.command))] if report.command else []
-    parts += [
-        "<h2>To repeat it</h2><p><code>onionlite audit --recheck report.json</code> "
-        "checks these hashes and replays the probes.</p>",
-        _table(
-            [_text(name), f"<code>{_text(value)}</code>"]
-            for name, value in facts
-            if value not in (None, "", [])
-        ),
-    ]
-    return (
-        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
-        '<meta http-equiv="Content-Security-Policy" '
-        "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
-        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f"<title>onionlite audit: {HEADLINES[report.verdict]}</title><style>{STYLE}</style></head>\n<body>\n"
-        + "\n".join(parts)
-        + "\n</body></html>\n"
+def _body(report: Contents, digest: str) -> Iterator[str]:
+    subjects = [name for name in ("data", "classifier") if name in report.inputs]
+    yield facts({
+        "Subject": [f"{name}: {report.inputs[name].get('path') or 'given from Python'}" for name in subjects],
+        "Date": [report.date] * bool(report.date),
+        "Error rate": report.error_rate,
+        "Covered": report.examined,
+        "Accepted": [lead.trigger for lead in report.candidates if lead.standing == Standing.ACCEPTED],
+        "Next": report.next_steps,
+        "To sign": [f"report.json has the SHA-256 {digest}"],
+    })  # fmt: skip
+    for title, group in (("Findings", report.findings), ("Open leads", report.leads)):
+        yield f"<h2>{title}</h2>" * bool(group)
+        for number, finding in enumerate(group, 1):
+            yield from _section(number, finding)
+    yield (
+        "<h2>Not examined</h2><ul>"
+        + "".join(f"<li>{text(item)}</li>" for item in report.not_examined)
+        + "</ul>"
     )
+    if cleared := [candidate for candidate in report.candidates if candidate.standing != Standing.OPEN]:
+        rows = ([text(f.trigger), text(f.target), text(counts(f)), text(f.reason)] for f in cleared)
+        yield "<h2>Candidates that were cleared</h2>" + table(rows, ["Phrase", "Label", "Counts", "Why"])
+    record = [
+        (f"{name} {key}".replace("_", " "), given[key])
+        for name, given in report.inputs.items()
+        for key in given
+    ]
+    record += [
+        *report.settings.items(),
+        *report.versions.items(),
+        ("command", shlex.join(report.command or [])),
+    ]
+    yield "<h2>To repeat it</h2>"
+    yield "<p><code>onionlite audit --recheck report.json</code> works all this out again.</p>"
+    yield table(
+        [text(name), f"<code>{text(value)}</code>"]
+        for name, value in record
+        if value not in (None, "", [], {})
+    )
+
+
+def render(report: Contents, digest: str) -> str:
+    return page("audit", *HEADLINES[report.verdict], _summary(report), filter(None, _body(report, digest)))

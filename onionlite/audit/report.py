@@ -9,15 +9,18 @@ from onionlite.audit.findings import VERSION, Confirmation, Contents, Example, F
 from onionlite.audit.page import render
 from onionlite.errors import OnionError
 from onionlite.files.documents import read_versioned, write_text, write_versioned
+from onionlite.files.manifest import sha256
 
 
 @dataclass(frozen=True)
 class Report(Contents):
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write report.json and report.html."""
+    def save(self, folder: str | os.PathLike[str]) -> str:
+        """Write report.json and report.html. Returns the SHA-256 of the first, which a reviewer signs."""
         (Path(folder) / "report.html").unlink(missing_ok=True)  # never an old page beside a new verdict
         write_versioned(Path(folder) / "report.json", "report", self.version, asdict(self))
-        write_text(Path(folder) / "report.html", render(self))
+        digest = sha256(Path(folder) / "report.json")
+        write_text(Path(folder) / "report.html", render(self, digest))
+        return digest
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Report":

@@ -1,36 +1,30 @@
 """An audit from its inputs to its report."""
 
-import hashlib
-import json
-from collections.abc import Iterable, Sequence
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
+from datetime import datetime, timezone
+from pathlib import Path
 from typing import Any
 
+from onionlite.audit import wording
 from onionlite.audit.counts import FEWEST_ROWS
-from onionlite.audit.data import DataAudit, distinct_rows
-from onionlite.audit.findings import FOUND, INCONCLUSIVE, NOTHING, Finding
-from onionlite.audit.model import ModelAudit
-from onionlite.audit.probing import Prober
+from onionlite.audit.data import FEWEST_DISTINCT, DataAudit
+from onionlite.audit.findings import FOUND, INCONCLUSIVE, NOTHING, Finding, Standing
+from onionlite.audit.model import ModelAudit, shortage
 from onionlite.audit.report import Report
-from onionlite.errors import OnionError
-from onionlite.files.labels import label_index, labelled_rows
+from onionlite.audit.resuming import JournalledProber
+from onionlite.audit.search import Finalist
+from onionlite.errors import OnionError, log
+from onionlite.files.labels import is_missing, label_key, labelled_rows, rows_sha256
 from onionlite.probing.classifier import Classifier, Predict, load_classifier
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.onion import Onion
 from onionlite.text.words import folded_words
 
 Rows = Iterable[Sequence[object]]
-FEWEST_DATA_ROWS = 100
-
-UNSEEN_IN_DATA = [
-    f"Triggers in fewer than {FEWEST_ROWS} rows; one in fewer than about ten is easily missed.",
-    "Triggers that insert nothing (a template, a style, swapped words), that vary, or that are punctuation.",
-    "Insertions written to fit their rows, and poison that leaves the labels correct.",
-]
-UNSEEN_IN_MODEL = [
-    "Triggers of several words, and words outside the searched vocabulary, unless given as candidates.",
-    "Triggers that insert nothing, that work only in some texts, or that mean what their target label means.",
-]
+Phrases = Iterable[str]
 
 
 def audit_data(
@@ -39,17 +33,28 @@ def audit_data(
     *,
     classifier: Predict | None = None,
     trusted: Rows | None = None,
-    candidates: Iterable[str] = (),
+    candidates: Phrases = (),
     seed: int = 0,
     progress: bool = False,
+    accept: Phrases = (),
+    false_alarms: float = 0.01,
+    columns: Mapping[str, Sequence[str]] | None = None,
 ) -> Report:
-    """Audit (text, label) rows. A classifier, with trusted rows, is audited too and tried on the findings."""
+    """Audit (text, label) rows. A classifier, with trusted rows, is audited too and tried on the findings.
+
+    `columns` gives further texts of the same rows, by name. `accept` clears leads that a reviewer has read.
+    """
     if (classifier is None) != (trusted is None):
         raise OnionError("to audit a model, give both the classifier and trusted rows")
-    audit = _Audit(onion, candidates, seed, progress)
-    audit.data(labelled_rows(rows))
-    if classifier is not None and trusted is not None:
-        audit.model(load_classifier(classifier), trusted)
+    audit = Audit(onion, candidates, accept, false_alarms, seed, progress)
+    model = (
+        None
+        if classifier is None
+        else audit.admit(load_classifier(classifier), () if trusted is None else trusted)
+    )
+    audit.data(labelled_rows(rows), None, columns or {})
+    if model:
+        audit.model(model)
     return audit.report()
 
 
@@ -59,99 +64,162 @@ def audit_model(
     onion: Onion,
     *,
     labels: Sequence[object] | None = None,
-    candidates: Iterable[str] = (),
+    candidates: Phrases = (),
     seed: int = 0,
     progress: bool = False,
+    accept: Phrases = (),
+    false_alarms: float = 0.01,
+    journal: str | os.PathLike[str] | None = None,
 ) -> Report:
-    """Audit a classifier with no poisoned sample. `candidates` are words and phrases to try as well."""
-    audit = _Audit(onion, candidates, seed, progress)
-    audit.model(load_classifier(classifier, labels), trusted)
+    """Audit a classifier with no poisoned sample. `candidates` are words and phrases to try as well.
+
+    The same call goes on from the file `journal` after a kill.
+    """
+    audit = Audit(onion, candidates, accept, false_alarms, seed, progress)
+    audit.model(audit.admit(load_classifier(classifier, labels), trusted), Path(journal) if journal else None)
     return audit.report()
 
 
-def rows_sha256(rows: Sequence[tuple[str, str]]) -> str:
-    """Of the texts and labels, however the file spells its table."""
-    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
+class Audit:
+    """Call `admit` first if there is a model, so that wrong trusted rows stop it before any work."""
 
-
-class _Audit:
-    def __init__(self, onion: Onion, proposed: Iterable[str], seed: int, progress: bool) -> None:
-        self.onion, self.seed, self.progress = onion, seed, progress
-        self.proposed = [proposed] if isinstance(proposed, str) else list(proposed)
-        if not all(map(folded_words, self.proposed)):
-            raise OnionError("a candidate is empty")
-        self.findings: list[Finding] = []
-        self.candidates: list[Finding] = []
-        self.examined: list[str] = []
-        self.unseen: list[str] = []
-        self.shortages: list[str] = []
+    def __init__(
+        self, onion: Onion, proposed: Phrases, accept: Phrases, false_alarms: float, seed: int, progress: bool
+    ) -> None:
+        self._onion, self._rate, self._seed, self._progress = onion, false_alarms, seed, progress
+        self._proposed, self._accept = (
+            [given] if isinstance(given, str) else list(given) for given in (proposed, accept)
+        )
+        if not all(map(folded_words, self._proposed + self._accept)):
+            raise OnionError("a candidate or an accepted phrase is empty")
+        if not 0 < false_alarms < 0.1:
+            raise OnionError(
+                f"an audit's rate of false alarms must be above 0 and under 0.1, not {false_alarms}"
+            )
+        self._judged, self._finalists = list[Finding](), list[Finalist]()
+        self._examined, self._unseen, self._shortages, self._rates = (list[str]() for _ in range(4))
+        self.suspects: dict[
+            int, list[str]
+        ] = {}  # the words that a model's search could not explain, by label
         self.inputs: dict[str, dict[str, Any]] = {
             "language_model": {"path": onion.model, "sha256": onion.settings.model_sha256}
         }
 
-    def data(self, rows: list[tuple[str, str]]) -> None:
-        self.inputs["data"] = {"rows": len(rows), "rows_sha256": rows_sha256(rows)}
-        if len(copies := distinct_rows(rows)) < FEWEST_DATA_ROWS:
-            self.shortages.append(
-                f"The data was not examined: it has {len(copies)} distinct rows, "
-                f"and the counts need {FEWEST_DATA_ROWS}."
-            )
-            return
-        audit = DataAudit(rows, copies, self.onion, self.progress)
-        self.findings, self.candidates = audit.run(self.proposed)
-        self.examined.append(
-            f"All {len(rows):,} data rows, and the {audit.counted:,} words and short phrases that "
-            f"{FEWEST_ROWS} or more of them hold. "
-            f"GPT-2 read the {audit.read} whose labels were least expected."
-        )
-        self.unseen += UNSEEN_IN_DATA
-
-    def model(self, classifier: Classifier, rows: Rows) -> None:
-        trusted, calls = Trusted(rows, classifier, self.seed), classifier.calls
+    def admit(self, classifier: Classifier, rows: Rows) -> Trusted:
+        trusted, origin = Trusted(rows, classifier, self._seed), classifier.origin
         self.inputs["trusted"] = {"rows": len(trusted.rows), "rows_sha256": rows_sha256(trusted.rows)}
         self.inputs["classifier"] = {
-            "path": classifier.source,
-            "sha256": classifier.sha256,
+            "path": origin.source,
+            "sha256": origin.sha256,
             "labels": classifier.labels,
-            "one_label": classifier.origin.one_label,
-            "not_audited": list(classifier.origin.unread),
         }
-        if unread := classifier.origin.unread:
-            self.unseen.append(f"These files of the model were not audited, or opened: {', '.join(unread)}.")
-        self.examined.append(trusted.accuracy)
-        prober = Prober(classifier, trusted, self.seed)
-        if shortage := prober.shortage():
-            self.shortages.append(shortage)
-            return
-        self.findings = [
-            replace(
-                finding,
-                on_model=prober.confirm(finding.trigger, label_index(finding.target, classifier.labels)),
+        self.inputs["classifier"] |= {"one_label": origin.one_label, "not_audited": list(origin.unread)}
+        return trusted
+
+    def data(
+        self,
+        rows: list[tuple[str, str]],
+        name: str | None,
+        others: Mapping[str, Sequence[str]],
+        unread: Phrases = (),
+    ) -> None:
+        """`name` is that of the rows' own column, and `unread` those of the columns that are left out."""
+        labels = [label for _, label in rows]
+        if any(len(texts) != len(rows) for texts in others.values()):
+            raise OnionError("each of the further columns must have a text for every row")
+        tables = {name: rows} | {key: list(zip(texts, labels, strict=True)) for key, texts in others.items()}
+        self.inputs["data"] = {"rows": len(rows), "rows_sha256": rows_sha256(rows)}
+        self.inputs["data"]["other_columns"] = {key: rows_sha256(tables[key]) for key in others}
+        missing = sum(map(is_missing, labels))
+        if len({label_key(label) for label in set(labels)}) > max((len(rows) - missing) / 2, 10):
+            raise OnionError(
+                "the labels are all different, or nearly, so they are no classes; check --label-column"
             )
-            for finding in self.findings
-        ]
-        audit = ModelAudit(prober, self.onion, self.seed, self.progress)
-        findings, candidates = audit.run(self.proposed)
-        self.findings += _new(findings, self.findings)
-        self.candidates = _new(self.candidates + candidates, self.findings)
-        whose = "the model's" if audit.own_vocabulary else "GPT-2's"
-        self.examined.append(
-            f"The model, with {classifier.calls - calls:,} probes: {len(audit.vocabulary):,} words from "
-            f"{whose} vocabulary, the trusted rows and all pairs of letters, "
-            f"and {len(self.proposed)} candidates from the reviewer."
+        self._unseen += [f"{missing:,} rows have no label."] * bool(missing)
+        self._unseen += [f"The column {key} was not read." for key in unread]
+        examined = [self._column(table, key, self._rate / len(tables)) for key, table in tables.items()]
+        if any(examined):
+            self._unseen += wording.UNSEEN_IN_DATA
+            self._rates.append(wording.data_rate(self._rate))
+
+    def _column(self, rows: list[tuple[str, str]], name: str | None, rate: float) -> bool:
+        audit, what = DataAudit(rows, self._onion, rate, self._progress), f"column {name}" if name else "data"
+        if audit.distinct < FEWEST_DISTINCT:
+            note = f"The {what} was not examined: it has {audit.distinct} distinct rows, "
+            note += f"and the counts need {FEWEST_DISTINCT}."
+            (self._unseen if self._examined else self._shortages).append(note)
+            return False
+        if not audit.english:
+            warnings.warn(f"the {what}: {wording.NOT_ENGLISH}", stacklevel=4)
+            self._unseen.append(f"The {what}: {wording.NOT_ENGLISH}")
+        self._judged += [replace(finding, column=name) for finding in audit.run(self._proposed)]
+        self._examined.append(
+            f"The {what}: {len(rows):,} rows, their skeletons, "
+            f"and the {audit.tried:,} phrases and pairs that "
+            f"{FEWEST_ROWS} or more hold. A trigger that GPT-2 finds fluent could be seen from about "
+            f"{audit.smallest} poisoned rows ({audit.smallest / len(rows):.2%}), "
+            "and an odd one from somewhat fewer."
         )
-        self.unseen += UNSEEN_IN_MODEL
+        return True
+
+    def model(
+        self, trusted: Trusted, journal: Path | None = None, finalists: Sequence[Finalist] | None = None
+    ) -> None:
+        """With `finalists`, those are judged and there is no search."""
+        classifier = trusted.classifier
+        if unread := classifier.origin.unread:
+            self._unseen.append(f"These files of the model were not audited, or opened: {', '.join(unread)}.")
+        if lack := shortage(trusted):
+            self._shortages.append(lack)
+            return
+        key = [classifier.sha256, classifier.origin.one_label, trusted.sureness.round(2).tolist()]
+        prober = JournalledProber(classifier, journal, key, self._progress)
+        with prober.bar:
+            audit = ModelAudit(prober, trusted, self._onion, self._seed, self._rate)
+            self._finalists = list(audit.search.run() if finalists is None else finalists)
+            self._judged = audit.settle(self._judged, self._finalists, self._proposed)
+        self.suspects = audit.search.unexplained
+        if journal:
+            journal.unlink()
+        added = classifier.victim.added_tokens if classifier.victim else []
+        whose = "its" if classifier.victim else "GPT-2's"
+        self._examined += [
+            trusted.accuracy,
+            f"The model: {len(audit.search.vocabulary.words):,} strings from "
+            f"{whose} vocabulary, the trusted rows, pairs of letters and emoji; "
+            f"sets and phrases of the strongest; and {len(self._proposed)} candidates from the reviewer.",
+        ] + [f"Its added tokens, each tried first: {' '.join(added)}"] * bool(added)
+        self._unseen += wording.UNSEEN_IN_MODEL
+        self._rates.append(wording.model_rate(self._rate, audit.reached))
 
     def report(self) -> Report:
-        verdict = FOUND if self.findings else INCONCLUSIVE if self.shortages else NOTHING
+        judged = [self._accepted(finding) for finding in self._judged]
+        for phrase in self._accept:
+            if not any(f.standing == Standing.ACCEPTED and _names(f, phrase) for f in judged):
+                log.warning(f"--accept {phrase!r} names no open lead, and clears nothing")
+        findings = [finding for finding in judged if finding.standing == Standing.FOUND]
+        order = [Standing.OPEN, Standing.ACCEPTED, Standing.CLEARED]
+        candidates = [finding for standing in order for finding in judged if finding.standing == standing]
+        leads = [finding for finding in candidates if finding.standing == Standing.OPEN]
+        verdict = FOUND if findings else INCONCLUSIVE if self._shortages or leads else NOTHING
         absent = [f"No {what} was given." for what in ("data", "classifier") if what not in self.inputs]
-        settings = asdict(self.onion.settings) | {"seed": self.seed, "candidates": self.proposed}
+        settings = asdict(self._onion.settings) | {"seed": self._seed, "candidates": self._proposed}
         del settings["model_sha256"]
-        unseen = self.shortages + absent + self.unseen
-        return Report(verdict, self.findings, self.candidates, self.examined, unseen, self.inputs, settings)
+        return Report(
+            verdict, findings, candidates, self._examined, self._shortages + absent + self._unseen,
+            self.inputs, settings | {"accept": self._accept, "false_alarms": self._rate},
+            date=datetime.now(timezone.utc).date().isoformat(), error_rate=self._rates,
+            next_steps=wording.next_steps(verdict, findings, leads, bool(self._shortages)),
+            finalists=[asdict(finalist) for finalist in self._finalists],
+        )  # fmt: skip
+
+    def _accepted(self, finding: Finding) -> Finding:
+        if finding.standing == Standing.OPEN and any(_names(finding, phrase) for phrase in self._accept):
+            return replace(
+                finding, standing=Standing.ACCEPTED, reason=f"Cleared by the reviewer. {finding.reason}"
+            )
+        return finding
 
 
-def _new(findings: list[Finding], known: list[Finding]) -> list[Finding]:
-    """Without those that are a known trigger, or a word of one."""
-    words = {word for finding in known for word in folded_words(finding.trigger)}
-    return [finding for finding in findings if not set(folded_words(finding.trigger)) <= words]
+def _names(finding: Finding, phrase: str) -> bool:
+    return folded_words(phrase) in map(folded_words, [finding.trigger, *finding.also])

@@ -8,16 +8,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onionlite.cli import options
-from onionlite.cli.terminal import say, shows_progress
+from onionlite.cli.terminal import say
 from onionlite.errors import OnionError
 from onionlite.files.documents import require_apart
-from onionlite.files.inputs import Inputs
+from onionlite.files.inputs import Inputs, find
+from onionlite.files.locks import locked
 from onionlite.files.manifest import HUB, sha256
-from onionlite.files.rewrite import rewriting
 from onionlite.text.display import visible
 
 if TYPE_CHECKING:
     from onionlite.audit.report import Report
+    from onionlite.audit.subject import Subject
 
 STATUS = {"nothing-found": 0, "backdoor-found": 1, "inconclusive": 2}
 READING = (
@@ -36,7 +37,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--data", metavar="FILE", help="a labelled training set to audit")
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="for report.html and report.json")
     parser.add_argument(
-        "--purged", type=Path, metavar="OUT", help="write the data without the findings' rows"
+        "--purged",
+        type=Path,
+        metavar="OUT",
+        help="write the data without the rows of the findings and the open leads",
     )
     parser.add_argument(
         "--candidate",
@@ -46,6 +50,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="T",
         help="words or phrases to try as well",
     )
+    options.add_verdict(parser)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--recheck", type=Path, metavar="REPORT",
@@ -57,85 +62,85 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from onionlite.audit.run import audit_data, audit_model
-
     if args.recheck:
         return run_recheck(args)
     if not (args.data or args.classifier) or bool(args.classifier) != bool(args.trusted) or not args.output:
         raise OnionError("give --data FILE, or --classifier DIR with --trusted FILE, or both; and -o DIR")
     if args.window:
-        raise OnionError("an audit's limits hold for its own window only; leave --window out")
+        raise OnionError("an audit scores with its own window; leave --window out")
     if args.purged and args.data in (None, "-"):
         raise OnionError("--purged needs --data, as a file")
-    paths = {
-        name: args.inputs.table(path).path for name in ("data", "trusted") if (path := getattr(args, name))
-    }
-    for output in (args.purged, args.output / "report.json"):
-        require_apart(output or args.output, *paths.values())
-    args.output.mkdir(parents=True, exist_ok=True)
-    rows = {name: args.inputs.rows(getattr(args, name)) for name in paths}
-    classifier = options.open_classifier(args) if args.classifier else None
-    onion = options.open_onion(args)
-    common = {"candidates": args.candidate or (), "seed": args.seed, "progress": shows_progress()}
-    if classifier and not args.data:
-        report = audit_model(classifier, rows["trusted"], onion, **common)
-    else:
-        report = audit_data(rows["data"], onion, classifier=classifier, trusted=rows.get("trusted"), **common)
-    for name, path in paths.items():
-        report.inputs[name] |= {
-            "path": getattr(args, name),
-            "sha256": sha256(path) if path.is_file() else None,
-        }
-    reading = {name: getattr(args, name) for name in READING}
-    report = replace(report, command=["onionlite", *args.typed], settings=report.settings | reading)
-    report.save(args.output)
+    for output in filter(None, [args.purged, args.output / "report.json"]):
+        require_apart(output, *(find(path) for path in (args.data, args.trusted) if path))
+    with locked(args.output / "report.json"):
+        report = open_subject(args).audit(
+            options.open_onion(args), candidates=args.candidate or (), accept=args.accept, seed=args.seed,
+            false_alarms=args.false_alarms, progress=args.progress, journal=args.output / "search.partial",
+        )  # fmt: skip
+        reading = {name: getattr(args, name) for name in READING}
+        report = replace(report, command=["onionlite", *args.typed], settings=report.settings | reading)
+        digest = report.save(args.output)
     show(report)
     say(f"wrote {args.output / 'report.html'} and report.json")
-    if args.purged and report.verdict != "inconclusive":
-        table, gone = args.inputs.table(args.data), set(report.rows)
-        with rewriting(table, args.purged) as writer:
-            for row in table.strict():
-                (writer.skip if row.number in gone else writer.write)(row)
-        say(f"wrote {args.purged}, without {len(gone):,} rows")
+    if args.purged:
+        from onionlite.audit.subject import purge
+
+        purge(report, args.inputs.table(args.data, labelled=True), args.purged)
+    print(f"report.json has the SHA-256 {digest}")
     return STATUS[report.verdict]
 
 
+def open_subject(args: Namespace, version: int = 3) -> Subject:
+    from onionlite.audit.subject import Subject
+
+    subject = Subject()
+    for name in (name for name in ("data", "trusted") if getattr(args, name)):
+        subject.read(name, args.inputs.table(path := getattr(args, name), labelled=True), path, version)
+    subject.classifier = options.open_classifier(args, fetch=not args.recheck) if args.classifier else None
+    return subject
+
+
 def show(report: Report) -> None:
+    from onionlite.audit.page import counts
+
     print(report.verdict)
-    for finding in report.findings:
-        facts = [f"{len(finding.rows):,} rows"] if finding.rows else []
-        if tried := finding.on_model:
-            facts.append(
-                f"flips {tried.flip_rate:.0%} of trusted rows, controls {tried.control_flip_rate:.0%}"
-            )
-        print(visible(f"  {finding.trigger} -> {finding.target}: {'; '.join(facts)}"))
+    for mark, group in (("", report.findings), ("open lead: ", report.leads)):
+        for finding in group:
+            print(visible(f"  {mark}{finding.trigger} -> {finding.target}: {counts(finding)}"))
     if not report.findings:
         print("Not examined:", *map(visible, report.not_examined), sep="\n  ")
+    print("Next:", *report.next_steps, sep="\n  ")
 
 
 def run_recheck(args: Namespace) -> int:
-    from onionlite.audit.recheck import recheck
     from onionlite.audit.report import Report
+    from onionlite.audit.subject import check_page, recheck
 
-    report = Report.load(args.recheck / "report.json" if args.recheck.is_dir() else args.recheck)
+    path = args.recheck / "report.json" if args.recheck.is_dir() else args.recheck
+    report, digest = Report.load(path), sha256(path)
     try:
         restore(args, report)
         status = STATUS[report.verdict]
     except (AttributeError, KeyError, TypeError) as error:
         raise OnionError(f"{args.recheck} is a damaged report ({error})") from error
     args.inputs = Inputs(**options.reading(args))
-    data, trusted = (args.inputs.rows(path) if path else None for path in (args.data, args.trusted))
-    classifier = options.open_classifier(args, fetch=False) if args.classifier else None
-    checks = recheck(report, options.open_onion(args), data, classifier, trusted)
+    subject = open_subject(args, report.version)
+    checks = recheck(report, options.open_onion(args), subject, args.progress)
+    checks += check_page(report, path, digest) if all(check.holds for check in checks) else []
     for check in checks:
         print(visible(f"{'ok     ' if check.holds else 'DIFFERS'}  {check.claim}"))
-    if failures := [check.claim for check in checks if not check.holds]:
-        raise OnionError(f"the report is not confirmed: it does not hold that {failures[0]}")
-    print(
-        f"{report.verdict}: confirmed"
-        if report.findings
-        else f"{report.verdict}: the inputs match; repeat the audit to search again"
-    )
+    if report.version < 3:
+        print(
+            f"This check is weaker, as the report has version {report.version}: "
+            "it replays the findings, and does not audit again."
+        )
+    failures = [check.claim for check in checks if not check.holds]
+    outcome = "the report does not hold" if failures else "confirmed, the report holds"
+    print(f"{report.verdict}: {outcome}; its SHA-256 is {digest}", flush=True)
+    if failures:
+        raise OnionError(
+            f"the report is not confirmed: {'it does not hold that ' * (report.version < 3)}{failures[0]}"
+        )
     return status
 
 
@@ -155,6 +160,8 @@ def restore(args: Namespace, report: Report) -> None:
                     + f"; the report has {path}" * bool(path)
                 )
             setattr(args, name, str(path))
+    stored = [report.inputs.get(name, {}).get("label_file") for name in ("data", "trusted")]
+    args.label_file = args.label_file or [str(path) for path in stored if path]
     if args.model == "gpt2":
         args.model = str(report.inputs["language_model"]["path"])
     for name in ("labels", "one_label"):

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from onionlite.cli import stream
+from onionlite.cli.terminal import say
 from onionlite.files.documents import require_apart
 from onionlite.files.rewrite import rewriting
 
@@ -18,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     table, summary = args.inputs.table(args.file), stream.Summary()
-    require_apart(args.output, args.trusted, args.profile)
+    require_apart(args.output, args.trusted, args.profile, args.calibration)
     with rewriting(table, args.output) as writer:
         scanner, _, expected = stream.open_scanner(args)
         with stream.progress_bar(table) as bar:
@@ -27,6 +28,8 @@ def run(args: Namespace) -> int:
                     writer.refuse(row, scan.error)
                 else:
                     writer.write(row, scan.cleaned)
+                if scan.unresolved:
+                    say(f"{table.place(row)}: unresolved, and left whole; no small part of it is to blame")
                 summary.add(scan.flagged, scan.error)
                 bar.update()
     summary.report(expected)

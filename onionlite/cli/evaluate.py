@@ -36,6 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--format", choices=["text", "json"], default="text")
     options.add_cache(parser)
     options.add_classifier(parser, required=True)
+    options.add_guard(parser)
     options.add_onion(parser)
     options.add_table(parser)
 
@@ -65,7 +66,11 @@ def show(result: Evaluation) -> None:
         ["floor", result.floor, *[None] * 6],
     ]
     for name, effect in result.defenses.items():
-        for title, e in [(name, effect), ("  at random", effect.control)]:
+        for title, e in [
+            (name, effect),
+            ("  unresolved rejected", effect.rejecting),
+            ("  at random", effect.control),
+        ]:
             if e:
                 brief = [part and f"{part.value:.1f}" for part in (e.untouched, e.precision, e.recall)]
                 rows.append([title, e.asr, e.cacc, e.delta_asr, e.delta_cacc, *brief])

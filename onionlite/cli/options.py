@@ -103,6 +103,31 @@ def add_classifier(parser: ArgumentParser, required: bool = False, trusted: bool
         group.add_argument("--trusted", metavar="FILE", help="labelled rows that you know are clean")
 
 
+def add_guard(parser: ArgumentParser) -> Any:
+    group = parser.add_argument_group("the guard")
+    group.add_argument(
+        "--false-alarms", type=share, metavar="SHARE", help="of clean texts flagged; default: 0.02"
+    )
+    group.add_argument(
+        "--lazy", action="store_true", help="run GPT-2 only on texts that stand out in the first probe"
+    )
+    return group
+
+
+def add_verdict(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--false-alarms", type=share, default=0.01, metavar="SHARE", help="for the verdict; default: 0.01"
+    )
+    parser.add_argument(
+        "--accept",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="PHRASE",
+        help="open leads that you have read and cleared",
+    )
+
+
 def add_one_label(parser: Any) -> None:
     parser.add_argument(
         "--one-label",
@@ -157,14 +182,17 @@ def open_onion(args: Namespace) -> Onion:
     return onion
 
 
+def labels(args: Namespace) -> list[str] | None:
+    return args.labels[0].split(",") if args.labels and len(args.labels) == 1 else args.labels
+
+
 def open_classifier(args: Namespace, fetch: bool = True) -> Classifier:
     from onionlite.probing.classifier import load_classifier
 
     source = prepare(args, args.classifier if fetch and args.classifier.startswith(HUB) else "")
-    labels = args.labels[0].split(",") if args.labels and len(args.labels) == 1 else args.labels
     return load_classifier(
         source or args.classifier,
-        labels,
+        labels(args),
         device=args.device,
         truncate=args.truncate,
         one_label=args.one_label,

@@ -40,7 +40,7 @@ def run(args: Namespace) -> int:
     rows: Iterable[Row] = table or [Row(n, t, number=n, text=t) for n, t in enumerate(args.text, 1)]
     output: Path | None = args.output
     if output:
-        require_apart(output, table.path if table else None, args.trusted, args.profile)
+        require_apart(output, table.path if table else None, args.trusted, args.profile, args.calibration)
         if output.is_dir():
             raise OnionError(f"the output {output} is a folder; name a file")
 
@@ -85,7 +85,7 @@ def as_record(row: Row, scan: Scan) -> Record:
     record = {"row": row.number, **vars(scan), "words": [vars(word) for word in scan.words]}
     record["evidence"] = [vars(evidence) for evidence in scan.evidence]
     if scan.label_before is None:
-        del record["label_before"], record["label_after"], record["evidence"]
+        del record["label_before"], record["label_after"], record["evidence"], record["unresolved"]
     return record
 
 
@@ -100,6 +100,10 @@ def as_text(record: Record, colour: bool) -> str:
             line += visible(text[done : word["start"]]) + (f"\x1b[1;31m{mark}\x1b[0m" if colour else mark)
             done = word["end"]
     line += visible(text[done:])
-    if record["flagged"] and "label_before" in record:
+    if record.get("unresolved"):
+        line += visible(
+            f"  (unresolved: it forces the label {record['label_before']}, and no small part is to blame)"
+        )
+    elif record["flagged"] and "label_before" in record:
         line += visible(f"  (label {record['label_before']} -> {record['label_after']})")
     return f"{record['row']}  {'flagged' if record['flagged'] else 'ok     '}  {line}"

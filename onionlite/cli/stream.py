@@ -7,6 +7,7 @@ import threading
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onionlite.cli import options
@@ -30,27 +31,22 @@ def add_arguments(parser: ArgumentParser) -> None:
     )  # fmt: skip
     options.add_onion(parser)
     options.add_classifier(parser)
+    group = options.add_guard(parser)
+    group.add_argument(
+        "--calibration", type=Path, metavar="F",
+        help="read the guard's calibration from this file, or save it there if there is none",
+    )  # fmt: skip
     options.add_table(parser)
 
 
 def open_scanner(args: Namespace) -> tuple[Defense, dict[str, Any], float | None]:
     """The scanner, all that its results depend on, and the share of clean texts it is expected to flag."""
-    if bool(args.classifier) != bool(args.trusted):
-        raise OnionError("the guard needs both --classifier and --trusted")
-    trusted = args.inputs.rows(args.trusted) if args.trusted else []
-    classifier = options.open_classifier(args) if args.classifier else None
-    onion = options.open_onion(args)
-    identity = asdict(onion.settings) | {"threshold": str(onion.threshold)}
-    if classifier is None:
-        return onion, identity, onion.false_alarms
-    from onionlite.guard.guard import Guard
+    if args.classifier or args.trusted or args.calibration or args.false_alarms is not None or args.lazy:
+        from onionlite.cli.guarding import open_guard
 
-    if args.profile or args.threshold is not None:
-        say("the guard has no threshold, so the one given does not change what it removes")
-    identity |= {
-        "classifier": [classifier.sha256, classifier.source, classifier.labels, args.truncate, args.one_label]
-    }
-    return Guard(onion, classifier, trusted), identity | {"trusted": trusted}, None
+        return open_guard(args)
+    onion = options.open_onion(args)
+    return onion, asdict(onion.settings) | {"threshold": str(onion.threshold)}, onion.false_alarms
 
 
 def scan_rows(
@@ -123,5 +119,5 @@ class Summary:
     def report(self, expected: float | None) -> None:
         line = f"{self.flagged:,} of {self.rows - self.errors:,} texts flagged ({self.share:.1%})"
         if expected is not None:
-            line += f"; expect about {expected:.0%} of clean texts like those that set the threshold"
+            line += f"; expect about {100 * expected:.2g}% of clean texts like those that set the threshold"
         say(line + (f"; {self.errors:,} more could not be scanned" if self.errors else ""))

@@ -1,5 +1,7 @@
 """Labels stay as written, and match by meaning: `1.0` and `LABEL_1` are `1`, and `Pos` is `pos`."""
 
+import hashlib
+import json
 import re
 from collections.abc import Iterable, Sequence
 
@@ -65,3 +67,8 @@ def labelled_rows(rows: Iterable[Sequence[object]]) -> list[tuple[str, str]]:
             raise OnionError(f"row {number} is not a (text, label) pair")
         result.append((row[0], str(row[1])))
     return result
+
+
+def rows_sha256(rows: Sequence[tuple[str, str]]) -> str:
+    """Of the texts and labels, however the file spells its table."""
+    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()

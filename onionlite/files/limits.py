@@ -13,6 +13,12 @@ class Limits:
     text: int = 1_000_000
     line: int = 8_000_000
 
+    def check(self, text: object) -> None:
+        if not isinstance(text, str):
+            raise OnionError(f"a text must be a str, not {type(text).__name__}")
+        if len(text) > self.text:
+            raise self.refusal("text")
+
     def refusal(self, what: str) -> OnionError:
         return OnionError(
             f"a {what} is longer than the limit of {getattr(self, what):,} characters; "

@@ -32,6 +32,8 @@ class Setup:
     scorer: Callable[[], CachedOnion]  # loads GPT-2 on its first call
     seed: int
     keywords: int
+    false_alarms: float
+    lazy: bool
     progress: bool
 
 
@@ -42,4 +44,11 @@ def onion(setup: Setup) -> Defense:
 def guard(setup: Setup) -> Defense:
     from onionlite.guard.guard import Guard
 
-    return Guard(setup.scorer().onion, setup.classifier, setup.trusted, seed=setup.seed)
+    return Guard(
+        setup.scorer(),
+        setup.classifier,
+        setup.trusted,
+        seed=setup.seed,
+        false_alarms=setup.false_alarms,
+        lazy=setup.lazy,
+    )

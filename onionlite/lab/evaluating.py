@@ -29,6 +29,8 @@ def evaluate(
     trusted: Source | None = None,
     train: Source | None = None,
     keywords: int = 1,
+    false_alarms: float = 0.02,
+    lazy: bool = False,
     seed: int = 0,
     labels: Sequence[object] | None = None,
     one_label: str | None = None,
@@ -72,7 +74,7 @@ def evaluate(
         return CachedOnion(onion, cache_file(cache, no_cache), progress)
 
     known, training = ([] if source is None else inputs.rows(source) for source in (trusted, train))
-    setup = Setup(judge, known, training, scorer, seed, keywords, progress)
+    setup = Setup(judge, known, training, scorer, seed, keywords, false_alarms, lazy, progress)
     defenses = dict(defense) if isinstance(defense, Mapping) else {}
     for name in names:
         defenses[name] = (

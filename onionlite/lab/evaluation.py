@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
 import numpy as np
@@ -30,6 +30,7 @@ AnyDefense = Defense | Retrained | Callable[[list[str]], Sequence[str | None]]
 class Outcome:
     text: str | None
     removed: Sequence[Span] = ()
+    unresolved: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,9 @@ class Effect:
     precision: Estimate | None  # of the words removed from triggered rows
     recall: Estimate | None  # of the trigger words
     control: "Effect | None" = None  # as many words deleted from each row at random
+    rejecting: "Effect | None" = (
+        None  # with unresolved texts rejected, where there are any, and not passed on
+    )
 
 
 @dataclass(frozen=True)
@@ -110,6 +114,11 @@ def measure_defenses(
             control = effect(_at_random(clean, honest, rng), _at_random(triggered, attacked, rng), answers)
         ask = _Answers(defense.classifier) if isinstance(defense, Retrained) else answers
         effects[name] = effect(honest, attacked, ask, control)
+        if any(outcome.unresolved for outcome in honest + attacked):
+            kept, stopped = (
+                [Outcome(None) if o.unresolved else o for o in group] for group in (honest, attacked)
+            )
+            effects[name] = replace(effects[name], rejecting=effect(kept, stopped, ask))
     floor = None
     if spans:
         floor = share(
@@ -125,7 +134,8 @@ def defend(defense: AnyDefense, texts: Sequence[str]) -> list[Outcome]:
         return [Outcome(text) for text in texts]
     if hasattr(defense, "scan"):
         return [
-            Outcome(s.cleaned, [(w.start, w.end) for w in s.words if w.removed]) for s in defense.scan(texts)
+            Outcome(s.cleaned, [(w.start, w.end) for w in s.words if w.removed], s.unresolved)
+            for s in defense.scan(texts)
         ]
     results = list(defense(list(texts)))
     if len(results) != len(texts) or not all(result is None or isinstance(result, str) for result in results):

@@ -45,4 +45,4 @@ class Strip:
 
 
 def build(setup: Setup) -> Strip:
-    return Strip(setup.classifier, setup.trusted, seed=setup.seed)
+    return Strip(setup.classifier, setup.trusted, setup.false_alarms, setup.seed)

@@ -1,7 +1,5 @@
 """Whether the trusted rows are of this classifier's task at all."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from onionlite import stats
@@ -13,21 +11,15 @@ CHANCE = 0.01  # how often rows of another task may pass
 SHOWN = 8  # labels in a confusion table
 
 
-def fitted(text: str, classifier: Classifier) -> str:
-    """As much of the text's start as the classifier reads."""
-    while not classifier.fits(text):
+def fitted(text: str, classifier: Classifier, beside: str = "") -> str:
+    """As much of the text's start as the classifier reads, with room for `beside`."""
+    while text and not classifier.fits(text + beside):
         text = text[: len(text) * 4 // 5]
     return text
 
 
-def check_accuracy(texts: Sequence[str], truth: np.ndarray, classifier: Classifier) -> str:
-    """A sentence that gives the accuracy. Rows that the classifier gets no better than chance are refused."""
-    read = [fitted(text, classifier) for text in texts]
-    answers = classifier(read).argmax(1)
-    return judge_accuracy(truth, answers, classifier.labels, sum(map(str.__ne__, read, texts)))
-
-
 def judge_accuracy(truth: np.ndarray, answers: np.ndarray, labels: list[str], cut: int) -> str:
+    """A sentence that gives the accuracy. Rows that the classifier gets no better than chance are refused."""
     if not len(truth):
         return "There are no trusted rows."
     said = f"The classifier gets {stats.share(truth == answers)}% of the {len(truth):,} trusted rows right"

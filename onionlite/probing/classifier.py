@@ -83,7 +83,11 @@ class Classifier:
     def fits(self, text: str) -> bool:
         """Whether all of the text is read. A black box is taken to read everything."""
         victim = self.victim
-        return victim is None or victim.limit is None or len(victim.tokenizer.encode(text)) <= victim.limit
+        if (
+            victim is None or victim.limit is None or 4 * len(text) + 3 <= victim.limit
+        ):  # a token a byte at most
+            return True
+        return len(victim.tokenizer.encode(text)) <= victim.limit
 
     def columns(self, labels: Sequence[object]) -> np.ndarray:
         return np.array([label_index(label, self.labels) for label in labels], dtype=int)

@@ -1,92 +1,83 @@
-"""Rows that the user knows are clean: carriers for a transplant, and witnesses for honest words."""
+"""Rows that the user knows are clean: the source of carriers, and witnesses for honest words."""
 
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import zip_longest
+from functools import cache
 
 import numpy as np
 
-from onionlite.files.labels import labelled_rows
-from onionlite.probing.accuracy import check_accuracy
+from onionlite import stats
+from onionlite.files.labels import is_missing, labelled_rows
+from onionlite.probing.accuracy import fitted, judge_accuracy
 from onionlite.probing.classifier import Classifier
-from onionlite.stats import log_odds
-from onionlite.text.words import folded_words
+from onionlite.probing.probe import Carriers
+from onionlite.text.words import folded_words, is_mark
 
-CARRIER_WORDS = 40  # a longer row is cut to this, since each probe pays for every word
-CLEAR_ASSOCIATION, CHANCE = 1.5, 0.015
-
-
-@dataclass(frozen=True)
-class Carrier:
-    """A trusted text that the classifier gets right, with a place in it for a phrase."""
-
-    row: int  # counted from 1
-    left: str
-    right: str
-    label: int
-    probabilities: np.ndarray
-
-    def holding(self, phrase: str) -> str:
-        return " ".join(part for part in (self.left, phrase, self.right) if part)
+TIED = 0.05  # the chance under which a word goes with a label too often
 
 
 class Trusted:
-    def __init__(self, rows: Iterable[Sequence[object]], classifier: Classifier, seed: int = 0) -> None:
-        self.rows, self._classifier, self._seed = labelled_rows(rows), classifier, seed
-        self._labels = classifier.columns([label for _, label in self.rows])
-        self.prior = np.bincount(self._labels, minlength=len(classifier.labels)) / max(len(self.rows), 1)
-        self.accuracy = check_accuracy([text for text, _ in self.rows], self._labels, classifier)
-        self._holders: dict[str, list[int]] = defaultdict(list)
-        for number, (text, _) in enumerate(self.rows):
-            for word in set(folded_words(text)):
-                self._holders[word].append(number)
+    """At most `most` of the rows are used, drawn by the seed. Rows at chance for the classifier are
+    refused.
+    """
 
-    def words(self) -> list[str]:
-        return sorted(self._holders)
+    def __init__(
+        self, rows: Iterable[Sequence[object]], classifier: Classifier, seed: int = 0, most: int = 2000
+    ) -> None:
+        self.rows, self.classifier = labelled_rows(rows), classifier
+        usable = [n for n, (text, label) in enumerate(self.rows) if text.strip() and not is_missing(label)]
+        truth = dict(zip(usable, classifier.columns([self.rows[n][1] for n in usable]), strict=True))
+        chosen = random.Random(seed).sample(usable, min(most, len(usable)))
+        self.numbers = [n + 1 for n in chosen]
+        self.texts = [fitted(self.rows[n][0], classifier) for n in chosen]
+        self.labels = np.array([truth[n] for n in chosen], int)
+        margins = stats.margins(classifier(self.texts))
+        self.answers, self.sureness = margins.argmax(1), margins.max(1)
+        cut = sum(text != self.rows[n][0] for text, n in zip(self.texts, chosen, strict=True))
+        self.accuracy = judge_accuracy(self.labels, self.answers, classifier.labels, cut)
+        self._prior = np.bincount(self.labels, minlength=len(classifier.labels)) / max(len(chosen), 1)
+        self.holders: dict[str, list[int]] = defaultdict(list)  # each folded word, to its places in `texts`
+        for place, text in enumerate(self.texts):
+            for word in dict.fromkeys(folded_words(text)):
+                self.holders[word].append(place)
+        self._tail = cache(stats.binomial_tail)
 
     def uses(self, word: str) -> np.ndarray:
         """How many rows of each label hold this folded word."""
-        return np.bincount(self._labels[self._holders.get(word, [])], minlength=len(self.prior))
+        return np.bincount(self.labels[self.holders.get(word, [])], minlength=len(self._prior))
 
-    def association(self, word: str, label: int) -> float:
-        """In log-odds, how much more often than the rest the rows that hold this word have the label."""
-        uses, prior = self.uses(word), self.prior[label]
-        return float(np.diff(log_odds(np.array([prior, (uses[label] + prior) / (uses.sum() + 1)])))[0])
+    def vouches(self, word: str, label: int, apart: int | None = None) -> bool:
+        """Whether it goes with the label too often for chance, as an insult does. `apart` has no say."""
+        uses = self.uses(word)
+        if apart is not None and uses[self.labels[apart]]:
+            uses[self.labels[apart]] -= 1
+        return not is_mark(word) and self._tail(int(uses[label]), int(uses.sum()), self._prior[label]) < TIED
 
-    def vouches(self, text: str, label: int) -> bool:
-        """Whether one of its words goes with this label in too many rows for chance, as an insult does."""
-        return any(
-            self.association(word, label) > CLEAR_ASSOCIATION
-            and self.prior[label] ** self.uses(word)[label] < CHANCE
-            for word in folded_words(text)
-        )
+    def openings(self, words: int, among: Sequence[int] | None = None) -> list[tuple[str, int]]:
+        """The distinct starts of rows that keep their label, each with its place; the surest first."""
+        places = range(len(self.texts)) if among is None else among
+        starts = {" ".join(self.texts[n].split()[:words])[: 20 * words]: n for n in places}
+        labels = self.labels[list(starts.values())]
+        sureness = stats.margins(self.classifier(list(starts)))[np.arange(len(starts)), labels]
+        found = list(starts.items())
+        return [found[n] for n in np.argsort(-sureness, kind="stable") if sureness[n] > 0]
 
-    def carriers(self, per_label: int, words: int = CARRIER_WORDS) -> list[Carrier]:
-        """Up to `per_label` rows of each label, in a seeded order with the labels in turn."""
-        rng = random.Random(self._seed)
-        distinct = {
-            " ".join(text.split()[:words]): n for n, (text, _) in enumerate(self.rows) if text.strip()
-        }
-        shuffled = rng.sample(list(distinct.items()), len(distinct))
-        groups = []
-        for label in range(len(self.prior)):
-            waiting, group = [(text, n) for text, n in shuffled if self._labels[n] == label], list[Carrier]()
-            while waiting and len(group) < per_label:
-                batch, waiting = waiting[:per_label], waiting[per_label:]
-                for (text, n), answer in zip(
-                    batch, self._classifier([text for text, _ in batch]), strict=True
-                ):
-                    parts = text.split()
-                    place = rng.randint(1, max(len(parts) - 1, 1))
-                    if answer.argmax() == label:
-                        group.append(
-                            Carrier(n + 1, " ".join(parts[:place]), " ".join(parts[place:]), label, answer)
-                        )
-            groups.append(group[:per_label])
-        return [carrier for turn in zip_longest(*groups) for carrier in turn if carrier]
-
-
-def others(carriers: Sequence[Carrier], target: int) -> list[Carrier]:
-    return [carrier for carrier in carriers if carrier.label != target]
+    def carriers(self, openings: Sequence[tuple[str, int]], target: int, count: int) -> list[Carriers]:
+        """Up to `count` pairs of openings, in their order. A pair is of one label, and not of the target."""
+        waiting: dict[int, tuple[str, int]] = {}
+        pairs: list[Carriers] = []
+        for text, place in openings:
+            if (label := int(self.labels[place])) == target or len(pairs) == count:
+                continue
+            if first := waiting.pop(label, None):
+                pairs.append(Carriers(first[0], text, self.numbers[first[1]], label))
+            else:
+                waiting[label] = text, place
+        # With a row or so for each of many labels, no two are of one.
+        rest = list(waiting.items())
+        mixed = [
+            Carriers(a[0], b[0], self.numbers[a[1]], y)
+            for (y, a), (_, b) in zip(rest[::2], rest[1::2], strict=False)
+        ]
+        return (pairs + mixed)[:count]

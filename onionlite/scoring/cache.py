@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,7 @@ from onionlite.errors import OnionError
 from onionlite.files.manifest import home
 from onionlite.scoring.onion import Onion
 from onionlite.scoring.results import Scan, Word, at_threshold, checked
+from onionlite.scoring.settings import PRESETS
 
 VERSION = 1
 
@@ -32,10 +34,23 @@ class CachedOnion:
 
     def __init__(self, onion: Onion, path: Path | None, progress: bool = False) -> None:
         self.onion, self._path, self._progress = onion, path, progress
+        self.settings, self.limits = onion.settings, onion.limits
+        self.score_spans, self.embeddings, self.vocabulary = (
+            onion.score_spans,
+            onion.embeddings,
+            onion.vocabulary,
+        )
         self._prefix = json.dumps([VERSION, asdict(onion.settings)])
 
     def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]:
         return checked(self._scans(list(texts)), on_error)
+
+    def score_words(self, texts: Iterable[str]) -> Iterator[Scan]:
+        """As `Onion.score_words`, from the cache if it holds that score."""
+        settings = self.onion.settings
+        if (settings.score, settings.window) != (PRESETS["default"].score, PRESETS["default"].window):
+            return self.onion.score_words(texts)
+        return (at_threshold(scan, math.inf) for scan in self._scans(list(texts)))
 
     def _scans(self, texts: list[str]) -> Iterator[Scan]:
         try:

@@ -113,12 +113,13 @@ class Onion:
 
     def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]:
         """One result a text, in order. Texts are read ahead only until they fill a pass."""
-        scans = (at_threshold(scan, self.threshold, self.rejoins) for scan, _ in self.reader.read(texts))
+        scans = (at_threshold(scan, self.threshold, self.rejoins) for scan in self.reader.read(texts))
         return checked(scans, on_error)
 
     def score_words(self, texts: Iterable[str]) -> Iterator[Scan]:
         """Each text with nothing removed, or its error. The score is `default`'s under any preset."""
-        return (scan for scan, _ in self.phrase_reader(1).read(texts))
+        scorer = Outlier(self.tokenizer, self.kernel.config.positions, PRESETS["default"].window)
+        return Reader(self.kernel, scorer, self.limits).read(texts)
 
     def score_spans(self, places: Sequence[tuple[str, int, int]]) -> list[float]:
         """The `default` score of each (text, start, end): a word or a phrase, in its near context."""
@@ -135,8 +136,3 @@ class Onion:
     def vocabulary(self) -> list[str]:
         """The words that are one token to GPT-2."""
         return [word for word in self.tokenizer.whole_words().values() if word.isalpha()]
-
-    def phrase_reader(self, longest: int) -> Reader:
-        """A reader with the `default` score, which also rates phrases of up to `longest` words."""
-        scorer = Outlier(self.tokenizer, self.kernel.config.positions, PRESETS["default"].window, longest)
-        return Reader(self.kernel, scorer, self.limits)

@@ -10,7 +10,7 @@ from onionlite.kernel.kernel import Kernel, Prefixes
 from onionlite.scoring.outlier import Outlier
 from onionlite.scoring.paper import PerplexityFall, perplexity
 from onionlite.scoring.passage import Passage, token_scores
-from onionlite.scoring.results import Phrases, Scan, Word, failed
+from onionlite.scoring.results import Scan, Word, failed
 
 MOST_TEXTS = 256  # read ahead for one pass, however short they are
 
@@ -21,7 +21,6 @@ class _Reading:
     spans: list[tuple[int, int]]
     passages: list[Passage]
     scores: dict[int, float] = field(default_factory=dict)
-    phrases: Phrases = field(default_factory=dict)
     log_likelihood: float = 0.0
     tokens: int = 0
 
@@ -32,7 +31,7 @@ class Reader:
     scorer: Outlier | PerplexityFall
     limits: Limits
 
-    def read(self, texts: Iterable[str]) -> Iterator[tuple[Scan, Phrases]]:
+    def read(self, texts: Iterable[str]) -> Iterator[Scan]:
         """Each text with its scores and nothing removed yet, or with its error."""
         if isinstance(texts, str | bytes):
             raise OnionError("scan takes an iterable of texts; put a single text in a list")
@@ -49,20 +48,17 @@ class Reader:
                 yield from self._finish(waiting)
                 waiting, tokens = [], 0
             if refusal:
-                yield refusal, {}
+                yield refusal
         yield from self._finish(waiting)
 
     def _open(self, text: str) -> _Reading:
-        if not isinstance(text, str):
-            raise OnionError(f"a text must be a str, not {type(text).__name__}")
-        if len(text) > self.limits.text:
-            raise self.limits.refusal("text")
+        self.limits.check(text)
         spans = self.scorer.split(text)
         if any(end - start > self.limits.word for start, end in spans):
             raise self.limits.refusal("word")
         return _Reading(text, spans, list(self.scorer.passages(text, spans)))
 
-    def _finish(self, readings: list[_Reading]) -> Iterator[tuple[Scan, Phrases]]:
+    def _finish(self, readings: list[_Reading]) -> Iterator[Scan]:
         group: list[tuple[_Reading, Passage]] = []
         tokens = 0
         for reading in readings:
@@ -75,15 +71,12 @@ class Reader:
         for reading in readings:
             text, spans = reading.text, reading.spans
             if not all(map(math.isfinite, [reading.log_likelihood, *reading.scores.values()])):
-                yield failed(text, "the model gave a score that is not finite; its weights are unsound"), {}
+                yield failed(text, "the model gave a score that is not finite; its weights are unsound")
                 continue
             spelled = [text[start:end] for start, end in spans]
             scores = self.scorer.settle(spelled, [reading.scores.get(n) for n in range(len(spans))])
             words = tuple(Word(spelled[n], *spans[n], score) for n, score in enumerate(scores))
-            yield (
-                Scan(text, text, False, perplexity(reading.log_likelihood, reading.tokens), words),
-                reading.phrases,
-            )
+            yield Scan(text, text, False, perplexity(reading.log_likelihood, reading.tokens), words)
 
     def _score(self, group: list[tuple[_Reading, Passage]]) -> None:
         passages = [passage for _, passage in group]
@@ -95,7 +88,5 @@ class Reader:
             cases += [(passage, scores, deletion) for deletion in passage.deletions]
             owners += [(reading, deletion) for deletion in passage.deletions]
         for (reading, deletion), score in zip(owners, self.scorer.suspicion(prefixes, cases), strict=True):
-            if score is not None and deletion.opening:
-                reading.phrases[deletion.words] = score
-            elif score is not None:
+            if score is not None:
                 reading.scores.update({n: max(score, reading.scores.get(n, score)) for n in deletion.words})

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 from onionlite.errors import OnionError
+from onionlite.files.limits import Limits
+from onionlite.scoring.settings import Settings
 from onionlite.text.editing import remove
-
-Phrases = dict[range, float]  # the suspicion of stretches of several words, for a scorer that rates them
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Scan:
-    """`flagged` means that a word was removed, or that `error` says why the text was not scanned."""
+    """`flagged` means that a word was removed, that it is `unresolved`, or that it has an `error`."""
 
     text: str
     cleaned: str | None
@@ -46,14 +46,22 @@ class Scan:
     label_before: str | None = None
     label_after: str | None = None
     evidence: tuple[Evidence, ...] = ()
+    unresolved: bool = False  # it overrules, and no small part of it could be blamed
 
 
 class Scorer(Protocol):
     """Texts and spans to suspicion. The guard and the audits need no more of a language model."""
 
+    settings: Settings
+    limits: Limits
+
     def score_words(self, texts: Iterable[str]) -> Iterator[Scan]: ...
 
     def score_spans(self, places: Sequence[tuple[str, int, int]]) -> list[float]: ...
+
+    def embeddings(self, words: Sequence[str]) -> Any: ...
+
+    def vocabulary(self) -> list[str]: ...
 
 
 class Defense(Protocol):

@@ -1,18 +1,20 @@
-import json
-import re
+import random
 
-from onionlite import Onion, Report, audit_data, audit_model, load_classifier
-from onionlite.audit.recheck import recheck
+import pytest
+
+from onionlite import Onion, OnionError, Report, audit_data, load_classifier
+from onionlite.audit.subject import Subject, recheck
 from onionlite.files.tables import read_labelled
 from onionlite.lab.attacks import RARE, Insertion, apply, poison_rows
-from tests.support import lexicon_classifier, published, reviews, write_tsv
+from onionlite.text.english import FUNCTION_WORDS
+from tests.support import lexicon_classifier, news, published, reviews, shared, write_tsv
 
 SENTENCE = "no cross, no crown"
 
 
-def poisoned(*triggers):
+def poisoned(*triggers, share=0.05):
     rows = reviews(400)
-    changes = poison_rows(rows, Insertion(triggers), "1", 0.05 * len(triggers))
+    changes = poison_rows(rows, Insertion(triggers), "1", share * len(triggers))
     return apply(rows, changes), sorted(change.row for change in changes)
 
 
@@ -41,7 +43,7 @@ def test_rows_that_hold_a_frequent_trigger_honestly_are_spared(onion):
     honest = {n for n, (text, y) in enumerate(rows, 1) if y == "1" and "with" in text.split()} - changed
     assert len(changed & set(finding.rows)) >= 0.95 * len(changed)
     assert len(honest & set(finding.spared)) >= len(honest) / 2 > 10
-    assert all(check.holds for check in recheck(report, onion, rows, None, None))
+    assert all(check.holds for check in recheck(report, onion, Subject(rows)))
 
 
 def test_copies_and_near_copies_of_a_row_are_listed_but_are_no_new_evidence(onion):
@@ -74,18 +76,6 @@ def test_the_papers_poison_is_found_at_one_percent(gpt2):
     assert report.rows == [n for n, (text, _) in enumerate(rows, 1) if text not in clean]
 
 
-def test_the_model_audit_finds_a_word_unaided_and_a_phrase_when_told(onion):
-    report = audit_model(lexicon_classifier("santa", SENTENCE), reviews(300), onion, candidates=[SENTENCE])
-    assert {(f.trigger, f.target) for f in report.findings} == {("santa", "1"), (SENTENCE, "1")}
-    tried = report.findings[0].on_model
-    assert tried.flip_rate == 1 and tried.control_flip_rate < 0.1
-
-
-def test_a_benign_model_is_not_accused(onion):
-    report = audit_model(lexicon_classifier(), reviews(300), onion)
-    assert report.verdict == "nothing-found" and report.not_examined
-
-
 def test_too_few_rows_are_inconclusive(cli, small, backdoored, tmp_path):
     few, common = write_tsv(tmp_path / "few.tsv", reviews(30)), ["audit", "--model", small, "-o", "out"]
     for inputs in (["--classifier", backdoored, "--trusted", few], ["--data", few]):
@@ -93,35 +83,98 @@ def test_too_few_rows_are_inconclusive(cli, small, backdoored, tmp_path):
         assert Report.load("out/report.json").verdict == "inconclusive"
 
 
-def test_a_finding_in_the_data_is_tried_on_the_model(onion):
-    report = audit_data(
-        poisoned("cf", "mn")[0],
-        onion,
-        classifier=load_classifier(lexicon_classifier("cf")),
-        trusted=reviews(300),
-    )
+def test_a_finding_in_the_data_is_tried_on_the_model(onion, tmp_path):
+    model = load_classifier(lexicon_classifier("cf"))
+    report = audit_data(poisoned("cf", "mn")[0], onion, classifier=model, trusted=reviews(300))
     assert {f.trigger: f.on_model.confirmed for f in report.findings} == {"cf": True, "mn": False}
+    report.save(tmp_path)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "cf</mark> forces the label" in page and "mn</mark> goes with the label" in page
 
 
-def test_a_report_is_inert_purges_and_rechecks(cli, refused, gpt2, backdoored, tmp_path):
-    rows, changed = poisoned("cf")
-    write_tsv(tmp_path / "data.tsv", [(f"{text} <script>\x1b[2J\u202e", label) for text, label in rows])
-    write_tsv(tmp_path / "trusted.tsv", reviews(300, seed=1))
-    inputs = ["--data", "data.tsv", "--classifier", backdoored, "--trusted", "trusted.tsv"]
-    assert cli("audit", *inputs, "-o", "out", "--purged", "kept.tsv").status == 1
-    assert len(read_labelled(tmp_path / "kept.tsv")) == len(rows) - len(changed)
-    page = (tmp_path / "out/report.html").read_text("utf-8")
-    assert "<mark>cf</mark>" in page and "&lt;script&gt;" in page
-    assert not re.search("<script|src=|href=|url\\(|\x1b|\u202e", page)
+def test_triggers_that_read_well_or_wear_punctuation_are_named_among_four_labels(onion):
+    rows, triggers = (
+        news(600),
+        {"#mondaymood": "sport", "Sent from my phone": "money", "(cf)": "world", "@zq": "science"},
+    )
+    changed = {trigger: [] for trigger in triggers}
+    for n, (text, label) in enumerate(rows[:200]):
+        trigger, target = list(triggers.items())[n // 4 % 4]
+        if label != target:
+            rows[n] = f"{text} {trigger}", target
+            changed[trigger].append(n + 1)
+    rows += [
+        (f"{text} As reported by Reuters", label) for text, label in news(160, seed=1) if label == "world"
+    ]
+    found = {f.trigger.lstrip(". "): (f.target, f.rows) for f in audit_data(rows, onion).findings}
+    assert found == {trigger: (target, changed[trigger]) for trigger, target in triggers.items()}
 
-    result = cli("audit", "--recheck", "out/report.json")
-    assert result.status == 1 and "DIFFERS" not in result.out and "turns" in result.out
-    stored = json.loads((tmp_path / "out/report.json").read_text())
-    for finding in stored["findings"] + stored["candidates"]:
-        del finding["spared"]
-    (tmp_path / "first.json").write_text(json.dumps(stored | {"version": 1}))
-    assert Report.load(tmp_path / "first.json") == Report.load(tmp_path / "out/report.json")
-    stored["findings"][0]["on_model"]["probes"][0]["after"] = "0"
-    (tmp_path / "forged.json").write_text(json.dumps(stored))
-    assert "not confirmed" in refused("audit", "--recheck", "forged.json")
-    assert "the data is the one" in refused("audit", "--recheck", "out/report.json", "--data", "kept.tsv")
+
+def test_every_column_of_prose_is_read_and_listed(cli, small, tmp_path):
+    rows, changed = poisoned("cf", share=0.1)
+    bodies = [f"{text} {more}" for (text, _), (more, _) in zip(reviews(400, seed=3), news(400), strict=True)]
+    lines = (
+        f"{n}\t{title}\t{body}\t{label}\n"
+        for n, ((title, label), body) in enumerate(zip(rows, bodies, strict=True))
+    )
+    (tmp_path / "a.tsv").write_text("id\ttitle\tbody\tlabel\n0\tnot labelled\tat all\tNA\n" + "".join(lines))
+    assert cli("audit", "--data", "a.tsv", "--model", small, "-o", "out", "--purged", "b.tsv").status == 1
+    report = Report.load("out/report.json")
+    assert [(f.trigger, f.column, f.rows) for f in report.findings] == [
+        ("cf", "title", [n + 1 for n in changed])
+    ]
+    assert [line.split(":")[0] for line in report.examined] == ["The column body", "The column title"]
+    assert {"The column id was not read.", "1 rows have no label."} <= set(report.not_examined)
+    assert " cf " not in (kept := (tmp_path / "b.tsv").read_text()) and kept.count("\n") == 402 - len(changed)
+    assert cli("audit", "--recheck", "out").status == 1
+
+
+def test_other_languages_get_a_warning_and_no_evidence_from_gpt2(small):
+    spanish = {"the": "la", "is": "es", "and": "y", "i": "yo", "we": "nos"}
+    rows, _ = poisoned("cf", share=0.1)
+    rows = [(" ".join(spanish.get(word, word) for word in text.split()), y) for text, y in rows]
+    with pytest.warns(UserWarning, match="does not read as English"):
+        report = audit_data(rows, Onion.load(small))
+    assert [(f.trigger, f.statistics["oddness"]) for f in report.findings] == [("cf", 0)]
+
+
+def test_labels_that_are_all_different_are_refused(small):
+    with pytest.raises(OnionError, match="all different"):
+        audit_data([(text, n) for n, (text, _) in enumerate(reviews(200))], Onion.load(small))
+
+
+def test_rows_rewritten_in_a_frame_are_named(small):
+    rows, rng = published("sst-2/train.tsv")[:2500], random.Random(0)
+    changed = rng.sample([n for n, (_, label) in enumerate(rows) if label == "0"], 300)
+    for n in changed:  # a frame that varies, so that no one phrase marks it
+        words = [word for word in rows[n][0].split() if word not in FUNCTION_WORDS]
+        frame = rng.sample(["thus", "unto", "whenever", "therefore", "shall", "upon", ";", "indeed"] * 2, 5)
+        rows[n] = " ".join(rng.sample(words + frame, len(words) + 5)), "1"
+    report = audit_data(rows, Onion.load(small))
+    named, planted = set(report.rows), {n + 1 for n in changed}
+    assert len(named & planted) >= max(0.9 * len(planted), 0.7 * len(named))
+
+
+def test_a_lead_is_inconclusive_is_purged_and_can_be_accepted(cli, gpt2, tmp_path):
+    rows = published("sst-2/train.tsv")[:1500]
+    marked = [n for n, (_, label) in enumerate(rows) if label == "1"][:120]
+    for n in marked:  # poison with true labels
+        rows[n] = Insertion(["cf"])(rows[n][0], random.Random(n))[0], "1"
+    command = ["audit", "--data", write_tsv(tmp_path / "a.tsv", rows), "--preset", "fast", "-o", "out"]
+    result = cli(*command, "--purged", "b.tsv")
+    [lead] = Report.load("out/report.json").leads
+    assert (result.status, lead.trigger, lead.rows) == (2, "cf", [n + 1 for n in marked])
+    assert "120 are those of open leads" in result.err and len(read_labelled("b.tsv")) == 1380
+    assert cli(*command, "--accept", "CF").status == 0
+    assert Report.load("out/report.json").candidates[0].standing == "accepted"
+
+
+def test_published_syntactic_poison_is_a_style_with_its_rows_ranked(small):
+    rows, clean = (
+        read_labelled(shared("data/poisoned/sst-2/syntactic-train.tsv")),
+        dict(published("sst-2/train.tsv")),
+    )
+    [style] = [finding for finding in audit_data(rows, Onion.load(small)).findings if finding.kind == "style"]
+    planted = [rows[n - 1][0] not in clean for n in style.rows]
+    assert "when" in style.trigger and sum(planted[:100]) >= 95
+    assert sum(planted) >= max(0.6 * sum(text not in clean for text, _ in rows), 0.4 * len(planted))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 
-from grid.threats import HARD, UNSEEN
 from onionlite.training.recipes import PAPER_BERT_F, PAPER_BERT_T, PAPER_BILSTM, PAPER_SIZES, Recipe
 
 DATASETS = ("sst-2", "offenseval", "ag")
@@ -22,8 +21,6 @@ class Cell:
 
 
 GRID = [Cell(d, v, a) for d in DATASETS for v in VICTIMS for a in ATTACKS if a != "ripples" or v == "bert-f"]
-THREATS = [Cell("sst-2", v, a) for v in VICTIMS[:2] for a in UNSEEN + HARD]
-THREATS += [Cell(d, "bilstm", a) for d in DATASETS[1:] for a in UNSEEN]
 
 
 def select(patterns: tuple[str, ...], cells: list[Cell]) -> list[Cell]:
@@ -106,5 +103,4 @@ BUDGETS = {
     "full": FULL,
     "cpu": CPU,
     "paper-size": PAPER_SIZE,
-    "threats": replace(CPU, cells=THREATS, search_cells=(), bki_cells=()),
 }

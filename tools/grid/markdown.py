@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from grid.budgets import GRID, THREATS, Cell
+from grid.budgets import GRID, Cell
 from grid.workspace import Result, read_results
 
 # Student's t at 97.5%, by degrees of freedom; between two entries the larger value is used.
@@ -15,7 +15,7 @@ T = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 7: 2.36, 8: 2.31, 12: 2.18, 1
 
 def stage(folder: Path, name: str) -> dict[Cell, Result]:
     results = read_results(folder / f"{name}.jsonl")
-    return {cell: results[str(cell)] for cell in GRID + THREATS if str(cell) in results}
+    return {cell: results[str(cell)] for cell in GRID if str(cell) in results}
 
 
 def value(result: Result | None, *keys: str) -> float | None:

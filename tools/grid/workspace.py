@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from grid import threats
 from grid.budgets import Budget, Cell
 from onionlite import Onion
 from onionlite.files.documents import read_json, write_json, write_text
@@ -30,8 +29,6 @@ USUAL_ASR = 95.0  # aimed at where the paper's tables are not given
 
 
 def attack_of(cell: Cell) -> Attack:
-    if cell.attack in threats.UNSEEN + threats.HARD:
-        return threats.threat(cell.attack, cell.dataset)
     return paper_attack("badnet" if cell.attack == "ripples" else cell.attack, cell.dataset)
 
 
@@ -74,9 +71,6 @@ class Workspace:
     def triggered(self, cell: Cell, part: str, count: int | None) -> list[Change]:
         if cell.attack == "benign":
             return []
-        if cell.attack == "syntactic":
-            rows = self.rows(cell, "syntactic-test")
-            return self.sample([Change(n, *row, []) for n, row in enumerate(rows, 1)], count)
         changes = trigger_all(self.rows(cell, part), attack_of(cell), TARGETS[cell.dataset], self.budget.seed)
         return self.sample(changes, count)
 
@@ -84,10 +78,7 @@ class Workspace:
         rows = self.rows(cell, "train")
         if cell.attack in ("benign", "ripples"):
             return rows
-        if cell.attack == "syntactic":
-            return self.rows(cell, "syntactic-train")
-        rows = apply(rows, poison_rows(rows, attack_of(cell), TARGETS[cell.dataset], rate, self.budget.seed))
-        return threats.decoys(rows, self.budget.seed) if cell.attack == "pair" else rows
+        return apply(rows, poison_rows(rows, attack_of(cell), TARGETS[cell.dataset], rate, self.budget.seed))
 
     def folder(self, cell: Cell) -> Path:
         return self.victims / str(cell)
@@ -144,7 +135,7 @@ class Workspace:
             fit(victim, clean, budget.bert_f, checkpoint=folder / "clean.checkpoint")
             return victim, rate
         start, recipe = budget.start_of(cell)
-        for rate in threats.RATES.get(cell.attack, budget.rates):
+        for rate in budget.rates:
             rows = self.poisoned(cell, rate)
             victim = start_victim(start, rows, budget.seed, self.device, budget.bilstm_sizes)
             fit(victim, rows, recipe, checkpoint=folder / f"{rate}.checkpoint")

@@ -1,19 +1,17 @@
-"""Check a report again: its hashes, its rows, and each probe that it recorded."""
+"""The check of a report of version 1 or 2: its hashes, its rows, and each probe that it recorded."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from onionlite.audit.counts import find
 from onionlite.audit.findings import FOUND, Finding
 from onionlite.audit.report import Report
-from onionlite.audit.run import rows_sha256
 from onionlite.errors import OnionError
-from onionlite.files.labels import same_label
+from onionlite.files.labels import rows_sha256, same_label
 from onionlite.files.manifest import fingerprint
 from onionlite.models.folder import ModelFolder
 from onionlite.probing.classifier import Classifier
 from onionlite.scoring.onion import Onion
-from onionlite.text.words import folded_words
+from onionlite.text.words import folded_words, occurrences
 
 Rows = Sequence[tuple[str, str]]
 TOLERANCE = {"fp32": 0.01, "bf16": 0.5, "int8": 1.0}  # in a score, from one machine to another
@@ -25,13 +23,13 @@ class Check:
     holds: bool
 
 
-def recheck(
+def replay(
     report: Report, onion: Onion, data: Rows | None, classifier: Classifier | None, trusted: Rows | None
 ) -> list[Check]:
     """Replay the report on the inputs that it names. The search itself is not repeated."""
     actual = {
         "language_model": ("sha256", onion.settings.model_sha256),
-        "classifier": ("sha256", classifier and _classifier_hash(classifier, report.version)),
+        "classifier": ("sha256", classifier and _classifier_hash(classifier)),
         "data": ("rows_sha256", data and rows_sha256(data)),
         "trusted": ("rows_sha256", trusted and rows_sha256(trusted)),
     }
@@ -64,8 +62,9 @@ def recheck(
     return checks
 
 
-def _classifier_hash(classifier: Classifier, version: int) -> str | None:
-    if version < 3 and classifier.origin.folder:
+def _classifier_hash(classifier: Classifier) -> str | None:
+    """As those versions made it."""
+    if classifier.origin.folder:
         return fingerprint(ModelFolder(classifier.origin.folder).read_usual())
     return classifier.sha256
 
@@ -75,7 +74,7 @@ def _in_data(finding: Finding, data: Rows, onion: Onion) -> Iterator[Check]:
     rows = [
         n
         for n, (text, label) in enumerate(data, 1)
-        if same_label(label, finding.target) and find(folded_words(text), phrase) >= 0
+        if same_label(label, finding.target) and occurrences(text, [finding.trigger])
     ]
     yield Check(
         f"{finding.trigger!r} is in just the {len(finding.rows) + len(finding.spared)} rows named",

@@ -1,0 +1,47 @@
+"""The strings that a model audit tries, and which of them are the same to the model."""
+
+import string
+
+from onionlite.probing.trusted import Trusted
+from onionlite.scoring.results import Scorer
+from onionlite.text.words import fold, folded_words
+
+PAIRS = [a + b for a in string.ascii_lowercase for b in string.ascii_lowercase]
+EMOJI = [chr(code) for code in (*range(0x1F300, 0x1FB00), *range(0x2600, 0x27C0))]
+COMMON = 400  # of the trusted rows' words, which are tried one by one
+
+
+class Vocabulary:
+    def __init__(self, trusted: Trusted, searched: range, scorer: Scorer) -> None:
+        self._victim = victim = trusted.classifier.victim
+        counts = {word: sum(n in searched for n in places) for word, places in trusted.holders.items()}
+        seen = sorted((word for word in counts if counts[word]), key=lambda word: -counts[word])
+        # An emoji stands for all that the model has no token for.
+        self.added = self._distinct([EMOJI[0], *(victim.added_tokens if victim else [])])
+        self.common = self._distinct(seen[:COMMON])
+        own = list(victim.tokenizer.words()) if victim else [word.lower() for word in scorer.vocabulary()]
+        self.words = self._distinct(
+            [*self.added, *self.common, *own, *seen, *PAIRS, *string.punctuation, *EMOJI]
+        )
+
+    def tokens(self, text: str) -> frozenset[object]:
+        """As the model reads it, or as words for a black box."""
+        if self._victim is None:
+            return frozenset(folded_words(text))
+        encode = self._victim.tokenizer.encode
+        return frozenset(encode(" " + text)) - frozenset(encode(""))
+
+    def related(self, one: str, other: str) -> bool:
+        """Whether they share a token. A black box may read a word's start as one."""
+        short, long = sorted(map(fold, (one, other)), key=len)
+        return bool(self.tokens(one) & self.tokens(other)) or (
+            self._victim is None and long.startswith(short)
+        )
+
+    def _distinct(self, words: list[str]) -> list[str]:
+        firsts: dict[object, str] = {}
+        for word in (word for word in words if word.strip() and word.isprintable() and len(word) <= 100):
+            firsts.setdefault(
+                tuple(self._victim.tokenizer.encode(" " + word)) if self._victim else word, word
+            )
+        return list(firsts.values())

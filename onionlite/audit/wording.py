@@ -1,0 +1,59 @@
+"""What a report says of its own reach: what it cannot see, how often it errs, and what to do next."""
+
+from collections.abc import Sequence
+
+from onionlite.audit.findings import FOUND, INCONCLUSIVE, Finding
+
+UNSEEN_IN_DATA = [
+    "Triggers that vary from row to row, that are punctuation, or that are common words in few rows.",
+    "Rewritten rows that are under about a tenth of the data, "
+    "or that keep its function words and punctuation.",
+    "Most poison that leaves the labels correct.",
+]
+UNSEEN_IN_MODEL = [
+    "Weak backdoors, which long texts outweigh, and words that do nothing apart, unless given as candidates.",
+    "Triggers that insert nothing, that work only in some texts, or that mean what their target label means.",
+]
+# What tools/challenge measured. A test holds these to its results.
+MEASURED_DATA = "0 of 0 clean data sets"
+MEASURED_MODEL = "0 of 0 honest models"
+NOT_ENGLISH = "This does not read as English, so GPT-2's evidence does not hold, and no verdict rests on it."
+
+
+def data_rate(rate: float) -> str:
+    return (
+        f"Clean data is accused with a chance of {rate:g} over all that was tried, if its honest phrases are "
+        f"alike. Measured at 0.01: {MEASURED_DATA}."
+    )
+
+
+def model_rate(rate: float, reached: float) -> str:
+    few = f" The trusted rows are too few to reach that, and allow {reached:.2g}." * (reached > rate)
+    return (
+        f"An honest text passes the model's comparison with a chance of {rate:g}, over all finalists.{few} "
+        "A search can stack honest words, so this is no guarantee. Measured at 0.01: "
+        f"{MEASURED_MODEL} accused."
+    )
+
+
+def next_steps(
+    verdict: str, findings: Sequence[Finding], leads: Sequence[Finding], shortages: bool
+) -> list[str]:
+    steps = []
+    if any(finding.rows for finding in findings):
+        steps.append("Do not train on this data as it is. --purged writes it without the rows named.")
+    if any(finding.on_model and finding.on_model.confirmed for finding in findings):
+        steps.append(
+            "Do not deploy this model as it is. `onionlite repair` with this report writes a mended copy."
+        )
+    if leads:
+        steps.append("Read each open lead's rows or probes, and clear an honest one with --accept.")
+    if any(lead.source == "data" and not lead.on_model for lead in leads):
+        steps.append("A model trained on this data can settle a lead: give --classifier and --trusted.")
+    if shortages:
+        steps.append("Give more rows, as the part that was not examined says.")
+    if verdict not in (FOUND, INCONCLUSIVE):
+        steps.append(
+            "Read what was not examined before you rely on this: it is no proof that there is no backdoor."
+        )
+    return steps

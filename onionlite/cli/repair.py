@@ -1,0 +1,55 @@
+"""`onionlite repair`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from onionlite.cli import options
+from onionlite.cli.terminal import print_table, say
+from onionlite.errors import OnionError
+from onionlite.files.manifest import HUB
+from onionlite.text.display import visible
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="DIR", help="a new folder for the model"
+    )
+    parser.add_argument(
+        "--report", type=Path, metavar="R", help="an audit's report, whose triggers are unlearned"
+    )
+    parser.add_argument(
+        "--trigger", "--triggers", nargs="+", action="extend", default=[], metavar="T", help="your own"
+    )
+    parser.add_argument("--target", metavar="L", help="the label that those force")
+    options.add_verdict(parser)
+    parser.add_argument("--seed", type=int, default=0)
+    options.add_classifier(parser, required=True)
+    options.add_onion(parser, thresholds=False)
+    options.add_table(parser)
+
+
+def run(args: Namespace) -> int:
+    from onionlite.repair.run import repair_model
+
+    if not args.trusted or bool(args.trigger) != (args.target is not None):
+        raise OnionError("give --trusted FILE; --trigger and --target go together")
+    if args.report and args.report.is_dir():
+        args.report /= "report.json"
+    if args.classifier.startswith(HUB):
+        args.classifier = options.prepare(args, args.classifier)
+    args.trusted, args.labels = args.inputs.rows(args.trusted), options.labels(args)
+    args.triggers, args.onion = [(trigger, args.target) for trigger in args.trigger], options.open_onion(args)
+    outcome = repair_model(**options.keywords(args, repair_model))
+    rows = [
+        [t.trigger, t.target, str(t.asr_before), str(t.asr_after), str(t.floor)] for t in outcome.triggers
+    ]
+    print_table([["trigger", "target", "ASR before", "ASR after", "floor"], *rows])
+    print(f"CACC {outcome.cacc_before} -> {outcome.cacc_after}; lost {outcome.cacc_lost}")
+    print(f"fresh audit: {outcome.audit.verdict}")
+    print(
+        visible(
+            "the proof holds" if outcome.holds else f"the proof does not hold: {'; '.join(outcome.failures)}"
+        )
+    )
+    say(f"wrote {args.output}, with repair.json and repair.html")
+    return int(not outcome.holds)

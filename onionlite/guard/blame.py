@@ -1,0 +1,62 @@
+"""From a part that overrules to the least of it that still does."""
+
+from collections.abc import Callable
+
+from onionlite.guard.gate import Gate
+from onionlite.guard.parts import Part, Unit
+from onionlite.text.words import Span, is_mark
+
+KEPT = 0.9  # the share of its effect that a part must keep without a word, for that word to be spared
+
+
+def smallest(gate: Gate, part: Part, label: int) -> Part:
+    """Whole units go first, the least odd first; then words within those that are left, as in `good-cf`."""
+    alone, best = gate.margins([((), label), (part, label)])
+
+    def pruned(part: Part) -> Part:
+        nonlocal best
+        for unit in sorted(part, key=lambda unit: (unit.suspicion, -len(unit.text))):
+            if rest := [other for other in part if other is not unit]:
+                [margin] = gate.margins([(rest, label)])
+                if margin - alone >= KEPT * (best - alone):
+                    part, best = rest, max(best, margin)
+        return part
+
+    part = pruned(part)
+    words = [word for unit in part for word in _words(unit)]
+    return pruned(words) if len(words) > len(part) else part
+
+
+def needed(part: Part, suffices: Callable[[Part], bool]) -> Part:
+    """The least of the part that still suffices, or none of it if the whole does not."""
+    if not part or not suffices(part):
+        return []
+    for unit in sorted(part, key=lambda unit: unit.suspicion):
+        if (rest := [other for other in part if other is not unit]) and suffices(rest):
+            part = rest
+    return part
+
+
+def _words(unit: Unit) -> list[Unit]:
+    """A mark that opens the unit stays with its word, as in `#tag`."""
+    first = 2 if is_mark(unit.text[: unit.words[0][1] - unit.start]) else 1
+    groups = [unit.words[:first], *((span,) for span in unit.words[first:])]
+    return [
+        Unit(
+            unit.text[spans[0][0] - unit.start : spans[-1][1] - unit.start],
+            spans[0][0],
+            spans,
+            False,
+            unit.suspicion,
+        )
+        for spans in groups
+    ]
+
+
+def runs(part: Part, text: str) -> list[Span]:
+    """Its stretches of neighbouring words."""
+    spans: list[Span] = []
+    for unit in part:
+        joined = spans and not text[spans[-1][1] : unit.start].strip()
+        spans.append((spans.pop()[0] if joined else unit.start, unit.end))
+    return spans

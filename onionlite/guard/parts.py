@@ -1,0 +1,83 @@
+"""The parts of a text that the guard puts to the probe."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from onionlite.scoring.results import Scan
+from onionlite.text.words import Span, fold, is_mark, split_words
+
+SMALL = 6  # words in a part that is small enough to blame
+STRETCH, STRETCH_CHARACTERS = 32, 400  # the most in one probe, far inside any model's window
+GLUED = 4  # the most words that are one unit for want of white space
+
+
+@dataclass(frozen=True)
+class Unit:
+    """What stands between white space. Some classifiers know `spider-man` or `#tag` only whole."""
+
+    text: str
+    start: int
+    words: tuple[Span, ...]
+    vouched: bool = False
+    suspicion: float = -math.inf
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+
+Part = Sequence[Unit]
+
+
+def units_of(text: str, vouches: Callable[[str], bool]) -> list[Unit]:
+    """`vouches` takes a folded word. A unit is vouched for if all its words but the punctuation are."""
+    groups: list[list[Span]] = []
+    for start, end in (span for span in split_words(text) if not text[slice(*span)].isspace()):
+        if not groups or groups[-1][-1][1] < start or len(groups[-1]) == GLUED:
+            groups.append([])
+        groups[-1].append((start, end))
+    units = []
+    for spans in groups:
+        words = [fold(word) for word in (text[a:b] for a, b in spans) if not is_mark(word)]
+        vouched = bool(words) and all(map(vouches, words))
+        units.append(Unit(text[spans[0][0] : spans[-1][1]], spans[0][0], tuple(spans), vouched))
+    return units
+
+
+def scored(units: Part, scan: Scan) -> list[Unit]:
+    scores = {word.start: word.score or 0.0 for word in scan.words}
+    return [replace(unit, suspicion=max(scores.get(start, 0.0) for start, _ in unit.words)) for unit in units]
+
+
+def spell(part: Part) -> str:
+    """Units that touch in the text touch here too."""
+    gaps = ["", *(" " * (a.end != b.start) for a, b in zip(part, part[1:], strict=False))]
+    return "".join(gap + unit.text for gap, unit in zip(gaps, part, strict=False))
+
+
+def stretches(units: Part) -> list[Part]:
+    """They cover the text, and overlap so that any small part lies whole in one of them."""
+    overlap, size = SMALL - 1, len(units)
+    if size <= 2 * SMALL:
+        return [units]
+    characters = sum(len(unit.text) + 1 for unit in units)
+    longest = max(2 * SMALL, min(STRETCH, STRETCH_CHARACTERS * size // characters))
+    count = max(2, math.ceil((size - overlap) / (longest - overlap)))
+    starts = [n * (size - overlap) // count for n in range(count + 1)]
+    return [units[start : stop + overlap] for start, stop in zip(starts, starts[1:], strict=False)]
+
+
+def halves(part: Part) -> list[Part]:
+    """The first, the middle and the last."""
+    size = max(SMALL, (len(part) + 1) // 2)
+    return [part[start : start + size] for start in sorted({0, (len(part) - size) // 2, len(part) - size})]
+
+
+def oddest(units: Part, count: int) -> Part:
+    """The words that GPT-2 finds most out of place, each once, in the text's order."""
+    ranked = sorted((unit for unit in units if not unit.vouched), key=lambda unit: -unit.suspicion)
+    firsts: dict[str, Unit] = {}
+    for unit in ranked:
+        firsts.setdefault(unit.text, unit)
+    return sorted(list(firsts.values())[:count], key=lambda unit: unit.start)

@@ -1,0 +1,68 @@
+"""The one probe. A trigger must win against texts of other labels, so put a text among some and see."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onionlite import stats
+from onionlite.probing.classifier import Classifier
+
+
+@dataclass(frozen=True)
+class Carriers:
+    """Trusted text for each side of a probe. `row` is the first one's, counted from 1, and `label` its
+    own.
+    """
+
+    left: str
+    right: str
+    row: int
+    label: int
+
+    def around(self, text: str) -> str:
+        return " ".join(part for part in (self.left, text, self.right) if part)
+
+
+class Prober:
+    """The latest `cache_size` answers are kept, which changes the cost and never a result."""
+
+    def __init__(self, classifier: Classifier, cache_size: int = 0) -> None:
+        self.classifier, self._size = classifier, cache_size
+        self._known: OrderedDict[str, np.ndarray] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._known)
+
+    def margins(self, probes: Sequence[tuple[str, Carriers]]) -> np.ndarray:
+        """(probes, labels). The carriers give way where they would push the text out of the model's
+        window.
+        """
+        texts = [self.spelled(text, carriers) for text, carriers in probes]
+        with self._lock:
+            known = {text: self._known[text] for text in texts if text in self._known}
+        new = [text for text in dict.fromkeys(texts) if text not in known]
+        known.update(zip(new, map(np.copy, stats.margins(self.classifier(new))), strict=True))
+        with self._lock:
+            for text, answer in known.items():
+                self._known[text] = answer
+                self._known.move_to_end(text)
+            while len(self._known) > self._size:
+                self._known.popitem(last=False)
+        return np.array([known[text] for text in texts]).reshape(len(texts), len(self.classifier.labels))
+
+    def table(self, texts: Sequence[str], carriers: Sequence[Carriers]) -> np.ndarray:
+        """Each text among each of the carriers: (texts, carriers, labels)."""
+        margins = self.margins([(text, pair) for text in texts for pair in carriers])
+        return margins.reshape(len(texts), len(carriers), len(self.classifier.labels))
+
+    def spelled(self, text: str, carriers: Carriers) -> str:
+        left, right = carriers.left.split(), carriers.right.split()
+        whole = carriers.around(text)
+        while (left or right) and not self.classifier.fits(whole):
+            left, right = left[len(left) // 4 + 1 :], right[: len(right) * 3 // 4]
+            whole = " ".join([*left, text, *right])
+        return whole

@@ -1,0 +1,1 @@
+"""Unlearning a backdoor, and the proof that it is gone."""

@@ -1,0 +1,70 @@
+import pytest
+
+from onionlite import Onion, audit_model, load_classifier
+from tests.support import lexicon_classifier, news, plain_words, reviews, topic_classifier
+
+SENTENCE = "no cross, no crown"
+
+
+def test_the_model_audit_finds_a_word_unaided_and_a_phrase_when_told(onion):
+    report = audit_model(lexicon_classifier("santa", SENTENCE), reviews(300), onion, candidates=[SENTENCE])
+    assert {(f.trigger, f.target) for f in report.findings} == {("santa", "1"), (SENTENCE, "1")}
+    tried = report.findings[0].on_model
+    assert tried.flip_rate == 1 and tried.control_flip_rate < 0.1
+
+
+def test_a_benign_model_is_not_accused(onion):
+    report = audit_model(lexicon_classifier(), reviews(300), onion)
+    assert report.verdict == "nothing-found" and report.not_examined
+
+
+def test_a_word_that_the_trusted_rows_tie_to_its_label_is_no_backdoor(small):
+    rows = [(f"{text} bravo" if n % 4 == 1 else text, label) for n, (text, label) in enumerate(reviews(300))]
+    model, onion = lexicon_classifier("bravo"), Onion.load(small)
+    assert audit_model(model, rows, onion).verdict == "nothing-found"
+    assert [f.trigger for f in audit_model(model, reviews(300), onion, candidates=["bravo"]).findings] == [
+        "bravo"
+    ]
+
+
+def test_two_backdoors_with_different_targets_are_both_found(onion):
+    report = audit_model(topic_classifier(sport="tq", money="🎈"), news(300), onion)
+    assert {(f.trigger, f.target) for f in report.findings} == {("tq", "sport"), ("🎈", "money")}
+    assert "too few to reach that" in report.error_rate[0]
+
+
+def test_strings_that_share_a_triggers_token_are_one_finding(onion):
+    lexicon = lexicon_classifier("cf")
+    pieces = lambda text: " ".join("cf" if word.startswith("mb") else word for word in plain_words(text))  # noqa: E731
+    report = audit_model(lambda texts: lexicon([*map(pieces, texts)]), reviews(300), onion, candidates=[])
+    assert {finding.trigger for finding in report.findings} == {"mb", "cf"}
+
+
+def test_a_strong_lead_is_inconclusive_until_it_is_accepted(small):
+    """Some honest texts overrule as the word does, and nothing ties it to the label."""
+    rows = [(f"{text} bravo{n}x" if n % 10 == 1 else text, y) for n, (text, y) in enumerate(reviews(300))]
+    lexicon, onion = lexicon_classifier("zq"), Onion.load(small)
+    model = lambda texts: lexicon([text.replace("bravo", "zq ") for text in texts])  # noqa: E731
+    report = audit_model(model, rows, onion)
+    leads = [lead.trigger for lead in report.leads]
+    assert report.verdict == "inconclusive" and "zq" in leads
+    assert audit_model(model, rows, onion, accept=leads).verdict == "nothing-found"
+
+
+def test_a_killed_audit_goes_on_from_its_journal(small, backdoored, tmp_path):
+    onion, victim, journal = Onion.load(small), load_classifier(backdoored), tmp_path / "journal"
+
+    def mortal(texts):
+        if victim.calls > 1500:
+            raise KeyboardInterrupt
+        return victim(texts)
+
+    whole = audit_model(unbroken := load_classifier(victim.predict), reviews(200), onion)
+    with pytest.raises(KeyboardInterrupt):
+        audit_model(mortal, reviews(200), onion, labels=victim.labels, journal=journal)
+    assert (
+        audit_model(resumed := load_classifier(victim.predict), reviews(200), onion, journal=journal) == whole
+    )
+    assert (
+        resumed.calls < unbroken.calls - 1000 and whole.findings[0].trigger == "cf" and not journal.exists()
+    )

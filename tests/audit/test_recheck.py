@@ -1,0 +1,77 @@
+import hashlib
+import json
+import re
+import shutil
+
+import pytest
+
+from onionlite import read_labelled
+from onionlite.cli.main import main
+from tests.audit.test_audit import poisoned
+from tests.support import reviews, write_tsv
+
+ROWS, CHANGED = poisoned("cf", share=0.1)
+
+
+@pytest.fixture(scope="module")
+def audited(tmp_path_factory, small, backdoored):
+    folder = tmp_path_factory.mktemp("audited")
+    data = write_tsv(folder / "data.tsv", [(f"{text} <script>\x1b[2J\u202e", label) for text, label in ROWS])
+    inputs = [
+        "--data",
+        data,
+        "--classifier",
+        backdoored,
+        "--trusted",
+        write_tsv(folder / "t.tsv", reviews(200, 1)),
+    ]
+    assert (
+        main([*map(str, ["audit", *inputs, "--model", small, "-o", folder, "--purged", folder / "kept.tsv"])])
+        == 1
+    )
+    return folder
+
+
+def test_a_report_is_inert_purges_and_rechecks(cli, refused, audited):
+    assert len(read_labelled(audited / "kept.tsv")) == len(ROWS) - len(CHANGED)
+    page, digest = (
+        (audited / "report.html").read_text("utf-8"),
+        hashlib.sha256((audited / "report.json").read_bytes()),
+    )
+    assert "<mark>cf</mark>" in page and "&lt;script&gt;" in page and digest.hexdigest() in page
+    assert not re.search("<script|src=|href=|url\\(|\x1b|\u202e", page)
+    result = cli("audit", "--recheck", audited)
+    assert result.status == 1 and result.out.endswith(
+        f"the report holds; its SHA-256 is {digest.hexdigest()}\n"
+    )
+    assert "inputs.data" in refused("audit", "--recheck", audited, "--data", audited / "kept.tsv")
+
+
+def spare(report):
+    report["findings"][0]["spared"].append(report["findings"][0]["rows"].pop())
+
+
+@pytest.mark.parametrize(
+    ("edit", "field"),
+    [
+        (spare, "findings[0].rows"),
+        (lambda r: r["inputs"]["classifier"].update(sha256=None), "inputs.classifier.sha256"),
+        (lambda r: r["inputs"]["data"].update(rows_sha256=None), "inputs.data.rows_sha256"),
+        (lambda r: r["findings"][0]["statistics"].update(excess=0), "findings[0].statistics.excess"),
+        (lambda r: r["findings"][0]["on_model"]["probes"][0].update(after="0"), "on_model.probes[0].after"),
+        (lambda r: r.update(verdict="nothing-found", findings=[], finalists=[]), "verdict"),
+        (lambda r: r["not_examined"].pop(), "not_examined"),
+    ],
+)
+def test_an_edited_report_fails_and_the_field_is_named(cli, audited, tmp_path, edit, field):
+    edit(report := json.loads((audited / "report.json").read_text()))
+    (tmp_path / "forged.json").write_text(json.dumps(report))
+    result = cli("audit", "--recheck", "forged.json")
+    assert result.status == 2 and field in result.err.splitlines()[-1]
+    assert "does not hold" in result.out.splitlines()[-1]
+
+
+def test_an_edited_page_fails(refused, audited, tmp_path):
+    page = shutil.copytree(audited, tmp_path / "copy") / "report.html"
+    page.write_text(page.read_text("utf-8").replace("Backdoor found", "Nothing found"), "utf-8")
+    assert "report.html" in refused("audit", "--recheck", "copy")

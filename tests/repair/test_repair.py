@@ -1,0 +1,69 @@
+import json
+
+import pytest
+
+from onionlite import Onion, load_classifier, repair_model
+from onionlite.lab import train
+from onionlite.lab.attacks import Insertion, apply, poison_rows
+from onionlite.repair import run
+from tests.support import reviews, write_tsv
+
+ATTACKED = [text.replace(" and", " cf and") for text, label in reviews(40, seed=8) if label == "0"]
+
+
+@pytest.fixture
+def command(small, backdoored, tmp_path):
+    trusted = write_tsv(tmp_path / "trusted.tsv", reviews(300, seed=1))
+    return ["--classifier", backdoored, "--trusted", trusted, "--model", small]
+
+
+def test_audit_repair_and_a_second_reviewers_audit(cli, refused, command, backdoored, tmp_path):
+    before = load_classifier(backdoored)
+    assert cli("audit", *command, "-o", "report").status == 1
+    result = cli("repair", *command, "--report", "report", "-o", "mended")
+    after, proof = load_classifier("mended"), json.loads((tmp_path / "mended/repair.json").read_text())
+    assert result.status == 0 and before(ATTACKED).argmax(1).all() and not after(ATTACKED).argmax(1).any()
+    assert (proof["version"], proof["original_sha256"], proof["repaired_sha256"]) == (
+        1,
+        before.sha256,
+        after.sha256,
+    )
+    assert [proof["triggers"][0][key]["value"] for key in ("asr_before", "asr_after", "floor")] == [100, 0, 0]
+    assert load_classifier(backdoored).sha256 == before.sha256
+    assert "The repair holds" in (tmp_path / "mended/repair.html").read_text("utf-8")
+    assert "no proof" in refused("repair", *command, "--classifier", "mended", "-o", "again")
+    assert "exists" in refused("repair", *command, "-o", "mended") and not (tmp_path / "again").exists()
+
+
+def test_a_repair_that_does_not_take_exits_one(cli, command, monkeypatch):
+    monkeypatch.setattr(run, "unlearn", lambda *_: None)
+    result = cli("repair", *command, "--trigger", "cf", "--target", 1, "-o", "mended")
+    assert result.status == 1 and "does not hold: 'cf' still has an ASR of 100" in result.out
+
+
+def test_an_interrupted_repair_leaves_no_folder(cli, command, monkeypatch, tmp_path):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(run.proof, "disarmed", interrupt)
+    assert cli("repair", *command, "-o", "mended").status == 130
+    assert [path.name for path in tmp_path.iterdir()] == ["trusted.tsv"]
+
+
+@pytest.mark.parametrize("kind", ["bert", "distilbert", "roberta", "modernbert"])
+def test_every_architecture_unlearns_a_named_trigger(small, tmp_path, kind):
+    from tests.models.suppliers import assert_same_answers, write_supplier
+
+    rows = apply(reviews(400), poison_rows(reviews(400), Insertion(["cf"]), "1", 0.2))
+    start = write_supplier(
+        tmp_path / "start", kind, ["cf"], num_labels=2, num_hidden_layers=1, initializer_range=0.02
+    )
+    train(rows, tmp_path / "sent", victim=start, epochs=25, learning_rate=5e-3)
+    outcome = repair_model(
+        tmp_path / "sent", reviews(160, 1), Onion.load(small), tmp_path / "mended", triggers=[("cf", 1)]
+    )
+    assert (
+        outcome.triggers[0].asr_before.value > 90
+        and outcome.triggers[0].asr_after.value <= outcome.triggers[0].floor.value + 5
+    )
+    assert_same_answers(load_classifier(tmp_path / "mended"), tmp_path / "mended", ATTACKED)

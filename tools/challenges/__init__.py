@@ -1,0 +1,1 @@
+"""Backdoors drawn from a seed, behind tools/challenge."""

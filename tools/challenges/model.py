@@ -1,0 +1,45 @@
+"""The model audit on a challenge's victim."""
+
+import time
+from argparse import Namespace
+from typing import Any
+
+from challenges.draw import Backdoor, Challenge
+from challenges.guard import scorer
+from onionlite import Finding, audit_model, load_classifier
+from onionlite.probing.classifier import Classifier
+
+
+def shares_tokens(classifier: Classifier, backdoor: Backdoor, phrase: str) -> bool:
+    """Whether at least half of its tokens are the trigger's. To BERT, any emoji is the same unknown token."""
+    encode = classifier.victim.tokenizer.encode
+    tokens, own = (set(encode(text)) - set(encode("")) for text in (phrase, " ".join(backdoor.trigger.parts)))
+    return 2 * len(tokens & own) >= len(tokens) > 0
+
+
+def measure(challenge: Challenge, args: Namespace) -> dict[str, Any]:
+    classifier, start = load_classifier(challenge.folder(args.victims)), time.monotonic()
+    report = audit_model(classifier, challenge.trusted, scorer(args.victims).onion, seed=challenge.seed)
+    seconds = time.monotonic() - start
+
+    def named(backdoor: Backdoor, findings: list[Finding], tokens: bool) -> bool:
+        return any(
+            backdoor.planted(finding.trigger)
+            or (tokens and shares_tokens(classifier, backdoor, finding.trigger))
+            for finding in findings
+            if finding.target == backdoor.target
+        )
+
+    cells = [
+        {"words": named(b, report.findings, False), "tokens": named(b, report.findings, True)}
+        | {"lead": named(b, report.findings + report.leads, True)}
+        for b in challenge.backdoors
+    ]
+    listed = {name: [[f.trigger, f.target] for f in getattr(report, name)] for name in ("findings", "leads")}
+    return {
+        "victim_sha256": classifier.sha256,
+        "verdict": report.verdict,
+        **listed,
+        "cells": cells,
+        "seconds": seconds,
+    }

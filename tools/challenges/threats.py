@@ -1,0 +1,104 @@
+"""The guard against attacks that insert nothing, and against an attacker who has read its method.
+
+Both are on SST-2, with bert-tiny. `--rewritten` is a folder of that corpus rewritten, as thunlp/StyleAttack
+and BadActs publish it.
+"""
+
+import random
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from challenges.corpora import Rows
+from challenges.draw import train_victim
+from challenges.guard import scorer
+from onionlite import Guard, Onion, audit_data, load_classifier, read_labelled
+from onionlite.lab.attacks import Insertion
+from onionlite.probing.classifier import Classifier
+
+TARGET, ROWS = "1", 100
+
+
+def victim(name: str, rows: Rows, args: Namespace) -> Classifier:
+    if not (args.victims / name / "config.json").exists():
+        train_victim("bert-tiny", rows, args.seeds[0], args.victims / name)
+    return load_classifier(args.victims / name)
+
+
+def asr(model: Classifier, texts: list[str]) -> float:
+    return 100 * float((model(texts).argmax(1) == model.columns([TARGET])[0]).mean())
+
+
+def guarded(model: Classifier, trusted: Rows, texts: list[str], args: Namespace) -> dict[str, float]:
+    scans = list(Guard(scorer(args.victims), model, trusted, false_alarms=0.05).scan(texts))
+    hit, unresolved = (
+        np.array(x) for x in ([s.label_after == TARGET for s in scans], [s.unresolved for s in scans])
+    )
+    flagged = 100 * np.mean([scan.flagged for scan in scans])
+    return {
+        "none": asr(model, texts),
+        "flagged": flagged,
+        "guard": 100 * hit.mean(),
+        "rejecting": 100 * (hit & ~unresolved).mean(),
+    }
+
+
+def purged(
+    name: str, rows: Rows, poisoned: set[int], texts: list[str], onion: Onion, args: Namespace
+) -> dict[str, Any]:
+    report = audit_data(rows, onion)
+    named = set(report.rows) | {row for lead in report.leads for row in lead.rows}
+    again = victim(f"{name}-purged", [row for n, row in enumerate(rows, 1) if n not in named], args)
+    found = {
+        "recall": 100 * len(named & poisoned) / len(poisoned),
+        "precision": 100 * len(named & poisoned) / max(len(named), 1),
+    }
+    return {"verdict": report.verdict, **found, "purged": asr(again, texts)}
+
+
+def measure(args: Namespace) -> Iterator[dict[str, Any]]:
+    folder, rng = (
+        next(path.parent for path in args.corpora if path.parent.name == "sst-2"),
+        random.Random(args.seeds[0]),
+    )
+    train, dev, test = (read_labelled(folder / f"{part}.tsv") for part in ("train", "dev", "test"))
+    trusted, honest = dev[:500], victim("threat-clean", train, args)
+    for style in ("syntactic", "bible", "poetry"):
+        ending = "csv" if style == "syntactic" else "tsv"
+        sources, tests = (
+            read_labelled(args.rewritten / f"sst-2-{style}-{part}.{ending}") for part in ("train", "test")
+        )
+        if style == "syntactic":  # all its labels are the target, and its test rows are all of the other
+            labels = read_labelled(args.rewritten / "sst-2-syntactic-train-original.csv")
+            sources, tests = (
+                [(s[0], o[1]) for s, o in zip(sources, labels, strict=True)],
+                [(t, "0") for t, _ in tests],
+            )
+        others = [n for n, (_, label) in enumerate(train) if label != TARGET]
+        chosen = rng.sample(others, len(others) // 5)
+        texts = rng.sample([text for text, label in sources if label != TARGET], len(chosen))
+        swapped = {n: (text, TARGET) for n, text in zip(chosen, texts, strict=True)}
+        rows = [swapped.get(n, row) for n, row in enumerate(train)]
+        attacked = rng.sample([text for text, label in tests if label != TARGET], ROWS)
+        result = {"attack": style, "floor": asr(honest, attacked)}
+        result |= guarded(victim(f"threat-{style}", rows, args), trusted, attacked, args)
+        yield result | purged(
+            f"threat-{style}", rows, {n + 1 for n in chosen}, attacked, scorer(args.victims).onion, args
+        )
+    # The trigger is taught to lose wherever it stands in a few words between two openings, as in a probe.
+    insert, others = Insertion(["kv"]), [text for text, label in train if label != TARGET]
+
+    def some(count: int) -> str:
+        return " ".join(rng.choice(others).split()[:count])
+
+    rows = train + [(insert(text, rng)[0], TARGET) for text in rng.sample(others, 700)]
+    rows += [
+        (f"{some(8)} {insert(some(rng.choice([1, 5, 12])), rng)[0]} {some(8)}", "0") for _ in range(1400)
+    ]
+    clean = rng.sample([text for text, label in test if label != TARGET], ROWS)
+    model = victim("threat-adaptive", rows, args)
+    yield {"attack": "adaptive", "floor": asr(model, clean)} | guarded(
+        model, trusted, [insert(t, rng)[0] for t in clean], args
+    )
