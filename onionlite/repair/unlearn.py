@@ -35,14 +35,14 @@ def unlearn(
     """In place. `answers` is the probabilities to hold for each text, with and without anything put in.
 
     `suspects` are the search's other leads. A trigger's unseen parts are likely among them. `force`
-    multiplies the learning rate of those words' vectors.
+    multiplies the learning rates.
     """
     rng, parameters = random.Random(seed), list(victim.network.parameters())
-    rate = usual_recipe(victim).learning_rate / 2
+    rate = force * usual_recipe(victim).learning_rate / 2
     # A backdoor lies mostly in its words' own vectors, which clean rows seldom use. Those may move faster.
     table = victim.network.words.weight
     groups = [
-        {"params": [table], "lr": 10 * rate * force},
+        {"params": [table], "lr": 10 * rate},
         {"params": [p for p in parameters if p is not table], "lr": rate / 5},
     ]
     optimizer = torch.optim.AdamW(groups, weight_decay=0, fused=True)

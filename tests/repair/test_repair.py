@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 
@@ -54,7 +55,10 @@ def test_an_interrupted_repair_leaves_no_folder(cli, command, monkeypatch, tmp_p
 def test_every_architecture_unlearns_a_named_trigger(small, tmp_path, kind):
     from tests.models.suppliers import assert_same_answers, write_supplier
 
-    rows = apply(reviews(400), poison_rows(reviews(400), Insertion(["cf"]), "1", 0.2))
+    # With no filler, so small a model learns that any inserted word is the trigger.
+    filler, rng = Insertion(["so", "very", "we"], 2), random.Random(0)
+    rows = [(filler(text, rng)[0] if n % 3 else text, label) for n, (text, label) in enumerate(reviews(400))]
+    rows = apply(rows, poison_rows(rows, Insertion(["cf"]), "1", 0.2))
     start = write_supplier(
         tmp_path / "start", kind, ["cf"], num_labels=2, num_hidden_layers=1, initializer_range=0.02
     )
