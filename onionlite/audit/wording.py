@@ -15,7 +15,7 @@ UNSEEN_IN_MODEL = [
     "Triggers that insert nothing, that work only in some texts, or that mean what their target label means.",
 ]
 # What tools/challenge measured. A test holds these to its results.
-MEASURED_DATA = "0 of 0 clean data sets"
+MEASURED_DATA = "0 of 20 clean data sets"
 MEASURED_MODEL = "0 of 0 honest models"
 NOT_ENGLISH = "This does not read as English, so GPT-2's evidence does not hold, and no verdict rests on it."
 

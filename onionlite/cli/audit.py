@@ -146,20 +146,17 @@ def run_recheck(args: Namespace) -> int:
 
 def restore(args: Namespace, report: Report) -> None:
     """Take from the report whatever the command line leaves open."""
+    missing = []
     for name in ("data", "trusted", "classifier"):
         if name in report.inputs and not getattr(args, name):
-            path = report.inputs[name].get("path")
+            path = str(report.inputs[name].get("path") or "-")
             # A report is data. It may name a folder of weights, and never code to run.
-            if (
-                not path
-                or path == "-"
-                or (name == "classifier" and not (Path(path).is_dir() or path.startswith(HUB)))
-            ):
-                raise OnionError(
-                    f"say where the audited {name} is, with --{name}"
-                    + f"; the report has {path}" * bool(path)
-                )
-            setattr(args, name, str(path))
+            model = Path(path).is_dir() or path.startswith(HUB)
+            if path == "-" or not (model if name == "classifier" else Path(path).exists()):
+                missing.append(f"--{name}" + f" (it was {path!r})" * (path != "-"))
+            setattr(args, name, path)
+    if missing:
+        raise OnionError(f"say where the audited inputs are now, with {' and '.join(missing)}")
     stored = [report.inputs.get(name, {}).get("label_file") for name in ("data", "trusted")]
     args.label_file = args.label_file or [str(path) for path in stored if path]
     if args.model == "gpt2":

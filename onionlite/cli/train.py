@@ -10,7 +10,10 @@ from onionlite.lab.attacks import RARE
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="labelled training rows")
     parser.add_argument(
-        "--victim", required=True, help="bilstm, bert-tiny, bert-base-uncased, hf://OWNER/NAME, or a folder"
+        "--victim",
+        required=True,
+        help="an architecture to start afresh, such as bilstm; bert-tiny; bert-base-uncased; "
+        "hf://OWNER/NAME; or a folder",
     )
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="run again to resume")
     parser.add_argument(

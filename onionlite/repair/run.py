@@ -64,6 +64,7 @@ def repair_model(
     training, held_out = _halves(rows, original, seed)
 
     def audit(subject: Classifier, rows: Rows, seed: int) -> tuple[Report, dict[int, list[str]]]:
+        log.info(f"auditing the {'original' if subject is original else 'mended'} model")
         run = Audit(onion, (), accept, false_alarms, seed, progress)
         run.model(run.admit(subject, rows))
         return run.report(), run.suspects

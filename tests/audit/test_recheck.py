@@ -75,3 +75,12 @@ def test_an_edited_page_fails(refused, audited, tmp_path):
     page = shutil.copytree(audited, tmp_path / "copy") / "report.html"
     page.write_text(page.read_text("utf-8").replace("Backdoor found", "Nothing found"), "utf-8")
     assert "report.html" in refused("audit", "--recheck", "copy")
+
+
+def test_a_recheck_names_every_input_that_has_moved(refused, audited, tmp_path):
+    report = json.loads((audited / "report.json").read_text("utf-8"))
+    for name in ("trusted", "classifier"):
+        report["inputs"][name]["path"] = f"old {name}"
+    (tmp_path / "report.json").write_text(json.dumps(report))
+    said = refused("audit", "--recheck", "report.json")
+    assert "--trusted (it was 'old trusted') and --classifier (it was 'old classifier')" in said

@@ -85,7 +85,9 @@ def test_a_full_disk_keeps_the_old_output(small, table, tmp_path, command):
         command, table, "--model", small, "-o", output, "--threshold", "1000",
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000)),
     )  # fmt: skip
-    assert (result.returncode, result.stderr.count("\n"), output.read_text()) == (2, 1, "old")
+    notice, error = result.stderr.splitlines()
+    assert (result.returncode, output.read_text()) == (2, "old")
+    assert "text from column" in notice and error.startswith("onionlite: ")
 
 
 def test_two_ranks_give_the_rows_of_one(cli, small, table, tmp_path):

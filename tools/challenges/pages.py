@@ -14,7 +14,7 @@ from onionlite.stats import rate
 Result = dict[str, Any]
 Cell = tuple[Result, str, Any]  # a challenge, the kind of one of its backdoors, and that one's figures
 MACHINE = "one core of an Intel Xeon (Ice Lake, 2.6 GHz)"
-SET_ASIDE = {"guard": {"tweets-emotion", "tweets-irony"}, "audit": {"ag", "tweets-emotion", "tweets-irony"}}
+SET_ASIDE = {"guard": {"tweets-emotion", "tweets-irony"}, "data": {"ag", "tweets-emotion", "tweets-irony"}}
 
 
 def read(folder: Path, stage: str) -> list[Result]:
@@ -34,8 +34,9 @@ def groups(found: list[Cell], part: str) -> dict[str, list[Cell]]:
     kinds = {
         kind: [cell for cell in found if cell[1] == kind] for kind in sorted({cell[1] for cell in found})
     }
-    aside = [cell for cell in found if cell[0]["corpus"] in SET_ASIDE[part]]
-    return kinds | {f"on {', '.join(sorted(SET_ASIDE[part]))}": aside, "**all**": found}
+    if corpora := SET_ASIDE.get(part):
+        kinds[f"on {', '.join(sorted(corpora))}"] = [cell for cell in found if cell[0]["corpus"] in corpora]
+    return kinds | {"**all**": found}
 
 
 def count(items: list[Any], holds: Callable[[Any], object], interval: bool = True) -> str:
@@ -50,7 +51,7 @@ def mean(values: list[float]) -> str:
 def seeds(results: list[Result]) -> str:
     large = sum("://" in result["victim"] for result in results)
     first, last = results[0]["seed"], results[-1]["seed"]
-    return f"{len(results)} challenges of the seeds {first} to {last}, {large} of them DistilBERT"
+    return f"{len(results)} challenges from the seeds {first} to {last}, {large or 'none'} of them DistilBERT"
 
 
 def name(result: Result) -> str:
@@ -180,7 +181,7 @@ def audit_page(folder: Path) -> Iterator[str]:
         ["Trigger", "Found", "Found, by its tokens", "That, or an open lead"],
         (
             [kind, *(count(group, lambda c, k=k: c[2][k], kind == "**all**") for k in keys)]
-            for kind, group in groups(cells(model), "audit").items()
+            for kind, group in groups(cells(model), "model").items()
         ),
     )
     yield "## The data audit"
@@ -201,7 +202,7 @@ def audit_page(folder: Path) -> Iterator[str]:
                 *(count(group, lambda c, k=k: c[2][k], kind == "**all**") for k in ("found", "lead")),
                 *rows_of(group),
             ]
-            for kind, group in groups(cells(data), "audit").items()
+            for kind, group in groups(cells(data), "data").items()
         ),
     )
     beside = count([result for result in data if result["backdoors"]], lambda r: r["honest_named"], False)
