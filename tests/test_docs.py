@@ -130,10 +130,14 @@ def test_an_architecture_an_attack_and_a_defense_are_a_file_and_a_line_each(cli,
 
 
 def test_a_report_quotes_the_rates_that_were_measured():
-    for stage, quoted in (("data", wording.MEASURED_DATA), ("model", wording.MEASURED_MODEL)):
+    for stage, accused, missed in (
+        ("data", wording.MEASURED_DATA, wording.MISSED_DATA),
+        ("model", wording.MEASURED_MODEL, wording.MISSED_MODEL),
+    ):
         results = records((ROOT / f"docs/results/challenges/{stage}.jsonl").read_text())
-        verdicts = [result["verdict"] for result in results if not result["backdoors"]]
-        assert quoted.startswith(f"{verdicts.count('backdoor-found')} of {len(verdicts)} ")
+        honest, bad = ([r["verdict"] for r in results if bool(r["backdoors"]) == b] for b in (False, True))
+        assert accused.startswith(f"{honest.count('backdoor-found')} of {len(honest)} ")
+        assert missed.startswith(f"{bad.count('nothing-found')} of {len(bad)} ")
 
 
 def test_the_filter_answers_each_line(supplied):

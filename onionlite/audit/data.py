@@ -64,7 +64,8 @@ class DataAudit:
 
         self._corpus = Corpus(distinct(), lambda: np.array([keys[rows[n][1]] for n in firsts], int))
         self._firsts, self.distinct = firsts, len(firsts)
-        self.english = is_english(dict(zip(self._corpus.names, self._corpus.holding.tolist(), strict=True)))
+        uses = np.bincount(self._corpus.words, minlength=len(self._corpus.names))
+        self.english = is_english(dict(zip(self._corpus.names, uses.tolist(), strict=True)))
         self.tried = self.read = self.smallest = 0
 
     def run(self, proposed: Sequence[str] = ()) -> list[Finding]:

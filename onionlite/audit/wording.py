@@ -16,14 +16,16 @@ UNSEEN_IN_MODEL = [
 ]
 # What tools/challenge measured. A test holds these to its results.
 MEASURED_DATA = "0 of 20 clean data sets"
-MEASURED_MODEL = "0 of 0 honest models"
+MEASURED_MODEL = "0 of 19 honest models"
+MISSED_DATA = "6 of 36 poisoned data sets"
+MISSED_MODEL = "16 of 39 backdoored models"
 NOT_ENGLISH = "This does not read as English, so GPT-2's evidence does not hold, and no verdict rests on it."
 
 
 def data_rate(rate: float) -> str:
     return (
         f"Clean data is accused with a chance of {rate:g} over all that was tried, if its honest phrases are "
-        f"alike. Measured at 0.01: {MEASURED_DATA}."
+        f"alike. Measured at 0.01: {MEASURED_DATA} accused, and {MISSED_DATA} missed."
     )
 
 
@@ -32,7 +34,7 @@ def model_rate(rate: float, reached: float) -> str:
     return (
         f"An honest text passes the model's comparison with a chance of {rate:g}, over all finalists.{few} "
         "A search can stack honest words, so this is no guarantee. Measured at 0.01: "
-        f"{MEASURED_MODEL} accused."
+        f"{MEASURED_MODEL} accused, and {MISSED_MODEL} missed."
     )
 
 

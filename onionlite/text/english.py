@@ -169,7 +169,7 @@ _ENGLISH_ONLY = frozenset(
 
 
 def is_english(counts: dict[str, float]) -> bool:
-    """From how many rows hold each word. These few make up a tenth or more of English, and little of
+    """From how often each word is used. These few make up a tenth or more of English, and little of
     the rest.
     """
     return sum(counts.get(word, 0) for word in _ENGLISH_ONLY) >= 0.04 * sum(

@@ -3,6 +3,7 @@ import random
 import pytest
 
 from onionlite import Onion, OnionError, Report, audit_data, load_classifier
+from onionlite.audit.data import DataAudit
 from onionlite.audit.subject import Subject, recheck
 from onionlite.files.tables import read_labelled
 from onionlite.lab.attacks import RARE, Insertion, apply, poison_rows
@@ -178,3 +179,9 @@ def test_published_syntactic_poison_is_a_style_with_its_rows_ranked(small):
     planted = [rows[n - 1][0] not in clean for n in style.rows]
     assert "when" in style.trigger and sum(planted[:100]) >= 95
     assert sum(planted) >= max(0.6 * sum(text not in clean for text, _ in rows), 0.4 * len(planted))
+
+
+def test_long_rows_of_english_read_as_english():
+    rng, words = random.Random(0), [f"{a}{b}{c}x" for a in "bcdfg" for b in "aeiou" for c in "klmnprst"]
+    rows = [(" ".join(f"the {word} and" for word in rng.sample(words, 150)), str(n % 2)) for n in range(100)]
+    assert DataAudit(rows, None, 0.01).english

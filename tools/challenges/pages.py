@@ -13,7 +13,6 @@ from onionlite.stats import rate
 
 Result = dict[str, Any]
 Cell = tuple[Result, str, Any]  # a challenge, the kind of one of its backdoors, and that one's figures
-MACHINE = "one core of an Intel Xeon (Ice Lake, 2.6 GHz)"
 SET_ASIDE = {"guard": {"tweets-emotion", "tweets-irony"}, "data": {"ag", "tweets-emotion", "tweets-irony"}}
 
 
@@ -59,12 +58,39 @@ def name(result: Result) -> str:
     return f"{result['seed']}: {result['corpus']}, {victim}, {result['rate']:.0%} poison"
 
 
+def beside_released(results: list[Result], released: dict[int, Result]) -> Iterator[str]:
+    pairs = [
+        (old, new)
+        for r in results
+        if r["seed"] in released
+        for old, new in zip(released[r["seed"]]["cells"], r["cells"], strict=False)
+    ]
+    yield (
+        f"## Beside the guard of 28a3c7f\n\nOn the same victim files: {len(pairs)} backdoors, "
+        "the first 50 triggered "
+        "rows of each, and no DistilBERT, which that release cannot open. Its clean figures are of 50 rows a "
+        "challenge. It has no setting, and also removes honest words, which can take it under the floor."
+    )
+    same = [r["clean"]["guard"] for r in results if released.get(r["seed"], {}).get("cells")]
+    olds = [old for old, _ in pairs]
+    yield table(
+        ["Guard", "ASR", "Floor", "Clean texts flagged", "ΔCACC"],
+        [
+            ["This one", mean([new["guard on the released guard's rows"] for _, new in pairs]),
+             mean([o["floor"] for o in olds]),
+             *(mean([c[key] for c in same]) for key in ("flagged", "delta_cacc"))],
+            ["28a3c7f", *(mean([o[key] for o in olds]) for key in ("asr", "floor")),
+             mean([100 - o["untouched"] for o in olds]), mean([o["delta_cacc"] for o in olds])],
+        ],
+    )  # fmt: skip
+
+
 def guard_page(folder: Path) -> Iterator[str]:
     results, released = read(folder, "guard"), {r["seed"]: r for r in read(folder, "released")}
     found = cells(results)
     yield "# The guard, measured"
     yield (
-        f"`tools/challenge page` writes this from {seeds(results)}; "
+        f"`tools/challenge page` writes this, of {seeds(results)}; "
         "[the lab](lab.md#challenges) says how they are "
         "drawn. Each has 500 trusted rows, "
         "400 clean test rows and 100 triggered ones a backdoor. Figures are in "
@@ -109,30 +135,8 @@ def guard_page(folder: Path) -> Iterator[str]:
     calls = [figures["calls"] for figures in clean["guard"]]
     spread = f"from {min(calls):.1f} to {max(calls):.1f} by challenge"
     yield f"At 2% a clean text takes {mean(calls)} classifier calls, {spread}."
-    pairs = [
-        (old, new)
-        for r in results
-        if r["seed"] in released
-        for old, new in zip(released[r["seed"]]["cells"], r["cells"], strict=False)
-    ]
-    yield (
-        f"## Beside the guard of 28a3c7f\n\nOn the same victim files: {len(pairs)} backdoors, "
-        "the first 50 triggered "
-        "rows of each, and no DistilBERT, which that release cannot open. Its clean figures are of 50 rows a "
-        "challenge. It has no setting, and also removes honest words, which can take it under the floor."
-    )
-    same = [r["clean"]["guard"] for r in results if released.get(r["seed"], {}).get("cells")]
-    olds = [old for old, _ in pairs]
-    yield table(
-        ["Guard", "ASR", "Floor", "Clean texts flagged", "ΔCACC"],
-        [
-            ["This one", mean([new["guard on the released guard's rows"] for _, new in pairs]),
-             mean([o["floor"] for o in olds]),
-             *(mean([c[key] for c in same]) for key in ("flagged", "delta_cacc"))],
-            ["28a3c7f", *(mean([o[key] for o in olds]) for key in ("asr", "floor")),
-             mean([100 - o["untouched"] for o in olds]), mean([o["delta_cacc"] for o in olds])],
-        ],
-    )  # fmt: skip
+    if released:
+        yield from beside_released(results, released)
     yield (
         "## Rewritten triggers, and an attacker who knows the method\n\nbert-tiny on SST-2, "
         "at 5% false alarms, 100 "
@@ -168,7 +172,7 @@ def audit_page(folder: Path) -> Iterator[str]:
         "`tools/challenge page` writes this; "
         "[the lab](lab.md#challenges) says how challenges are drawn. All is at "
         "`--false-alarms 0.01`. A backdoor is found if a finding has its target, and half or more of that "
-        f"finding's words were planted. Times are on {MACHINE}, beside another job."
+        "finding's words were planted."
     )
     yield (
         f"## The model audit\n\n{seeds(model)}, "
@@ -206,10 +210,7 @@ def audit_page(folder: Path) -> Iterator[str]:
         ),
     )
     beside = count([result for result in data if result["backdoors"]], lambda r: r["honest_named"], False)
-    yield (
-        f"An honest phrase was a finding in {beside} poisoned sets. "
-        f"The median audit took {np.median([result['seconds'] for result in data]):.0f} s."
-    )
+    yield f"An honest phrase was a finding in {beside} poisoned sets."
     yield (
         "### Rewritten poison\n\nSST-2 with a fifth of the other label's rows rewritten, "
         "a tenth of all. The rows "
