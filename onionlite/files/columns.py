@@ -148,4 +148,4 @@ def label_column(
 
 def listed(names: Sequence[str], chosen: Iterable[int] | None = None) -> str:
     numbers = range(min(len(names), 20)) if chosen is None else chosen
-    return ", ".join(f'{n + 1} "{names[n][:40]}"' if names[n] else str(n + 1) for n in numbers)
+    return ", ".join(f'{n + 1} "{names[n][:40]}"' if any(names[n : n + 1]) else str(n + 1) for n in numbers)
