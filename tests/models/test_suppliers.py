@@ -73,9 +73,10 @@ def test_other_arithmetic_is_honoured(tmp_path, kind, changes):
 
 
 def test_weights_are_rounded_to_the_dtype_that_production_loads(supplier):
-    exact = load_classifier(folder := supplier())(TEXTS)
+    exact = load_classifier(folder := supplier()).victim.network.state_dict()
     edit_json(folder / "config.json", dtype="bfloat16")
-    assert abs(load_classifier(folder)(TEXTS) - exact).max() > 1e-3
+    for name, weights in load_classifier(folder).victim.network.state_dict().items():
+        assert weights.equal(exact[name].bfloat16().float()) and not weights.equal(exact[name]), name
     assert_same_answers(load_classifier(folder), folder, TEXTS)
 
 
