@@ -52,12 +52,6 @@ def agreement_tail(truth: np.ndarray, answers: np.ndarray, shuffles: int = 999) 
     )
 
 
-def log_odds(probabilities: np.ndarray) -> np.ndarray:
-    """Of each label against the rest. A classifier that answers just 0 and 1 stays finite."""
-    clipped = probabilities.clip(1e-6, 1 - 1e-6)
-    return np.log(clipped / (1 - clipped))
-
-
 def margins(probabilities: np.ndarray) -> np.ndarray:
     """Each label's log-probability less the best other label's. Answers of just 0 and 1 stay finite."""
     logs = np.log(probabilities.clip(1e-12))

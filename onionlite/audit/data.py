@@ -66,7 +66,7 @@ class DataAudit:
         self._firsts, self.distinct = firsts, len(firsts)
         uses = np.bincount(self._corpus.words, minlength=len(self._corpus.names))
         self.english = is_english(dict(zip(self._corpus.names, uses.tolist(), strict=True)))
-        self.tried = self.read = self.smallest = 0
+        self.tried = self.smallest = 0
 
     def run(self, proposed: Sequence[str] = ()) -> list[Finding]:
         """What was found, left open or looked at closely and cleared; the strongest first."""
@@ -106,7 +106,7 @@ class DataAudit:
         chosen = list({mark.phrase: mark for mark in [*asked, *promise[:READ], *strongest]}.values())
         if not chosen:
             return []
-        read, self.read = self._read([(mark, mark.group.rows[:GLANCE]) for mark in chosen]), len(chosen)
+        read = self._read([(mark, mark.group.rows[:GLANCE]) for mark in chosen])
         self._ordinary = [example.suspicion for examples in read for example in examples]
         usual, spread = stats.centre_and_spread(
             [float(np.mean([e.suspicion for e in examples])) for examples in read]

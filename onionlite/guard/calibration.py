@@ -12,7 +12,7 @@ import numpy as np
 from onionlite.errors import OnionError
 from onionlite.files.documents import read_versioned, write_versioned
 from onionlite.guard.gate import Case, Gate, Signal
-from onionlite.guard.parts import STRETCH, scored, spell, units_of
+from onionlite.guard.parts import STRETCH, Part, scored, spell, units_of
 from onionlite.probing.classifier import Classifier
 from onionlite.probing.probe import Carriers, Prober
 from onionlite.probing.trusted import Trusted
@@ -78,9 +78,7 @@ class Calibration:
 
 
 def calibrate(trusted: Trusted, scorer: Scorer, made_for: dict[str, Any]) -> Calibration:
-    """Each row is measured as a new text would be, so it has no say in which of its own words are
-    vouched for.
-    """
+    """Each row is measured as a new text would be."""
     classifier, openings = trusted.classifier, trusted.openings(CARRIER_WORDS)
     longer = cache(lambda: trusted.openings(2 * CARRIER_WORDS))
     labels = range(len(classifier.labels))
@@ -97,8 +95,7 @@ def calibrate(trusted: Trusted, scorer: Scorer, made_for: dict[str, Any]) -> Cal
     scans, cases = dict(zip(distinct, scorer.score_words(distinct), strict=True)), []
     for place, (text, label) in enumerate(zip(trusted.texts, trusted.answers.tolist(), strict=True)):
         if not scans[text].error:  # a text like it would be refused, and never judged
-            units = units_of(text, lambda word: trusted.vouches(word, label, place))  # noqa: B023
-            cases.append(Case(scored(units, scans[text]), label))
+            cases.append(Case(scored(_units(trusted, place), scans[text]), label))
     if not cases:
         raise OnionError(f"none of the trusted rows can be scanned: {scans[distinct[0]].error}")
     for signal in Signal:
@@ -113,6 +110,12 @@ def calibrate(trusted: Trusted, scorer: Scorer, made_for: dict[str, Any]) -> Cal
     )
 
 
+def _units(trusted: Trusted, place: int) -> Part:
+    """A row under its predicted label. It has no say in which of its own words are vouched for."""
+    label = int(trusted.answers[place])
+    return units_of(trusted.texts[place], lambda word: trusted.vouches(word, label, place))
+
+
 def _holding(
     gate: Gate, trusted: Trusted, label: int, longer: Callable[[], list[tuple[str, int]]]
 ) -> list[Carriers]:
@@ -120,10 +123,9 @@ def _holding(
     carriers are those, of twice the length too, that hold best.
     """
     pairs, places = gate.carriers[label], np.flatnonzero(trusted.answers == label)[:TRIED].tolist()
-    texts = []
-    for place in places:
-        units = units_of(trusted.texts[place], lambda word: trusted.vouches(word, label, place))  # noqa: B023
-        texts.append(spell([unit for unit in units if not unit.vouched][:STRETCH]))
+    texts = [
+        spell([unit for unit in _units(trusted, place) if not unit.vouched][:STRETCH]) for place in places
+    ]
     if len(texts) < TRIED or (gate.prober.table(texts, pairs[:1])[..., label] > 0).mean() <= OVERRULED:
         return pairs
     pairs = pairs + trusted.carriers(longer(), label, 2 * PAIRS)
