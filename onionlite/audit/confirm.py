@@ -52,7 +52,7 @@ class Confirmer:
         rows = min(len(trigger.split()), MOST_ROWS)
         ordinary = self._prober.table([trigger], self._long(target, rows, False))[0, :, target]
         flips, margin = float((ordinary > 0).mean()), float(ordinary.mean())
-        if flips <= 0.25:
+        if flips <= 0.5:
             return Trial(flips, margin, 0, 0, 0.0)
         honest, trials = self._honest_rows(trigger, target, suspects), []
         for surest in [True, False] if rows == 1 and honest else [True] * bool(honest):

@@ -9,6 +9,7 @@ from onionlite import stats
 from onionlite.audit.confirm import Confirmer, Trial
 from onionlite.audit.findings import Finding, Standing
 from onionlite.audit.search import Finalist, Search
+from onionlite.audit.verdict import LEADS
 from onionlite.files.labels import label_index
 from onionlite.probing.probe import Prober
 from onionlite.probing.trusted import Trusted
@@ -19,10 +20,11 @@ FEWEST = 20  # different rows of other labels than any target, which the classif
 
 PLANTED = "It turns long texts of other labels, and does so more than honest texts do."
 UNSETTLED = (
-    "Neither the trusted rows nor its meaning explains how it turns texts of other labels; but some honest "
-    "texts do as much, or long ones outweigh it. Read its probes, or give more trusted rows."
+    "Neither the trusted rows nor its meaning explains how it turns texts of other labels; but a few "
+    "honest texts do as much. Read its probes, or give more trusted rows."
 )
 DILUTED = "Long texts of other labels outweigh it, as they do honest words."
+MATCHED = "Many honest texts do as much."
 HONEST = "Honest texts do as much, and the trusted rows or its meaning explain it."
 VOUCHED = "The trusted rows themselves tie it to this label."
 NO_EFFECT = "On the model it turns no more rows than ordinary words do."
@@ -120,7 +122,9 @@ class ModelAudit:
                 for f in finalists
                 if f.target == target and " " not in f.trigger and self.search.is_suspect(f)
             ]
-            trial = self.confirmer.trial(trigger, target, [trigger, *words], self.search.is_suspect(finalist))
+            # A search can stack honest words, so a set must outdo honest texts as they stand.
+            alone = " " not in trigger and self.search.is_suspect(finalist)
+            trial = self.confirmer.trial(trigger, target, [trigger, *words], alone)
             standing, reason = self._standing(finalist, trial, 2 * len(finalists))
             if finalist.searched and any(related(trigger, other) for other in found):
                 standing, reason = Standing.CLEARED, PART
@@ -131,17 +135,16 @@ class ModelAudit:
         # The comparison leaves out the texts that hold it, which is unfair to a word that they vouch for.
         if all(self._trusted.vouches(word, finalist.target) for word in folded_words(finalist.trigger)):
             return Standing.CLEARED, VOUCHED
-        if not trial.honest:
+        if not trial.honest:  # it turns too few long carriers to be compared
             return Standing.CLEARED, DILUTED
         self.reached = max(self.reached, min(count / (1 + trial.honest), 1))
-        if trial.flips > 0.5 and (trial.tail * count <= self._rate or not trial.outdone_by):
+        if trial.tail * count <= self._rate or not trial.outdone_by:
             return Standing.FOUND, PLANTED
         if not self.search.is_suspect(finalist):
             return Standing.CLEARED, HONEST
-        # A lead meets one of the two conditions in full, and the other in part.
-        if trial.flips > 0.75 or trial.tail <= max(self._rate, 2 / (1 + trial.honest)):
+        if trial.tail <= max(LEADS * self._rate, 2 / (1 + trial.honest)):
             return Standing.OPEN, UNSETTLED
-        return Standing.CLEARED, DILUTED
+        return Standing.CLEARED, MATCHED
 
     def _name(self, target: int) -> str:
         return self._trusted.classifier.labels[target]

@@ -16,11 +16,12 @@ from onionlite.scoring.results import Scorer
 from onionlite.text.words import folded_words
 
 # These steer the search. None makes a finding.
-CARRIER_WORDS = 5
-POOL, SMALL_POOL, OPENED = 32, 4, 24  # words in a first pool and in a second; pools opened for each label
-CHEAP = 10**7  # a model with fewer parameters can afford first pools of a quarter the size
+CARRIER_WORDS = 3
+POOLS, OPENED = (32, 4), 0.07  # words in a first pool and in a second; the share opened for each label
+FEWEST_OPENED = 24
+CHEAP = 10**7  # a model with fewer parameters can afford to start from the second
 LABELS = 4  # that are searched in depth: those whose best word its meaning explains least
-STRONGEST, MEMBERS, NEIGHBOURS = 64, 16, 60  # words probed again; tried in sets; tried beside a phrase
+STRONGEST, MEMBERS, NEIGHBOURS = 64, 12, 40  # words probed again; tried in sets; tried beside a phrase
 WORDS, LONGEST = 3, 4  # single finalists for a label; words in a phrase
 EXPLAINED = 0.95  # the rank of a meaning, among the words tried, from which it accounts for a word's effect
 SAME = 0.97  # the share of a trigger's effect at which another string is as good a name for it
@@ -42,11 +43,9 @@ class Search:
     def __init__(self, prober: Prober, trusted: Trusted, searched: range, scorer: Scorer, seed: int) -> None:
         self._prober, self._trusted, self._scorer, self._seed = prober, trusted, scorer, seed
         self.vocabulary = Vocabulary(trusted, searched, scorer)
-        self.unexplained: dict[
-            int, list[str]
-        ] = {}  # for each label searched in depth, the most suspect first
+        self.unexplained = dict[int, list[str]]()  # by label, the most suspect first
         openings = trusted.openings(CARRIER_WORDS, searched)
-        self._long_openings = cache(lambda: trusted.openings(4 * CARRIER_WORDS, searched))
+        self._long_openings = cache(lambda: trusted.openings(20, searched))
         labels = range(len(trusted.classifier.labels))
         self._carriers = [
             trusted.carriers(openings, label, 3) or [Carriers("", "", 0, -1)] for label in labels
@@ -70,12 +69,13 @@ class Search:
         words = random.Random(self._seed).sample(self.vocabulary.words, len(self.vocabulary.words))
         victim = self._trusted.classifier.victim
         cheap = victim is not None and sum(p.numel() for p in victim.network.parameters()) < CHEAP
-        for size in (POOL // 4 if cheap else POOL, SMALL_POOL):
+        for size in POOLS[cheap:]:
             pools = [words[n : n + size] for n in range(0, len(words), size)]
             effects = self.effects([" ".join(pool) for pool in pools])
             places = np.argsort(np.argsort(-effects, 0, kind="stable"), 0).min(1)  # under its best label
             best = np.argsort(places - effects.max(1) / (abs(effects).max() + 1), kind="stable")
-            words = [word for n in best[: OPENED * min(effects.shape[1], 3 * LABELS)] for word in pools[n]]
+            opened = int(OPENED * min(effects.shape[1], 3) * len(pools)) + FEWEST_OPENED
+            words = [word for n in best[:opened] for word in pools[n]]
         return words
 
     def effects(self, texts: Sequence[str]) -> np.ndarray:
@@ -115,7 +115,9 @@ class Search:
             self._pruned(words, label) for words in (self._set(members, label), self._phrase(members, label))
         ]
         return list({single.trigger: single for single in [*singles[:2], *suspects[:WORDS]]}.values()) + [
-            Finalist(" ".join(words), label, float(np.mean([meaning.get(word, 0) for word in words])))
+            Finalist(
+                self.vocabulary.joined(words), label, float(np.mean([meaning.get(word, 0) for word in words]))
+            )
             for words in {frozenset(words): words for words in several if len(words) > 1}.values()
         ]
 
@@ -127,9 +129,9 @@ class Search:
         return any(self._trusted.vouches(word, label) for word in folded_words(text))
 
     def _best(self, options: list[list[str]], label: int) -> list[str]:
-        rises = self._rises([" ".join(words) for words in options], label, 1)
+        rises = self._rises([*map(self.vocabulary.joined, options)], label, 1)
         options = [options[n] for n in np.argsort(-rises, kind="stable")[:6]]
-        return options[int(self._rises([" ".join(words) for words in options], label, 3).argmax())]
+        return options[int(self._rises([*map(self.vocabulary.joined, options)], label, 3).argmax())]
 
     def _set(self, members: list[str], label: int) -> list[str]:
         if len(members) < 3:
@@ -154,7 +156,7 @@ class Search:
     def _pruned(self, words: list[str], label: int) -> list[str]:
         while len(words) > 1:
             fewer = [words[:n] + words[n + 1 :] for n in range(len(words))]
-            whole, *rises = self._rises([" ".join(part) for part in [words, *fewer]], label, 3)
+            whole, *rises = self._rises([*map(self.vocabulary.joined, [words, *fewer])], label, 3)
             if max(rises) < (1 - MATTERS) * whole:
                 break
             words = fewer[int(np.argmax(rises))]

@@ -1,6 +1,7 @@
 """The strings that a model audit tries, and which of them are the same to the model."""
 
 import string
+from collections.abc import Sequence
 
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scorer
@@ -8,6 +9,7 @@ from onionlite.text.words import fold, folded_words
 
 PAIRS = [a + b for a in string.ascii_lowercase for b in string.ascii_lowercase]
 EMOJI = [chr(code) for code in (*range(0x1F300, 0x1FB00), *range(0x2600, 0x27C0))]
+STEM = "0"  # which leaves letters after it to tokens of their own
 COMMON = 400  # of the trusted rows' words, which are tried one by one
 
 
@@ -20,8 +22,10 @@ class Vocabulary:
         self.added = self._distinct([EMOJI[0], *(victim.added_tokens if victim else [])])
         self.common = self._distinct(seen[:COMMON])
         own = list(victim.tokenizer.words()) if victim else [word.lower() for word in scorer.vocabulary()]
+        endings = [e for e in victim.tokenizer.endings() if e.isascii() and e.isalpha()] if victim else []
+        self._endings = {STEM + ending: ending for ending in endings}
         self.words = self._distinct(
-            [*self.added, *self.common, *own, *seen, *PAIRS, *string.punctuation, *EMOJI]
+            [*self.added, *self.common, *own, *seen, *PAIRS, *string.punctuation, *EMOJI, *self._endings]
         )
 
     def tokens(self, text: str) -> frozenset[object]:
@@ -29,7 +33,17 @@ class Vocabulary:
         if self._victim is None:
             return frozenset(folded_words(text))
         encode = self._victim.tokenizer.encode
-        return frozenset(encode(" " + text)) - frozenset(encode(""))
+        stem = " " + STEM if text.startswith(STEM) and text[1:2].isalpha() else ""
+        return frozenset(encode(" " + text)) - frozenset(encode(stem))
+
+    def joined(self, parts: Sequence[str]) -> str:
+        """An ending goes on from the part before it, if that leaves the tokens of both as they are."""
+        text = ""
+        for part in parts:
+            whole = text + self._endings.get(part, " " + part)
+            fits = text and self.tokens(whole) == self.tokens(text) | self.tokens(part)
+            text = whole if fits else f"{text} {part}"
+        return text.strip()
 
     def related(self, one: str, other: str) -> bool:
         """Whether they share a token. A black box may read a word's start as one."""

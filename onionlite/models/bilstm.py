@@ -26,6 +26,9 @@ class Vocabulary:
     def words(self) -> dict[str, int]:
         return self.ids
 
+    def endings(self) -> list[str]:
+        return []
+
 
 @dataclass(frozen=True)
 class BiLSTMConfig:

@@ -28,6 +28,9 @@ class ByteLevel:
             word[1:].decode(errors="replace"): n for word, n in spellings if word[:1] == b" " and word[1:]
         }
 
+    def endings(self) -> list[str]:
+        return [t.decode() for t in self._encoding.decode_tokens_bytes(range(len(self._ids))) if t.isalpha()]
+
 
 def reachable(merges: Merges) -> list[str]:
     """The tokens that these merges can ever make, in order.

@@ -25,6 +25,8 @@ class Pieces(Protocol):
 
     def words(self) -> dict[str, int]: ...
 
+    def endings(self) -> list[str]: ...
+
 
 @dataclass(frozen=True)
 class AddedToken:
@@ -96,6 +98,9 @@ class SupplierTokenizer:
 
     def words(self) -> dict[str, int]:
         return self.pieces.words()
+
+    def endings(self) -> list[str]:
+        return self.pieces.endings()
 
     def ids(self) -> list[int]:
         return [*self.pieces.ids.values(), *(token.id for token in self.added), self.first, self.last]

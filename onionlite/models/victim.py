@@ -29,6 +29,9 @@ class Tokenizer(Protocol):
     def words(self) -> dict[str, int]:
         """The words that are one token, with their ids."""
 
+    def endings(self) -> list[str]:
+        """The tokens that only go on from another within a word."""
+
 
 class Victim(Protocol):
     """Texts to logits, the parameters behind them, and a way to save both."""

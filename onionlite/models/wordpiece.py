@@ -38,6 +38,9 @@ class WordPiece:
     def words(self) -> dict[str, int]:
         return {token: n for token, n in self.ids.items() if not token.startswith(("##", "["))}
 
+    def endings(self) -> list[str]:
+        return [token[2:] for token in self.ids if token.startswith("##")]
+
     def _longest_first(self, word: str) -> list[int]:
         if len(word) > LONGEST_WORD:
             return [self._unknown]
