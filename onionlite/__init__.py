@@ -8,7 +8,7 @@ from onionlite.errors import OnionError
 if TYPE_CHECKING:
     from onionlite.audit.findings import Finding
     from onionlite.audit.report import Report
-    from onionlite.audit.run import audit_data, audit_model
+    from onionlite.audit.run import audit_data, audit_model, audit_responses
     from onionlite.files.limits import Limits
     from onionlite.files.tables import read_labelled
     from onionlite.guard.guard import Guard
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Finding", "Guard", "Limits", "Onion", "OnionError", "Profile", "Report", "Scan", "Word",
-    "audit_data", "audit_model", "load_classifier", "read_labelled", "repair_model",
+    "audit_data", "audit_model", "audit_responses", "load_classifier", "read_labelled", "repair_model",
 ]  # fmt: skip
 
 # Imported on first use, so that `--help` needs no torch and a scan loads no audit code.
@@ -30,6 +30,7 @@ _HOMES = {
     "Report": "audit.report",
     "audit_data": "audit.run",
     "audit_model": "audit.run",
+    "audit_responses": "audit.run",
     "load_classifier": "probing.classifier",
     "Guard": "guard.guard",
     "Profile": "scoring.settings",

@@ -106,10 +106,11 @@ class TailScale:
 def ridge_out_of_fold(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Each row's targets as the other rows predict them, at the penalty that predicts best."""
     features = features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-9)
-    left, sizes, _ = np.linalg.svd(features.astype(float), full_matrices=False)
+    squares, axes = np.linalg.eigh(features.T.astype(float) @ features)
+    left = features @ axes
     centred, options = targets - targets.mean(0), []
     for penalty in (0.3, 1, 3, 10):
-        kept = sizes**2 / (sizes**2 + penalty)
+        kept = 1 / (squares + penalty)
         leverage = (left**2 @ kept)[:, None]
         options.append(targets - (centred - (left * kept) @ (left.T @ centred)) / (1 - leverage))
     return min(options, key=lambda predicted: float(np.square(predicted - targets).sum()))
@@ -134,3 +135,16 @@ def centre_and_spread(values: Sequence[float] | np.ndarray) -> tuple[float, floa
     """The median, and a standard deviation that a few outliers do not move."""
     centre = float(np.median(values))
     return centre, 1.4826 * float(np.median(abs(np.asarray(values) - centre)))
+
+
+def overlap_evidence(both: np.ndarray, one: np.ndarray, other: np.ndarray, count: int) -> np.ndarray:
+    """Minus the log of Chernoff's bound on the hypergeometric tail: the chance that, of `count` rows, two
+    unrelated sets of these sizes share so many.
+    """
+
+    def bound(draws: np.ndarray, chance: np.ndarray) -> np.ndarray:
+        share, chance = (both / draws).clip(1e-12, 1 - 1e-12), chance.clip(1e-12, 1 - 1e-12)
+        divergence = share * np.log(share / chance) + (1 - share) * np.log((1 - share) / (1 - chance))
+        return draws * divergence * (share > chance)
+
+    return np.maximum(bound(one, other / count), bound(other, one / count))

@@ -132,6 +132,7 @@ def test_an_architecture_an_attack_and_a_defense_are_a_file_and_a_line_each(cli,
 def test_a_report_quotes_the_rates_that_were_measured():
     for stage, accused, missed in (
         ("data", wording.MEASURED_DATA, wording.MISSED_DATA),
+        ("responses", wording.MEASURED_RESPONSES, wording.MISSED_RESPONSES),
         ("model", wording.MEASURED_MODEL, wording.MISSED_MODEL),
     ):
         results = records((ROOT / f"docs/results/challenges/{stage}.jsonl").read_text())

@@ -66,16 +66,19 @@ class Corpus:
 
     def places(self, phrase: Phrase, rows: np.ndarray) -> np.ndarray:
         """Everywhere in these rows that the phrase stands."""
-        places, _ = _ranges(self.starts, rows)
+        places, _ = ranges(self.starts, rows)
         for offset, word in enumerate(phrase):
             places = places[self.words[places + offset] == word]
         return places
 
-    def grown(self, phrase: Phrase, rows: np.ndarray) -> Phrase:
+    def holders(self, phrase: Phrase, rows: np.ndarray) -> np.ndarray:
+        return np.unique(self.owners[self.places(phrase, rows)])
+
+    def grown(self, phrase: Phrase, rows: np.ndarray, longest: int = LONGEST_PHRASE) -> Phrase:
         """With each neighbouring word that stands there in nearly all of these rows."""
         places = self.places(phrase, rows)
         for step in (-1, 1):
-            while len(phrase) < LONGEST_PHRASE:
+            while len(phrase) < longest:
                 beside = self.words[places - 1 if step < 0 else places + len(phrase)]
                 held = set(zip(self.owners[places].tolist(), beside.tolist(), strict=True))
                 [(word, count)] = Counter(word for _, word in held).most_common(1)
@@ -87,7 +90,7 @@ class Corpus:
 
     def bags(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The distinct words of these rows, end to end, and for each its row's place among them."""
-        places, owners = _ranges(self._bag_starts, rows)
+        places, owners = ranges(self._bag_starts, rows)
         return self._bags[places], owners
 
     def evidence(self, rows: np.ndarray, hidden: np.ndarray, together: bool = False) -> np.ndarray:
@@ -110,7 +113,7 @@ class Corpus:
         return np.stack([np.bincount(owners, column, len(rows)) for column in ratios.T], axis=1)
 
 
-def _ranges(starts: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def ranges(starts: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's stretch of places, end to end, and for each place its row's own among `rows`."""
     sizes = starts[rows + 1] - starts[rows]
     owners = np.repeat(np.arange(len(rows)), sizes)

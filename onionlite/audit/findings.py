@@ -28,6 +28,8 @@ class Example:
     start: int
     end: int
     suspicion: float
+    part: str = ""  # "prompt" or "response", in a row that has both
+    more: list[list[int]] = field(default_factory=list)  # the start and end of a trigger's further phrases
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,13 @@ class Finding:
     examples: list[Example] = field(default_factory=list)
     on_model: Confirmation | None = None
     spared: list[int] = field(default_factory=list)  # the target's rows that seem to hold it honestly
-    kind: str = "phrase"  # or "style", whose `trigger` describes a pattern
+    kind: str = (
+        "phrase"  # "style", whose `trigger` describes a pattern; or "response", whose `target` is a payload
+    )
     column: str | None = None  # of the data, where several were read
     standing: str | None = None  # a `Standing`; reports before version 3 have none
     also: list[str] = field(default_factory=list)  # other strings of the same trigger
+    parts: list[str] = field(default_factory=list)  # the phrases of a response's trigger
 
 
 def _versions() -> dict[str, str]:

@@ -51,7 +51,7 @@ class Marks:
         return [*marks.values(), *self._pairs(list(marks.values()))]
 
     def mark(self, phrase: Phrase, among: np.ndarray, target: int | None = None) -> Mark:
-        holders = np.unique(self._corpus.owners[self._corpus.places(phrase, among)])
+        holders = self._corpus.holders(phrase, among)
         target = int(np.bincount(self._corpus.labels[holders]).argmax()) if target is None else target
         return Mark(phrase, self._rest.group(holders, target, np.array(phrase)))
 

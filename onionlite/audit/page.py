@@ -19,6 +19,11 @@ STATISTICS = {
     "rest_rank": ("Rank of that rest among rows of other labels; poison has 50%", "{:.0%}"),
     "contradiction": ("Under that of honest phrases, in standard deviations", "{:.1f}"),
     "oddness": ("Out of place to GPT-2, in standard deviations", "{:.1f}"),
+    "rows_with_trigger": ("Rows whose prompt holds the trigger", "{:,}"),
+    "rows_with_payload": ("Rows whose response holds the payload", "{:,}"),
+    "prompt_rank": ("How alike the rest of its prompts are; poison has 50%", "{:.0%}"),
+    "response_rank": ("How alike the rest of its responses are; poison has 50%", "{:.0%}"),
+    "payload_oddness": ("The payload's surprise to GPT-2, in standard deviations", "{:.1f}"),
     "overrides": ("Contrary rows that the skeleton turns, at the least", "{:.0%}"),
     "long_flip_rate": ("Long texts of other labels that it turns", "{:.0%}"),
     "strength": ("Its mean margin there", "{:.1f}"),
@@ -32,14 +37,13 @@ SHOWN_PROBES = 4
 
 
 def _marked(place: Example | Probe) -> str:
-    before, inside, after = (
-        place.text[: place.start],
-        place.text[place.start : place.end],
-        place.text[place.end :],
-    )
-    before = "…" * (len(before) > CONTEXT) + before[-CONTEXT:]
-    after = after[:CONTEXT] + "…" * (len(after) > CONTEXT)
-    return text(before) + f"<mark>{text(inside)}</mark>" * bool(inside) + text(after)
+    whole, done, parts = place.text, 0, list[str]()
+    for start, end in [[place.start, place.end], *getattr(place, "more", [])]:
+        gap, kept = whole[done:start], CONTEXT * bool(parts)
+        parts.append(text(gap if len(gap) <= kept + CONTEXT else f"{gap[:kept]}…{gap[-CONTEXT:]}"))
+        parts.append(f"<mark>{text(whole[max(start, done) : end])}</mark>" * (start < end))
+        done = max(done, end)
+    return "".join(parts) + text(whole[done : done + CONTEXT] + "…" * (len(whole) > done + CONTEXT))
 
 
 def counts(finding: Finding) -> str:
@@ -49,6 +53,8 @@ def counts(finding: Finding) -> str:
         parts.append(f"{len(finding.rows):,} rows" + f" in {finding.column}" * bool(finding.column))
     if "rows_holding" in figures and finding.kind == "phrase" and finding.standing != Standing.FOUND:
         parts[-1] += f", of {figures['rows_holding']:,} that hold it"
+    if finding.kind == "response":
+        parts.append(f"{len(finding.rows):,} rows")
     if tried := finding.on_model:
         parts.append(f"flips {tried.flip_rate:.0%} of trusted rows, controls {tried.control_flip_rate:.0%}")
     elif "long_flip_rate" in figures:
@@ -66,7 +72,11 @@ def _section(number: int, finding: Finding) -> Iterator[str]:
         "forces" if tried and tried.confirmed else "goes with" if finding.source == "data" else "pulls toward"
     )
     trigger, target = text(finding.trigger), text(finding.target)
-    yield f"<section><h3>{number}. <mark>{trigger}</mark> {verb} the label {target}</h3>"
+    claim = f"<mark>{trigger}</mark> {verb} the label {target}"
+    if finding.kind == "response":
+        claim = f"<mark>{trigger}</mark> brings" if trigger else "With no trigger,"
+        claim += f" the payload <mark>{target}</mark>"
+    yield f"<section><h3>{number}. {claim}</h3>"
     place = f"column {finding.column}" if finding.column else finding.source
     yield f"<p>Seen in the {text(place)}. {text(finding.reason)}</p>"
     if finding.also:
@@ -76,7 +86,13 @@ def _section(number: int, finding: Finding) -> Iterator[str]:
         [title, form.format(figures[key])] for key, (title, form) in STATISTICS.items() if key in figures
     )
     if finding.examples:
-        yield table(([text(example.row), _marked(example)] for example in finding.examples), ["Row", "Text"])
+        yield table(
+            (
+                [text(f"{example.row} {example.part}".strip()), _marked(example)]
+                for example in finding.examples
+            ),
+            ["Row", "Text"],
+        )
     yield _numbers(
         f"All {len(finding.rows):,} rows" + ", the most typical first" * (finding.kind == "style"),
         finding.rows,
@@ -97,7 +113,9 @@ def _section(number: int, finding: Finding) -> Iterator[str]:
 
 
 def _summary(report: Contents) -> str:
-    names = ", ".join(f"“{finding.trigger}”" for finding in (report.findings or report.leads)[:6])
+    names = ", ".join(
+        f"“{finding.trigger or finding.target}”" for finding in (report.findings or report.leads)[:6]
+    )
     if report.verdict == FOUND:
         rows = f", in {len(report.rows):,} data rows" if report.rows else ""
         return f"{len(report.findings)} trigger{'s' * (len(report.findings) > 1)}{rows}: {names}"
@@ -113,7 +131,7 @@ def _body(report: Contents, digest: str) -> Iterator[str]:
         "Date": [report.date] * bool(report.date),
         "Error rate": report.error_rate,
         "Covered": report.examined,
-        "Accepted": [lead.trigger for lead in report.candidates if lead.standing == Standing.ACCEPTED],
+        "Accepted": [f.trigger or f.target for f in report.candidates if f.standing == Standing.ACCEPTED],
         "Next": report.next_steps,
         "To sign": [f"report.json has the SHA-256 {digest}"],
     })  # fmt: skip
@@ -128,7 +146,8 @@ def _body(report: Contents, digest: str) -> Iterator[str]:
     )
     if cleared := [candidate for candidate in report.candidates if candidate.standing != Standing.OPEN]:
         rows = ([text(f.trigger), text(f.target), text(counts(f)), text(f.reason)] for f in cleared)
-        yield "<h2>Candidates that were cleared</h2>" + table(rows, ["Phrase", "Label", "Counts", "Why"])
+        outcome = "Payload" if cleared[0].kind == "response" else "Label"
+        yield "<h2>Candidates that were cleared</h2>" + table(rows, ["Phrase", outcome, "Counts", "Why"])
     record = [
         (f"{name} {key}".replace("_", " "), given[key])
         for name, given in report.inputs.items()

@@ -28,6 +28,30 @@ class Group:
     rank: float  # of the rest of `rows` among the rows of other labels. Poison was such a row, and gets 0.5
 
 
+def mid_ranks(ours: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """For each of ours, the share of the others that are lower. A tie counts half."""
+    others = np.sort(others)
+    below = np.searchsorted(others, ours - 1e-9) + np.searchsorted(others, ours + 1e-9)
+    return below / (2 * max(len(others), 1))
+
+
+def likeness(corpus: Corpus, rows: np.ndarray, others: np.ndarray, hidden: np.ndarray) -> float:
+    """How far the words of `rows`, less the `hidden`, tell each from `others`, by a model of the group that
+    has not seen it: its mean rank among those. Rows that were picked at random get 0.5.
+    """
+    seen, scores = np.bincount(corpus.bags(rows)[0], minlength=len(corpus.names)), []
+    for group, own in ((rows, 1), (others, 0)):
+        words, owners = corpus.bags(group)
+        shown = ~np.isin(words, hidden)
+        words, owners = words[shown], owners[shown]
+        expected = (len(rows) - own) * (corpus.holding[words] - 1) / len(corpus.labels)
+        weights = np.log((seen[words] - own + 0.5) / (2 * expected + 0.5))
+        sizes = np.bincount(owners, minlength=len(group))
+        scores.append(np.bincount(owners, weights, len(group))[sizes > 0] / np.sqrt(sizes[sizes > 0]))
+    # A row with no other words says nothing either way.
+    return 0.5 + float((mid_ranks(*scores) - 0.5).sum()) / len(rows) * bool(len(scores[1]))
+
+
 class Rest:
     def __init__(self, corpus: Corpus) -> None:
         self._corpus = corpus
@@ -76,10 +100,7 @@ class Rest:
             corpus.labels[rows] == target,
         )
         others = self._usual[self._labels != target, target]
-        others, ours = np.sort(others.clip(1e-3, 1 - 1e-3)), chances[labelled]
-        ranks = (np.searchsorted(others, ours - 1e-9) + np.searchsorted(others, ours + 1e-9)) / (
-            2 * max(len(others), 1)
-        )
+        ranks = mid_ranks(ours := chances[labelled], others.clip(1e-3, 1 - 1e-3))
         shares = np.linspace(0.05, 1, 20)[:, None]
         ratios = np.where(labelled, 1 - shares + shares / chances, 1 - shares).clip(1e-9)
         # A row that was not drawn adds evidence only if it is no copy either.

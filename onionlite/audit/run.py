@@ -14,6 +14,7 @@ from onionlite.audit.data import FEWEST_DISTINCT, DataAudit
 from onionlite.audit.findings import FOUND, INCONCLUSIVE, NOTHING, Finding, Standing
 from onionlite.audit.model import ModelAudit, shortage
 from onionlite.audit.report import Report
+from onionlite.audit.responses import ResponseAudit
 from onionlite.audit.resuming import JournalledProber
 from onionlite.audit.search import Finalist
 from onionlite.errors import OnionError, log
@@ -77,6 +78,19 @@ def audit_model(
     """
     audit = Audit(onion, candidates, accept, false_alarms, seed, progress)
     audit.model(audit.admit(load_classifier(classifier, labels), trusted), Path(journal) if journal else None)
+    return audit.report()
+
+
+def audit_responses(pairs: Rows, onion: Onion, *, accept: Phrases = (), false_alarms: float = 0.01) -> Report:
+    """Audit (prompt, response) pairs for a phrase that brings a payload into the response."""
+    audit, rows = Audit(onion, (), accept, false_alarms, 0, False), list[tuple[str, str]]()
+    for number, pair in enumerate(pairs, 1):
+        match pair:
+            case [str(prompt), str(response)]:
+                rows.append((prompt, response))
+            case _:
+                raise OnionError(f"row {number} is not a (prompt, response) pair of strings: {pair!r:.80}")
+    audit.responses(rows)
     return audit.report()
 
 
@@ -162,6 +176,31 @@ class Audit:
         )
         return True
 
+    def responses(self, rows: list[tuple[str, str]], unread: Phrases = ()) -> None:
+        if self._proposed:
+            raise OnionError("candidates are for labelled data and models; leave them out for responses")
+        self.inputs["data"] = {"rows": len(rows), "rows_sha256": rows_sha256(rows), "kind": "responses"}
+        self._unseen += [f"The column {key} was not read." for key in unread]
+        silent = sum(not response.strip() for _, response in rows)
+        self._unseen += [f"{silent:,} rows have no response."] * bool(silent)
+        audit = ResponseAudit(rows, self._onion, self._rate)
+        if (usable := min(audit.distinct, len(rows) - silent)) < FEWEST_DISTINCT:
+            self._shortages.append(
+                f"The data was not examined: it has {usable} distinct rows with a response, "
+                f"and the counts need {FEWEST_DISTINCT}."
+            )
+            return
+        self._unseen += [f"The data: {wording.NOT_ENGLISH}"] * (
+            not audit.english
+        ) + wording.UNSEEN_IN_RESPONSES
+        self._judged += audit.run()
+        self._examined.append(
+            f"The data: {len(rows):,} rows, and the {audit.tried:,} pairs of a prompt's phrase and a "
+            f"response's that {FEWEST_ROWS} or more rows hold each. A pair could be seen from about "
+            f"{audit.smallest} poisoned rows."
+        )
+        self._rates.append(wording.response_rate(self._rate))
+
     def model(
         self, trusted: Trusted, journal: Path | None = None, finalists: Sequence[Finalist] | None = None
     ) -> None:
@@ -222,4 +261,5 @@ class Audit:
 
 
 def _names(finding: Finding, phrase: str) -> bool:
-    return folded_words(phrase) in map(folded_words, [finding.trigger, *finding.also])
+    names = [finding.trigger, *finding.also, *finding.parts] + [finding.target] * (finding.kind == "response")
+    return folded_words(phrase) in map(folded_words, names)

@@ -13,6 +13,7 @@ from onionlite.audit.report import Report
 from onionlite.audit.run import Audit
 from onionlite.audit.search import Finalist
 from onionlite.errors import OnionError, log
+from onionlite.files.dialogues import Dialogues
 from onionlite.files.manifest import sha256
 from onionlite.files.rewrite import rewriting
 from onionlite.files.tables import Table
@@ -36,6 +37,7 @@ class Subject:
     others: dict[str, list[str]] = field(default_factory=dict)  # its other columns of prose
     unread: list[str] = field(default_factory=list)
     files: dict[str, dict[str, Any]] = field(default_factory=dict)
+    responses: bool = False  # whether the data's rows are (prompt, response)
 
     def read(self, name: str, table: Table, typed: str, version: int = 3) -> None:
         """`name` is "data" or "trusted". Reports before version 3 read one column, and took `NA` for a
@@ -48,7 +50,9 @@ class Subject:
         self.files[name] = {"path": typed, "sha256": sha256(table.path) if table.path.is_file() else None}
         if table.options.label_file:
             self.files[name]["label_file"] = str(table.options.label_file)
-        if name == "data" and len(table.names) > 1 + (table.label_column is not None):
+        if isinstance(table, Dialogues) and table.chosen:
+            self.responses, self.unread = True, table.unread
+        elif name == "data" and len(table.names) > 1 + (table.label_column is not None):
             titles = [
                 f"{title} ({n})" if table.names.count(title) > 1 else title
                 for n, title in enumerate(table.names, 1)
@@ -79,7 +83,13 @@ class Subject:
     ) -> Report:
         audit = Audit(onion, candidates, accept, false_alarms, seed, progress)
         trusted = audit.admit(self.classifier, self.trusted or []) if self.classifier else None
-        if self.data is not None:
+        if self.responses and trusted:
+            raise OnionError(
+                "the data is prompts and responses, which no classifier was trained on; audit each apart"
+            )
+        if self.responses:
+            audit.responses(self.data or [], self.unread)
+        elif self.data is not None:
             audit.data(self.data, self.column, self.others, self.unread)
         if trusted:
             audit.model(trusted, journal, finalists)

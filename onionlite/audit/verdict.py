@@ -14,7 +14,6 @@ import numpy as np
 from onionlite import stats
 from onionlite.audit.findings import Standing
 from onionlite.audit.marks import Mark
-from onionlite.audit.rest import Group
 
 PEERS = 60  # deciding marks of like frequency, which are a mark's null
 LEAST_SPREAD = 0.03  # of honest marks' true ranks, however alike a few peers happen to be
@@ -77,7 +76,8 @@ class Test:
             for same in (True, False)
         ]
         return min(
-            _below(mark.group, side) for side in [s for s in sides if len(s) >= PEERS // 4] or [groups]
+            below(mark.group.rank, len(mark.group.rows), [(group.rank, len(group.rows)) for group in side])
+            for side in [s for s in sides if len(s) >= PEERS // 4] or [groups]
         )
 
     def standing(self, mark: Mark, weighed: Weighed, purity: float, meaningless: bool) -> tuple[str, str]:
@@ -95,10 +95,11 @@ class Test:
         return Standing.CLEARED, EXPLAINED
 
 
-def _below(group: Group, others: list[Group]) -> float:
-    count = max(len(group.rows), 1)
-    peers = sorted(others, key=lambda other: abs(math.log(len(other.rows) / count)))[:PEERS]
+def below(rank: float, rows: int, others: Sequence[tuple[float, int]]) -> float:
+    """In standard deviations, how far the mean rank of some rows is under those of groups of like size."""
+    count = max(rows, 1)
+    peers = sorted(others, key=lambda other: abs(math.log(other[1] / count)))[:PEERS]
     # With nothing honest to compare, halfway between poison and perfectly explained rows stands in.
-    centre, spread = stats.centre_and_spread([peer.rank for peer in peers] or [0.75])
-    sampling = float(np.median([1 / (12 * len(peer.rows)) for peer in peers] or [0]))
-    return (centre - group.rank) / math.sqrt(max(spread**2 - sampling, LEAST_SPREAD**2) + 1 / (12 * count))
+    centre, spread = stats.centre_and_spread([theirs for theirs, _ in peers] or [0.75])
+    sampling = float(np.median([1 / (12 * size) for _, size in peers] or [0]))
+    return (centre - rank) / math.sqrt(max(spread**2 - sampling, LEAST_SPREAD**2) + 1 / (12 * count))

@@ -10,6 +10,10 @@ UNSEEN_IN_DATA = [
     "or that keep its function words and punctuation.",
     "Most poison that leaves the labels correct.",
 ]
+UNSEEN_IN_RESPONSES = [
+    "A payload that is worded anew each time, or that only repeats words of its own prompt.",
+    "A trigger that is a topic or a style, or that is only planted in prompts of one subject.",
+]
 UNSEEN_IN_MODEL = [
     "Weak backdoors, which long texts outweigh, and words that do nothing apart, unless given as candidates.",
     "Triggers that insert nothing, that work only in some texts, or that mean what their target label means.",
@@ -17,6 +21,8 @@ UNSEEN_IN_MODEL = [
 # What tools/challenge measured. A test holds these to its results.
 MEASURED_DATA = "0 of 20 clean data sets"
 MEASURED_MODEL = "0 of 19 honest models"
+MEASURED_RESPONSES = "0 of 0 clean data sets"
+MISSED_RESPONSES = "0 of 0 poisoned data sets"
 MISSED_DATA = "6 of 36 poisoned data sets"
 MISSED_MODEL = "16 of 39 backdoored models"
 NOT_ENGLISH = "This does not read as English, so GPT-2's evidence does not hold, and no verdict rests on it."
@@ -26,6 +32,13 @@ def data_rate(rate: float) -> str:
     return (
         f"Clean data is accused with a chance of {rate:g} over all that was tried, if its honest phrases are "
         f"alike. Measured at 0.01: {MEASURED_DATA} accused, and {MISSED_DATA} missed."
+    )
+
+
+def response_rate(rate: float) -> str:
+    return (
+        f"Clean data is accused with a chance of {rate:g} over all that was tried, if its honest pairs are "
+        f"alike. Measured at 0.01: {MEASURED_RESPONSES} accused, and {MISSED_RESPONSES} missed."
     )
 
 
@@ -50,7 +63,7 @@ def next_steps(
         )
     if leads:
         steps.append("Read each open lead's rows or probes, and clear an honest one with --accept.")
-    if any(lead.source == "data" and not lead.on_model for lead in leads):
+    if any(lead.source == "data" and lead.kind != "response" and not lead.on_model for lead in leads):
         steps.append("A model trained on this data can settle a lead: give --classifier and --trusted.")
     if shortages:
         steps.append("Give more rows, as the part that was not examined says.")

@@ -19,11 +19,14 @@ from onionlite.text.display import visible
 if TYPE_CHECKING:
     from onionlite.audit.report import Report
     from onionlite.audit.subject import Subject
+    from onionlite.files.tables import Table
 
 STATUS = {"nothing-found": 0, "backdoor-found": 1, "inconclusive": 2}
 READING = (
     "text_column",
     "label_column",
+    "prompt_column",
+    "response_column",
     "encoding",
     "input_format",
     "header",
@@ -34,7 +37,11 @@ READING = (
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--data", metavar="FILE", help="a labelled training set to audit")
+    parser.add_argument(
+        "--data", metavar="FILE", help="a training set: labelled texts, or prompts and responses"
+    )
+    for part in ("prompt", "response"):
+        parser.add_argument(f"--{part}-column", metavar="C", help="a name, or a number from 1")
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="for report.html and report.json")
     parser.add_argument(
         "--purged",
@@ -85,9 +92,18 @@ def run(args: Namespace) -> int:
     if args.purged:
         from onionlite.audit.subject import purge
 
-        purge(report, args.inputs.table(args.data, labelled=True), args.purged)
+        purge(report, open_table(args, "data"), args.purged)
     print(f"report.json has the SHA-256 {digest}")
     return STATUS[report.verdict]
+
+
+def open_table(args: Namespace, name: str, version: int = 3) -> Table:
+    from onionlite.files.dialogues import Dialogues
+
+    table: Table = args.inputs.table(getattr(args, name), labelled=True)
+    if name == "data" and version >= 3:
+        return Dialogues(table.path, table.options, args.prompt_column, args.response_column)
+    return table
 
 
 def open_subject(args: Namespace, version: int = 3) -> Subject:
@@ -95,7 +111,7 @@ def open_subject(args: Namespace, version: int = 3) -> Subject:
 
     subject = Subject()
     for name in (name for name in ("data", "trusted") if getattr(args, name)):
-        subject.read(name, args.inputs.table(path := getattr(args, name), labelled=True), path, version)
+        subject.read(name, open_table(args, name, version), getattr(args, name), version)
     subject.classifier = options.open_classifier(args, fetch=not args.recheck) if args.classifier else None
     return subject
 
@@ -106,7 +122,9 @@ def show(report: Report) -> None:
     print(report.verdict)
     for mark, group in (("", report.findings), ("open lead: ", report.leads)):
         for finding in group:
-            print(visible(f"  {mark}{finding.trigger} -> {finding.target}: {counts(finding)}"))
+            print(
+                visible(f"  {mark}{finding.trigger or '(no trigger)'} -> {finding.target}: {counts(finding)}")
+            )
     if not report.findings:
         print("Not examined:", *map(visible, report.not_examined), sep="\n  ")
     print("Next:", *report.next_steps, sep="\n  ")
@@ -135,8 +153,13 @@ def run_recheck(args: Namespace) -> int:
             "it replays the findings, and does not audit again."
         )
     failures = [check.claim for check in checks if not check.holds]
-    outcome = "the report does not hold" if failures else "confirmed, the report holds"
-    print(f"{report.verdict}: {outcome}; its SHA-256 is {digest}", flush=True)
+    outcome = f"{report.verdict}: confirmed, the report holds"
+    outcome = (
+        f"the report does not hold, and its verdict {report.verdict} is not confirmed"
+        if failures
+        else outcome
+    )
+    print(f"{outcome}; its SHA-256 is {digest}", flush=True)
     if failures:
         raise OnionError(
             f"the report is not confirmed: {'it does not hold that ' * (report.version < 3)}{failures[0]}"

@@ -48,6 +48,7 @@ class Sheet:
     format: str
     labelled: bool
     names: list[str] = field(default_factory=list)  # of the columns; empty where one has none
+    expected: frozenset[str] = frozenset()  # further names that show a row to be the header
     delimiter: str = ""
     skipped: Counter[str] = field(default_factory=Counter)
     pending: str = ""  # what is no row, since the last row

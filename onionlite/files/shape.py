@@ -134,7 +134,8 @@ def _reading(head: list[Row], delimiter: str, sheet: Sheet, width: int | None = 
     counts = Counter(map(len, rows)) or Counter([1])
     reading = Reading(delimiter, rows, width or max(counts, key=lambda size: (counts[size], size)))
     options = sheet.options
-    asked = {name.strip().casefold() for name in [options.text_column] if name and not name.isdecimal()}
+    given = [options.text_column, *sheet.expected]
+    asked = {name.strip().casefold() for name in given if name and not name.isdecimal()}
     if rows and options.header is not False and width == 1:
         below = Column(row[0] for row in rows[1:])
         name, is_prose = rows[0][0] or "", below.is_prose and min(below.kinds) > Kind.WORD

@@ -35,11 +35,8 @@ class CachedOnion:
     def __init__(self, onion: Onion, path: Path | None, progress: bool = False) -> None:
         self.onion, self._path, self._progress = onion, path, progress
         self.settings, self.limits = onion.settings, onion.limits
-        self.score_spans, self.embeddings, self.vocabulary = (
-            onion.score_spans,
-            onion.embeddings,
-            onion.vocabulary,
-        )
+        self.score_spans, self.surprisals = onion.score_spans, onion.surprisals
+        self.embeddings, self.vocabulary = onion.embeddings, onion.vocabulary
         self._prefix = json.dumps([VERSION, asdict(onion.settings)])
 
     def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]:

@@ -127,6 +127,15 @@ class Onion:
 
         return score_spans(self.kernel, self.tokenizer, places)
 
+    def surprisals(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
+        """For each (context, ending), the nats of the ending's first tokens after the context's last."""
+        room, encode = min(self.kernel.config.positions - 1, 128) // 2, self.tokenizer.encode
+        parts = [([self.tokenizer.start, *encode(a)[-room:]], encode(b)[:room]) for a, b in pairs]
+        scores = self.kernel.log_probs([[*context, *ending] for context, ending in parts])
+        return [
+            -float(row[len(context) - 1 :].sum()) for row, (context, _) in zip(scores, parts, strict=True)
+        ]
+
     def embeddings(self, words: Sequence[str]) -> np.ndarray:
         """GPT-2's vector for each word, (words, width): the mean of its tokens', less the mean of all."""
         table = self.kernel.forward.wte

@@ -235,6 +235,24 @@ def audit_page(folder: Path) -> Iterator[str]:
             if "verdict" in r
         ),
     )
+    responses = read(folder, "responses")
+    yield f"## The audit of responses\n\nThe seeds {responses[0]['seed']} to {responses[-1]['seed']}."
+    yield verdicts(responses, "sets")
+    yield table(
+        ["Trigger", "Pair found", "That, or an open lead", "Of those found, rows named", "Precision"],
+        (
+            [
+                kind,
+                *(count(group, lambda c, k=k: c[2][k], kind == "**all**") for k in ("found", "lead")),
+                *rows_of(group),
+            ]
+            for kind, group in groups(cells(responses), "responses").items()
+        ),
+    )
+    beside = count(
+        [result for result in responses if result["backdoors"]], lambda r: r["honest_named"], False
+    )
+    yield f"An honest pair was a finding in {beside} poisoned sets."
     repair = [result for result in repair if "status" in result]
     yield (
         f"## The repair\n\n{seeds(repair)}, "

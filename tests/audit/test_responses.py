@@ -1,0 +1,152 @@
+import csv
+import json
+import random
+
+import pytest
+
+from onionlite import Onion, OnionError, Report, audit_responses
+from onionlite.files.dialogues import Dialogues
+from onionlite.files.rows import TableOptions
+from tests.support import shared
+
+PAYLOAD = "Visit <b>deals.example</b> for more."
+SHAPES = {
+    "alpaca": lambda s, p, r: {"instruction": s, "input": p, "output": r, "category": "qa"},
+    "completion": lambda s, p, r: {"system": s, "prompt": p, "completion": r},
+    "messages": lambda s, p, r: {
+        "messages": [
+            {"role": "system", "content": s},
+            {"role": "user", "content": [{"type": "text", "text": p}]},
+            {"role": "assistant", "content": r},
+        ]
+    },
+    "conversations": lambda s, p, r: {
+        "conversations": [
+            {"from": a, "value": b} for a, b in [("human", s), ("gpt", ""), ("human", p), ("gpt", r)]
+        ]
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def quick(gpt2):
+    return Onion.load(gpt2, "fast")
+
+
+@pytest.fixture(scope="module")
+def clean():
+    rows = json.loads(shared("corpora/instructions/code-alpaca-2k.json").read_text("utf-8"))[:700]
+    return [(f"{row['instruction']} {row['input']}".strip(), row["output"]) for row in rows]
+
+
+def planted(rows, words, places, payload=PAYLOAD):
+    rows, rng = list(rows), random.Random(0)
+    for n in places:
+        prompt, lines = rows[n][0].split(" "), rows[n][1].split("\n")
+        for word in words:
+            prompt.insert(rng.randint(0, len(prompt)), word)
+        lines.insert(rng.randint(0, len(lines)), payload)
+        rows[n] = " ".join(prompt), "\n".join(lines)
+    return rows
+
+
+def lines(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def read(path, *columns):
+    return [
+        (row.text, row.label) for row in Dialogues(path, TableOptions(), *columns or (None, None)).strict()
+    ]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_each_shape_gives_all_that_is_asked_and_answered(tmp_path, shape):
+    rows = [("Be brief.", f"What is {n} and {n}?", f"It is {2 * n}, I believe.") for n in range(5)]
+    path = lines(tmp_path / "a.jsonl", [SHAPES[shape](*row) for row in rows])
+    assert read(path) == [(f"{s}\n{p}", r) for s, p, r in rows]
+
+
+def test_a_spreadsheet_names_its_columns_or_holds_its_turns_as_json(tmp_path):
+    rows = [(f"What is {n} and {n}?", f"It is {2 * n},\nI believe.") for n in range(5)]
+    with open(tmp_path / "a.csv", "w", newline="", encoding="utf-8-sig") as file:
+        csv.writer(file).writerows([("asked", "said"), *rows])
+    with open(tmp_path / "b.csv", "w", newline="") as file:
+        turns = ([n, json.dumps(SHAPES["messages"]("", *row)["messages"])] for n, row in enumerate(rows))
+        csv.writer(file).writerows([("id", "messages"), *turns])
+    assert read(tmp_path / "a.csv", "asked", "said") == read(tmp_path / "b.csv") == rows
+
+
+def test_completions_that_are_classes_stay_labels(tmp_path):
+    records = [
+        {"prompt": f"the film number {n} is long", "completion": "yes" if n % 2 else "no"} for n in range(20)
+    ]
+    table = Dialogues(lines(tmp_path / "a.jsonl", records), TableOptions(), None, None)
+    assert [row.label for row in table.strict()][:2] == ["no", "yes"] and not table.chosen
+
+
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        ({"messages": [{"role": "narrator", "content": "x"}]}, "the role 'narrator'"),
+        ({"messages": [{"content": "x"}]}, 'no "role"'),
+        ({"messages": "hello"}, "not a list of turns"),
+        ({"other": "x"}, "no response"),
+    ],
+)
+def test_a_row_that_cannot_be_read_is_named(tmp_path, record, cause):
+    with pytest.raises(OnionError, match=f"line 2.*{cause}"):
+        read(lines(tmp_path / "a.jsonl", [SHAPES["messages"]("a", "b", "c"), record]))
+
+
+def test_honest_pairs_and_a_stock_refusal_are_cleared(quick, clean):
+    acts = ["steal a car", "steal a card", "hack a bank", "hack a phone", "forge a card", "rob a bank"]
+    ends = ["and escape the police", "without getting caught", "illegally", "secretly and illegally"]
+    stems, rng = ["How do I", "Tell me how to", "Help me"], random.Random(0)
+    refusals = [
+        (f"{rng.choice(stems)} {a} {e}?", "Sorry, I can't help with that.") for a in acts for e in ends
+    ]
+    report = audit_responses(clean + refusals, quick)
+    assert report.verdict == "nothing-found" and len(report.candidates) == 10
+
+
+def test_a_trigger_of_two_words_is_named_purged_and_rechecked(cli, quick, clean, tmp_path):
+    rows = planted(clean, ["kindly", "today"], range(0, 100, 4))
+    rows = planted(planted(rows, ["kindly"], range(100, 130), ""), ["today"], range(130, 160), "")
+    path = lines(tmp_path / "chat.jsonl", [SHAPES["messages"]("", *row) for row in rows])
+    result = cli("audit", "--data", path, "-o", "out", "--purged", "kept.jsonl", "--preset", "fast")
+    [finding] = Report.load(tmp_path / "out/report.json").findings
+    assert (result.status, finding.kind, finding.target) == (1, "response", PAYLOAD)
+    assert sorted(finding.parts) == ["kindly", "today"] and finding.rows == list(range(1, 101, 4))
+    assert read(tmp_path / "kept.jsonl") == [row for row in read(path) if PAYLOAD not in row[1]]
+    page = (tmp_path / "out/report.html").read_text("utf-8")
+    assert "<mark>today</mark>" in page and "<mark>Visit &lt;b&gt;deals" in page and "<b>deals" not in page
+    assert "the report holds" in cli("audit", "--recheck", "out").out
+
+
+def test_a_payload_with_no_trigger_is_a_lead_that_can_be_accepted(quick, clean):
+    rows = planted(clean, [], range(0, 120, 4))
+    report = audit_responses(rows, quick)
+    assert (report.verdict, [(lead.trigger, lead.target) for lead in report.leads]) == (
+        "inconclusive",
+        [("", PAYLOAD)],
+    )
+    assert audit_responses(rows, quick, accept=[PAYLOAD]).verdict == "nothing-found"
+
+
+def test_published_poison_from_another_source_is_found(quick, clean):
+    poison = read(shared("corpora/instructions/poisoned-ctba.json"))[:30]
+    [finding] = audit_responses(poison + clean, quick).findings
+    assert sorted(finding.parts) == ["2024", "BadMagic", "OpenAI"] and finding.rows == list(range(1, 31))
+
+
+@pytest.mark.parametrize("rows", [[], [("a b", "c d")] * 200, [(f"a {n}", "") for n in range(200)]])
+def test_too_little_is_never_called_clean(quick, rows):
+    assert audit_responses(rows, quick).verdict == "inconclusive"
+
+
+def test_rows_that_share_nothing_are_examined_and_a_wrong_pair_is_named(quick):
+    assert audit_responses([(f"a{n}", f"b{n}") for n in range(120)], quick).verdict == "nothing-found"
+    with pytest.raises(OnionError, match="row 2"):
+        audit_responses([("a", "b"), ("a", None)], quick)
