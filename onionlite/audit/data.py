@@ -13,7 +13,7 @@ from onionlite.audit.findings import Example, Finding, Standing
 from onionlite.audit.marks import Mark, Marks
 from onionlite.audit.rest import Rest
 from onionlite.audit.style import Skeletons, Style
-from onionlite.audit.verdict import Test, Weighed
+from onionlite.audit.verdict import UNSETTLED, Test, Weighed
 from onionlite.files.labels import is_missing, label_key, label_names
 from onionlite.scoring.results import Scorer
 from onionlite.text.english import FUNCTION_WORDS, is_english
@@ -28,6 +28,7 @@ OVERRIDES, MAY_OVERRIDE = (
     0.5,
 )  # the share of contrary rows that a skeleton turns, for a finding and a lead
 
+SIBLING = f"{UNSETTLED} Another trigger for its label is confirmed."
 STYLE = "These rows' skeleton, of function words and punctuation, decides their label against their content."
 MAY_BE_STYLE = "The skeleton of these rows decides their label far more than their content accounts for."
 IN_PATTERN = (
@@ -128,6 +129,14 @@ class DataAudit:
         judged = [
             (mark, self._finding(mark, examples, weighed(mark, examples), test))
             for mark, examples in zip(chosen, read, strict=True)
+        ]
+        # A finding has accused the data already, so a lead beside it, for the same label, adds no risk.
+        accused = {finding.target for _, finding in judged if finding.standing == Standing.FOUND}
+        judged = [
+            (mark, replace(f, standing=Standing.FOUND, reason=SIBLING))
+            if f.reason.startswith(UNSETTLED) and f.target in accused
+            else (mark, f)
+            for mark, f in judged
         ]
         judged.sort(
             key=lambda pair: (

@@ -150,7 +150,10 @@ class ResponseAudit:
         lead = stats.normal_quantile(LEADS * self._rate / self._compared)
         if (contradiction := self._contradiction(each, "either")) < lead:
             return None
-        oddness = self._standard(self._surprisal(each.pair, GLANCE), self._usual_surprisal)
+        surprisal = self._surprisal(each.pair, GLANCE)
+        # So many words of ordinary text would hold a likelier phrase anyway.
+        ordinary = surprisal < math.log(len(self._corpus.words) / self._rate)
+        oddness = 0.0 if ordinary else self._standard(surprisal, self._usual_surprisal)
         figures = {"contradiction": contradiction, "payload_oddness": oddness}
         whole = 2 * len(each.pair.rows) > self.distinct  # which leaves no honest responses to compare
         return (
@@ -195,8 +198,10 @@ class ResponseAudit:
         for row in pair.rows[:rows].tolist():
             response, [(start, end)] = self._spans(row, 1, [pair.payload])
             before = response[max(start - CONTEXT, 0) : start]
-            cases.append((before.rstrip(" "), " " * before.endswith(" ") + response[start:end]))
-        return float(np.mean(self._scorer.surprisals(cases)))
+            cases.append(
+                (before.rstrip(" "), " " * before.endswith(" ") + response[start:end].replace("’", "'"))
+            )
+        return float(np.median(self._scorer.surprisals(cases)))
 
     def _finding(self, each: Ranked, figures: dict[str, float], standing: str, reason: str) -> Finding:
         figures |= {"prompt_rank": each.prompts, "response_rank": each.responses}

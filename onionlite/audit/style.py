@@ -75,14 +75,8 @@ class Skeletons:
                 most = stats.poisson_limit(left, rate / (len(SHARES) * len(self._corpus.prior)))
                 tried.append((1 - most / max(contrary, 1e-9), order[:size], contrary, left))
             bound, holders, contrary, left = max(tried, key=lambda group: group[0])
-            # Poison goes on below the surest rows, for as long as the next stretch still lacks contrary
-            # labels.
-            end, step = len(holders), max(len(labels) // 50, 1)
-            while (
-                end < len(order)
-                and other[end : end + 2 * step].sum() <= STILL * expected[end : end + 2 * step].sum()
-            ):
-                end += step
+            # Poison goes on below the surest rows, down to where the lack of contrary labels is greatest.
+            end = max(len(holders), 1 + int((STILL * expected - other).cumsum().argmax()))
             found.append(
                 Style(target, holders, contrary, left, bound, order[:end][labels[order[:end]] == target])
             )
