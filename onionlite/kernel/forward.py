@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from onionlite.kernel.plan import Tree
+from onionlite.kernel.plan import Plan
 from onionlite.kernel.products import LinearMap, linear_map
 from onionlite.models.gpt2 import GPT2
 
@@ -65,6 +65,7 @@ class Forward:
             return linear_map(linear.weight, linear.bias, precision, spreads.get(linear), gelu)
 
         self.wte, self.wpe, self.final_norm = model.wte.weight, model.wpe.weight, model.ln_f
+        self._zero = self.wte.new_zeros(())
         self.layers = [
             Layer(b.ln_1, product(b.attn.c_attn), product(b.attn.c_proj),
                   b.ln_2, product(b.mlp.c_fc, gelu=True), product(b.mlp.c_proj))
@@ -78,14 +79,13 @@ class Forward:
             for rows in self.output[: self.shortlist].split(VOCABULARY_BLOCK)
         ]
 
-    def run(self, tree: Tree, known: States | None, keep: bool) -> States:
-        """Compute the nodes of `tree` that follow the `known` ones, and return the states of both."""
-        first = len(known.hidden) if known else 0
+    def run(self, plan: Plan, known: States | None, keep: bool) -> States:
+        """Compute the plan's nodes, which follow the `known` ones, and return the states of both."""
         tiles = [
-            (slice(t.start - first, t.stop - first), self._upload(t.keys), self._upload(t.mask))
-            for t in tree.tiles(first, self.tile)
+            (t.rows, self._upload(t.keys), torch.where(self._upload(t.mask), self._zero, -torch.inf))
+            for t in plan.tiles(self.tile)
         ]
-        x = self.wte[self._upload(tree.tokens[first:])] + self.wpe[self._upload(tree.positions[first:])]
+        x = self.wte[self._upload(plan.tokens)] + self.wpe[self._upload(plan.positions)]
         count, filler = len(x), x.new_zeros(-len(x) % HEIGHT_STEP, self.config.width)
         x, kept = torch.cat([x, filler]), []
         for depth, layer in enumerate(self.layers):
@@ -126,5 +126,7 @@ class Forward:
         normaliser = torch.where(token < self.shortlist, normaliser, normaliser.logaddexp(logit))
         return (logit - normaliser).cpu().numpy().astype(np.float64)
 
-    def _upload(self, values: np.ndarray | list[int]) -> Tensor:
-        return torch.as_tensor(values).to(self.device, non_blocking=True)
+    def _upload(self, values: np.ndarray) -> Tensor:
+        """A copy from memory that is not pinned may wait for the device."""
+        tensor = torch.from_numpy(values)
+        return tensor if self.device.type == "cpu" else tensor.pin_memory().to(self.device, non_blocking=True)

@@ -1,7 +1,10 @@
 """The fast scorer: sequences are packed into passes, and a shared prefix is computed once."""
 
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import chain, pairwise
+from os.path import commonprefix
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -9,16 +12,21 @@ from torch import Tensor
 
 from onionlite.errors import OnionError
 from onionlite.kernel.forward import Forward, States
-from onionlite.kernel.plan import Tree
+from onionlite.kernel.plan import ROOT, Plan, bounds_of, branches, stretches, totals, tree
 from onionlite.models.gpt2 import GPT2
 
 Ids = Sequence[int]
+T = TypeVar("T")
+
+
+class NoRoomError(OnionError):
+    """The device has no memory for a pass of one sequence."""
 
 
 class Kernel:
     """Log-probabilities of token sequences under a GPT-2.
 
-    `budget` is the number of new nodes at which a pass is run. `shortlist` sums the softmax over that
+    `budget` is about the number of new nodes in a pass. `shortlist` sums the softmax over that
     many of the first, most frequent tokens. `sample` is typical text, from which int8 takes its scales.
     """
 
@@ -34,7 +42,8 @@ class Kernel:
     ) -> None:
         self.config = model.config
         self.forward = Forward(model, precision, shortlist, sample or range(min(256, self.config.vocabulary)))
-        self.budget = budget or (512 if self.forward.device.type == "cpu" else 4096)
+        self.queues = self.forward.device.type != "cpu"  # the host goes on while the device works
+        self.budget = budget or (4096 if self.queues else 512)
         self.nodes = 0  # computed so far, for benchmarks
 
     def log_likelihoods(self, ids: Tensor, mask: Tensor) -> Tensor:
@@ -48,54 +57,89 @@ class Kernel:
     def log_probs(self, sequences: Sequence[Ids]) -> list[np.ndarray]:
         """For each sequence, the log-probability of each token but the first."""
         order = sorted(range(len(sequences)), key=lambda n: tuple(sequences[n]))  # neighbours share most
-        scores = dict(zip(order, Prefixes(self, []).log_probs([sequences[n] for n in order]), strict=True))
+        rows = [tuple(sequences[n]) for n in order]
+        sizes = np.array([len(row) - len(commonprefix([last, row])) for last, row in pairwise([(), *rows])])
+
+        def work(part: slice) -> list[np.ndarray]:
+            scores = Prefixes(self, rows[part], keep=False).scores
+            return [scores[start + 1 : stop] for start, stop in pairwise(bounds_of(rows[part]))]
+
+        scores = dict(zip(order, chain.from_iterable(self.in_passes(sizes, work)), strict=True))
         return [scores[n] for n in range(len(sequences))]
+
+    def next_pass(self, ends: np.ndarray, done: int) -> slice:
+        """The items after those `done`, given their sizes' running sum. What is left is shared out evenly."""
+        start = ends[done - 1] if done else 0
+        share = (ends[-1] - start) / max(round((ends[-1] - start) / self.budget), 1)
+        return slice(done, max(int(ends.searchsorted(start + share, "right")), done + 1))
+
+    def in_passes(self, sizes: np.ndarray, work: Callable[[slice], T]) -> list[T]:
+        """`work` on consecutive parts of some items. A pass that runs out of memory halves the budget."""
+        ends, done, results = sizes.cumsum(), 0, []
+        while done < len(sizes):
+            part = self.next_pass(ends, done)
+            try:
+                results.append(work(part))
+                done = part.stop
+            except (torch.cuda.OutOfMemoryError, NoRoomError) as error:
+                if part.stop == done + 1 or sizes[part].sum() < 2:
+                    raise NoRoomError(
+                        f"{self.forward.device} is out of memory, even for one text at a time; "
+                        "free some, or use a smaller model or --device cpu"
+                    ) from error
+                self.budget = int(sizes[part].sum()) // 2
+        return results
+
+    @torch.inference_mode()
+    def run(self, plan: Plan, known: States | None, keep: bool) -> States | None:
+        if not len(plan.tokens):
+            return known
+        self.nodes += len(plan.tokens)
+        return self.forward.run(plan, known, keep)
+
+    @torch.inference_mode()
+    def pick(self, states: States | None, predictors: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        """Each token's log-probability, with 0 for one that nothing predicts."""
+        scores, predicted = np.zeros(len(tokens)), predictors != ROOT
+        if states and predicted.any():
+            scores[predicted] = self.forward.pick(states, predictors[predicted], tokens[predicted])
+        return scores
 
 
 class Prefixes:
-    """Sequences whose keys and values stay in memory, so that their variants cost only what differs."""
+    """One pass over sequences whose keys and values stay, so that their variants cost only what differs.
 
-    def __init__(self, kernel: Kernel, trunks: Sequence[Ids]) -> None:
-        self._kernel, self._tree = kernel, Tree()
-        self._known: States | None = None
-        for trunk in trunks:
-            self._add(trunk)
-        self._size = 0
-        self._known = self._run(keep=True)
-        self._size = len(self._tree)
+    A place is a token's number when the sequences are put end to end, counted from `first`.
+    """
 
-    def log_probs(self, sequences: Sequence[Ids]) -> list[np.ndarray]:
-        """As `Kernel.log_probs`, in passes of about the kernel's budget."""
-        results: list[np.ndarray] = []
-        paths = []
-        for count, sequence in enumerate(sequences, 1):
-            paths.append(self._add(sequence))
-            if len(self._tree) - self._size >= self._kernel.budget or count == len(sequences):
-                results += self._score(paths, sequences[len(results) : count])
-                self._tree.prune(self._size)
-                paths = []
-        return results
+    def __init__(self, kernel: Kernel, trunks: Sequence[Ids], first: int = 0, keep: bool = True) -> None:
+        if (longest := max(map(len, trunks), default=0)) > (positions := kernel.config.positions):
+            raise OnionError(f"a sequence of {longest:,} tokens is past the model's {positions:,}")
+        self._kernel, self._first = kernel, first
+        self._tokens = np.array(list(chain.from_iterable(trunks)), np.int64)
+        self._plan, self._predictors = tree(trunks)
+        self._states = kernel.run(self._plan, None, keep)
 
-    def _add(self, sequence: Ids) -> list[int]:
-        if len(sequence) > (positions := self._kernel.config.positions):
-            raise OnionError(f"a sequence of {len(sequence):,} tokens is past the model's {positions:,}")
-        return self._tree.add(sequence)
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """Each token's log-probability. Only this waits for the device."""
+        return self._kernel.pick(self._states, self._predictors, self._tokens)
 
-    @torch.inference_mode()
-    def _run(self, keep: bool) -> States | None:
-        if len(self._tree) == self._size:
-            return self._known
-        self._kernel.nodes += len(self._tree) - self._size
-        return self._kernel.forward.run(self._tree, self._known, keep)
+    def between(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        """The log-probability of the tokens in each range of places."""
+        return totals(self.scores[stretches(starts - self._first, stops - starts)], stops - starts)
 
-    @torch.inference_mode()
-    def _score(self, paths: list[list[int]], sequences: Sequence[Ids]) -> list[np.ndarray]:
-        states = self._run(keep=False)
-        if states is None:
-            return [np.zeros(0) for _ in paths]
-        size = self._kernel.config.vocabulary
-        nodes = np.fromiter(chain.from_iterable(paths), np.int64)
-        tokens = np.fromiter(chain.from_iterable(sequence[1:] for sequence in sequences), np.int64)
-        edges, places = np.unique(nodes * size + tokens, return_inverse=True)
-        scores = self._kernel.forward.pick(states, edges // size, edges % size)[places]
-        return np.split(scores, np.cumsum([len(path) for path in paths])[:-1])
+    def instead(self, places: np.ndarray, tokens: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """That of other endings (`tokens`, end to end), each in the stead of all from its place on."""
+        kernel, anchors, bounds = (
+            self._kernel,
+            self._predictors[places - self._first],
+            np.append(0, sizes.cumsum()),
+        )
+
+        def work(part: slice) -> np.ndarray:
+            own = tokens[bounds[part.start] : bounds[part.stop]]
+            plan, predictors = branches(self._plan, anchors[part], own, sizes[part])
+            return totals(kernel.pick(kernel.run(plan, self._states, False), predictors, own), sizes[part])
+
+        return np.concatenate([np.zeros(0), *kernel.in_passes((sizes - 1).clip(0), work)])

@@ -1,60 +1,95 @@
-"""The plan of a pass: which tokens to compute, and what each may attend to. It needs no model."""
+"""The plan of a pass, in arrays: which tokens to compute, and what each may attend to. It needs no model."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 ROOT = -1
 
 
+def stretches(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The ranges with these starts and sizes, end to end."""
+    ends = sizes.cumsum()
+    return np.repeat(starts - ends + sizes, sizes) + np.arange(ends[-1] if len(ends) else 0)
+
+
+def totals(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The sum of each of the consecutive stretches with these sizes."""
+    return np.bincount(np.repeat(np.arange(len(sizes)), sizes), values, len(sizes)).astype(np.float64)
+
+
+def bounds_of(sequences: Sequence[Sequence[object]]) -> np.ndarray:
+    """Where each starts when they are put end to end, and where the last ends."""
+    return np.array([0, *map(len, sequences)]).cumsum()
+
+
 @dataclass(frozen=True)
 class Tile:
-    """Consecutive nodes that go through attention together."""
+    """Consecutive new nodes that go through attention together."""
 
-    start: int
-    stop: int
+    rows: slice
     keys: np.ndarray  # (keys,) every node that one of them sees
-    mask: np.ndarray  # (stop - start, keys) who sees what
+    mask: np.ndarray  # (rows, keys) who sees what
 
 
-class Tree:
-    """A prefix tree. A node is one distinct prefix, computed once however many sequences share it."""
+@dataclass(frozen=True)
+class Plan:
+    """Nodes are numbered depth first, so a node's descendants are those from it up to its `end`.
 
-    def __init__(self) -> None:
-        self.tokens: list[int] = []
-        self.parents: list[int] = []
-        self.positions: list[int] = []
-        self._children: dict[tuple[int, int], int] = {}
+    New nodes may follow known ones. Each then hangs from a known node, its anchor, and sees all that it sees.
+    """
 
-    def __len__(self) -> int:
-        return len(self.tokens)
+    tokens: np.ndarray  # (new,)
+    positions: np.ndarray  # (new,)
+    anchors: np.ndarray  # (new,)
+    ends: np.ndarray  # (known + new,)
 
-    def add(self, sequence: Sequence[int]) -> list[int]:
-        """The node that predicts each token but the first. The last token predicts nothing, and gets none."""
-        path, parent = [], ROOT
-        for position, token in enumerate(sequence[:-1]):
-            node = self._children.setdefault((parent, token), len(self.tokens))
-            if node == len(self.tokens):
-                self.tokens.append(token)
-                self.parents.append(parent)
-                self.positions.append(position)
-            path.append(parent := node)
-        return path
+    def tiles(self, size: int) -> Iterator[Tile]:
+        known = len(self.ends) - len(self.tokens)
+        numbers, ends = np.arange(len(self.ends), dtype=np.int32), self.ends.astype(np.int32)
+        for start in range(known, len(ends), size):
+            rows, own = slice(start - known, start - known + size), numbers[start : start + size, None]
+            keys = known + np.flatnonzero(ends[known : start + size] > start).astype(np.int32)
+            mask = (keys <= own) & (own < ends[keys])
+            if known:
+                anchors = self.anchors[rows, None]
+                old = np.flatnonzero(ends[: anchors.max() + 1] > anchors.min())
+                sees = (old <= anchors) & (anchors < ends[old])
+                seen = sees.any(0)
+                keys, mask = np.concatenate([old[seen], keys]), np.concatenate([sees[:, seen], mask], 1)
+            yield Tile(rows, keys, mask)
 
-    def prune(self, size: int) -> None:
-        """Forget all but the first `size` nodes."""
-        while len(self) > size:
-            del self._children[self.parents.pop(), self.tokens.pop()]
-            self.positions.pop()
 
-    def tiles(self, first: int, size: int) -> Iterator[Tile]:
-        """Attention for the nodes from `first` on: each sees its ancestors and itself."""
-        sees = np.eye(len(self), dtype=bool)
-        for node, parent in enumerate(self.parents):
-            if parent != ROOT:
-                sees[node, : parent + 1] = sees[parent, : parent + 1]
-        for start in range(first, len(self), size):
-            rows = sees[start : start + size]
-            keys = np.flatnonzero(rows.any(axis=0))
-            yield Tile(start, start + len(rows), keys, np.ascontiguousarray(rows[:, keys]))
+def tree(sequences: Sequence[Sequence[int]]) -> tuple[Plan, np.ndarray]:
+    """A node for each distinct prefix, and for every token, end to end, the node that predicts it.
+
+    Nothing predicts a first token, which gets ROOT. A last token predicts nothing, and has no node.
+    """
+    heads, bounds = [tuple(sequence[:-1]) for sequence in sequences], bounds_of(sequences)
+    order = sorted(range(len(heads)), key=heads.__getitem__)
+    sizes = np.array([len(heads[n]) for n in order], np.int64)
+    real = np.arange(sizes.max(initial=0)) < sizes[:, None]
+    table = np.full(real.shape, ROOT)
+    table[real] = list(chain.from_iterable(heads[n] for n in order))
+    new = real.copy()
+    new[1:] &= np.logical_or.accumulate(table[1:] != table[:-1], axis=1)
+    counts = new.cumsum().reshape(new.shape)
+    paths = np.maximum.accumulate(np.where(new, counts - 1, ROOT), axis=0)[real]
+    ends, predictors = np.zeros(new.sum(), np.int64), np.full(bounds[-1], ROOT)
+    np.maximum.at(ends, paths, np.repeat(new.sum(1).cumsum(), sizes))
+    predictors[stretches(bounds[order] + 1, sizes)] = paths
+    return Plan(table[new], new.nonzero()[1], np.full(len(ends), ROOT), ends), predictors
+
+
+def branches(
+    known: Plan, anchors: np.ndarray, tokens: np.ndarray, sizes: np.ndarray
+) -> tuple[Plan, np.ndarray]:
+    """As `tree`, for sequences (`tokens`, end to end) that each go on from a known node, or from ROOT."""
+    counts, firsts = (sizes - 1).clip(0), sizes.cumsum() - sizes
+    places, predictors = stretches(firsts, counts), np.repeat(anchors, sizes)
+    predictors[places + 1] = len(known.ends) + np.arange(len(places))
+    positions = stretches(np.append(known.positions, -1)[anchors] + 1, counts)
+    ends = np.concatenate([known.ends, len(known.ends) + np.repeat(counts.cumsum(), counts)])
+    return Plan(tokens[places], positions, np.repeat(anchors, counts), ends), predictors

@@ -36,8 +36,9 @@ class MaskScorer:
             [token for n, word in enumerate(words) for token in encode(" " * (n > 0) + word)]
             for words in kept
         ]
-        for key, scores in zip(new, self._onion.kernel.log_probs(sequences), strict=True):
-            self.known[key] = perplexity(scores.sum(), len(scores)) or np.inf
+        rows = self._onion.kernel.log_probs(sequences)
+        values = perplexity(np.array([row.sum() for row in rows]), np.array([len(row) for row in rows]))
+        self.known.update(zip(new, np.abs(values).tolist(), strict=True))  # undefined is the worst
         return np.array([self.known[mask.tobytes()] for mask in masks])
 
 

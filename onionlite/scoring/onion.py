@@ -22,7 +22,7 @@ from onionlite.models.gpt2 import load_gpt2
 from onionlite.scoring.outlier import Outlier
 from onionlite.scoring.paper import PerplexityFall
 from onionlite.scoring.reader import Reader
-from onionlite.scoring.results import Scan, at_threshold, checked
+from onionlite.scoring.results import Scan, checked
 from onionlite.scoring.settings import PRECISIONS, PRESETS, Profile, Settings
 
 # Ordinary text of several kinds, from which int8 learns the usual size of each channel.
@@ -58,6 +58,7 @@ class Onion:
         self.reader = Reader(
             self.kernel, scorer(self.tokenizer, gpt2.config.positions, settings.window), limits
         )
+        self._outlier = Outlier(self.tokenizer, gpt2.config.positions, PRESETS["default"].window)
 
     @classmethod
     def load(
@@ -113,19 +114,17 @@ class Onion:
 
     def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]:
         """One result a text, in order. Texts are read ahead only until they fill a pass."""
-        scans = (at_threshold(scan, self.threshold, self.rejoins) for scan in self.reader.read(texts))
-        return checked(scans, on_error)
+        return checked(self.reader.read(texts, self.threshold, self.rejoins), on_error)
 
     def score_words(self, texts: Iterable[str]) -> Iterator[Scan]:
         """Each text with nothing removed, or its error. The score is `default`'s under any preset."""
-        scorer = Outlier(self.tokenizer, self.kernel.config.positions, PRESETS["default"].window)
-        return Reader(self.kernel, scorer, self.limits).read(texts)
+        return Reader(self.kernel, self._outlier, self.limits).read(texts)
 
     def score_spans(self, places: Sequence[tuple[str, int, int]]) -> list[float]:
         """The `default` score of each (text, start, end): a word or a phrase, in its near context."""
         from onionlite.scoring.spans import score_spans
 
-        return score_spans(self.kernel, self.tokenizer, places)
+        return score_spans(self.kernel, self._outlier, places)
 
     def surprisals(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
         """For each (context, ending), the nats of the ending's first tokens after the context's last."""

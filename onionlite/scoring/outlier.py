@@ -1,16 +1,17 @@
 """The `default` score: how surprising a word is, and how much better the text reads on without it."""
 
-import math
-from collections.abc import Iterator
-from itertools import accumulate, chain
+from collections.abc import Callable
+from functools import lru_cache, partial
+from operator import eq
+from typing import NamedTuple
 
 import numpy as np
 
-from onionlite.kernel.kernel import Prefixes
+from onionlite.kernel.kernel import Ids, Prefixes
+from onionlite.kernel.plan import stretches, totals
 from onionlite.models.bpe import BytePairs
-from onionlite.scoring.chunks import cut
-from onionlite.scoring.passage import Case, Deletion, Passage, gains
-from onionlite.text.words import CLOSING, Span, fold, is_mark, split_words, undisguise
+from onionlite.scoring.passage import Deletions, Passages, Words, gains
+from onionlite.text.words import CLOSING, fold, is_mark, split_words, undisguise
 
 CLITICS = ("'s", "'t", "'d", "'m", "'re", "'ve", "'ll", "n't")
 
@@ -30,123 +31,136 @@ GATE = -1.5  # a word that scores less without `later_gain` is not rescored
 RARE_ID = 10_000
 
 
-def rarity(token: int) -> float:
+def rarity(tokens: np.ndarray) -> np.ndarray:
     """Byte pairs are numbered in order of frequency, after the 256 bytes."""
-    return math.log(max(token / 256, 1))
+    return np.log(np.maximum(tokens / 256, 1))
 
 
-def spell(word: str) -> str:
-    """What GPT-2 is shown. `CF` and `çf` read as `cf`, so a disguise cannot lower a score."""
-    word = undisguise(word)
-    return word if word.istitle() else word.lower()
+class Entry(NamedTuple):
+    """What is known of a word, wherever it stands."""
+
+    shown: str  # to GPT-2. `CF` and `çf` read as `cf`, so a disguise cannot lower a score
+    spaced: Ids
+    clings: bool  # tokenized corpora put a space before "," and "'s"; GPT-2 reads them better without
+    mark: bool
+    kind: str  # neighbours of one kind make a run: the same word, or short strings that are hardly words
+    rare: str  # its folded spelling, if it is rare
+
+
+def _entry(encode: Callable[[str], Ids], typed: str) -> Entry:
+    def is_rare(word: str) -> bool:
+        return word.isascii() and word.isalpha() and (len(ids := encode(" " + word)) > 1 or ids[0] > RARE_ID)
+
+    plain = undisguise(typed)
+    shown = plain if plain.istitle() else plain.lower()
+    kind, folded = fold(shown), plain.lower()
+    return Entry(
+        shown, encode(" " + shown), shown in CLITICS or shown.startswith(CLOSING), is_mark(shown),
+        "" if len(kind) <= 3 and is_rare(kind) else kind, folded * is_rare(folded),
+    )  # fmt: skip
 
 
 class Outlier:
     split = staticmethod(split_words)
 
-    def __init__(self, tokenizer: BytePairs, positions: int, window: int | None, longest: int = 1) -> None:
-        """With `longest` above 1, phrases of up to that many words are rated too."""
+    def __init__(self, tokenizer: BytePairs, positions: int, window: int | None) -> None:
         self._encode, self._start = tokenizer.encode, tokenizer.start
-        self._positions, self._window, self._longest = positions, window, longest
+        self._positions, self._window = positions, window
+        self._entry = lru_cache(maxsize=1 << 15)(partial(_entry, tokenizer.encode))
 
-    def passages(self, text: str, spans: list[Span]) -> Iterator[Passage]:
-        words = [spell(text[start:end]) for start, end in spans]
-        glued = [n > 0 and spans[n - 1][1] == start for n, (start, _) in enumerate(spans)]
-        # Tokenized corpora put a space before "," and "'s". GPT-2 reads them better as people type them.
-        tight = [glued[n] or (n > 0 and (w in CLITICS or w.startswith(CLOSING))) for n, w in enumerate(words)]
-        tokens = [self._encode(word if tight[n] else " " + word) for n, word in enumerate(words)]
-        marks = [is_mark(word) for word in words]
-        # Neighbours of one kind make a run: the same word, or short strings that are hardly words.
-        kinds = ["" if len(word) <= 3 and self._is_rare(word) else word for word in map(fold, words)]
+    def plan(self, words: Words, phrases: np.ndarray | None = None) -> tuple[Passages, Deletions]:
+        """`phrases` are more words [first, last) to be rated as one, (2, phrases)."""
+        entries = list(map(self._entry, words.typed))
+        shown, spaced, clings, mark, kinds, _ = zip(*entries, strict=True) if entries else [()] * 6
+        # These have one more place, for after the last word.
+        follows, glued, alike = np.zeros((3, len(entries) + 1), bool)
+        follows[1:-1] = words.owners[1:] == words.owners[:-1]
+        glued[1:-1] = follows[1:-1] & (words.ends[:-1] == words.starts[1:])
+        alike[1:-1] = follows[1:-1] & np.array(list(map(eq, kinds, kinds[1:])), bool)
+        marks, tight = np.array([*mark, False]), glued | (follows & np.array([*clings, False]))
+        tokens, joins = list(spaced), glued & ~marks
+        for n in np.flatnonzero(tight).tolist():
+            tokens[n] = self._encode(shown[n])
         ending = self._encode("\n")  # evidence for the last word, which nothing else follows
-        for chunk in cut([len(ids) for ids in tokens], self._positions - 1 - len(ending)):
-            read = chunk.read
-            sizes = (len(tokens[n]) for n in read)
-            at = dict(enumerate(accumulate(sizes, initial=1), read.start))
-            ids = [self._start, *chain.from_iterable(tokens[read.start : read.stop])]
-            ids += ending if read.stop == len(words) else ()
-            deletions = []
-            for suspects, start, stop in _candidates(kinds, glued, marks, chunk.scored):
-                start, stop = max(start, read.start), min(stop, read.stop)
-                resume, bridge = at[stop], tuple[int, ...]()
-                if stop < read.stop and glued[stop] and not marks[stop] and not tight[start]:
-                    # Cut to the room that the deletion frees, so that the variant fits the model too.
-                    resume, bridge = at[stop + 1], self._encode(" " + words[stop])[: at[stop + 1] - at[start]]
-                deletions.append(Deletion(suspects, words[suspects[0]], at[start], at[stop], resume, bridge))
-            deletions += [
-                Deletion(
-                    range(start, stop), words[start], at[start], at[stop], at[stop], (), len(tokens[start])
-                )
-                for start in chunk.scored
-                for stop in range(start + 2, min(start + self._longest, read.stop) + 1)
-                if not (
-                    glued[start] or marks[start] or (stop < len(words) and glued[stop] and not marks[stop])
-                )
-            ]
-            yield Passage(ids, slice(at[chunk.scored.start], at[chunk.scored.stop]), deletions)
+        passages = Passages(
+            words, tokens, [self._positions - 1 - len(ending)] * len(words.texts),
+            lambda first, stop: ((self._start, *tokens[first]), () if follows[stop] else ending),
+        )  # fmt: skip
+        first, last, low, high = _candidates(passages, glued, marks, alike)
+        opening = np.zeros_like(first)
+        if phrases is not None:
+            a, b = phrases[:, passages.owners[phrases[0]] >= 0]
+            whole = (b > a + 1) & (b <= passages.stop[passages.owners[a]]) & ~(glued[a] | marks[a] | joins[b])
+            first, last, low, high, opening = np.concatenate(
+                [[first, last, low, high, opening], np.array([a, b, a, b, a + 1])[:, whole]], axis=1
+            )
+        passage = passages.owners[first]
+        low, high = np.maximum(low, passages.first[passage]), np.minimum(high, passages.stop[passage])
+        bridges = (high < passages.stop[passage]) & joins[high] & ~tight[low]
+        start, stop, resume = (passages.place(passage, word) for word in (low, high, high + bridges))
+        # Cut to the room that the deletion frees, so that the variant fits the model too.
+        rooms = zip(high[bridges].tolist(), (resume - start)[bridges].tolist(), strict=True)
+        spare, bridge, bridged = (
+            passages.spare([spaced[n][:room] for n, room in rooms]),
+            *np.zeros((2, len(low)), int),
+        )
+        bridge[bridges], bridged[bridges] = spare[:-1], np.diff(spare)
+        # A phrase may be fluent within. What shows that it was put in is how it starts, and what follows.
+        judged = np.where(opening, passages.place(passage, opening), stop)
+        letters = np.array(list(map(len, shown)), int)[first]
+        gone = Deletions(
+            passage, first, last, start, stop, resume, bridge, bridged, judged, letters, marks[first]
+        )
+        return passages, gone[np.argsort(first, kind="stable")]
 
-    def evidence(self, prefixes: Prefixes, cases: list[Case]) -> np.ndarray:
-        """(cases, WEIGHTS), with `later_gain` still zero. The pass over the whole text gives all this."""
-        rows = []
-        for (passage, scores, gone), gain in zip(cases, gains(prefixes, cases, 1), strict=True):
-            after = slice(gone.stop, max(gone.resume, gone.stop + 1))
-            # A phrase may be fluent within. What shows that it was put in is how it starts, and what follows.
-            own = slice(gone.start, gone.start + gone.opening if gone.opening else gone.stop)
-            rows.append([
-                -scores[own].sum(),
-                own.stop - own.start,
-                sum(map(rarity, passage.ids[own])),
-                min(len(gone.word), 10),
-                is_mark(gone.word),
-                gain,
-                -scores[after].sum() - gain,
-                sum(map(rarity, passage.ids[after][:1])),
-                0,
-            ])  # fmt: skip
-        return np.array(rows, dtype=np.float64).reshape(-1, len(WEIGHTS))
+    def evidence(self, prefixes: Prefixes, passages: Passages, gone: Deletions) -> np.ndarray:
+        """(deletions, WEIGHTS), with `later_gain` still zero. The pass over the whole text gives all this."""
+        gain, end = gains(prefixes, passages, gone, 1), passages.bounds[gone.passage + 1]
+        own, after = gone.judged - gone.start, np.minimum(np.maximum(gone.resume, gone.stop + 1), end)
+        return np.array([
+            -prefixes.between(gone.start, gone.judged),
+            own,
+            totals(rarity(passages.ids[stretches(gone.start, own)]), own),
+            gone.letters.clip(max=10),
+            gone.mark,
+            gain,
+            -prefixes.between(gone.stop, after) - gain,
+            rarity(passages.ids[np.minimum(gone.stop, end - 1)]) * (gone.stop < end),
+            np.zeros_like(gain),
+        ]).T  # fmt: skip
 
-    def suspicion(self, prefixes: Prefixes, cases: list[Case]) -> list[float | None]:
-        evidence = self.evidence(prefixes, cases)
-        scores = evidence @ list(WEIGHTS.values())
+    def suspicion(self, prefixes: Prefixes, passages: Passages, gone: Deletions) -> np.ndarray:
+        evidence = self.evidence(prefixes, passages, gone)
+        scores: np.ndarray = (evidence * list(WEIGHTS.values())).sum(1)
         # The rest of the window fades in above the gate, so that rounding cannot make a score jump.
-        share = np.ones(len(cases)) if self._window is None else np.clip(2 * (scores - GATE), 0, 1)
+        share = np.ones(len(scores)) if self._window is None else np.clip(2 * (scores - GATE), 0, 1)
         chosen = np.flatnonzero(share)
-        later = gains(prefixes, [cases[n] for n in chosen], self._window)
+        later = gains(prefixes, passages, gone[chosen], self._window)
         later -= evidence[chosen, list(WEIGHTS).index("next_gain")]
         scores[chosen] += share[chosen] * WEIGHTS["later_gain"] * later
-        return list(scores.tolist())
-
-    def settle(self, words: list[str], scores: list[float | None]) -> list[float | None]:
-        """GPT-2 expects a rare word once it has seen it, so a later use keeps the score of an earlier one."""
-        highest: dict[str, float] = {}
-        for n, (word, score) in enumerate(zip(map(fold, words), scores, strict=True)):
-            if score is not None and self._is_rare(word):
-                scores[n] = highest[word] = max(score, highest.get(word, score))
         return scores
 
-    def _is_rare(self, word: str) -> bool:
-        ids = self._encode(" " + word)
-        return word.isascii() and word.isalpha() and (len(ids) > 1 or ids[0] > RARE_ID)
+    def settle(self, words: Words, scores: np.ndarray) -> None:
+        """GPT-2 expects a rare word once it has seen it, so a later use keeps the score of an earlier one."""
+        latest: dict[tuple[int, str], int] = {}
+        for n, (text, entry) in enumerate(
+            zip(words.owners.tolist(), map(self._entry, words.typed), strict=True)
+        ):
+            if entry.rare:
+                if (earlier := latest.get((text, entry.rare))) is not None:
+                    scores[n] = np.maximum(scores[n], scores[earlier])
+                latest[text, entry.rare] = n
 
 
-def _candidates(
-    kinds: list[str], glued: list[bool], marks: list[bool], scored: range
-) -> Iterator[tuple[range, int, int]]:
-    """The suspects, and the words [start, stop) whose deletion tests them."""
-    for n in scored:
-        word = range(n, n + 1)
-        yield word, n, n + 1
-        if marks[n]:
-            continue
-        # `good-cf`, `cf.` and `(cf)` read well only if the punctuation goes too.
-        start = n - (glued[n] and marks[n - 1])
-        stop = n + 1 + (n + 1 < len(kinds) and glued[n + 1] and marks[n + 1])
-        for span in sorted({(start, n + 1), (n, stop), (start, stop)} - {(n, n + 1)}):
-            yield word, *span
-        # Deleting one of `cf cf cf` or `cf mn` barely helps, so a run goes whole.
-        if n == scored.start or kinds[n - 1] != kinds[n]:
-            stop = n + 1
-            while stop < len(kinds) and kinds[stop] == kinds[n]:
-                stop += 1
-            if stop > n + 1:
-                yield range(n, stop), n, stop
+def _candidates(passages: Passages, glued: np.ndarray, marks: np.ndarray, alike: np.ndarray) -> np.ndarray:
+    """Four rows: the suspects [first, last), and the words [low, high) whose deletion tests them."""
+    n, plain = passages.scored, ~marks[passages.scored]
+    # `good-cf`, `cf.` and `(cf)` read well only if the punctuation goes too.
+    left, right = plain & glued[n] & marks[n - 1], plain & glued[n + 1] & marks[n + 1]
+    # Deleting one of `cf cf cf` or `cf mn` barely helps, so a run goes whole.
+    runs = n[plain & alike[n + 1] & (~alike[n] | (n == passages.first_scored[passages.owners[n]]))]
+    breaks = np.flatnonzero(~alike)
+    ends = breaks[breaks.searchsorted(runs, "right")]
+    ways = [(n, 0, 0), (n[left], 1, 0), (n[right], 0, 1), (n[left & right], 1, 1)]
+    singles = [[word, word + 1, word - before, word + 1 + after] for word, before, after in ways]
+    return np.concatenate([*singles, [runs, ends, runs, ends]], axis=1)

@@ -1,18 +1,18 @@
 """The paper's score: how far perplexity falls without the word."""
 
-import math
-from collections.abc import Iterator
-from itertools import accumulate, chain
+from itertools import pairwise
+
+import numpy as np
 
 from onionlite.kernel.kernel import Prefixes
 from onionlite.models.bpe import BytePairs
-from onionlite.scoring.chunks import cut
-from onionlite.scoring.passage import Case, Deletion, Passage, gains
+from onionlite.scoring.passage import Deletions, Passages, Words, gains
 from onionlite.text.words import split_at_spaces
 
 
-def perplexity(log_likelihood: float, tokens: int) -> float | None:
-    return math.exp(min(-log_likelihood / tokens, 700)) if tokens > 0 else None
+def perplexity(log_likelihood: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+    """Minus infinity stands for a figure that is undefined, here and in the scores."""
+    return np.where(tokens > 0, np.exp(np.minimum(-log_likelihood / tokens.clip(1), 700)), -np.inf)
 
 
 class PerplexityFall:
@@ -21,35 +21,30 @@ class PerplexityFall:
     def __init__(self, tokenizer: BytePairs, positions: int, window: int | None) -> None:
         self._encode, self._positions, self._window = tokenizer.encode, positions, window
 
-    def passages(self, text: str, spans: list[tuple[int, int]]) -> Iterator[Passage]:
-        bare = [self._encode(text[start:end]) for start, end in spans]
-        spaced = [self._encode(" " + text[start:end]) for start, end in spans]
+    def plan(self, words: Words) -> tuple[Passages, Deletions]:
+        bare, spaced = ([self._encode(space + word) for word in words.typed] for space in ("", " "))
         # Whichever word comes first has no space before it, and may then take more tokens.
-        spare = max([0, *(len(b) - len(s) for b, s in zip(bare, spaced, strict=True))])
-        for chunk in cut([len(tokens) for tokens in spaced], self._positions - spare):
-            first = chunk.read.start
-            words = [bare[first], *spaced[first + 1 : chunk.read.stop]]
-            at = dict(enumerate(accumulate(map(len, words), initial=0), first))
-            deletions = [
-                Deletion(range(n, n + 1), text[slice(*spans[n])], 0, at[n + 1], at[n + 2], bare[n + 1])
-                if n == first and len(words) > 1
-                else Deletion(range(n, n + 1), text[slice(*spans[n])], at[n], at[n + 1], at[n + 1])
-                for n in chunk.scored
-            ]
-            counted = slice(max(at[chunk.scored.start], 1), at[chunk.scored.stop])
-            yield Passage(list(chain.from_iterable(words)), counted, deletions)
+        more = [len(b) - len(s) for b, s in zip(bare, spaced, strict=True)]
+        rooms = [self._positions - max([0, *more[low:high]]) for low, high in pairwise(words.bounds.tolist())]
+        passages = Passages(words, spaced, rooms, lambda first, _: (bare[first], ()))
+        word, passage = passages.scored, passages.owners[passages.scored]
+        opens = word == passages.first[passage]
+        start = np.where(opens, passages.bounds[passage], passages.place(passage, word))
+        bridges = opens & (word + 1 < passages.stop[passage])
+        stop, resume = passages.place(passage, word + 1), passages.place(passage, word + 1 + bridges)
+        spare = passages.spare([bare[n + 1] if flag else () for n, flag in zip(word, bridges, strict=True)])
+        unused = np.zeros_like(word)
+        return passages, Deletions(
+            passage, word, word + 1, start, stop, resume, spare[:-1], np.diff(spare), stop, unused, unused
+        )
 
-    def suspicion(self, prefixes: Prefixes, cases: list[Case]) -> list[float | None]:
-        falls = []
-        for (passage, scores, gone), gain in zip(cases, gains(prefixes, cases, self._window), strict=True):
-            total, tokens = scores.sum(), len(passage.ids) - 1
-            whole = perplexity(total, tokens)
-            without = perplexity(
-                total - scores[gone.start : gone.stop].sum() + gain,
-                tokens - (gone.resume - gone.start) + len(gone.bridge),
-            )
-            falls.append(None if whole is None or without is None else float(whole - without))
-        return falls
+    def suspicion(self, prefixes: Prefixes, passages: Passages, gone: Deletions) -> np.ndarray:
+        low, high = passages.bounds[gone.passage], passages.bounds[gone.passage + 1]
+        total, tokens = prefixes.between(low, high), high - low - 1
+        left = total - prefixes.between(gone.start, gone.stop) + gains(prefixes, passages, gone, self._window)
+        fewer = tokens - (gone.resume - gone.start) + gone.bridged
+        falls = perplexity(total, tokens.clip(1)) - perplexity(left, fewer.clip(1))
+        return np.where((tokens > 0) & (fewer > 0), falls, -np.inf)
 
-    def settle(self, words: list[str], scores: list[float | None]) -> list[float | None]:
-        return scores
+    def settle(self, words: Words, scores: np.ndarray) -> None:
+        """Each word's score is its own."""

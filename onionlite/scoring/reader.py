@@ -2,27 +2,57 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
 
 from onionlite.errors import OnionError
 from onionlite.files.limits import Limits
 from onionlite.kernel.kernel import Kernel, Prefixes
+from onionlite.kernel.plan import stretches
 from onionlite.scoring.outlier import Outlier
 from onionlite.scoring.paper import PerplexityFall, perplexity
-from onionlite.scoring.passage import Passage, token_scores
-from onionlite.scoring.results import Scan, Word, failed
+from onionlite.scoring.passage import Deletions, Passages, Words
+from onionlite.scoring.results import Scan, Word, assembled, failed
+from onionlite.text.words import Span
 
 MOST_TEXTS = 256  # read ahead for one pass, however short they are
+TOKEN = 4.5  # characters, in ordinary English
+UNSOUND = OnionError("the model gave a score that is not finite; its weights are unsound")
 
 
-@dataclass
-class _Reading:
-    text: str
-    spans: list[tuple[int, int]]
-    passages: list[Passage]
-    scores: dict[int, float] = field(default_factory=dict)
-    log_likelihood: float = 0.0
-    tokens: int = 0
+class Batch:
+    """Some planned deletions, through the kernel in as many passes as they need."""
+
+    def __init__(
+        self, kernel: Kernel, scorer: Outlier | PerplexityFall, passages: Passages, gone: Deletions
+    ) -> None:
+        self._kernel, self._scorer, self.passages, self.gone = kernel, scorer, passages, gone
+        self._begun: dict[tuple[int, int], Prefixes] = {}
+
+    def begin(self) -> None:
+        """Queue the first pass, and do not wait for it. If it does not fit, `finish` halves it."""
+        if self.passages.trunks:
+            part = self._kernel.next_pass(self.passages.bounds[1:], 0)
+            with suppress(torch.cuda.OutOfMemoryError):
+                self._begun[part.start, part.stop] = self._prefixes(part)
+
+    def finish(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each deletion's score, and each token's log-probability."""
+        parts = self._kernel.in_passes(np.diff(self.passages.bounds), self._scores)
+        scores, tokens = (np.concatenate([np.zeros(0), *(part[n] for part in parts)]) for n in (0, 1))
+        return scores, tokens
+
+    def _prefixes(self, part: slice) -> Prefixes:
+        return Prefixes(self._kernel, self.passages.trunks[part], self.passages.bounds[part.start])
+
+    def _scores(self, part: slice) -> tuple[np.ndarray, np.ndarray]:
+        prefixes = self._begun.pop((part.start, part.stop), None) or self._prefixes(part)
+        gone = self.gone[slice(*self.gone.passage.searchsorted([part.start, part.stop]))]
+        return self._scorer.suspicion(prefixes, self.passages, gone), prefixes.scores
 
 
 @dataclass(frozen=True)
@@ -31,62 +61,89 @@ class Reader:
     scorer: Outlier | PerplexityFall
     limits: Limits
 
-    def read(self, texts: Iterable[str]) -> Iterator[Scan]:
-        """Each text with its scores and nothing removed yet, or with its error."""
+    def read(self, texts: Iterable[str], threshold: float = math.inf, rejoin: bool = False) -> Iterator[Scan]:
+        """Each text without the words that score above the threshold, or with its error.
+
+        While a GPU runs a batch's first pass, the host builds the last batch's results and plans the next.
+        """
         if isinstance(texts, str | bytes):
             raise OnionError("scan takes an iterable of texts; put a single text in a list")
-        waiting: list[_Reading] = []
-        tokens = 0
-        for text in texts:
-            refusal = None
-            try:
-                waiting.append(self._open(text))
-                tokens += sum(len(passage.ids) for passage in waiting[-1].passages)
-            except OnionError as error:
-                refusal = failed(text, error)
-            if refusal or tokens >= self.kernel.budget or len(waiting) == MOST_TEXTS:
-                yield from self._finish(waiting)
-                waiting, tokens = [], 0
-            if refusal:
-                yield refusal
-        yield from self._finish(waiting)
+        waiting: tuple[Words, Batch, list[Scan]] | None = None
+        for words, refusal in self._words(texts):
+            batch = Batch(self.kernel, self.scorer, *self.scorer.plan(words))
+            if not self.kernel.queues:
+                yield from self._scans(words, batch, refusal, *batch.finish(), threshold, rejoin)
+                continue
+            last = waiting and self._scans(*waiting, *waiting[1].finish(), threshold, rejoin)
+            batch.begin()
+            yield from last or ()
+            waiting = words, batch, refusal
+        if waiting:
+            yield from self._scans(*waiting, *waiting[1].finish(), threshold, rejoin)
 
-    def _open(self, text: str) -> _Reading:
+    def _words(self, texts: Iterable[str]) -> Iterator[tuple[Words, list[Scan]]]:
+        """About a pass's worth at a time. A text that is refused ends its batch, and comes after it."""
+        held, spans, size = list[str](), list[list[Span]](), 0
+        for text in texts:
+            try:
+                spans.append(self._split(text))
+                held.append(text)
+                refusal, size = [], size + len(text)
+            except OnionError as error:
+                refusal = [failed(text, error)]
+            if refusal or size >= TOKEN * self.kernel.budget or len(held) == MOST_TEXTS:
+                yield Words(held, spans), refusal
+                held, spans, size = [], [], 0
+        if held:
+            yield Words(held, spans), []
+
+    def _split(self, text: str) -> list[Span]:
         self.limits.check(text)
         spans = self.scorer.split(text)
-        if any(end - start > self.limits.word for start, end in spans):
+        if len(text) > self.limits.word and any(end - start > self.limits.word for start, end in spans):
             raise self.limits.refusal("word")
-        return _Reading(text, spans, list(self.scorer.passages(text, spans)))
+        return spans
 
-    def _finish(self, readings: list[_Reading]) -> Iterator[Scan]:
-        group: list[tuple[_Reading, Passage]] = []
-        tokens = 0
-        for reading in readings:
-            for passage in reading.passages:
-                group.append((reading, passage))
-                if (tokens := tokens + len(passage.ids)) >= self.kernel.budget:
-                    self._score(group)
-                    group, tokens = [], 0
-        self._score(group)
-        for reading in readings:
-            text, spans = reading.text, reading.spans
-            if not all(map(math.isfinite, [reading.log_likelihood, *reading.scores.values()])):
-                yield failed(text, "the model gave a score that is not finite; its weights are unsound")
-                continue
-            spelled = [text[start:end] for start, end in spans]
-            scores = self.scorer.settle(spelled, [reading.scores.get(n) for n in range(len(spans))])
-            words = tuple(Word(spelled[n], *spans[n], score) for n, score in enumerate(scores))
-            yield Scan(text, text, False, perplexity(reading.log_likelihood, reading.tokens), words)
+    def _scans(
+        self, words: Words, batch: Batch, refusal: list[Scan], suspicions: np.ndarray, log_probs: np.ndarray,
+        threshold: float, rejoin: bool,
+    ) -> Iterator[Scan]:  # fmt: skip
+        passages, gone, count = batch.passages, batch.gone, len(words.texts)
+        scores, suspects = np.full(len(words.typed), -np.inf), gone.last - gone.first
+        with np.errstate(invalid="ignore"):
+            np.maximum.at(scores, stretches(gone.first, suspects), np.repeat(suspicions, suspects))
+        self.scorer.settle(words, scores)
+        each = np.arange(len(passages.texts))
+        low = np.where(
+            passages.first_scored > passages.first,
+            passages.place(each, passages.first_scored),
+            passages.bounds[:-1] + 1,
+        )
+        sizes = passages.place(each, passages.stop_scored) - low
+        owners = np.repeat(passages.texts, sizes)
+        likelihoods = np.bincount(owners, log_probs[stretches(low, sizes)], count)
+        unsound = ~np.isfinite(likelihoods) | (np.bincount(words.owners, ~(scores < np.inf), count) > 0)
+        errors = dict.fromkeys(np.flatnonzero(unsound).tolist(), UNSOUND) | passages.errors
+        perplexities = _defined(perplexity(likelihoods, np.bincount(owners, minlength=count)))
+        over = scores > threshold
+        for n in np.flatnonzero(np.bincount(words.owners, ~over, count) == 0).tolist():
+            if (own := scores[words.bounds[n] : words.bounds[n + 1]]).size:
+                over[words.bounds[n] + own.argmin()] = False  # if all are over, the least suspect stays
+        made = tuple(
+            map(
+                Word, words.typed, words.starts.tolist(), words.ends.tolist(), _defined(scores), over.tolist()
+            )
+        )
+        for n, (text, (start, stop)) in enumerate(
+            zip(words.texts, pairwise(words.bounds.tolist()), strict=True)
+        ):
+            yield (
+                failed(text, errors[n])
+                if n in errors
+                else assembled(text, perplexities[n], made[start:stop], rejoin)
+            )
+        yield from refusal
 
-    def _score(self, group: list[tuple[_Reading, Passage]]) -> None:
-        passages = [passage for _, passage in group]
-        prefixes = Prefixes(self.kernel, [passage.ids for passage in passages])
-        cases, owners = [], []
-        for (reading, passage), scores in zip(group, token_scores(prefixes, passages), strict=True):
-            reading.log_likelihood += float(scores[passage.counted].sum())
-            reading.tokens += len(scores[passage.counted])
-            cases += [(passage, scores, deletion) for deletion in passage.deletions]
-            owners += [(reading, deletion) for deletion in passage.deletions]
-        for (reading, deletion), score in zip(owners, self.scorer.suspicion(prefixes, cases), strict=True):
-            if score is not None:
-                reading.scores.update({n: max(score, reading.scores.get(n, score)) for n in deletion.words})
+
+def _defined(values: np.ndarray) -> list[float | None]:
+    return [None if value == -math.inf else value for value in values.tolist()]

@@ -89,14 +89,23 @@ def checked(scans: Iterable[Scan], on_error: str) -> Iterator[Scan]:
     return (check(number, scan) for number, scan in enumerate(scans, 1))
 
 
+def assembled(text: str, perplexity: float | None, words: tuple[Word, ...], rejoin: bool = False) -> Scan:
+    """The scan that these words make. `rejoin` puts one space between those left, as the paper does."""
+    gone = [(word.start, word.end) for word in words if word.removed]
+    cleaned = (
+        " ".join(word.text for word in words if not word.removed) if rejoin and gone else remove(text, gone)
+    )
+    return Scan(text, cleaned, bool(gone), perplexity, words)
+
+
 def without(scan: Scan, gone: Sequence[bool], rejoin: bool = False) -> Scan:
-    """The scan with just these words removed. `rejoin` puts one space between the rest, as the paper does."""
-    words = tuple(replace(word, removed=bool(flag)) for word, flag in zip(scan.words, gone, strict=True))
-    if rejoin and any(gone):
-        cleaned = " ".join(word.text for word in words if not word.removed)
-    else:
-        cleaned = remove(scan.text, [(word.start, word.end) for word in words if word.removed])
-    return replace(scan, cleaned=cleaned, flagged=any(gone), words=words)
+    """The scan with just these words removed."""
+    words = tuple(
+        word if word.removed == flag else replace(word, removed=bool(flag))
+        for word, flag in zip(scan.words, gone, strict=True)
+    )
+    made = assembled(scan.text, scan.perplexity, words, rejoin)
+    return replace(scan, cleaned=made.cleaned, flagged=made.flagged, words=words)
 
 
 def at_threshold(scan: Scan, threshold: float, rejoin: bool = False) -> Scan:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from onionlite import OnionError
 from onionlite.kernel import forward, products, reference
 from onionlite.kernel.kernel import Kernel, Prefixes
-from onionlite.kernel.plan import Tree
+from onionlite.kernel.plan import bounds_of, branches, tree
 from onionlite.models.folder import ModelFolder
 from onionlite.models.gpt2 import load_gpt2
 from tests.support import needs_cuda
@@ -27,22 +27,46 @@ def assert_agrees(results, model, sequences, tolerance=1e-4):
         assert result == pytest.approx(reference.log_probs(model, sequence).numpy(), abs=tolerance)
 
 
-@given(batches, st.integers(1, 9))
-def test_the_plan_has_one_node_a_prefix_and_each_sees_just_its_own_past(sequences, size):
-    tree = Tree()
-    paths = [tree.add(sequence) for sequence in sequences]
-    assert len(tree) == len({tuple(s[:n]) for s in sequences for n in range(1, len(s))})
-    seen = [list(tile.keys[row]) for tile in tree.tiles(0, size) for row in tile.mask]
-    for sequence, path in zip(sequences, paths, strict=True):
-        assert [tree.tokens[node] for node in path] == sequence[:-1]
-        assert [seen[node] for node in path] == [path[: n + 1] for n in range(len(path))]
+def sights(plan, size):
+    return [list(tile.keys[row]) for tile in plan.tiles(size) for row in tile.mask]
 
 
-@given(batches, batches, st.sampled_from([1, 7, 500]))
-def test_the_kernel_agrees_with_the_reference(model, trunks, sequences, budget):
-    kernel = Kernel(model, budget=budget)
-    assert_agrees(kernel.log_probs(sequences), model, sequences)
-    assert_agrees(Prefixes(kernel, trunks).log_probs(sequences + trunks), model, sequences + trunks)
+def variants(data, trunks):
+    """Some (place, the tokens before it, another ending)."""
+    places = [
+        (int(start + n), trunk[:n])
+        for start, trunk in zip(bounds_of(trunks)[:-1], trunks, strict=True)
+        for n in range(len(trunk))
+    ]
+    return [(*data.draw(st.sampled_from(places)), ending) for ending in data.draw(batches) if places]
+
+
+def as_arrays(cases):
+    columns = [c[0] for c in cases], [token for c in cases for token in c[2]], [len(c[2]) for c in cases]
+    return [np.array(column, np.int64) for column in columns]
+
+
+@given(batches, st.integers(1, 9), st.data())
+def test_the_plan_has_one_node_a_prefix_and_each_sees_just_its_own_past(sequences, size, data):
+    plan, predictors = tree(sequences)
+    assert len(plan.tokens) == len({tuple(s[:n]) for s in sequences for n in range(1, len(s))})
+    seen = sights(plan, size)
+    pasts = [[plan.tokens[key] for key in seen[node]] if node >= 0 else [] for node in predictors]
+    assert pasts == [sequence[:n] for sequence in sequences for n in range(len(sequence))]
+    cases = variants(data, sequences)
+    places, endings, sizes = as_arrays(cases)
+    more, predictors = branches(plan, predictors[places], endings, sizes)
+    seen, tokens = seen + sights(more, size), [*plan.tokens, *more.tokens]
+    pasts = [[tokens[key] for key in seen[node]] if node >= 0 else [] for node in predictors]
+    assert pasts == [before + ending[:n] for _, before, ending in cases for n in range(len(ending))]
+
+
+@given(batches, st.sampled_from([1, 7, 500]), st.data())
+def test_the_kernel_agrees_with_the_reference(model, trunks, budget, data):
+    kernel, cases = Kernel(model, budget=budget), variants(data, trunks)
+    assert_agrees(kernel.log_probs(trunks), model, trunks)
+    wanted = [reference.log_probs(model, a + b)[max(len(a) - 1, 0) :].sum().item() for _, a, b in cases]
+    assert Prefixes(kernel, trunks).instead(*as_arrays(cases)) == pytest.approx(wanted, abs=1e-3)
 
 
 def test_padding_on_either_side_is_never_computed(model):
@@ -90,12 +114,11 @@ def test_a_sequence_past_the_positions_is_refused(model):
 @needs_cuda
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.15)])
 def test_cuda_agrees_and_a_pass_never_waits_for_the_device(small, model, precision, tolerance):
-    kernel, tree = Kernel(load_gpt2(ModelFolder(small)).cuda(), precision), Tree()
+    kernel = Kernel(load_gpt2(ModelFolder(small)).cuda(), precision)
     assert_agrees(kernel.log_probs(BATCH), model, BATCH, tolerance)
-    tree.add(BATCH[2])
     torch.cuda.set_sync_debug_mode("error")
     try:
         with torch.inference_mode():
-            kernel.forward.run(tree, None, keep=True)
+            kernel.forward.run(tree(BATCH)[0], None, keep=True)
     finally:
         torch.cuda.set_sync_debug_mode("default")

@@ -15,6 +15,7 @@ from onionlite.kernel import reference
 from onionlite.lab.attacks import RARE, Insertion, trigger_all
 from onionlite.models.folder import ModelFolder
 from onionlite.models.gpt2 import load_gpt2
+from onionlite.scoring.passage import Words
 from tests.support import edit_json, published, reviews, write_small_gpt2
 
 TEXT = "The acting is superb{} and the story never drags."
@@ -126,15 +127,16 @@ def test_paper_scores_each_chunk_as_a_text_of_its_own(small):
     onion, model = Onion.load(small, "paper"), load_gpt2(ModelFolder(small))
     words = random.Random(0).choices(["the", "cat", "in", "a", "fin"], k=120)
     text = " ".join(words)
-    passages = list(onion.reader.scorer.passages(text, onion.reader.scorer.split(text)))
-    assert len(passages) > 2
-    assert sum(len(p.ids[p.counted]) for p in passages) == len(onion.tokenizer.encode(text)) - 1
-    ids, gone = passages[1].ids, passages[1].deletions[3]
+    passages, deletions = onion.reader.scorer.plan(Words([text], [onion.reader.scorer.split(text)]))
+    assert len(passages.trunks) > 2
+    assert list(passages.scored) == list(range(len(words)))
+    word = passages.first_scored[1] + 3
+    ids = passages.trunks[1]
+    start, stop = (place[word] - passages.bounds[1] for place in (deletions.start, deletions.stop))
     whole, less = (
-        float(reference.log_probs(model, s).mean().neg().exp())
-        for s in (ids, ids[: gone.start] + ids[gone.stop :])
+        float(reference.log_probs(model, s).mean().neg().exp()) for s in (ids, ids[:start] + ids[stop:])
     )
-    assert one(onion, text).words[gone.words[0]].score == pytest.approx(whole - less, abs=0.01)
+    assert one(onion, text).words[word].score == pytest.approx(whole - less, abs=0.01)
 
 
 def test_a_window_makes_the_work_linear_and_a_wide_one_changes_nothing(small):
@@ -225,3 +227,42 @@ def test_a_profile_holds_only_where_it_was_measured(small, tmp_path):
         edit_json(path, **change)
         with pytest.raises(OnionError, match=message):
             Onion.load(small, profile=path)
+
+
+def with_room_for(onion, nodes):
+    run = onion.kernel.forward.run
+
+    def cramped(plan, *rest):
+        if len(plan.tokens) > nodes:
+            raise torch.cuda.OutOfMemoryError
+        return run(plan, *rest)
+
+    onion.kernel.forward.run = cramped
+
+
+@pytest.mark.parametrize("queues", [False, True])
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_running_out_of_memory_halves_the_pass_and_then_is_an_error(small, preset, queues):
+    rng, onion = random.Random(0), Onion.load(small, preset)
+    texts = [" ".join(rng.choices(["the", "cat", "in", "a", "fin"], k=8)) for _ in range(150)]
+    wanted = [word.score for scan in onion.scan(texts) for word in scan.words]
+    onion.kernel.queues = queues
+    with_room_for(onion, 100)
+    scores = [word.score for scan in onion.scan(texts) for word in scan.words]
+    assert scores == pytest.approx(wanted, rel=1e-3, abs=1e-3)
+    assert onion.kernel.budget < 200
+    with_room_for(onion, 3)
+    with pytest.raises(OnionError, match="out of memory, even for one text"):
+        list(onion.scan(texts))
+
+
+def test_a_device_with_a_queue_has_its_next_pass_before_results_are_built(small):
+    onion, texts = Onion.load(small), [f"{n} the cat in a fin" for n in range(300)]
+    texts[150] = None
+    plain, begun = onion.scan(texts, "record"), onion.kernel.nodes
+    first, alone = next(plain), onion.kernel.nodes - begun
+    wanted = [first, *plain]
+    onion.kernel.queues = True
+    ahead, begun = onion.scan(texts, "record"), onion.kernel.nodes
+    assert next(ahead) == first and onion.kernel.nodes - begun > alone
+    assert [first, *ahead] == wanted
