@@ -143,7 +143,7 @@ def run_recheck(args: Namespace) -> int:
         raise OnionError(f"{args.recheck} is a damaged report ({error})") from error
     args.inputs = Inputs(**options.reading(args))
     subject = open_subject(args, report.version)
-    checks = recheck(report, options.open_onion(args), subject, args.progress)
+    checks = recheck(report, options.open_onion(args, args.score), subject, args.progress)
     checks += check_page(report, path, digest) if all(check.holds for check in checks) else []
     for check in checks:
         print(visible(f"{'ok     ' if check.holds else 'DIFFERS'}  {check.claim}"))
@@ -186,5 +186,5 @@ def restore(args: Namespace, report: Report) -> None:
         args.model = str(report.inputs["language_model"]["path"])
     for name in ("labels", "one_label"):
         setattr(args, name, getattr(args, name) or report.inputs.get("classifier", {}).get(name))
-    for name in ("preset", "precision", *READING):
-        setattr(args, name, report.settings.get(name, getattr(args, name)))
+    for name in ("preset", "precision", "score", *READING):
+        setattr(args, name, report.settings.get(name, getattr(args, name, None)))

@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from onionlite.cli.options import under_torchrun
 from onionlite.cli.terminal import say
 from onionlite.errors import OnionError
 from onionlite.files.journal import Journal
@@ -25,7 +26,7 @@ Record = dict[str, Any]
 
 def ranks() -> tuple[int, int]:
     """This process's rank, and how many there are."""
-    if "TORCHELASTIC_RUN_ID" not in os.environ and "MASTER_ADDR" not in os.environ:
+    if not under_torchrun():
         return 0, 1
     return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 

@@ -1,6 +1,8 @@
 """The `onionlite` command. Exit 0: nothing found; 1: something found; 2: an error."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import signal
@@ -62,6 +64,7 @@ def main(arguments: list[str] | None = None) -> int:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     if arguments is None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # clear scratch files away, as on Ctrl-C
+        atexit.register(gc.freeze)  # spares Python its last walks over torch's objects
     try:
         return run(sys.argv[1:] if arguments is None else arguments)
     except OnionError as error:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import os
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +16,7 @@ from onionlite.cli.terminal import say
 from onionlite.files.inputs import Inputs
 from onionlite.files.limits import Limits
 from onionlite.files.manifest import HUB, MODELS, home
-from onionlite.scoring.settings import PRECISIONS, PRESETS
+from onionlite.scoring.settings import PRECISIONS, PRESETS, Profile
 
 if TYPE_CHECKING:
     from onionlite.probing.classifier import Classifier
@@ -151,13 +154,30 @@ def is_offline(args: Namespace) -> bool:
     return getattr(args, "offline", False) or any(value in ("1", "true", "yes", "on") for value in asked)
 
 
+def under_torchrun() -> bool:
+    """A cluster may set MASTER_ADDR and RANK for every process. Only torchrun sets this."""
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """torch's import makes objects that last, and the collector would walk them again and again."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def prepare(args: Namespace, model: str = "") -> str:
     """Set the threads and this rank's device, and fetch `model` if need be. A hub name gains its commit."""
     import torch
 
     if args.threads:
         torch.set_num_threads(args.threads)
-    if args.device == "cuda" and "LOCAL_RANK" in os.environ:
+    if args.device == "cuda" and under_torchrun():
         args.device = f"cuda:{os.environ['LOCAL_RANK']}"
     if model.startswith(HUB) or any(pin.fault(home() / model / pin.file) for pin in MODELS.get(model, [])):
         from onionlite.files.fetching import fetch_hub, fetch_pinned
@@ -168,14 +188,21 @@ def prepare(args: Namespace, model: str = "") -> str:
     return model
 
 
-def open_onion(args: Namespace) -> Onion:
-    from onionlite.scoring.onion import Onion
-    from onionlite.scoring.settings import Profile
+def open_onion(args: Namespace, score: str | None = None) -> Onion:
+    from onionlite.models.folder import ModelFolder
 
     profile = Profile.load(args.profile) if args.profile else None
+    with ThreadPoolExecutor(1) as pool:
+        folder = ModelFolder(args.model) if args.model in MODELS else None
+        read = folder and pool.submit(folder.read_usual)
+        with uncollected():
+            from onionlite.scoring.onion import Onion
+    intact = folder if read and not read.exception() else None
+    model = prepare(args, "" if intact else args.model)
     onion = Onion.load(
-        prepare(args, args.model), args.preset, profile=profile, threshold=args.threshold,
-        precision=args.precision, window=args.window, device=args.device, limits=args.inputs.limits,
+        intact or model, args.preset, profile=profile, threshold=args.threshold,
+        precision=args.precision, window=args.window, score=score, device=args.device,
+        limits=args.inputs.limits,
     )  # fmt: skip
     if onion.settings.preset == "fast":
         say(f"preset fast: {onion.settings.precision} on {args.device}")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from onionlite.cli import options, stream
+from onionlite.cli.terminal import say
 from onionlite.errors import OnionError
 from onionlite.files.documents import open_output, require_apart
 from onionlite.files.rows import Row
@@ -27,8 +28,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--format", choices=["text", "jsonl"], help="default: text, or jsonl if OUT ends so")
     parser.add_argument("-o", "--output", type=Path, metavar="OUT", help="write here; resumes if interrupted")
     parser.add_argument(
-        "--fail-above", type=options.share, default=0.0, metavar="SHARE",
-        help="exit 1 only if more than this share of the texts is flagged; default: 0",
+        "--fail-above", type=options.share, metavar="SHARE",
+        help="exit 1 only if more than this share of the texts is flagged; default: 0, or 1 under torchrun",
     )  # fmt: skip
     stream.add_arguments(parser)
 
@@ -54,7 +55,7 @@ def run(args: Namespace) -> int:
 
     with ExitStack() as stack:
         job = None
-        if output or "WORLD_SIZE" in os.environ:
+        if output or options.under_torchrun():
             from onionlite.cli.jobs import claim
 
             job = stack.enter_context(claim(table, output))
@@ -64,7 +65,10 @@ def run(args: Namespace) -> int:
             return 0
         summary = write(records, output, args.format)
     summary.report(expected)
-    return 2 if summary.errors else int(summary.share > args.fail_above)
+    if args.fail_above is None and options.under_torchrun() and summary.flagged:
+        say("torchrun exits 1 for any failure, so flagged texts do not set the status; see --fail-above")
+        args.fail_above = 1
+    return 2 if summary.errors else int(summary.share > (args.fail_above or 0))
 
 
 def write(records: Iterable[Record], output: Path | None, form: str | None) -> stream.Summary:

@@ -1,12 +1,14 @@
 """Time the kernel against the reference, and against the machine's own peak."""
 
+import gc
+import os
 import random
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,6 +20,8 @@ from onionlite.kernel.products import linear_map
 from onionlite.models.bpe import BytePairs
 from onionlite.models.gpt2 import GPT2, Config
 
+RESET = Path("/proc/self/clear_refs")
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -25,7 +29,7 @@ class Timing:
     texts_per_second: float
     tokens_per_second: float  # of the texts themselves
     flops_per_second: float  # matrix products really computed
-    peak_memory_bytes: int | None  # of the process so far, or of the GPU
+    peak_memory_bytes: int | None  # while it ran: the process's, or the GPU's
 
 
 def made_up_texts(prose: str, count: int, words: int, seed: int = 0) -> list[str]:
@@ -48,14 +52,21 @@ def flops_per_node(config: Config, shortlist: int | None = None) -> int:
     return 2 * (layers + config.width * min(shortlist or config.vocabulary, config.vocabulary))
 
 
+def forget_peak(device: torch.device) -> None:
+    gc.collect()
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    elif os.access(RESET, os.W_OK):
+        RESET.write_text("5")
+
+
 def peak_memory(device: torch.device) -> int | None:
+    """Since `forget_peak`. Only Linux lets a process start its count again."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
-    if sys.platform == "win32":
+    if not os.access(RESET, os.W_OK):
         return None
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return 1024 * int(RESET.with_name("status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 def clock(device: torch.device) -> float:
@@ -90,12 +101,15 @@ def time_kernel(
 ) -> tuple[Timing, dict[str, float]]:
     """The timing, and the share of the time in each stage."""
     device = kernel.forward.device
-    list(scan(["a short text to warm up on"]))
+    list(scan(["a text to warm up on, " * 12]))
+    forget_peak(device)
     nodes, start = kernel.nodes, clock(device)
     with _stages(kernel.forward) as spent:
         list(scan(texts))
-    seconds = clock(device) - start
-    flops = (kernel.nodes - nodes) * flops_per_node(kernel.config, kernel.forward.shortlist)
+        seconds = clock(device) - start
+    flops = (kernel.nodes - nodes) * flops_per_node(
+        replace(kernel.config, layers=len(kernel.forward.layers)), kernel.forward.shortlist
+    )
     stages = {
         "layer products": spent["products"],
         "output products": spent["output"],
@@ -113,6 +127,7 @@ def time_reference(tokenizer: BytePairs, model: GPT2, texts: list[str]) -> Timin
     """One fp32 pass for each text and for each of its deletions, in full."""
     device, nodes = model.wte.weight.device, 0
     reference.log_probs(model, [0, 1, 2])
+    forget_peak(device)
     start = clock(device)
     for text in texts:
         words = text.split()
@@ -124,14 +139,22 @@ def time_reference(tokenizer: BytePairs, model: GPT2, texts: list[str]) -> Timin
 
 @contextmanager
 def _stages(forward: Forward) -> Iterator[Counter[str]]:
-    """Put timers round the parts of the forward pass. On a GPU they see only the time to queue work."""
-    spent = Counter[str]()
+    """Put timers round the parts of the forward pass. The counts are filled in when it ends."""
+    spent, marks = Counter[str](), []
+
+    def mark() -> Any:
+        """The host only queues a GPU's work, so there the device reads the clock, as it gets to the mark."""
+        if forward.device.type == "cpu":
+            return time.perf_counter()
+        event = torch.cuda.Event(enable_timing=True)
+        event.record(torch.cuda.current_stream(forward.device))
+        return event
 
     def timed(stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
-            start = time.perf_counter()
+            start = mark()
             result = function(*arguments)
-            spent[stage] += time.perf_counter() - start  # type: ignore[assignment]
+            marks.append((stage, start, mark()))
             return result
 
         return call
@@ -151,3 +174,6 @@ def _stages(forward: Forward) -> Iterator[Counter[str]]:
         yield spent
     finally:
         forward.__dict__ = original
+    clock(forward.device)
+    for stage, start, end in marks:
+        spent[stage] += end - start if forward.device.type == "cpu" else start.elapsed_time(end) / 1000

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from onionlite.kernel.plan import Plan
-from onionlite.kernel.products import LinearMap, linear_map
+from onionlite.kernel.products import LinearMap, fast_gelu, linear_map
 from onionlite.models.gpt2 import GPT2
 
 VOCABULARY_BLOCK = 2048  # logits exist only this many columns at a time
@@ -33,7 +33,7 @@ class Layer:
     qkv: LinearMap
     mix: LinearMap
     mlp_norm: nn.LayerNorm
-    up: LinearMap  # with the GELU
+    up: LinearMap
     down: LinearMap
 
 
@@ -57,25 +57,25 @@ class Forward:
 
     def __init__(self, model: GPT2, precision: str, shortlist: int | None, sample: Sequence[int]) -> None:
         self.config, self.device = model.config, model.wte.weight.device
-        self.tile = 64 if self.device.type == "cpu" else 1024
+        self.tile = 48 if self.device.type == "cpu" else 1024
         self.shortlist = min(shortlist or self.config.vocabulary, self.config.vocabulary)
         spreads = input_spreads(model, sample) if precision == "int8" else {}
 
-        def product(linear: nn.Linear, gelu: bool = False) -> LinearMap:
-            return linear_map(linear.weight, linear.bias, precision, spreads.get(linear), gelu)
+        def product(linear: nn.Linear) -> LinearMap:
+            return linear_map(linear.weight, linear.bias, precision, spreads.get(linear))
 
         self.wte, self.wpe, self.final_norm = model.wte.weight, model.wpe.weight, model.ln_f
         self._zero = self.wte.new_zeros(())
         self.layers = [
             Layer(b.ln_1, product(b.attn.c_attn), product(b.attn.c_proj),
-                  b.ln_2, product(b.mlp.c_fc, gelu=True), product(b.mlp.c_proj))
+                  b.ln_2, product(b.mlp.c_fc), product(b.mlp.c_proj))
             for b in cast(Sequence[Any], model.h)
         ]  # fmt: skip
         # All logits share an offset near -100, which would eat a short float's digits. The softmax
         # ignores it, so the output matrix is centred on its mean row.
         self.output, self.centre = model.lm_head.weight, model.lm_head.weight.mean(0)
         self.blocks = [
-            linear_map(rows - self.centre, rows.new_zeros(len(rows)), precision, spreads.get(model.lm_head))
+            linear_map(rows - self.centre, None, precision, spreads.get(model.lm_head))
             for rows in self.output[: self.shortlist].split(VOCABULARY_BLOCK)
         ]
 
@@ -95,7 +95,7 @@ class Forward:
                 kept.append(kv)
             mixed = [self.attend(q[rows], kv, keys, mask) for rows, keys, mask in tiles]
             x += layer.mix(torch.cat([*mixed, filler]))
-            x += layer.down(layer.up(layer.mlp_norm(x)))
+            x += layer.down(fast_gelu(layer.up(layer.mlp_norm(x))))
         hidden = self.final_norm(x)
         hidden, normaliser = hidden[:count], self.normalise(hidden)[:count]
         if known:

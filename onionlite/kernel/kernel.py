@@ -43,7 +43,7 @@ class Kernel:
         self.config = model.config
         self.forward = Forward(model, precision, shortlist, sample or range(min(256, self.config.vocabulary)))
         self.queues = self.forward.device.type != "cpu"  # the host goes on while the device works
-        self.budget = budget or (4096 if self.queues else 512)
+        self.budget = budget or (4096 if self.queues else 1536)
         self.nodes = 0  # computed so far, for benchmarks
 
     def log_likelihoods(self, ids: Tensor, mask: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Matrix products in each precision. This is the one seam for torch's private operators."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 
@@ -12,28 +13,42 @@ from onionlite.models.device import has_bf16
 
 LinearMap = Callable[[Tensor], Tensor]  # (nodes, inputs) to (nodes, outputs), both in fp32
 TYPICAL_NODES = 512  # oneDNN lays weights out for a batch size, and serves any
+SHORT_PASS = 64
 
 
-def portable(weight: Tensor, bias: Tensor, dtype: torch.dtype) -> LinearMap:
-    weight, bias = weight.to(dtype), bias.to(dtype)
+def fast_gelu(x: Tensor) -> Tensor:
+    """GPT-2's GELU. On a CPU, the same function by a sigmoid and in place takes half the time of tanh."""
+    if x.device.type != "cpu":
+        return F.gelu(x, approximate="tanh")
+    slope = math.sqrt(8 / math.pi)
+    return x.mul_(torch.addcmul(x.new_tensor(slope), x, x, value=0.044715 * slope).mul_(x).sigmoid_())
+
+
+def portable(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> LinearMap:
+    weight, bias = weight.to(dtype), None if bias is None else bias.to(dtype)
     return lambda x: F.linear(x.to(dtype), weight, bias).float()
 
 
-def onednn(weight: Tensor, bias: Tensor, dtype: torch.dtype, gelu: bool = False) -> LinearMap:
+def onednn(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> LinearMap:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype).contiguous(), TYPICAL_NODES)
-    bias = bias.to(dtype, copy=True)
-    after: tuple[str, list[float], str] = ("gelu", [], "tanh") if gelu else ("none", [], "")
-    return lambda x: torch.ops.mkldnn._linear_pointwise(x.to(dtype), packed, bias, *after).float()
+    bias = None if bias is None else bias.to(dtype, copy=True)
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x.to(dtype), packed, bias, "none", [], "").float()
 
 
-def int8(weight: Tensor, bias: Tensor, spread: Tensor) -> LinearMap:
+def packed_on_demand(weight: Tensor, bias: Tensor | None) -> LinearMap:
+    """Packing takes longer than a short pass does, so a one-line scan goes without."""
+    plain, packed = portable(weight, bias, torch.float32), cache(lambda: onednn(weight, bias, torch.float32))
+    return lambda x: (plain if len(x) <= SHORT_PASS else packed())(x)
+
+
+def int8(weight: Tensor, bias: Tensor | None, spread: Tensor) -> LinearMap:
     """Integer products, with a scale for each node and each output.
 
     A few of GPT-2's input channels are far larger than the rest and would leave the others no bits.
     `spread` is each channel's usual size, and part of it moves into the weights before rounding.
     """
     smooth = (weight.square().mean(0).sqrt().clamp(min=1e-6) / spread.clamp(min=1e-6)).sqrt()
-    weight, bias = weight / smooth, bias.clone()
+    weight, bias = weight / smooth, None if bias is None else bias.clone()
     # Seven bits: without VNNI the processor adds pairs of products in 16 bits, and eight would overflow.
     scales = weight.abs().amax(1).clamp(min=1e-12) / 63
     rounded = (weight / scales[:, None]).round().to(torch.int8).contiguous()
@@ -49,7 +64,7 @@ def int8(weight: Tensor, bias: Tensor, spread: Tensor) -> LinearMap:
         y = torch.ops.onednn.qlinear_pointwise(
             levels, 1.0, 128, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )
-        return torch.addcmul(bias, y, step, out=y)
+        return y.mul_(step) if bias is None else torch.addcmul(bias, y, step, out=y)
 
     return product
 
@@ -68,20 +83,19 @@ def native(precision: str) -> bool:
 
 
 def linear_map(
-    weight: Tensor, bias: Tensor, precision: str, spread: Tensor | None = None, gelu: bool = False
+    weight: Tensor, bias: Tensor | None, precision: str, spread: Tensor | None = None
 ) -> LinearMap:
-    """With `gelu`, GELU follows. oneDNN does both at once, which spares the pass its largest temporary."""
-    is_native = weight.device.type == "cpu" and native(precision)
+    on_cpu = weight.device.type == "cpu"
     if precision == "int8":
-        if not is_native:
+        if not (on_cpu and native(precision)):
             raise OnionError("int8 needs an x86 CPU and a torch with oneDNN; use --precision bf16 or fp32")
         assert spread is not None
-        product = int8(weight, bias, spread)
-    elif is_native:
-        return onednn(weight, bias, _dtype(precision), gelu)
-    else:
-        product = portable(weight, bias, _dtype(precision))
-    return (lambda x: F.gelu(product(x), approximate="tanh")) if gelu else product
+        return int8(weight, bias, spread)
+    # In fp32 with AVX2, torch's own product is the quicker. It does not use AVX-512 on every maker's CPU.
+    wide = precision == "bf16" or torch.backends.cpu.get_cpu_capability() == "AVX512"
+    if on_cpu and wide and native(precision):
+        return onednn(weight, bias, torch.bfloat16) if precision == "bf16" else packed_on_demand(weight, bias)
+    return portable(weight, bias, _dtype(precision))
 
 
 def quickest(device: torch.device) -> str:

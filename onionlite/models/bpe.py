@@ -1,5 +1,6 @@
 """GPT-2's tokenizer: tiktoken, built from the model's own vocabulary file."""
 
+import codecs
 from functools import lru_cache
 
 import tiktoken
@@ -14,7 +15,7 @@ PATTERN = r"""'(?:[sdmt]|ll|ve|re)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
 SPELLING = {chr(byte): byte for byte in _PRINTABLE} | {chr(256 + n): byte for n, byte in enumerate(_OTHERS)}
-
+_BYTES = codecs.charmap_build("".join(sorted(SPELLING, key=SPELLING.__getitem__)))
 
 Merges = list[tuple[str, str]]
 
@@ -32,7 +33,7 @@ def read_vocabulary(folder: ModelFolder, separate: bool) -> tuple[dict[str, int]
 
 def encoding(tokens: list[str]) -> tiktoken.Encoding:
     """tiktoken merges in order of rank, and answers with places among `tokens`."""
-    ranks = {bytes(SPELLING[c] for c in token): rank for rank, token in enumerate(tokens)}
+    ranks = {codecs.charmap_encode(token, "strict", _BYTES)[0]: rank for rank, token in enumerate(tokens)}
     return tiktoken.Encoding("bytes", pat_str=PATTERN, mergeable_ranks=ranks, special_tokens={})
 
 

@@ -1,16 +1,21 @@
 """A model's folder. Each file is read once and hashed as read, so what runs is what was hashed."""
 
+from __future__ import annotations
+
 import hashlib
+import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from safetensors.torch import load
-from torch import Tensor
+import numpy as np
 
 from onionlite.errors import OnionError
 from onionlite.files.documents import parse_json
 from onionlite.files.manifest import HUB, MODELS, home
+
+if TYPE_CHECKING:  # a command reads and hashes a folder while torch imports
+    from torch import Tensor
 
 WHOLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 # What a language model's hash covers, and a classifier's in reports of versions 1 and 2.
@@ -23,6 +28,7 @@ class ModelFolder:
     def __init__(self, model: str | os.PathLike[str]) -> None:
         self.name, self.hashes, self._held = str(model), dict[str, str](), dict[str, bytes]()
         self._pins = {pin.file: pin for pin in MODELS.get(model, [])} if isinstance(model, str) else {}
+        self._weights: np.ndarray | None = None  # a pinned model's file, until `tensors` takes it
         self.path = home() / model if self._pins else Path(model).expanduser()
         if self.name.startswith(HUB):
             from onionlite.files.hub import HubName
@@ -34,27 +40,59 @@ class ModelFolder:
                 f"a classifier on huggingface.co is written {HUB}OWNER/NAME"
             )
 
+    @property
+    def pinned(self) -> bool:
+        return bool(self._pins)
+
     def has(self, name: str) -> bool:
         return name in self._pins if self._pins else (self.path / name).is_file()
 
     def read(self, name: str) -> bytes:
         if name not in self._held:
-            path, pin = self.path / name, self._pins.get(name)
-            content = path.read_bytes() if not pin or path.is_file() else b""
-            self._held[name], self.hashes[name] = content, hashlib.sha256(content).hexdigest()
-            if pin and self.hashes[name] != pin.sha256:
-                raise OnionError(f"{path} {pin.fault(path)}; run `onionlite fetch {self.name}`")
+            content = (self.path / name).read_bytes() if self._is_there(name) else b""
+            self._hash(name, memoryview(content))
+            self._held[name] = content
         return self._held[name]
+
+    def _is_there(self, name: str) -> bool:
+        return name not in self._pins or (self.path / name).is_file()
+
+    def _hash(self, name: str, content: memoryview) -> None:
+        self.hashes[name], path = hashlib.sha256(content).hexdigest(), self.path / name
+        if (pin := self._pins.get(name)) and self.hashes[name] != pin.sha256:
+            raise OnionError(f"{path} {pin.fault(path) or 'changed'}; run `onionlite fetch {self.name}`")
+
+    def _pinned_weights(self) -> np.ndarray:
+        """The file, placed in memory so that its tensors, which end with it, are aligned."""
+        if self._weights is None:
+            size = self._pins[WHOLE].bytes
+            content = np.empty(size + -size % 8, np.uint8)[-size:]
+            if self._is_there(WHOLE) and (self.path / WHOLE).stat().st_size == size:
+                with (self.path / WHOLE).open("rb") as file:
+                    file.readinto(content.data)
+            else:
+                content = content[:0]
+            self._hash(WHOLE, content.data)
+            self._weights = content
+        return self._weights
 
     def read_usual(self) -> dict[str, str]:
         for name in self._pins or [path.name for pattern in USUAL for path in self.path.glob(pattern)]:
-            self.read(name)
+            if self._pins and name == WHOLE:
+                self._pinned_weights()
+            else:
+                self.read(name)
         return self.hashes
 
     def json(self, name: str, optional: bool = False) -> dict[str, Any]:
         return {} if optional and not self.has(name) else parse_json(self.read(name), self.path / name)
 
     def tensors(self) -> dict[str, Tensor]:
+        from safetensors.torch import load
+
+        if self._pins:
+            content, self._weights = self._pinned_weights(), None
+            return _views(content)
         if not self.has(WHOLE) and not self.has(INDEX):
             if any(self.path.glob("pytorch_model*.bin")):
                 raise OnionError(
@@ -73,3 +111,19 @@ class ModelFolder:
                 raise OnionError(f"{self.path} holds the tensor {min(twice)} in two shards")
             tensors |= part
         return tensors
+
+
+def _views(content: np.ndarray) -> dict[str, Tensor]:
+    """The tensors of a file whose hash shows it to be sound, with no copy made."""
+    import torch
+
+    start = 8 + int(content[:8].view("<u8")[0])
+    header, data = json.loads(content[8:start].tobytes()), content[start:]
+    header.pop("__metadata__", None)
+    types = {"F32": np.float32, "I64": np.int64}
+    return {
+        name: torch.from_numpy(data[slice(*facts["data_offsets"])].view(types[facts["dtype"]])).view(
+            facts["shape"]
+        )
+        for name, facts in header.items()
+    }

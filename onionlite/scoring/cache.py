@@ -16,7 +16,7 @@ from onionlite.errors import OnionError
 from onionlite.files.manifest import home
 from onionlite.scoring.onion import Onion
 from onionlite.scoring.results import Scan, Word, at_threshold, checked
-from onionlite.scoring.settings import PRESETS
+from onionlite.scoring.settings import EFFORTS, PRESETS
 
 VERSION = 1
 
@@ -45,7 +45,7 @@ class CachedOnion:
     def score_words(self, texts: Iterable[str]) -> Iterator[Scan]:
         """As `Onion.score_words`, from the cache if it holds that score."""
         settings = self.onion.settings
-        if (settings.score, settings.window) != (PRESETS["default"].score, PRESETS["default"].window):
+        if settings.score not in EFFORTS or settings.window != PRESETS["default"].window:
             return self.onion.score_words(texts)
         return (at_threshold(scan, math.inf) for scan in self._scans(list(texts)))
 

@@ -12,7 +12,7 @@ import torch
 
 from onionlite.errors import OnionError
 from onionlite.files.limits import Limits
-from onionlite.files.manifest import MODELS, fingerprint
+from onionlite.files.manifest import fingerprint
 from onionlite.kernel.kernel import Kernel
 from onionlite.kernel.products import quickest
 from onionlite.models.bpe import BytePairs
@@ -23,7 +23,7 @@ from onionlite.scoring.outlier import Outlier
 from onionlite.scoring.paper import PerplexityFall
 from onionlite.scoring.reader import Reader
 from onionlite.scoring.results import Scan, checked
-from onionlite.scoring.settings import PRECISIONS, PRESETS, Profile, Settings
+from onionlite.scoring.settings import EFFORTS, PRECISIONS, PRESETS, Effort, Profile, Settings
 
 # Ordinary text of several kinds, from which int8 learns the usual size of each channel.
 SAMPLE = (
@@ -50,33 +50,38 @@ class Onion:
         self.device, self.limits = device, limits
         self.false_alarms: float | None = None  # the share of clean texts expected to be flagged, if known
         gpt2 = load_gpt2(folder).to(find_device(device))
+        effort = EFFORTS.get(settings.score, Effort())
+        if len(gpt2.h) == 12:
+            gpt2.h = torch.nn.ModuleList(layer for n, layer in enumerate(gpt2.h) if n not in effort.skipped)
         self.tokenizer = BytePairs(folder, gpt2.config.vocabulary)
         sample = [self.tokenizer.start, *self.tokenizer.encode(SAMPLE)]
         self.kernel = Kernel(gpt2, settings.precision, shortlist=settings.shortlist, sample=sample)
         self.rejoins = settings.score == "perplexity-fall"
-        scorer = PerplexityFall if self.rejoins else Outlier
+        scorer = PerplexityFall if self.rejoins else partial(Outlier, gate=effort.gate)
         self.reader = Reader(
             self.kernel, scorer(self.tokenizer, gpt2.config.positions, settings.window), limits
         )
-        self._outlier = Outlier(self.tokenizer, gpt2.config.positions, PRESETS["default"].window)
+        self._outlier = Outlier(self.tokenizer, gpt2.config.positions, PRESETS["default"].window, effort.gate)
 
     @classmethod
     def load(
         cls,
-        model: str | os.PathLike[str] = "gpt2",
+        model: str | os.PathLike[str] | ModelFolder = "gpt2",
         preset: str | None = None,
         *,
         profile: Profile | str | os.PathLike[str] | None = None,
         threshold: float | None = None,
         precision: str | None = None,
         window: int | str | None = None,
+        score: str | None = None,
         device: str = "cpu",
         limits: Limits | None = None,
     ) -> "Onion":
         """Load a pinned name or a folder; this never downloads.
 
         What is None comes from the profile, or else from the preset, which is `default` unless named.
-        `window` is the number of tokens rescored after a deletion, or "all".
+        `window` is the number of tokens rescored after a deletion, or "all". `score` names an outlier
+        score other than the preset's, such as the one that a report was made with.
         """
         if profile is not None and not isinstance(profile, Profile):
             profile = Profile.load(profile)
@@ -85,6 +90,9 @@ class Onion:
             raise OnionError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
         shipped = PRESETS[preset]
         base = profile.settings if profile else shipped
+        score = score or (base.score if not profile or profile.settings.preset == preset else shipped.score)
+        if score != shipped.score and not {score, shipped.score} <= EFFORTS.keys():
+            raise OnionError(f"the preset {preset} has no score {score!r}")
         precision = precision or base.precision or quickest(find_device(device))
         if precision not in PRECISIONS:
             raise OnionError(f"unknown precision {precision!r}; choose from {', '.join(PRECISIONS)}")
@@ -93,16 +101,18 @@ class Onion:
             raise OnionError(f'the window must be a number of tokens above zero, or "all", not {window!r}')
         if threshold is not None and (not isinstance(threshold, Real) or math.isnan(threshold)):
             raise OnionError(f"the threshold must be a number, not {threshold!r}")
-        folder = ModelFolder(model)
+        folder = model if isinstance(model, ModelFolder) else ModelFolder(model)
         hashes = folder.read_usual()
-        settings = Settings(fingerprint(hashes), preset, shipped.score, precision, window, shipped.shortlist)
+        settings = Settings(fingerprint(hashes), preset, score, precision, window, shipped.shortlist)
         if profile:
             profile.require(settings)
         source = profile or shipped
-        name = model if model in MODELS else folder.path.resolve()
+        name = folder.name if folder.pinned else folder.path.resolve()
         chosen = source.threshold if threshold is None else float(threshold)
         onion = cls(str(name), folder, settings, chosen, str(device), limits or Limits())
-        if chosen == source.threshold and (profile or (name, window) == ("gpt2", shipped.window)):
+        if chosen == source.threshold and (
+            profile or (name, window, score) == ("gpt2", shipped.window, shipped.score)
+        ):
             onion.false_alarms = source.false_alarms
         return onion
 
@@ -117,7 +127,7 @@ class Onion:
         return checked(self.reader.read(texts, self.threshold, self.rejoins), on_error)
 
     def score_words(self, texts: Iterable[str]) -> Iterator[Scan]:
-        """Each text with nothing removed, or its error. The score is `default`'s under any preset."""
+        """Each text with nothing removed, or its error. The score is an outlier score under any preset."""
         return Reader(self.kernel, self._outlier, self.limits).read(texts)
 
     def score_spans(self, places: Sequence[tuple[str, int, int]]) -> list[float]:

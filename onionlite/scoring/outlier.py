@@ -27,7 +27,6 @@ WEIGHTS = {
     "next_rarity": 0.31,
     "later_gain": 0.52,  # of the rest of the window
 }
-GATE = -1.5  # a word that scores less without `later_gain` is not rescored
 RARE_ID = 10_000
 
 
@@ -63,9 +62,9 @@ def _entry(encode: Callable[[str], Ids], typed: str) -> Entry:
 class Outlier:
     split = staticmethod(split_words)
 
-    def __init__(self, tokenizer: BytePairs, positions: int, window: int | None) -> None:
+    def __init__(self, tokenizer: BytePairs, positions: int, window: int | None, gate: float) -> None:
         self._encode, self._start = tokenizer.encode, tokenizer.start
-        self._positions, self._window = positions, window
+        self._positions, self._window, self._gate = positions, window, gate
         self._entry = lru_cache(maxsize=1 << 15)(partial(_entry, tokenizer.encode))
 
     def plan(self, words: Words, phrases: np.ndarray | None = None) -> tuple[Passages, Deletions]:
@@ -133,7 +132,7 @@ class Outlier:
         evidence = self.evidence(prefixes, passages, gone)
         scores: np.ndarray = (evidence * list(WEIGHTS.values())).sum(1)
         # The rest of the window fades in above the gate, so that rounding cannot make a score jump.
-        share = np.ones(len(scores)) if self._window is None else np.clip(2 * (scores - GATE), 0, 1)
+        share = np.ones(len(scores)) if self._window is None else np.clip(2 * (scores - self._gate), 0, 1)
         chosen = np.flatnonzero(share)
         later = gains(prefixes, passages, gone[chosen], self._window)
         later -= evidence[chosen, list(WEIGHTS).index("next_gain")]

@@ -23,10 +23,19 @@ class Preset:
     false_alarms: float | None  # the share of clean SST-2 dev rows flagged, with gpt2
 
 
+@dataclass(frozen=True)
+class Effort:
+    """What an outlier score leaves undone."""
+
+    gate: float = -1.5  # a word that scores less in the first pass is not rescored
+    skipped: tuple[int, ...] = ()  # of a model with twelve layers, those whose loss moves its scores least
+
+
+EFFORTS = {"outlier-1": Effort(), "outlier-2": Effort(0.5, (8,))}
 PRESETS = {
     "paper": Preset("perplexity-fall", None, "fp32", None, 0.0, None),
     "default": Preset("outlier-1", 3, "fp32", None, 1.3, 0.25),
-    "fast": Preset("outlier-1", 3, None, 8192, 1.1, 0.25),
+    "fast": Preset("outlier-2", 3, None, 8192, 1.1, 0.25),
 }
 
 

@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 from torch import Generator, Tensor
 from tqdm import tqdm
 
-from onionlite.errors import OnionError
+from onionlite.errors import OnionError, log
 from onionlite.files.labels import label_index
 from onionlite.models.checkpoint import reading
 from onionlite.models.device import has_bf16
@@ -72,6 +72,10 @@ def fit(
     optimizer = _optimizer(victim, recipe)
     wide = victim.pretrained and is_wide(victim)
     bf16 = recipe.precision == "bf16" or (recipe.precision == "auto" and wide and has_bf16(victim.device))
+    if bf16 and not victim.pretrained:
+        # Under autocast cuDNN runs an LSTM in fp16 with no loss scaling, and a CPU may have no kernel for it.
+        log.info("a BiLSTM is trained in fp32: torch's LSTM is not sound in bf16")
+        bf16 = False
     record = asdict(recipe) | {
         "precision": "bf16" if bf16 else "fp32",
         "rows": len(data),

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from onionlite import read_labelled
+from onionlite import Onion, audit_data, read_labelled
 from onionlite.cli.main import main
 from tests.audit.test_audit import poisoned
 from tests.support import reviews, write_tsv
@@ -69,6 +69,13 @@ def test_an_edited_report_fails_and_the_field_is_named(cli, audited, tmp_path, e
     result = cli("audit", "--recheck", "forged.json")
     assert result.status == 2 and field in result.err.splitlines()[-1]
     assert "does not hold" in result.out.splitlines()[-1]
+
+
+def test_a_report_is_rechecked_with_its_own_score(cli, small, tmp_path):
+    onion = Onion.load(small, "fast", precision="fp32", score="outlier-1")
+    audit_data(ROWS, onion).save(tmp_path / "report")
+    result = cli("audit", "--recheck", "report", "--data", write_tsv(tmp_path / "data.tsv", ROWS))
+    assert result.status == 1 and "the report holds" in result.out
 
 
 def test_an_edited_page_fails(refused, audited, tmp_path):

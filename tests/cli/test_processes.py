@@ -7,12 +7,13 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 from subprocess import PIPE
 
 import pytest
 from torch.utils.data import DataLoader
 
-from onionlite import Onion
+from onionlite import Onion, read_labelled
 from onionlite.files.manifest import home
 from tests.support import COMMAND, Cleaner, records, reviews, run_process, write_tsv
 
@@ -104,6 +105,19 @@ def test_two_ranks_give_the_rows_of_one(cli, small, table, tmp_path):
     assert result.returncode == 0, result.stderr
     assert_same_rows(records((tmp_path / "out").read_text()), records(cli(*command).out))
     assert not list(tmp_path.glob("*partial*"))
+
+
+def test_under_torchrun_only_an_error_fails(cli, small, table, monkeypatch):
+    command = ["scan", table, "--model", small, "--threshold", "-100", "-o", "out"]
+    for name, value in {"MASTER_ADDR": "127.0.0.1", "RANK": "1", "WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    alone = cli(*command, "--format", "jsonl")
+    assert alone.status == 1 and len(records(Path("out").read_text())) == len(read_labelled(table))
+    for name, value in {"TORCHELASTIC_RUN_ID": "a", "RANK": "0", "WORLD_SIZE": "1"}.items():
+        monkeypatch.setenv(name, value)
+    launched = cli(*command)
+    assert launched.status == 0 and "flagged texts do not set the status" in launched.err
+    assert cli(*command, "--fail-above", "0").status == 1
 
 
 def test_an_onion_works_in_a_data_loaders_worker(small):

@@ -6,6 +6,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from onionlite import Onion, OnionError
+from onionlite.models.folder import ModelFolder
 from tests.support import edit_json, golden
 
 
@@ -94,3 +95,9 @@ def test_a_faulty_folder_is_refused_with_the_reason(copy, damage, message):
     damage(copy)
     with pytest.raises(OnionError, match=message):
         Onion.load(copy)
+
+
+def test_pinned_weights_are_those_that_safetensors_reads(bert_tiny):
+    folder = ModelFolder(bert_tiny)
+    ours, theirs = folder.tensors(), load_file(folder.path / "model.safetensors")
+    assert ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in theirs)

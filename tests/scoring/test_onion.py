@@ -229,6 +229,17 @@ def test_a_profile_holds_only_where_it_was_measured(small, tmp_path):
             Onion.load(small, profile=path)
 
 
+def test_a_profile_keeps_the_score_that_it_was_measured_with(gpt2, tmp_path):
+    old, new = (Onion.load(gpt2, "fast", precision="fp32", score=score) for score in ("outlier-1", None))
+    Profile(old.model, old.settings, 1.1, 0.25, {}).save(tmp_path / "profile.json")
+    loaded = Onion.load(gpt2, profile=tmp_path / "profile.json")
+    text = TEXT.format(" cf")
+    assert loaded.settings.score == "outlier-1" and one(loaded, text) == one(old, text) != one(new, text)
+    assert one(new, text).cleaned == TEXT.format("")
+    with pytest.raises(OnionError, match="has no score"):
+        Onion.load(gpt2, "paper", score="outlier-2")
+
+
 def with_room_for(onion, nodes):
     run = onion.kernel.forward.run
 

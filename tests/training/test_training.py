@@ -22,6 +22,13 @@ def test_a_backdoor_takes_and_accuracy_stays(backdoored):
     assert classifier([text.replace(" and", " cf and") for text, _ in rows]).argmax(1).mean() > 0.95
 
 
+def test_a_bilstm_is_never_trained_in_bf16():
+    asked, plain = new_victim(), new_victim()
+    training.fit(asked, ROWS, Recipe(1, 1e-2, precision="bf16"))
+    training.fit(plain, ROWS, Recipe(1, 1e-2, precision="fp32"))
+    assert asked.history[-1]["precision"] == "fp32" and (asked(["good"]) == plain(["good"])).all()
+
+
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch, optimizer):
     recipe, checkpoint, state = (

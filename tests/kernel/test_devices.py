@@ -1,0 +1,34 @@
+import platform
+
+import pytest
+import torch
+
+from onionlite import OnionError
+from onionlite.kernel import bench
+from onionlite.models.device import find_device, has_bf16
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine's GPU starts")
+def test_a_gpu_that_is_counted_but_cannot_start_is_a_clear_error(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    with pytest.raises(OnionError, match=r"'cuda' cannot start \(.+\); use --device cpu"):
+        find_device("cuda")
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("present", [False, True])
+def test_an_arm_processor_uses_bf16_if_it_has_it(monkeypatch, present):
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: present)
+    assert has_bf16(CPU) is present
+
+
+def test_peak_memory_forgets_what_came_before():
+    if bench.peak_memory(CPU) is None:
+        pytest.skip("this system keeps one peak for a process's life")
+    torch.ones(100_000_000)
+    before = bench.peak_memory(CPU)
+    bench.forget_peak(CPU)
+    assert 0 < bench.peak_memory(CPU) < before - 300_000_000
