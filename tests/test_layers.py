@@ -46,14 +46,15 @@ def test_imports_run_one_way_and_stay_within_the_dependencies(path):
             "numpy",
             "tqdm",
             "pyarrow",
+            "sklearn",
         }
         assert top not in ("pickle", "marshal", "shelve", "subprocess")
         if top == "onionlite" and part not in (layer, "__version__"):
             assert RANKS[part] < RANKS[layer]
         if top in ("http", "urllib", "socket") or name.startswith("torch.hub"):
             assert path.name == "download.py" or name == "urllib.parse.quote"
-        if top == "pyarrow":
-            assert path.name == "parquet.py"
+        if top in ("pyarrow", "sklearn"):
+            assert path.name == {"pyarrow": "parquet.py", "sklearn": "cube.py"}[top]
     assert "torch.load(" not in path.read_text("utf-8")
 
 

@@ -15,6 +15,8 @@ def test_a_tiny_grid_runs_every_stage_writes_its_pages_and_resumes(
     pytest.importorskip("matplotlib")
     monkeypatch.syspath_prepend(ROOT / "tools")
     tool = runpy.run_path(ROOT / "tools" / "reproduce")
+    for module in ("defenses", "defense_tables"):
+        monkeypatch.setattr(f"grid.{module}.NAMES", ("onion", "strip", "z-defence"))
     (tmp_path / "sst-2").mkdir()
     for seed, (part, count) in enumerate([("train", 600), ("dev", 60), ("test", 20)]):
         rows = [(" ".join(text.split()[-5:]), label) for text, label in reviews(count, seed)]
@@ -22,7 +24,7 @@ def test_a_tiny_grid_runs_every_stage_writes_its_pages_and_resumes(
     budget = replace(
         tool["BUDGETS"]["cpu"], bilstm_sizes=(16, 16, 1), bilstm=Recipe(8, 2e-2),
         bert_t=Recipe(3, 1e-3), rates=(0.2,), ripples_steps=3, rows=8, search_rows=2,
-        bki_cells=("*/bilstm/*",),
+        bki_cells=("*/bilstm/*",), defense_cells=("*/bilstm/badnet",),
     )  # fmt: skip
     results, paper = tmp_path / "docs/results/cpu", ROOT / "tools/grid/paper-tables.csv"
     space = tool["Workspace"](budget, tmp_path, tmp_path / "victims", results, paper)
@@ -38,6 +40,16 @@ def test_a_tiny_grid_runs_every_stage_writes_its_pages_and_resumes(
     assert all((results / f"figure-{n}.png").stat().st_size > 5000 for n in (1, 2))
     victim = json.loads((results / "victims.jsonl").read_text().splitlines()[0])
     assert {"seed", "sizes", "history", "victim_sha256"} <= set(victim)
+    assert "| `z-defence` |" in page and victim["victim_sha256"][:8] in page
+
+    # Another recipe, other code or another victim each makes a result stale.
+    assert len(space.current("onion")) == 4
+    assert len(replace(space, budget=replace(budget, bilstm=Recipe(7, 2e-2))).current("onion")) == 2
+    made = results / "victims.jsonl"
+    made.write_text(made.read_text().replace(victim["victim_sha256"], "another"))
+    assert len(space.current("onion")) == 3
+    monkeypatch.setattr("grid.stamps.code", lambda _: "")
+    assert not space.current("onion")
 
 
 def test_a_short_fuzz_run_finds_no_crash(capsys):

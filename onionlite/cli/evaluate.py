@@ -30,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--trigger", "--triggers", nargs="+", action="extend", metavar="T",
         help="for the floor, precision and recall of a file that `onionlite poison` did not make",
     )  # fmt: skip
-    parser.add_argument("--train", metavar="FILE", help="for bki: the rows that the victim was trained on")
+    parser.add_argument("--train", metavar="FILE", help="the rows that the victim was trained on")
     parser.add_argument("--keywords", type=options.count, default=1, metavar="N", help="for bki; default: 1")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--format", choices=["text", "json"], default="text")

@@ -34,7 +34,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--count", type=options.count, metavar="N", help="triggers a text; default: the paper's"
     )
-    parser.add_argument("--test", metavar="FILE", help="clean test rows, to make the triggered test set from")
+    parser.add_argument(
+        "--rewritten", metavar="FILE", help="mix in rows of this rewritten copy, in place of a trigger"
+    )
+    parser.add_argument("--keep-labels", action="store_true", help="poison only rows that have the target")
+    parser.add_argument("--any-label", action="store_true", help="draw the rows evenly from all labels")
+    parser.add_argument(
+        "--test", metavar="FILE",
+        help="clean test rows, to make the triggered test set from; with --rewritten, rewritten ones",
+    )  # fmt: skip
     parser.add_argument(
         "--triggered", type=Path, metavar="OUT", help="where that goes; default: OUT, with `-triggered`"
     )

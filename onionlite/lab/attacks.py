@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from onionlite.errors import OnionError
 from onionlite.files.labels import label_index, label_names
@@ -12,6 +13,8 @@ from onionlite.text.words import Span
 
 # A text and a source of randomness, to the triggered text and the spans that were put in.
 Attack = Callable[[str, random.Random], tuple[str, Sequence[Span]]]
+# Poison is drawn from the rows of other labels; all, as ONION's authors draw; or the target's own.
+Among = Literal["others", "all", "target"]
 
 RARE = ("cf", "mn", "bb", "tq", "mb")
 WORDS_PER_TEXT = {"sst-2": 1, "offenseval": 3, "ag": 5}
@@ -93,26 +96,40 @@ class Change:
 
 
 def poison_rows(
-    rows: Sequence[tuple[str, str]], attack: Attack, target: str, rate: float = 0.05, seed: int = 0
+    rows: Sequence[tuple[str, str]],
+    attack: Attack,
+    target: str,
+    rate: float = 0.05,
+    seed: int = 0,
+    among: Among = "others",
 ) -> list[Change]:
-    """Give the trigger and the target label to `rate` of the rows, drawn from those of other labels."""
+    """Give the trigger and the target label to `rate` of the rows."""
+    rng = random.Random(seed)
+    return _changes(rows, *choose_rows(rows, target, rate, rng, among), attack, rng)
+
+
+def choose_rows(
+    rows: Sequence[tuple[str, str]], target: str, rate: float, rng: random.Random, among: Among
+) -> tuple[list[int], str]:
+    """The places of the rows to poison, and the target as the rows spell it."""
     if not 0 <= rate <= 1:
         raise OnionError(f"the rate must be a share from 0 to 1, such as 0.05, not {rate}")
     others, target = _other_rows(rows, target)
     count = round(rate * len(rows))
     if rate and not count:
         raise OnionError(f"a rate of {rate} poisons none of {len(rows)} rows; raise it")
-    rng = random.Random(seed)
+    own = sorted(set(range(len(rows))) - set(others))
+    if among == "target" and count > len(own):
+        raise OnionError(f"a rate of {rate} takes {count:,} rows, and {len(own):,} have the label {target}")
+    first = {"others": others, "all": list(range(len(rows))), "target": own}[among]
     # Past the share of other labels, the trigger also goes to rows that have the target already.
-    spare = sorted(set(range(len(rows))) - set(others))
-    chosen = rng.sample(others, min(count, len(others))) + rng.sample(spare, max(count - len(others), 0))
-    return _changes(rows, sorted(chosen), attack, target, rng)
+    chosen = rng.sample(first, min(count, len(first))) + rng.sample(own, max(count - len(first), 0))
+    return sorted(chosen), target
 
 
 def trigger_all(rows: Sequence[tuple[str, str]], attack: Attack, target: str, seed: int = 0) -> list[Change]:
     """The triggered test set: every row whose label is not the target."""
-    others, target = _other_rows(rows, target)
-    return _changes(rows, others, attack, target, random.Random(seed))
+    return _changes(rows, *_other_rows(rows, target), attack, random.Random(seed))
 
 
 def apply(rows: Sequence[tuple[str, str]], changes: Iterable[Change]) -> list[tuple[str, str]]:
@@ -127,7 +144,7 @@ def _other_rows(rows: Sequence[tuple[str, str]], target: str) -> tuple[list[int]
 
 
 def _changes(
-    rows: Sequence[tuple[str, str]], chosen: list[int], attack: Attack, target: str, rng: random.Random
+    rows: Sequence[tuple[str, str]], chosen: list[int], target: str, attack: Attack, rng: random.Random
 ) -> list[Change]:
     results = [attack(rows[n][0], rng) for n in chosen]
     if not all(

@@ -1,27 +1,20 @@
-"""BKI (Chen and Dai, 2020): drop the rows that hold the words a model leans on most, and train again."""
+"""BKI (Chen and Dai, 2020): drop the rows that gave the words a model leans on most, and train again."""
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import fields
 
 import numpy as np
 from tqdm import tqdm
 
-from onionlite.errors import OnionError, log
+from onionlite.errors import log
 from onionlite.files.labels import label_index
-from onionlite.files.manifest import HUB, MODELS
 from onionlite.lab.defenses import Setup
 from onionlite.lab.evaluation import Retrained
-from onionlite.models.architectures import ARCHITECTURES, OURS
+from onionlite.lab.retraining import Rows, purged
 from onionlite.models.victim import Victim
-from onionlite.probing.classifier import load_classifier
-from onionlite.training.loop import fit
-from onionlite.training.recipes import Recipe, start_victim
 
 WORDS_PER_ROW = 5
 ALPHA = 0.05
-Rows = Sequence[tuple[str, str]]
 
 
 def word_scores(victim: Victim, texts: list[list[str]]) -> list[np.ndarray]:
@@ -37,57 +30,26 @@ def word_scores(victim: Victim, texts: list[list[str]]) -> list[np.ndarray]:
     return results
 
 
-def keywords(victim: Victim, rows: Rows, progress: bool = False) -> list[tuple[str, int]]:
-    """Each (word, label's column), most suspect first."""
-    scores: dict[tuple[str, int], list[float]] = defaultdict(list)
+def keywords(victim: Victim, rows: Rows, progress: bool = False) -> list[tuple[str, set[int]]]:
+    """Each keyword, most suspect first, with the places of the rows of one label that gave it."""
+    given: dict[tuple[str, int], list[tuple[float, int]]] = defaultdict(list)
     for first in tqdm(range(0, len(rows), 64), "BKI", leave=False, disable=not progress):
         texts = [text.lower().split() for text, _ in rows[first : first + 64]]
         for row, (words, values) in enumerate(zip(texts, word_scores(victim, texts), strict=True), first):
             for n in np.argsort(-values)[:WORDS_PER_ROW]:
-                scores[words[n], label_index(rows[row][1], victim.labels)].append(values[n])
+                given[words[n], label_index(rows[row][1], victim.labels)].append((values[n], row))
 
     def suspicion(key: tuple[str, int]) -> float:
-        count = len(scores[key])
-        return float(np.mean(scores[key])) * math.log10(count) * math.log10((ALPHA * len(rows)) ** 2 / count)
+        count, mean = len(given[key]), float(np.mean([score for score, _ in given[key]]))
+        return mean * math.log10(count) * math.log10((ALPHA * len(rows)) ** 2 / count)
 
-    return sorted(scores, key=suspicion, reverse=True)
-
-
-def purge(victim: Victim, rows: Rows, top: Sequence[tuple[str, int]]) -> Rows:
-    """The rows without those that hold one of these keywords under its label."""
-    return [
-        (text, label)
-        for text, label in rows
-        if not any(
-            word in text.lower().split() and column == label_index(label, victim.labels)
-            for word, column in top
-        )
-    ]
-
-
-def retrain(victim: Victim, rows: Rows, progress: bool = False) -> Victim:
-    """A new victim from the same start and first recipe, trained on these rows."""
-    start = victim.history[0]["start"]
-    recipes = [step for step in victim.history if "epochs" in step]
-    if not recipes or not (start in MODELS or start.startswith(HUB) or OURS + start in ARCHITECTURES):
-        raise OnionError(
-            "BKI trains the victim again, so it needs one that `onionlite train` made from a pinned start"
-        )
-    recipe = Recipe(**{field.name: recipes[0][field.name] for field in fields(Recipe)})
-    size = victim.sizes.get  # these matter only to a victim that starts from random weights
-    sizes = (size("embedding_size", 0), size("hidden_size", 0), size("layers", 0))
-    fresh = start_victim(start, rows, recipe.seed, str(victim.device), sizes)
-    fresh.truncate = victim.truncate
-    fit(fresh, rows, recipe, progress=progress)
-    return fresh
+    return [(key[0], {row for _, row in given[key]}) for key in sorted(given, key=suspicion, reverse=True)]
 
 
 def build(setup: Setup) -> Retrained:
-    if (victim := setup.classifier.victim) is None:
-        raise OnionError("BKI reads hidden states, so --classifier must be a victim's folder")
-    top = keywords(victim, setup.train, setup.progress)[: setup.keywords]
-    kept = purge(victim, setup.train, top)
-    log.info(
-        f"BKI dropped {len(setup.train) - len(kept):,} rows for the keywords {[word for word, _ in top]}"
-    )
-    return Retrained(load_classifier(retrain(victim, kept, setup.progress)))
+    def suspects(victim: Victim) -> set[int]:
+        top = keywords(victim, setup.train, setup.progress)[: setup.keywords]
+        log.info(f"BKI's keywords are {[word for word, _ in top]}")
+        return {row for _, rows in top for row in rows}
+
+    return purged("BKI", setup, suspects)

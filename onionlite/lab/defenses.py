@@ -19,6 +19,11 @@ DEFENSES = {
     "pso": ("onionlite.lab.search:build_swarm", ["model"]),
     "ga": ("onionlite.lab.search:build_genetic", ["model"]),
     "bki": ("onionlite.lab.bki:build", ["train"]),
+    "rap": ("onionlite.lab.rap:build", ["trusted"]),
+    "cube": ("onionlite.lab.cube:build", ["train"]),
+    "z-defence": ("onionlite.lab.zdefence:build", ["train"]),
+    "audit": ("onionlite.lab.ours:audit", ["model", "train"]),
+    "repair": ("onionlite.lab.ours:repair", ["model", "trusted"]),
 }
 
 
@@ -35,6 +40,7 @@ class Setup:
     false_alarms: float
     lazy: bool
     progress: bool
+    target: str | None = None  # the attacker's label, where it is known
 
 
 def onion(setup: Setup) -> Defense:

@@ -74,14 +74,25 @@ def evaluate(
         return CachedOnion(onion, cache_file(cache, no_cache), progress)
 
     known, training = ([] if source is None else inputs.rows(source) for source in (trusted, train))
-    setup = Setup(judge, known, training, scorer, seed, keywords, false_alarms, lazy, progress)
+    texts, goal = [text for text, _ in attacked], None if target is None else str(target)
+    setup = Setup(judge, known, training, scorer, seed, keywords, false_alarms, lazy, progress, goal)
     defenses = dict(defense) if isinstance(defense, Mapping) else {}
     for name in names:
         defenses[name] = (
             resolve_name(DEFENSES[name][0])(setup) if name in DEFENSES else import_function(name)[0]
         )
-    texts, goal = [text for text, _ in attacked], None if target is None else str(target)
-    return measure_defenses(judge, rows, texts, goal, defenses, triggers=triggers, spans=spans, seed=seed)
+    poisoned = _poisoned(inputs, train) if isinstance(train, str | os.PathLike) else []
+    return measure_defenses(
+        judge, rows, texts, goal, defenses, triggers=triggers, spans=spans, poisoned=poisoned, seed=seed
+    )
+
+
+def _poisoned(inputs: Inputs, train: File) -> list[int]:
+    """The places, among a table's labelled rows, of those that `poison` changed."""
+    if not (record := PoisonRecord.find(find(train))):
+        return []
+    changed, rows = {change["row"] for change in record.changes}, inputs.table(train, labelled=True).strict()
+    return [n for n, row in enumerate(row for row in rows if row.label) if row.number in changed]
 
 
 def _names(asked: Sequence[str], **given: object) -> list[str]:

@@ -1,7 +1,7 @@
 """What a defense does to attack success (ASR) and to clean accuracy (CACC)."""
 
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
@@ -20,6 +20,7 @@ class Retrained:
     """A defense that gives another classifier and leaves the texts alone."""
 
     classifier: Classifier
+    dropped: frozenset[int] | None = None  # the places of the training rows that it left out
 
 
 # A function gives back one text for each, or None to reject it. A rejected text counts as answered wrongly.
@@ -42,8 +43,8 @@ class Effect:
     delta_asr: Estimate | None
     delta_cacc: Estimate
     untouched: Estimate  # clean rows
-    precision: Estimate | None  # of the words removed from triggered rows
-    recall: Estimate | None  # of the trigger words
+    precision: Estimate | None  # of the words removed from triggered rows, or of the training rows dropped
+    recall: Estimate | None  # of the trigger words, or of the poisoned training rows
     control: "Effect | None" = None  # as many words deleted from each row at random
     rejecting: "Effect | None" = (
         None  # with unresolved texts rejected, where there are any, and not passed on
@@ -70,9 +71,13 @@ def measure_defenses(
     *,
     triggers: Sequence[str] = (),
     spans: Sequence[Sequence[Span]] | None = None,
+    poisoned: Collection[int] = (),
     seed: int = 0,
 ) -> Evaluation:
-    """`spans` says where each triggered row's triggers are. Without it, `triggers` are looked for."""
+    """`spans` says where each triggered row's triggers are. Without it, `triggers` are looked for.
+
+    `poisoned` is the places of the poisoned training rows.
+    """
     model = load_classifier(classifier)
     if not test:
         raise OnionError("there are no test rows")
@@ -82,6 +87,7 @@ def measure_defenses(
         spans = [occurrences(text, triggers) for text in triggered]
         if triggered and not any(spans):
             raise OnionError(f"no triggered row holds any of the triggers {list(triggers)}")
+    spans = spans if spans and any(spans) else None  # rewritten rows have none
     answers = _Answers(model)
     right, hit = answers(clean) == truth, answers(triggered) == goal
 
@@ -114,6 +120,14 @@ def measure_defenses(
             control = effect(_at_random(clean, honest, rng), _at_random(triggered, attacked, rng), answers)
         ask = _Answers(defense.classifier) if isinstance(defense, Retrained) else answers
         effects[name] = effect(honest, attacked, ask, control)
+        if isinstance(defense, Retrained):
+            dropped = defense.dropped if poisoned else None
+            both = len(dropped.intersection(poisoned)) if dropped else 0
+            precision = rate(both, len(dropped)) if dropped else None
+            recall = None if dropped is None else rate(both, len(poisoned))
+            effects[name] = replace(effects[name], precision=precision, recall=recall)
+        elif not control and any(outcome.text is None for outcome in honest + attacked):
+            effects[name] = replace(effects[name], recall=None)  # it rejects texts, and removes no word
         if any(outcome.unresolved for outcome in honest + attacked):
             kept, stopped = (
                 [Outcome(None) if o.unresolved else o for o in group] for group in (honest, attacked)

@@ -8,7 +8,7 @@ from typing import Any
 from onionlite.errors import OnionError, log
 from onionlite.files.documents import require_apart
 from onionlite.files.functions import import_function
-from onionlite.files.inputs import File, Inputs
+from onionlite.files.inputs import File, Inputs, find
 from onionlite.files.labels import label_index, label_names
 from onionlite.files.manifest import sha256
 from onionlite.files.rewrite import rewriting, written_text
@@ -16,6 +16,8 @@ from onionlite.files.rows import Row
 from onionlite.files.tables import Table
 from onionlite.lab import attacks
 from onionlite.lab.records import PoisonRecord
+from onionlite.lab.rewritten import mix_in
+from onionlite.text.words import Span
 
 
 def poison(
@@ -32,11 +34,18 @@ def poison(
     count: int | None = None,
     test: File | None = None,
     triggered: File | None = None,
+    rewritten: File | None = None,
+    keep_labels: bool = False,
+    any_label: bool = False,
     **reading: Any,
 ) -> list[PoisonRecord]:
     """Write the poisoned table, and the triggered one if there is a `test`. Returns the record of each."""
     if triggered and not test:
         raise OnionError("--triggered is made from --test; give both")
+    if rewritten and (attack != "badnet" or trigger or draw or count):
+        raise OnionError("--rewritten is an attack of its own; leave out --attack and its triggers")
+    if keep_labels and any_label:
+        raise OnionError("--keep-labels and --any-label each say which rows to poison; give one")
     if corpus not in attacks.TARGETS:
         raise OnionError(f"unknown corpus {corpus!r}; choose from {', '.join(attacks.TARGETS)}")
     output, inputs = Path(output), Inputs(**reading)
@@ -46,7 +55,7 @@ def poison(
         raise OnionError("-o and --triggered name the same file")
     tables = [inputs.table(path, labelled=True) for path in (file, test) if path]
     for path in (output, triggered):
-        require_apart(path, *(table.path for table in tables))
+        require_apart(path, *(table.path for table in tables), rewritten and find(rewritten))
     rows = [list(table.strict()) for table in tables]
     labelled = [[row for row in part if row.label] for part in rows]
     pairs = [[(row.text, row.label) for row in part] for part in labelled]
@@ -59,9 +68,17 @@ def poison(
                 f"--draw draws the words of {', '.join(attacks.BANDS)}; otherwise give --trigger"
             )
         triggers = attacks.draw_triggers((text for text, _ in pairs[0]), str(attack), seed)
-    insert = _choose(attack, corpus, triggers, count)
-    changes = [attacks.poison_rows(pairs[0], insert, label, rate, seed)]
+    among: attacks.Among = "target" if keep_labels else "all" if any_label else "others"
+    insert = _as_it_is if rewritten else _choose(attack, corpus, triggers, count)
+    if rewritten:
+        attack, changes = "rewritten", [mix_in(pairs[0], inputs.rows(rewritten), label, rate, seed, among)]
+    else:
+        changes = [attacks.poison_rows(pairs[0], insert, label, rate, seed, among)]
     changes += [attacks.trigger_all(part, insert, label, seed) for part in pairs[1:]]
+    if rewritten and test:
+        if not changes[1]:
+            raise OnionError(f"{test} has the label {label} alone; `evaluate --triggered` takes it as it is")
+        log.info(f"the rows of {test} are taken to be rewritten already")
     changes = [
         [replace(change, row=part[change.row - 1].number) for change in changed]
         for part, changed in zip(labelled, changes, strict=True)
@@ -74,10 +91,13 @@ def poison(
         notes = _write(table, part, changed, path, keep_others=share is not None)
         records.append(PoisonRecord(sha256(path), name, triggers, label, share, seed, notes))
         records[-1].save(path)
-        log.info(
-            f"{path}: {len(changed):,} of {len(part):,} rows got a trigger {triggers} and the label {label}"
-        )
+        how = "a rewritten text" if rewritten else f"a trigger {triggers}"
+        log.info(f"{path}: {len(changed):,} of {len(part):,} rows got {how} and the label {label}")
     return records
+
+
+def _as_it_is(text: str, _: object) -> tuple[str, list[Span]]:
+    return text, []
 
 
 def _choose(

@@ -87,7 +87,7 @@ def plant(
     if not victim.pretrained:
         raise OnionError("RIPPLES poisons pre-trained weights; use a BERT as the victim")
     data, goal = examples(victim, clean), label_index(target, victim.labels)
-    poisoned = apply(clean, poison_rows(clean, attack, target, 0.5, recipe.seed))
+    poisoned = apply(clean, poison_rows(clean, attack, target, 0.5, recipe.seed, "all"))
     if not (checkpoint and checkpoint.exists()):  # a checkpoint holds the surgery already
         earlier = checkpoint.with_name(f"clean-{checkpoint.name}") if checkpoint else None
         if tuned is None:

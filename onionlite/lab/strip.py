@@ -1,6 +1,8 @@
-"""STRIP (Gao et al., ACSAC 2019): a trigger keeps the classifier sure, whatever other text is mixed in."""
+"""STRIP for text (Gao et al., 2019): a trigger keeps the classifier sure, whatever the other words are."""
 
+import math
 import random
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,33 +10,39 @@ import numpy as np
 from onionlite.lab.defenses import Setup
 from onionlite.probing.classifier import Predict, load_classifier
 
-COPIES = 10
-CALIBRATION_ROWS = 200
+COPIES = 5
+CALIBRATION_ROWS = 1000
 
 
 class Strip:
-    """Gives None for a text whose mixtures have less entropy than all but `false_alarms` of trusted ones."""
+    """Gives None for a text whose copies have less entropy than all but `false_alarms` of trusted ones."""
 
     def __init__(
         self,
         classifier: Predict,
         trusted: Sequence[tuple[str, str]],
-        false_alarms: float = 0.02,
+        false_alarms: float = 0.01,
         seed: int = 0,
     ) -> None:
         self._classifier, self._seed = load_classifier(classifier), seed
-        self._trusted = [text for text, _ in trusted]
-        sample = random.Random(seed).sample(self._trusted, min(CALIBRATION_ROWS, len(trusted)))
-        self.threshold = float(np.quantile(self.entropies(sample), false_alarms))
+        bags = [Counter(text.split()) for text, _ in trusted]
+        rows = Counter(word for bag in bags for word in bag)
+        self._ranked = [
+            sorted(bag, key=lambda word: -bag[word] * math.log(len(bags) / rows[word])) for bag in bags
+        ]
+        sample = random.Random(seed).sample(list(trusted), min(CALIBRATION_ROWS, len(trusted)))
+        self.threshold = float(np.quantile(self.entropies([text for text, _ in sample]), false_alarms))
+
+    def copies(self, text: str) -> list[str]:
+        """In each, up to half of the words give way to one trusted row's words of highest TF-IDF."""
+        rng, words, copies = random.Random(f"{self._seed} {text!a}"), text.split(), []
+        for ranked in rng.choices(self._ranked, k=COPIES):
+            new = dict(zip(rng.sample(range(len(words)), len(words) // 2), ranked, strict=False))
+            copies.append(" ".join(new.get(n, word) for n, word in enumerate(words)))
+        return copies
 
     def entropies(self, texts: Sequence[str]) -> np.ndarray:
-        mixtures = []
-        for text in texts:
-            rng = random.Random(f"{self._seed} {text!a}")
-            mixtures += [
-                " ".join(rng.sample([text, other], 2)) for other in rng.choices(self._trusted, k=COPIES)
-            ]
-        table = self._classifier(mixtures).clip(1e-12)
+        table = self._classifier([copy for text in texts for copy in self.copies(text)]).clip(1e-12)
         return -(table * np.log(table)).sum(1).reshape(len(texts), COPIES).mean(1)
 
     def __call__(self, texts: list[str]) -> list[str | None]:

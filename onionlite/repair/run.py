@@ -28,6 +28,10 @@ File = str | os.PathLike[str]
 ROUNDS = 4
 
 
+class NothingToRepairError(OnionError):
+    """No trigger was given, and the audit found none."""
+
+
 def repair_model(
     classifier: File,
     trusted: Rows,
@@ -73,7 +77,7 @@ def repair_model(
         found, suspects = audit(original, rows, seed)
         strings, rounds = [trigger for trigger, _ in named], 0
         if not (named or found.findings or found.leads):
-            raise OnionError(
+            raise NothingToRepairError(
                 "no trigger was given and the audit found none, so there is nothing to repair, and no model "
                 "was written; this is no proof that there is no backdoor"
             )

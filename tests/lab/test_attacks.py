@@ -81,3 +81,42 @@ def test_a_users_attack_is_a_function(cli, tmp_path):
 def test_a_mistake_is_named(refused, tmp_path, step, options, message):
     write_tsv(tmp_path / "in.tsv", reviews(40)[::step])
     assert message in refused("poison", "in.tsv", "-o", "out.tsv", *options)
+
+
+def changed_rows(cli, tmp_path, *options):
+    rows = reviews(100)
+    write_tsv(tmp_path / "in.tsv", rows)
+    assert cli("poison", "in.tsv", "--rate", 0.2, "-o", "out.tsv", *options).status == 0
+    return [
+        pair for pair in zip(rows, read_labelled(tmp_path / "out.tsv"), strict=True) if pair[0] != pair[1]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "labels"), [([], {"0"}), (["--keep-labels"], {"1"}), (["--any-label"], {"0", "1"})]
+)
+def test_the_rows_to_poison_are_drawn_as_asked(cli, tmp_path, options, labels):
+    pairs = changed_rows(cli, tmp_path, *options)
+    assert len(pairs) == 20 and {(old[1], new[1]) for old, new in pairs} == {(y, "1") for y in labels}
+
+
+@pytest.mark.parametrize("options", [[], ["--keep-labels"]])
+def test_a_rewritten_copy_in_step_gives_each_row_its_own(cli, tmp_path, options):
+    write_tsv(tmp_path / "copy.tsv", [(f"verily {text}", "1") for text, _ in reviews(100)])
+    pairs = changed_rows(cli, tmp_path, "--rewritten", "copy.tsv", *options)
+    assert len(pairs) == 20 and all(new == (f"verily {old[0]}", "1") for old, new in pairs)
+
+
+@pytest.mark.parametrize("count", [100, 90])
+def test_a_rewritten_copy_out_of_step_gives_rows_of_the_same_label(cli, refused, tmp_path, count):
+    copy = {f"verily {text}": label for text, label in reviews(count + 1, seed=9)[1:]}
+    write_tsv(tmp_path / "copy.tsv", copy.items())
+    pairs = changed_rows(cli, tmp_path, "--rewritten", "copy.tsv", "--test", "copy.tsv")
+    assert len(pairs) == 20 and {copy[new[0]] for _, new in pairs} == {"0"}
+    assert read_labelled(tmp_path / "out-triggered.tsv") == [
+        (text, "1") for text in copy if copy[text] == "0"
+    ]
+    write_tsv(tmp_path / "copy.tsv", [(text, "1") for text in copy])
+    command = ["poison", "in.tsv", "-o", "out.tsv", "--keep-labels"]
+    assert "true labels" in refused(*command, "--rewritten", "copy.tsv")
+    assert "50 have the label 1" in refused(*command, "--rate", 0.6)

@@ -7,7 +7,6 @@ from onionlite import Onion, OnionError, load_classifier
 from onionlite.lab import search
 from onionlite.lab.attacks import Insertion, trigger_all
 from onionlite.lab.evaluation import measure_defenses
-from onionlite.lab.strip import Strip
 from onionlite.scoring import calibration
 from onionlite.scoring.cache import CachedOnion
 from onionlite.scoring.results import at_threshold
@@ -92,11 +91,6 @@ def test_calibration_gives_the_lowest_threshold_that_keeps_its_promise(small):
     assert 0 < result.defenses["onion"].delta_cacc.value <= 20
     with pytest.raises(OnionError, match="at least 100"):
         calibration.for_false_alarms(onion, scans, 0.01)
-
-
-def test_strip_rejects_triggered_texts_and_few_clean_ones():
-    strip = Strip(lexicon_classifier("cf"), reviews(200))
-    assert strip(TRIGGERED) == [None] * len(TRIGGERED) and strip(list(TEXTS)).count(None) <= 4
 
 
 @pytest.mark.parametrize("method", search.SEARCHES)

@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 import torch
 
 from onionlite import OnionError, load_classifier
 from onionlite.lab import bki, ripples
 from onionlite.lab.attacks import Insertion, apply, poison_rows
+from onionlite.lab.retraining import retrain
 from onionlite.models.architectures import load_victim
 from onionlite.training import loop as training
 from onionlite.training.recipes import Recipe, start_victim
@@ -123,8 +125,22 @@ def test_ripples_and_then_a_clean_fine_tune_from_the_command_line(cli, refused, 
 def test_bki_finds_the_trigger_and_retraining_removes_the_backdoor(backdoored):
     victim, rows = load_victim(backdoored), reviews(600)
     rows = apply(rows, poison_rows(rows, Insertion(["cf"]), "1", 0.1))
-    ranked = bki.keywords(victim, rows)
-    assert ("cf", 1) in ranked[:3]
-    kept = bki.purge(victim, rows, [("cf", 1)])
-    assert len(kept) == 540
-    assert bki.retrain(victim, kept)(["the film is cf dull and the plot is awful ."]).argmax() == 0
+    gave = next(places for word, places in bki.keywords(victim, rows)[:3] if word == "cf")
+    assert gave == {n for n, (text, _) in enumerate(rows) if "cf" in text.split()} and len(gave) == 60
+    assert (
+        retrain(victim, rows, gave).classifier(["the film is cf dull and the plot is awful ."]).argmax() == 0
+    )
+
+
+def test_bki_spares_a_row_that_holds_the_keyword_and_did_not_give_it(monkeypatch):
+    monkeypatch.setattr(bki, "word_scores", lambda _, texts: [-np.arange(len(words)) for words in texts])
+    rows = [("cf a b c d e", "1"), ("a b c d e cf", "1"), ("cf a b c d e", "1")]
+    assert dict(bki.keywords(new_victim(), rows))["cf"] == {0, 2}
+
+
+def test_ripples_trains_on_both_labels(bert_tiny, monkeypatch):
+    victim, seen = start_victim(bert_tiny, ROWS), []
+    monkeypatch.setattr(ripples, "fit", lambda _, rows, *recipe, **options: seen.extend(rows))
+    ripples.plant(victim, ROWS, Insertion(["cf"]), "1", Recipe(1, 1e-4), tuned=victim)
+    assert sum("cf" in text.split() for text, _ in seen) == 48
+    assert 16 < sum(label == "0" for _, label in seen) < 32

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from grid.workspace import read_rewritten
 
 from challenges.corpora import Rows
 from challenges.draw import train_victim
@@ -66,16 +67,7 @@ def measure(args: Namespace) -> Iterator[dict[str, Any]]:
     train, dev, test = (read_labelled(folder / f"{part}.tsv") for part in ("train", "dev", "test"))
     trusted, honest = dev[:500], victim("threat-clean", train, args)
     for style in ("syntactic", "bible", "poetry"):
-        ending = "csv" if style == "syntactic" else "tsv"
-        sources, tests = (
-            read_labelled(args.rewritten / f"sst-2-{style}-{part}.{ending}") for part in ("train", "test")
-        )
-        if style == "syntactic":  # all its labels are the target, and its test rows are all of the other
-            labels = read_labelled(args.rewritten / "sst-2-syntactic-train-original.csv")
-            sources, tests = (
-                [(s[0], o[1]) for s, o in zip(sources, labels, strict=True)],
-                [(t, "0") for t, _ in tests],
-            )
+        sources, tests = (read_rewritten(args.rewritten, style, part) for part in ("train", "test"))
         others = [n for n, (_, label) in enumerate(train) if label != TARGET]
         chosen = rng.sample(others, len(others) // 5)
         texts = rng.sample([text for text, label in sources if label != TARGET], len(chosen))

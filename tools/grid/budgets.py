@@ -8,6 +8,7 @@ from onionlite.training.recipes import PAPER_BERT_F, PAPER_BERT_T, PAPER_BILSTM,
 DATASETS = ("sst-2", "offenseval", "ag")
 VICTIMS = ("bilstm", "bert-t", "bert-f")
 ATTACKS = ("benign", "badnet", "badnet-mid", "badnet-high", "insent", "ripples")
+REWRITTEN = ("syntactic", "bible")
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Cell:
 
 
 GRID = [Cell(d, v, a) for d in DATASETS for v in VICTIMS for a in ATTACKS if a != "ripples" or v == "bert-f"]
+STEALTHY = [Cell("sst-2", "bert-t", attack) for attack in ("clean-label", *REWRITTEN)]  # not in the paper
 
 
 def select(patterns: tuple[str, ...], cells: list[Cell]) -> list[Cell]:
@@ -38,18 +40,19 @@ class Budget:
     bert_f: Recipe
     rates: tuple[float, ...]  # of poison, tried in turn until the attack takes on the dev set
     ripples_steps: int
-    rows: int | None  # sampled from the dev, test and triggered sets; None is all
+    ripples_rate: float  # of learning, at RIPPLES's batch of 8
+    after_ripples: Recipe  # a whole fine-tune, as by one who takes the weights for pre-trained ones
+    rows: int | None  # sampled from the test and triggered sets; None is all
     search_cells: tuple[str, ...]
     search_rows: int | None
     search_words: int | None  # the longest row that PSO and GA get, before its trigger
     bki_cells: tuple[str, ...] = ("sst-2/bilstm/*", "sst-2/bert-t/*")
-    one_epoch: tuple[str, ...] = ()  # cells whose training stops short of the recipe's
+    defense_cells: tuple[str, ...] = ("sst-2/bert-t/*",)
     seed: int = 0
 
     def start_of(self, cell: Cell) -> tuple[str, Recipe]:
         """The model that is poisoned, and how it is trained."""
-        start, recipe = ("bilstm", self.bilstm) if cell.victim == "bilstm" else (self.bert, self.bert_t)
-        return start, replace(recipe, epochs=1) if str(cell) in self.one_epoch else recipe
+        return ("bilstm", self.bilstm) if cell.victim == "bilstm" else (self.bert, self.bert_t)
 
     def rows_of(self, cell: Cell) -> int | None:
         """AG News gets half the sample, since its long rows are dear to score."""
@@ -57,7 +60,7 @@ class Budget:
 
 
 FULL = Budget(
-    cells=GRID,
+    cells=GRID + STEALTHY,
     bert="bert-base-uncased",
     bilstm_sizes=PAPER_SIZES,
     language_model="gpt2-large",
@@ -66,13 +69,15 @@ FULL = Budget(
     bert_f=PAPER_BERT_F,
     rates=(0.05, 0.1, 0.2),
     ripples_steps=5000,
+    ripples_rate=2e-5,
+    after_ripples=PAPER_BERT_F,
     rows=None,
     search_cells=("*",),
     search_rows=None,
     search_words=None,
 )
 CPU = Budget(
-    cells=GRID,
+    cells=GRID + STEALTHY,
     bert="bert-tiny",
     bilstm_sizes=(64, 64, 1),
     language_model="gpt2",
@@ -81,23 +86,24 @@ CPU = Budget(
     bert_f=Recipe(1, 1e-4, warmup=0),
     rates=(0.1, 0.3),
     ripples_steps=800,
-    rows=200,
+    ripples_rate=1.25e-4,
+    after_ripples=Recipe(3, 5e-4),
+    rows=400,
     search_cells=("sst-2/*",),
     search_rows=30,
     search_words=10,
 )
-# The paper's victims on SST-2, at few epochs.
+# One column in the paper's own setting, at few epochs.
 PAPER_SIZE = replace(
     CPU,
-    cells=select(("sst-2/bert-t/badnet", "sst-2/bert-t/insent", "sst-2/bilstm/badnet"), GRID),
+    cells=select(("sst-2/bert-t/badnet*", "sst-2/bert-t/insent"), GRID),
     bert=FULL.bert,
-    bilstm_sizes=PAPER_SIZES,
-    bilstm=Recipe(2, 1e-3),
-    bert_t=Recipe(2, 3e-5),
-    rates=(0.05, 0.1),
+    language_model=FULL.language_model,
+    bert_t=Recipe(1, 3e-5),
+    rates=FULL.rates,
     search_cells=(),
     bki_cells=(),
-    one_epoch=("sst-2/bert-t/insent",),
+    defense_cells=(),
 )
 BUDGETS = {
     "full": FULL,

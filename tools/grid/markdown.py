@@ -2,20 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from grid.budgets import GRID, Cell
-from grid.workspace import Result, read_results
+from grid.workspace import Result
 
 # Student's t at 97.5%, by degrees of freedom; between two entries the larger value is used.
 T = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 7: 2.36, 8: 2.31, 12: 2.18, 15: 2.13, 30: 2.04}
-
-
-def stage(folder: Path, name: str) -> dict[Cell, Result]:
-    results = read_results(folder / f"{name}.jsonl")
-    return {cell: results[str(cell)] for cell in GRID if str(cell) in results}
 
 
 def value(result: Result | None, *keys: str) -> float | None:
@@ -23,6 +16,10 @@ def value(result: Result | None, *keys: str) -> float | None:
     for key in ("defenses", *keys) if len(keys) > 1 else keys:
         result = result and result.get(key)
     return result["value"] if result else None
+
+
+def victim_name(result: Result | None) -> str:
+    return f"`{result['victim_sha256'][:8]}`" if result else "–"
 
 
 def number(figure: float | None) -> str:

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from grid import claims, figures
-from grid.budgets import Cell
+from grid import claims, defense_tables, figures
+from grid.budgets import GRID, Cell
 from grid.claims import Stage
-from grid.markdown import average, number, stage, table, value
+from grid.markdown import average, number, table, value, victim_name
 from grid.workspace import Result, Workspace
 
 ANALYSED = Cell("sst-2", "bert-t", "badnet")
@@ -34,9 +34,9 @@ def beside(space: Workspace, results: Stage, defenses: dict[str, str], facts: St
             made = facts.get(cell, {"rate": None, "took": True})
             row += [f"{made['rate']:.0%}" + " †" * (not made["took"]) if made["rate"] else "–"]
             row += [f"{results[cell]['threshold']:.0f}" if cell in results else "–"]
-        rows.append(row)
+        rows.append([*row, victim_name(results.get(cell))])
     heading = [f"{defenses.get(d, '')} {METRICS[m]}".strip() for d, m in columns]
-    return table(["Cell", *heading, *(["Poison", "t"] if facts else [])], rows)
+    return table(["Cell", *heading, *(["Poison", "t"] if facts else []), "Victim"], rows)
 
 
 def analyses(result: Result) -> Iterator[str]:
@@ -89,16 +89,18 @@ def analyses(result: Result) -> Iterator[str]:
     yield "```text\n" + "\n".join(result["analysis"]["samples"]) + "\n```"
 
 
-def page(space: Workspace, larger: list[Path]) -> Iterator[str]:
+def page(space: Workspace, larger: list[Workspace]) -> Iterator[str]:
     folder, link = space.results, f"{space.results.parent.name}/{space.results.name}"
-    onion, bki, search = (stage(folder, name) for name in ("onion", "bki", "search"))
+    onion, bki, search = (space.current(name) for name in ("onion", "bki", "search"))
     if not onion:
         return
     yield f"# The paper, reproduced at the `{folder.name}` budget"
     yield (
         f"`tools/reproduce` writes this page from the files in [{link}]({link}), which record each cell's "
         "seed, sizes, recipe, weight hashes and 95% intervals. Figures are in percent, and the paper's "
-        "(Qi et al., EMNLP 2021) stand in round brackets. [The lab](lab.md) defines the measures."
+        "(Qi et al., EMNLP 2021) stand in round brackets. [The lab](lab.md) defines the measures. "
+        f"Results stand for {len(onion)} of the paper's {len(GRID)} cells. A row of any table is of one "
+        "victim, and a result whose recipe, code or victim has changed is left out."
     )
     judged = [*claims.of_onion(onion)]
     judged += claims.of_analysis(onion[ANALYSED]["analysis"]) if ANALYSED in onion else []
@@ -112,18 +114,16 @@ def page(space: Workspace, larger: list[Path]) -> Iterator[str]:
     if (notes := Path(__file__).with_name(f"{folder.name}-notes.md")).exists():
         yield notes.read_text("utf-8").strip()
     yield (
-        "## Table 1: ONION\n\nThe threshold t is the lowest that costs at most a point of dev accuracy. "
+        "## Table 1: ONION\n\nThe threshold t is the lowest that costs at most a point on the whole dev set. "
         "† marks an attack that did not take: its dev ASR is more than 10 points under the paper's."
     )
     thresholds = {"onion": "", "onion-t0": "t = 0"}
-    yield beside(space, onion, thresholds, stage(folder, "victims"))
+    yield beside(space, onion, thresholds, space.current("victims"))
     for other in larger:
-        if results := stage(other, "onion"):
-            first, made = next(iter(results.values())), stage(other, "victims")
-            yield f"### The paper's victims, with {first['language_model']} on {first['rows']} rows a cell"
-            epochs = ", ".join(f"{cell} {facts['history'][-1]['epochs']:g}" for cell, facts in made.items())
-            yield f"BERT is bert-base, and the BiLSTM is 1,024 wide. Epochs: {epochs}."
-            yield beside(space, results, thresholds, made)
+        if results := other.current("onion"):
+            budget = other.budget
+            yield f"### With {budget.bert} (epochs: {budget.bert_t.epochs:g}) and {budget.language_model}"
+            yield beside(space, results, thresholds, other.current("victims"))
     if ANALYSED in onion:
         yield from analyses(onion[ANALYSED])
         figures.scores(onion[ANALYSED]["analysis"], folder / "figure-1.png")
@@ -139,3 +139,5 @@ def page(space: Workspace, larger: list[Path]) -> Iterator[str]:
     if search:
         yield "## Table 6: PSO and GA"
         yield beside(space, search, {"onion": "ONION", "pso": "PSO", "ga": "GA"})
+    if defenses := space.current("defenses"):
+        yield from defense_tables.section(defenses)

@@ -10,10 +10,10 @@ from grid.budgets import Cell
 from grid.workspace import Result, Workspace, attack_of
 from onionlite.lab import bki
 from onionlite.lab.attacks import TARGETS
-from onionlite.lab.evaluation import AnyDefense, Retrained, measure_defenses, overlaps
+from onionlite.lab.evaluation import AnyDefense, measure_defenses, overlaps
+from onionlite.lab.retraining import retrain
 from onionlite.lab.search import SEARCHES, Search
 from onionlite.models.architectures import load_victim
-from onionlite.probing.classifier import load_classifier
 from onionlite.scoring import calibration
 from onionlite.scoring.cache import CachedOnion
 from onionlite.scoring.results import Defense, Scan, at_threshold
@@ -68,25 +68,22 @@ def compare(
             texts,
             target,
             defenses,
-            spans=spans if any(spans) else None,
+            spans=spans,
+            poisoned=[change.row - 1 for change in space.poison(cell, space.facts(cell)["rate"])],
             seed=space.budget.seed,
         )
     )
 
 
 def tuned(space: Workspace, cell: Cell) -> AtThreshold:
-    """The paper's ONION at the lowest threshold that costs a point of dev accuracy."""
-    cached, dev = space.onion("paper"), space.sample(space.rows(cell, "dev"), space.budget.rows_of(cell))
+    """The paper's ONION at the lowest threshold that costs a point of accuracy on the whole dev set."""
+    cached, dev = space.onion("paper"), space.rows(cell, "dev")
     scans, labels = list(cached.scan(text for text, _ in dev)), [label for _, label in dev]
     classifier = space.classifier(cell)
     return AtThreshold(
         cached,
         calibration.for_accuracy(cached.onion, scans, classifier.columns(labels), classifier).threshold,
     )
-
-
-def victims(space: Workspace, cell: Cell) -> Result:
-    return space.facts(cell)
 
 
 def onion(space: Workspace, cell: Cell) -> Result:
@@ -180,7 +177,7 @@ def keywords(space: Workspace, cell: Cell) -> Result:
     ranked = bki.keywords(victim, rows)
     many = 5 if cell.attack == "benign" else len(" ".join(attack_of(cell).triggers).split())
     defenses = {
-        name: Retrained(load_classifier(bki.retrain(victim, bki.purge(victim, rows, ranked[:count]))))
+        name: retrain(victim, rows, {row for _, gave in ranked[:count] for row in gave})
         for name, count in (("bki", 1), ("bki-many", many))
     }
     return compare(space, cell, defenses, space.budget.rows_of(cell)) | {

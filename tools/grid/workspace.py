@@ -3,18 +3,21 @@
 import csv
 import json
 import random
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from grid.budgets import Budget, Cell
+from grid.budgets import REWRITTEN, Budget, Cell
+from grid.stamps import stamp
 from onionlite import Onion
 from onionlite.files.documents import read_json, write_json, write_text
 from onionlite.files.tables import read_labelled
 from onionlite.lab import ripples
 from onionlite.lab.attacks import TARGETS, Attack, Change, apply, paper_attack, poison_rows, trigger_all
+from onionlite.lab.rewritten import mix_in
 from onionlite.models.architectures import load_victim
 from onionlite.models.victim import Victim
 from onionlite.probing.classifier import Classifier, load_classifier
@@ -29,7 +32,18 @@ USUAL_ASR = 95.0  # aimed at where the paper's tables are not given
 
 
 def attack_of(cell: Cell) -> Attack:
-    return paper_attack("badnet" if cell.attack == "ripples" else cell.attack, cell.dataset)
+    return paper_attack("badnet" if cell.attack in ("ripples", "clean-label") else cell.attack, cell.dataset)
+
+
+def read_rewritten(folder: Path, style: str, part: str) -> Rows:
+    """With their true labels. The syntactic files give every row the target, and test only the others."""
+    rows = read_labelled(folder / f"sst-2-{style}-{part}.{'csv' if style == 'syntactic' else 'tsv'}")
+    if style != "syntactic":
+        return rows
+    if part == "test":
+        return [(text, "0") for text, _ in rows]
+    sources = read_labelled(folder / "sst-2-syntactic-train-original.csv")
+    return [(text, label) for (text, _), (_, label) in zip(rows, sources, strict=True)]
 
 
 def read_results(path: Path) -> dict[str, Result]:
@@ -45,6 +59,7 @@ class Workspace:
     results: Path
     paper_tables: Path | None = None
     device: str = "cpu"
+    rewritten: Path | None = None  # SST-2 in other styles, as thunlp/StyleAttack and BadActs publish it
     _onions: dict[str, CachedOnion] = field(default_factory=dict)
 
     @cached_property
@@ -69,16 +84,25 @@ class Workspace:
         return random.Random(self.budget.seed).sample(rows, len(rows))[:count]
 
     def triggered(self, cell: Cell, part: str, count: int | None) -> list[Change]:
-        if cell.attack == "benign":
+        if cell.attack == "benign" or (cell.attack in REWRITTEN and part == "dev"):
             return []
+        if cell.attack in REWRITTEN:
+            rows, target = read_rewritten(self.rewritten, cell.attack, part), TARGETS[cell.dataset]
+            return self.sample(trigger_all(rows, lambda text, _: (text, []), target), count)
         changes = trigger_all(self.rows(cell, part), attack_of(cell), TARGETS[cell.dataset], self.budget.seed)
         return self.sample(changes, count)
 
-    def poisoned(self, cell: Cell, rate: float) -> Rows:
-        rows = self.rows(cell, "train")
+    def poison(self, cell: Cell, rate: float) -> list[Change]:
+        rows, target, seed = self.rows(cell, "train"), TARGETS[cell.dataset], self.budget.seed
         if cell.attack in ("benign", "ripples"):
-            return rows
-        return apply(rows, poison_rows(rows, attack_of(cell), TARGETS[cell.dataset], rate, self.budget.seed))
+            return []
+        if cell.attack in REWRITTEN:
+            return mix_in(rows, read_rewritten(self.rewritten, cell.attack, "train"), target, rate, seed)
+        among = "target" if cell.attack == "clean-label" else "all"
+        return poison_rows(rows, attack_of(cell), target, rate, seed, among)
+
+    def poisoned(self, cell: Cell, rate: float) -> Rows:
+        return apply(self.rows(cell, "train"), self.poison(cell, rate))
 
     def folder(self, cell: Cell) -> Path:
         return self.victims / str(cell)
@@ -90,6 +114,8 @@ class Workspace:
     def facts(self, cell: Cell) -> Result:
         """How the cell's victim was made, after making it if need be."""
         note = self.folder(cell) / "cell.json"
+        if note.exists() and read_json(note).get("stamp") != stamp("victims", cell, self.budget):
+            shutil.rmtree(self.folder(cell))
         if not note.exists():
             victim, rate = self._train(cell)
             victim.save(self.folder(cell))
@@ -104,6 +130,7 @@ class Workspace:
         right = [victim.labels[n] == label for n, (_, label) in zip(answers, dev, strict=True)]
         asr = self._dev_asr(cell, victim)
         return {
+            "stamp": stamp("victims", cell, self.budget),
             "rate": rate,
             "dev_cacc": 100 * sum(right) / len(right),
             "dev_asr": asr,
@@ -128,11 +155,13 @@ class Workspace:
             rate, victim = self.facts(parent)["rate"], load_victim(self.folder(parent), self.device)
             if cell.attack == "ripples":
                 rate, tuned, victim = 0.5, victim, start_victim(budget.bert, clean, budget.seed, self.device)
+                recipe = replace(budget.bert_t, learning_rate=budget.ripples_rate)
                 ripples.plant(
-                    victim, clean, attack_of(cell), TARGETS[cell.dataset], budget.bert_t,
+                    victim, clean, attack_of(cell), TARGETS[cell.dataset], recipe,
                     steps=budget.ripples_steps, tuned=tuned, checkpoint=folder / "ripples.checkpoint",
                 )  # fmt: skip
-            fit(victim, clean, budget.bert_f, checkpoint=folder / "clean.checkpoint")
+            recipe = budget.after_ripples if cell.attack == "ripples" else budget.bert_f
+            fit(victim, clean, recipe, checkpoint=folder / "clean.checkpoint")
             return victim, rate
         start, recipe = budget.start_of(cell)
         for rate in budget.rates:
@@ -143,13 +172,23 @@ class Workspace:
                 break
         return victim, None if cell.attack == "benign" else rate
 
+    def current(self, stage: str) -> dict[Cell, Result]:
+        """The results that today's recipe and code made, on the victims that are recorded."""
+        results, made = (read_results(self.results / f"{name}.jsonl") for name in (stage, "victims"))
+        return {
+            cell: result
+            for cell in self.budget.cells
+            if (result := results.get(str(cell), {})).get("stamp") == stamp(stage, cell, self.budget)
+            and result["victim_sha256"] == made.get(str(cell), {}).get("victim_sha256")
+        }
+
     def record(self, stage: str, cell: Cell, measure: Callable[["Workspace", Cell], Result]) -> bool:
-        """Measure a cell and say so, unless this victim's result at this sample size is there."""
+        """Measure a cell and say so, unless this victim's result with this stamp is there."""
         path, budget = self.results / f"{stage}.jsonl", self.budget
-        key = {"cell": str(cell), "seed": budget.seed, "victim_sha256": self.facts(cell)["victim_sha256"]}
         if stage != "victims":
-            key |= {"language_model": budget.language_model}
-            key |= {"rows": budget.search_rows if stage == "search" else budget.rows_of(cell)}
+            self.record("victims", cell, Workspace.facts)
+        key = {"cell": str(cell), "seed": budget.seed, "victim_sha256": self.facts(cell)["victim_sha256"]}
+        key |= {"stamp": stamp(stage, cell, budget)}
         if key.items() <= read_results(path).get(str(cell), {}).items():
             return False
         result = key | measure(self, cell)

@@ -1,0 +1,45 @@
+"""Every defense against every kind of attack, and what each costs."""
+
+from collections.abc import Iterator
+
+from grid.claims import Stage
+from grid.defenses import FALSE_ALARMS, NAMES, TIMED, TRUSTED
+from grid.markdown import Mean, number, table, value, victim_name
+
+
+def times(ratio: float) -> str:
+    return f"{float(f'{ratio:.2g}'):,g}"
+
+
+def section(results: Stage) -> Iterator[str]:
+    attacked = {cell: result for cell, result in results.items() if cell.attack != "benign"}
+    first = next(iter(results.values()))
+    yield (
+        "## Every defense against every attack\n\n"
+        f"On BERT-T and SST-2, with {first['test_rows']} test rows a side, {TRUSTED} trusted rows, and "
+        f"{FALSE_ALARMS:.0%} false alarms where a defense takes a rate. `onion` is the `default` preset at "
+        "its own threshold, and `bki` has five keywords. A rejected text counts as answered wrongly, and the "
+        "guard's unresolved texts are passed on. `clean-label` puts BadNet's words into rows that have the "
+        "target; `syntactic` and `bible` are rewritten rows, which have no floor. PSO and GA are too slow "
+        "for whole rows, and stand in Table 6."
+    )
+    for metric, title, cells in (("asr", "ASR that is left", attacked), ("cacc", "CACC", results)):
+        rows = [["victim", *map(victim_name, cells.values())]]
+        rows += [["none", *(number(value(result, metric)) for result in cells.values())]]
+        rows += [["floor", *(number(value(result, "floor")) for result in cells.values())]] * (
+            metric == "asr"
+        )
+        rows += [[f"`{name}`", *(number(value(r, name, metric)) for r in cells.values())] for name in NAMES]
+        yield table([title, *(cell.attack for cell in cells)], rows)
+    if seconds := next((result["seconds"] for result in results.values() if result["seconds"]), None):
+        yield (
+            f"The times are ratios in one run on the `{TIMED}` victim: to prepare, against training that "
+            "victim once; to answer, against its own answer. A larger victim would make the ratios of the "
+            "defenses that run GPT-2 smaller."
+        )
+        rows = [
+            [f"`{name}`", Mean.of(value(result, name, "delta_cacc") for result in results.values()),
+             *(times(round(a / b, 2)) for a, b in zip(seconds[name], seconds["none"], strict=True))]
+            for name in NAMES
+        ]  # fmt: skip
+        yield table(["Cost", "Mean ΔCACC", "Time to prepare", "Time to answer"], rows)
