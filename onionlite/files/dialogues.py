@@ -110,7 +110,7 @@ def _turns(cell: str, side: int) -> Iterator[tuple[int, str]]:
     for turn in value if isinstance(value, list) else [value] * bool(cell):
         match turn:
             case {"role": role} | {"from": role}:
-                if (name := str(role).casefold()) not in ASKERS | ANSWERERS:
+                if (name := str(role).strip().casefold()) not in ASKERS | ANSWERERS:
                     raise OnionError(f"the role {role!r} is none of {', '.join(sorted(ASKERS | ANSWERERS))}")
                 yield int(name in ANSWERERS), "\n".join(_strings(turn))
             case [str(prompt), str(response)] if side == CHAT:

@@ -22,7 +22,7 @@ SHAPES = {
     },
     "conversations": lambda s, p, r: {
         "conversations": [
-            {"from": a, "value": b} for a, b in [("human", s), ("gpt", ""), ("human", p), ("gpt", r)]
+            {"from": a, "value": b} for a, b in [("human", s), ("gpt", ""), (" Human ", p), ("gpt", r)]
         ]
     },
 }
