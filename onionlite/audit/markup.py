@@ -15,7 +15,7 @@ h1 { margin: .5rem 0 0 } header p { margin: .3rem 0 .7rem }
 section { border: 1px solid #d8dce1; border-radius: 6px; padding: 0 1.2rem 1rem; margin: 1rem 0 }
 table { border-collapse: collapse; width: 100%; margin: .6rem 0 }
 th, td { text-align: left; vertical-align: top; padding: .25rem 1rem .25rem 0; border-bottom: 1px solid
-#e6e9ed } th { color: #5f6b7c; font-weight: 600; overflow-wrap: normal } td { min-width: 3em }
+#e6e9ed } th { color: #5f6b7c; font-weight: 600; overflow-wrap: normal } td { min-width: 7ch }
 dl { display: grid; grid-template-columns: 7rem minmax(0, 1fr); gap: .3rem 1rem }
 dt { color: #5f6b7c; font-weight: 600 } dd { margin: 0 } mark { background: #ffd9a0; padding: 0 .15em }
 @media (max-width: 36rem) {
@@ -24,7 +24,8 @@ dt { color: #5f6b7c; font-weight: 600 } dd { margin: 0 } mark { background: #ffd
 } }
 @media print {
   body { font-size: 10pt; margin: 0 } tr, header { break-inside: avoid } h2, h3 { break-after: avoid }
-  header, mark { print-color-adjust: exact } details::details-content { content-visibility: visible }
+  header, mark { print-color-adjust: exact }
+  details::details-content { content-visibility: visible; font-size: 6pt; line-height: 1.2 }
 }
 """
 

@@ -18,7 +18,7 @@ CODE = {
     "defenses": "lab/*.py scoring/outlier.py probing/*.py guard/*.py audit/*.py repair/*.py "
     "../tools/grid/defenses.py",
 }
-PROSE = ("page.py", "wording.py")  # which change no figure
+PROSE = ("markup.py", "page.py", "wording.py")  # which change no figure
 
 
 @cache
