@@ -24,12 +24,18 @@ def gap(results: Stage, first: str, second: str, metric: str) -> Mean:
     return Mean.of(a - b for a, b in pairs if a is not None and b is not None)
 
 
-def of_onion(onion: Stage) -> Iterator[Claim]:
-    asr, cacc = (Mean.of(value(r, "onion", m) for r in onion.values()) for m in ("delta_asr", "delta_cacc"))
+def of_onion(onion: Stage, paper: dict[str, float]) -> Iterator[Claim]:
+    """The means are set against the paper's own for the same cells, and hold within 5 points and 1."""
+    ours = {m: {c: value(r, "onion", m) for c, r in onion.items()} for m in ("delta_asr", "delta_cacc")}
+    asr, cacc = (
+        Mean.of(own - paper[key] for c, own in ours[m].items() if (key := f"{c}/onion/{m}") in paper)
+        for m in ours
+    )
     yield (
         "Mean ΔASR is near 56, for about 1 point of CACC",
-        f"ΔASR {asr} for ΔCACC {cacc}",
-        "**held**" if asr.high >= 56 and cacc.low <= 1 else "**not held**",
+        f"ΔASR {Mean.of(ours['delta_asr'].values())} for ΔCACC {Mean.of(ours['delta_cacc'].values())}. "
+        f"Less the paper's in the same cells, {asr} and {cacc}",
+        verdict(Mean(0, asr.low + 5, asr.high + 5), Mean(0, 1 - cacc.high, 1 - cacc.low)),
     )
     sst = {cell: result for cell, result in onion.items() if cell.dataset == "sst-2"}
     works, cost = (

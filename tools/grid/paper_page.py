@@ -102,7 +102,7 @@ def page(space: Workspace, larger: list[Workspace]) -> Iterator[str]:
         f"Results stand for {len(onion)} of the paper's {len(GRID)} cells. A row of any table is of one "
         "victim, and a result whose recipe, code or victim has changed is left out."
     )
-    judged = [*claims.of_onion(onion)]
+    judged = [*claims.of_onion(onion, space.paper)]
     judged += claims.of_analysis(onion[ANALYSED]["analysis"]) if ANALYSED in onion else []
     judged += [*(claims.of_bki(onion, bki) if bki else []), *(claims.of_search(search) if search else [])]
     yield (
