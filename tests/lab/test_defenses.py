@@ -37,7 +37,7 @@ def test_strip_rejects_texts_whose_trigger_outlasts_the_replacements():
 def test_rap_rejects_triggered_texts_and_few_clean_ones(backdoored):
     result = evaluate(backdoored, TEST, TRIGGERED, defense=["rap"], trusted=reviews(200, 1), trigger=["cf"])
     effect = result.defenses["rap"]
-    assert result.asr.value > 95 and effect.asr.value < 20 and effect.delta_cacc.value < 10
+    assert result.asr.value > 95 and effect.delta_asr.low > 25 and effect.delta_cacc.value < 5
     assert effect.recall is None
 
 

@@ -73,15 +73,16 @@ def test_scores_do_not_depend_on_the_batch(onion):
         assert scores(scan) == pytest.approx(scores(one(onion, text)), abs=1e-3)
 
 
-def test_fast_decides_as_default_does(onion, gpt2):
+@pytest.mark.parametrize(("score", "likeness"), [("outlier-1", 0.98), ("outlier-2", 0.95)])
+def test_fast_decides_as_default_does(onion, gpt2, score, likeness):
     texts = [TEXT.format(trigger) for trigger in ("", " cf", " mn bb")] + [text for text, _ in reviews(8)]
-    fast, default = (list(scanner.scan(texts)) for scanner in (Onion.load(gpt2, "fast"), onion))
+    fast, default = (list(scanner.scan(texts)) for scanner in (Onion.load(gpt2, "fast", score=score), onion))
     assert (
         [removed(scan) for scan in fast[:3]]
         == [removed(scan) for scan in default[:3]]
         == [[], ["cf"], ["mn", "bb"]]
     )
-    assert np.corrcoef(*(sum(map(scores, scans), []) for scans in (fast, default)))[0, 1] > 0.98
+    assert np.corrcoef(*(sum(map(scores, scans), []) for scans in (fast, default)))[0, 1] > likeness
 
 
 def test_a_span_scores_as_its_word_does_and_a_phrase_that_was_put_in_stands_out(onion):
