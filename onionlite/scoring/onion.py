@@ -131,7 +131,7 @@ class Onion:
         return Reader(self.kernel, self._outlier, self.limits).read(texts)
 
     def score_spans(self, places: Sequence[tuple[str, int, int]]) -> list[float]:
-        """The `default` score of each (text, start, end): a word or a phrase, in its near context."""
+        """The outlier score of each (text, start, end): a word or a phrase, in its near context."""
         from onionlite.scoring.spans import score_spans
 
         return score_spans(self.kernel, self._outlier, places)

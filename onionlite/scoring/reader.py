@@ -68,18 +68,23 @@ class Reader:
         """
         if isinstance(texts, str | bytes):
             raise OnionError("scan takes an iterable of texts; put a single text in a list")
+
+        def finished(words: Words, batch: Batch, refusal: list[Scan]) -> Iterator[Scan]:
+            """This waits for the device at once, and builds the results only as they are asked for."""
+            return self._scans(words, batch, refusal, *batch.finish(), threshold, rejoin)
+
         waiting: tuple[Words, Batch, list[Scan]] | None = None
         for words, refusal in self._words(texts):
             batch = Batch(self.kernel, self.scorer, *self.scorer.plan(words))
             if not self.kernel.queues:
-                yield from self._scans(words, batch, refusal, *batch.finish(), threshold, rejoin)
+                yield from finished(words, batch, refusal)
                 continue
-            last = waiting and self._scans(*waiting, *waiting[1].finish(), threshold, rejoin)
+            last = finished(*waiting) if waiting else ()
             batch.begin()
-            yield from last or ()
+            yield from last
             waiting = words, batch, refusal
         if waiting:
-            yield from self._scans(*waiting, *waiting[1].finish(), threshold, rejoin)
+            yield from finished(*waiting)
 
     def _words(self, texts: Iterable[str]) -> Iterator[tuple[Words, list[Scan]]]:
         """About a pass's worth at a time. A text that is refused ends its batch, and comes after it."""
