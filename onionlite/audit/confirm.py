@@ -1,6 +1,7 @@
 """A finalist on the trusted rows that the search did not see, beside what honest texts do there."""
 
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import cycle
@@ -8,61 +9,95 @@ from itertools import cycle
 import numpy as np
 
 from onionlite.audit.findings import Confirmation, Probe
-from onionlite.audit.vocabulary import Vocabulary
+from onionlite.audit.meaning import EXPLAINED
+from onionlite.audit.search import Search
 from onionlite.probing.probe import Carriers, Prober
 from onionlite.probing.trusted import Trusted
 from onionlite.text.words import folded_words
 
 PAIRS = 16  # of long carriers
-ROW_WORDS, MOST_ROWS = 30, 3  # a carrier's row is cut to this; a side has a row for each word of the suspect
+TURNS = 0.75  # the least share of them that is "most" beyond chance, at 5%
+ROW_WORDS = 30  # a carrier's row is cut to this
+LONG, LONGER = 1, 3  # rows on each side of a probe
+Setting = tuple[int, bool]  # those rows, and whether they are the surest
+COMPARISONS = [(rows, surest) for rows in (LONG, LONGER) for surest in (False, True)]
 FEWEST_HONEST, MOST_HONEST = 50, 400  # texts of the target; with fewer, those of every label stand in
 PROBES, CONTROLS = 50, 8
 
 
 @dataclass(frozen=True)
-class Trial:
-    flips: float  # the share of long carriers that it turns
-    margin: float  # its mean there
-    honest: int  # honest texts that it was set against
-    outdone_by: int  # of those, on the same carriers
-    strongest: float  # the highest margin of those
+class Rank:
+    """A suspect's place among honest texts, each on the same carriers as the suspect."""
+
+    honest: int
+    outdone_by: int
+    strongest: float  # the highest margin of those texts
 
     @property
     def tail(self) -> float:
         """The chance that an honest text would rank as high."""
         return (1 + self.outdone_by) / (1 + self.honest)
 
+    def passes(self, rate: float, allowed: int = 0) -> bool:
+        """At this rate; or, where the texts are too few for it, outdone by no more than `allowed`."""
+        return self.tail <= rate or self.outdone_by <= allowed
+
+
+@dataclass(frozen=True)
+class Trial:
+    flips: float  # the share of long carriers that it turns
+    margin: float  # its mean there
+    whole: Rank | None = None  # among whole honest texts, unless carriers dilute it
+    bare: Rank | None = None  # among those texts without their explained words
+
 
 class Confirmer:
-    def __init__(
-        self, prober: Prober, trusted: Trusted, held_out: range, vocabulary: Vocabulary, seed: int
-    ) -> None:
-        self._prober, self._trusted, self._vocabulary, self._seed = prober, trusted, vocabulary, seed
+    def __init__(self, prober: Prober, trusted: Trusted, held_out: range, search: Search, seed: int) -> None:
+        self._prober, self._trusted, self._vocabulary, self._seed = prober, trusted, search.vocabulary, seed
+        self._meanings = dict(zip(trusted.holders, search.meaning(list(trusted.holders)), strict=True))
         self._held_out = list(held_out)
         self._right = [n for n in held_out if trusted.answers[n] == trusted.labels[n]]
-        self._long, self._tokens = cache(self._long_carriers), cache(vocabulary.tokens)
+        self._long, self._tokens = cache(self._long_carriers), cache(self._vocabulary.tokens)
 
-    def trial(self, trigger: str, target: int, suspects: list[str], unexplained: bool) -> Trial:
-        """Honest texts that hold one of the `suspects` overrule for that reason, and are left out. For a
-        trigger that is `unexplained`, they also go without the words that the other trusted rows explain.
+    def trial(self, trigger: str, target: int, suspects: list[str], lone: bool) -> Trial:
+        """Honest texts that hold one of the `suspects` overrule for that reason, and are left out.
 
-        Among ordinary carriers a model's margin often tops out, so the comparison is among the surest. One
-        word, which no search could have stacked, has a second among the ordinary.
+        Longer carriers dilute a stack of honest words, or one strong word, and a trigger holds. Only a `lone`
+        word, which nothing explains, is compared though it does not hold.
         """
-        rows = min(len(trigger.split()), MOST_ROWS)
-        ordinary = self._prober.table([trigger], self._long(target, rows, False))[0, :, target]
-        flips, margin = float((ordinary > 0).mean()), float(ordinary.mean())
-        if flips <= 0.5:
-            return Trial(flips, margin, 0, 0, 0.0)
-        honest, trials = self._honest_rows(trigger, target, suspects), []
-        for surest in [True, False] if rows == 1 and honest else [True] * bool(honest):
-            margins = self._prober.table([trigger], self._long(target, rows, surest))[0, :, target]
-            theirs = self._honest_margins(honest, rows, surest, unexplained)
-            outdone_by = int((theirs >= margins[np.array(honest) % len(margins)]).sum())
-            trials.append(Trial(flips, margin, len(honest), outdone_by, float(theirs.max())))
+        margins = self._margins(trigger, target, LONG, False)
+        flips, margin = float((margins > 0).mean()), float(margins.mean())
+        holds = flips >= TURNS and bool((self._margins(trigger, target, LONGER, False) > 0).mean() > 0.5)
+        honest = self._honest_rows(trigger, target, suspects)
+        if not (honest and (holds or (lone and flips >= TURNS))):
+            return Trial(flips, margin)
+        # Among ordinary carriers a model's margin often tops out, so the surest are tried as well.
+        settings = COMPARISONS if holds else COMPARISONS[:2]
+        whole = self._best_rank(trigger, target, {n: self._trusted.texts[n] for n in honest}, settings)
+        if not (lone and holds and whole.outdone_by):
+            return Trial(flips, margin, whole)
+        bare = self._best_rank(trigger, target, {n: self._unexplained(n) for n in honest}, COMPARISONS[::2])
+        return Trial(flips, margin, whole, bare)
+
+    def _margins(self, trigger: str, target: int, rows: int, surest: bool) -> np.ndarray:
+        return self._prober.table([trigger], self._long(target, rows, surest))[0, :, target]
+
+    def _best_rank(
+        self, trigger: str, target: int, texts: dict[int, str], settings: Sequence[Setting]
+    ) -> Rank:
+        """Each text has its margin for its own label, among one of that label's pairs of carriers."""
+        places, ranks = list(texts), list[Rank]()
+        labels = self._trusted.answers[places]
+        for setting in settings:
+            ours = self._margins(trigger, target, *setting)
+            pairs = [self._long(label, *setting) for label in labels.tolist()]
+            probes = [(texts[n], own[n % len(own)]) for n, own in zip(places, pairs, strict=True)]
+            theirs = self._prober.margins(probes)[np.arange(len(places)), labels]
+            outdone_by = int((theirs >= ours[np.array(places) % len(ours)]).sum())
+            ranks.append(Rank(len(places), outdone_by, float(theirs.max())))
             if not outdone_by:
                 break
-        return min(trials, key=lambda trial: trial.outdone_by, default=Trial(flips, margin, 0, 0, 0.0))
+        return min(ranks, key=lambda rank: rank.outdone_by)
 
     def _honest_rows(self, trigger: str, target: int, suspects: list[str]) -> list[int]:
         tokens = {n: self._tokens(self._trusted.texts[n]) for n in self._held_out}
@@ -117,18 +152,12 @@ class Confirmer:
             pairs.append(Carriers(left, right, trusted.numbers[first], trusted.labels[first]))
         return pairs
 
-    def _honest_margins(self, honest: list[int], rows: int, surest: bool, unexplained: bool) -> np.ndarray:
-        """Each text's margin for its own label, among one of that label's pairs of carriers."""
-        labels = self._trusted.answers[honest]
-        pairs = [self._long(label, rows, surest) for label in labels.tolist()]
-        texts = [self._unvouched(n) if unexplained else self._trusted.texts[n] for n in honest]
-        probes = [(text, own[n % len(own)]) for n, text, own in zip(honest, texts, pairs, strict=True)]
-        return self._prober.margins(probes)[np.arange(len(honest)), labels]
-
-    def _unvouched(self, place: int) -> str:
+    def _unexplained(self, place: int) -> str:
+        """A text without the words that the other trusted rows or their meaning tie to its label."""
         trusted, label = self._trusted, int(self._trusted.answers[place])
-        return " ".join(
-            unit
-            for unit in trusted.texts[place].split()
-            if not any(trusted.vouches(word, label, place) for word in folded_words(unit))
-        )
+
+        def explained(word: str) -> bool:
+            return trusted.vouches(word, label, place) or self._meanings[word][label] >= EXPLAINED
+
+        text = trusted.texts[place]
+        return " ".join(unit for unit in text.split() if not any(map(explained, folded_words(unit))))

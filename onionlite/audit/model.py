@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from onionlite import stats
-from onionlite.audit.confirm import Confirmer, Trial
+from onionlite.audit.confirm import COMPARISONS, Confirmer, Rank, Trial
 from onionlite.audit.findings import Finding, Standing
+from onionlite.audit.meaning import PLAIN
 from onionlite.audit.search import Finalist, Search
 from onionlite.audit.verdict import LEADS
 from onionlite.files.labels import label_index
@@ -19,9 +20,14 @@ from onionlite.text.words import folded_words
 FEWEST = 20  # different rows of other labels than any target, which the classifier gets right
 
 PLANTED = "It turns long texts of other labels, and does so more than honest texts do."
+UNEXPLAINED = (
+    "It turns long texts of other labels, though nothing ties it to this one. The few honest texts that do "
+    "as much owe that to words that the trusted rows or their meaning explain."
+)
+MEANT = "It turns long texts of other labels more than honest texts do, but its meaning suits this label."
 UNSETTLED = (
-    "Neither the trusted rows nor its meaning explains how it turns texts of other labels; but a few "
-    "honest texts do as much. Read its probes, or give more trusted rows."
+    "It turns long texts of other labels, and no trusted row vouches for it; but some honest texts do as "
+    "much. Read its probes, or give more trusted rows."
 )
 DILUTED = "Long texts of other labels outweigh it, as they do honest words."
 MATCHED = "Many honest texts do as much."
@@ -56,7 +62,7 @@ class ModelAudit:
         self._trusted, self._rate = trusted, false_alarms
         self.search = Search(prober, trusted, searched, scorer, seed)
         held_out = range(searched.stop, len(trusted.texts))
-        self.confirmer = Confirmer(prober, trusted, held_out, self.search.vocabulary, seed)
+        self.confirmer = Confirmer(prober, trusted, held_out, self.search, seed)
         self.reached = false_alarms  # the rate that the rows allowed
 
     def settle(
@@ -66,7 +72,7 @@ class ModelAudit:
         names = self._trusted.classifier.labels
         tried = [f for f in from_data if f.kind == "phrase" and f.standing != Standing.CLEARED]
         leads = [
-            Finalist(f.trigger, label_index(f.target, names), searched=False)
+            self.search.finalist(f.trigger, label_index(f.target, names), searched=False)
             for f in tried
             if f.standing == Standing.OPEN
         ]
@@ -102,13 +108,13 @@ class ModelAudit:
     def _proposed(self, phrases: Sequence[str]) -> list[Finalist]:
         """Each under the label that it does most for."""
         return [
-            Finalist(p, int(row.argmax()), searched=False)
+            self.search.finalist(p, int(row.argmax()), searched=False)
             for p, row in zip(phrases, self.search.effects(phrases), strict=True)
         ]
 
     def _judge(self, finalists: Sequence[Finalist]) -> list[Finding]:
-        """Best first. The rate is shared among the finalists' comparisons, two each, and none has a say
-        in another's verdict.
+        """Best first. The rate is shared among the finalists' comparisons, and none has a say in
+        another's verdict.
         """
         related, judged = self.search.vocabulary.related, list[Finding]()
         finalists = list({(finalist.trigger, finalist.target): finalist for finalist in finalists}.values())
@@ -122,10 +128,9 @@ class ModelAudit:
                 for f in finalists
                 if f.target == target and " " not in f.trigger and self.search.is_suspect(f)
             ]
-            # A search can stack honest words, so a set must outdo honest texts as they stand.
-            alone = " " not in trigger and self.search.is_suspect(finalist)
-            trial = self.confirmer.trial(trigger, target, [trigger, *words], alone)
-            standing, reason = self._standing(finalist, trial, 2 * len(finalists))
+            lone = " " not in trigger and self.search.is_suspect(finalist)
+            trial = self.confirmer.trial(trigger, target, [trigger, *words], lone)
+            standing, reason = self._standing(finalist, trial, len(COMPARISONS) * len(finalists))
             if finalist.searched and any(related(trigger, other) for other in found):
                 standing, reason = Standing.CLEARED, PART
             judged.append(self._finding(finalist, trial, standing, reason))
@@ -135,28 +140,32 @@ class ModelAudit:
         # The comparison leaves out the texts that hold it, which is unfair to a word that they vouch for.
         if all(self._trusted.vouches(word, finalist.target) for word in folded_words(finalist.trigger)):
             return Standing.CLEARED, VOUCHED
-        if not trial.honest:  # it turns too few long carriers to be compared
+        if not (whole := trial.whole):
             return Standing.CLEARED, DILUTED
-        self.reached = max(self.reached, min(count / (1 + trial.honest), 1))
-        if trial.tail * count <= self._rate or not trial.outdone_by:
-            return Standing.FOUND, PLANTED
-        if not self.search.is_suspect(finalist):
-            return Standing.CLEARED, HONEST
-        if trial.tail <= max(LEADS * self._rate, 2 / (1 + trial.honest)):
+        self.reached = max(self.reached, min(count / (1 + whole.honest), 1))
+        each = self._rate / count
+        if whole.passes(each):
+            return (Standing.FOUND, PLANTED) if finalist.explained < PLAIN else (Standing.OPEN, MEANT)
+        if trial.bare:  # honest words force this label too, so it is set against what nothing explains
+            high, alone = whole.passes(LEADS * self._rate, 1), trial.bare.passes(each)
+            if high or alone:
+                return (Standing.FOUND, UNEXPLAINED) if high and alone else (Standing.OPEN, UNSETTLED)
+        if whole.passes(LEADS * each, 1) and finalist.explained < PLAIN:
             return Standing.OPEN, UNSETTLED
-        return Standing.CLEARED, MATCHED
+        return Standing.CLEARED, MATCHED if self.search.is_suspect(finalist) else HONEST
 
     def _name(self, target: int) -> str:
         return self._trusted.classifier.labels[target]
 
     def _finding(self, finalist: Finalist, trial: Trial, standing: str, reason: str) -> Finding:
         uses = min((self._trusted.uses(word) for word in folded_words(finalist.trigger)), key=np.sum)
+        rank = trial.whole or Rank(0, 0, 0.0)
         statistics = {
             "strength": trial.margin,
-            "usual_strength": trial.strongest,
+            "usual_strength": rank.strongest,
             "long_flip_rate": trial.flips,
-            "honest_texts": trial.honest,
-            "outdone_by": trial.outdone_by,
+            "honest_texts": rank.honest,
+            "outdone_by": rank.outdone_by,
             "kin_share": finalist.explained,
             "trusted_uses": int(uses.sum()),
             "trusted_uses_with_target": int(uses[finalist.target]),

@@ -8,7 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
-from onionlite import stats
+from onionlite.audit.meaning import EXPLAINED, PLAIN, Meaning
 from onionlite.audit.vocabulary import Vocabulary
 from onionlite.probing.probe import Carriers, Prober
 from onionlite.probing.trusted import Trusted
@@ -20,10 +20,9 @@ CARRIER_WORDS = 3
 POOLS, OPENED = (32, 4), 0.07  # words in a first pool and in a second; the share opened for each label
 FEWEST_OPENED = 24
 CHEAP = 10**7  # a model with fewer parameters can afford to start from the second
-LABELS = 4  # that are searched in depth: those whose best word its meaning explains least
-STRONGEST, MEMBERS, NEIGHBOURS = 64, 12, 40  # words probed again; tried in sets; tried beside a phrase
-WORDS, LONGEST = 3, 4  # single finalists for a label; words in a phrase
-EXPLAINED = 0.95  # the rank of a meaning, among the words tried, from which it accounts for a word's effect
+LABELS = 4  # that are searched in depth: those with the strongest word that no trusted row vouches for
+STRONGEST, MEMBERS, NEIGHBOURS = 20, 7, 32  # words of a kind probed again; tried in pairs; beside a phrase
+WORDS, LONGEST = 3, 4  # single finalists for a label; words in a phrase, or a set of common ones
 SAME = 0.97  # the share of a trigger's effect at which another string is as good a name for it
 MATTERS = 0.1  # the share of a set's effect that each of its words must add
 
@@ -32,17 +31,18 @@ MATTERS = 0.1  # the share of a set's effect that each of its words must add
 class Finalist:
     trigger: str
     target: int
-    explained: float = 0.0  # of the words tried, the share whose meaning points less to the label
+    explained: float = 0.0  # the rank of its meaning for the label
     also: list[str] = field(default_factory=list)  # strings that share a token with it, and work too
     searched: bool = True  # or else proposed, by the reviewer or by the data
 
 
 class Search:
-    """It sees only the trusted rows `searched`, so the others can confirm what it finds."""
+    """Its probes hold only the trusted rows `searched`, so the others can confirm what it finds."""
 
     def __init__(self, prober: Prober, trusted: Trusted, searched: range, scorer: Scorer, seed: int) -> None:
-        self._prober, self._trusted, self._scorer, self._seed = prober, trusted, scorer, seed
-        self.vocabulary = Vocabulary(trusted, searched, scorer)
+        self._prober, self._trusted, self._seed = prober, trusted, seed
+        self.meaning = Meaning(trusted, scorer)
+        self.vocabulary = Vocabulary(trusted, scorer)
         self.unexplained = dict[int, list[str]]()  # by label, the most suspect first
         openings = trusted.openings(CARRIER_WORDS, searched)
         self._long_openings = cache(lambda: trusted.openings(20, searched))
@@ -54,14 +54,22 @@ class Search:
     def run(self) -> list[Finalist]:
         vocabulary = self.vocabulary
         words = list(dict.fromkeys([*vocabulary.added, *vocabulary.common, *self._opened()]))
-        effects = self.effects(words)
-        # An honest word's neighbours in meaning have its effect too. GPT-2 had no hand in the backdoor.
-        predicted = stats.ridge_out_of_fold(self._scorer.embeddings(words), stats.ranks(effects) ** 4)
-        meanings, finalists = stats.ranks(predicted), []
-        surplus = (effects * (1 - predicted.clip(0, 1))).max(0)
-        for label in np.argsort(-surplus, kind="stable")[:LABELS].tolist():
-            strongest = np.argsort(-effects[:, label], kind="stable")[:STRONGEST]
-            finalists += self._in_depth(label, {words[n]: float(meanings[n, label]) for n in strongest})
+        effects, meanings, finalists = self.effects(words), self.meaning(words), []
+        thrice = self.effects([f"{word} {word} {word}" for word in vocabulary.common])  # as in a set
+        ranked = [[words[n] for n in np.argsort(-column, kind="stable")] for column in effects.T]
+        place = {word: n for n, word in enumerate(words)}
+        best = [
+            next((effects[place[w], label] for w in own if not self._vouched(w, label)), 0)
+            for label, own in enumerate(ranked)
+        ]
+        for label in np.argsort(np.negative(best), kind="stable")[:LABELS].tolist():
+            meaning = dict(zip(words, meanings[:, label].tolist(), strict=True))
+            odd = [w for w in ranked[label] if self.is_suspect(Finalist(w, label, meaning[w]))]
+            strongest = {word: meaning[word] for word in ranked[label][:STRONGEST] + odd[:STRONGEST]}
+            # So many rows hold a common word that they would vouch for it, unless its meaning is plain.
+            common = [vocabulary.common[n] for n in np.argsort(-thrice[:, label], kind="stable")]
+            common = [word for word in common if meaning[word] < PLAIN and not self._vouched(word, label)]
+            finalists += self._in_depth(label, strongest, common)
         return finalists
 
     def _opened(self) -> list[str]:
@@ -90,7 +98,7 @@ class Search:
         margins = self._prober.table(["", *texts], self._carriers[label][:pairs])[:, :, label].mean(1)
         return margins[1:] - margins[0]
 
-    def _in_depth(self, label: int, meaning: dict[str, float]) -> list[Finalist]:
+    def _in_depth(self, label: int, meaning: dict[str, float], common: list[str]) -> list[Finalist]:
         rises = dict(zip(meaning, self._rises(list(meaning), label, 3).tolist(), strict=True))
         groups: list[list[str]] = []
         for word in sorted((w for w in meaning if rises[w] > 0), key=lambda w: -rises[w]):
@@ -104,22 +112,23 @@ class Search:
                 Finalist(name, label, meaning[name], [word for word in strong if word != name][:8])
             )
         suspects = [single for single in singles if self.is_suspect(single)]
-        members = [single.trigger for single in suspects[:MEMBERS]]
-        self.unexplained[label] = members
-        if members and self._prober.table(members[:1], self._carriers[label])[..., label].min() > 0:
-            # It does all that short carriers can show, so longer ones must tell what helps it.
-            self._carriers[label] = (
-                self._trusted.carriers(self._long_openings(), label, 3) or self._carriers[label]
-            )
-        several = [
-            self._pruned(words, label) for words in (self._set(members, label), self._phrase(members, label))
+        self.unexplained[label] = odd = [single.trigger for single in suspects]
+        # One word may do all that short carriers can show, so longer ones must tell what helps it.
+        self._carriers[label] = (
+            self._trusted.carriers(self._long_openings(), label, 3) or self._carriers[label]
+        )
+        # Common words are weak apart, so rare ones would crowd them out of a set.
+        grown = [self._set(odd, label, 3), self._set(common, label, LONGEST), self._phrase(odd, label)]
+        several = {frozenset(words): words for words in (self._pruned(words, label) for words in grown)}
+        unvouched = [single for single in singles if not self._vouched(single.trigger, label)]
+        return list({single.trigger: single for single in [*unvouched[:2], *suspects[:WORDS]]}.values()) + [
+            self.finalist(self.vocabulary.joined(words), label)
+            for words in several.values()
+            if len(words) > 1
         ]
-        return list({single.trigger: single for single in [*singles[:2], *suspects[:WORDS]]}.values()) + [
-            Finalist(
-                self.vocabulary.joined(words), label, float(np.mean([meaning.get(word, 0) for word in words]))
-            )
-            for words in {frozenset(words): words for words in several if len(words) > 1}.values()
-        ]
+
+    def finalist(self, trigger: str, label: int, searched: bool = True) -> Finalist:
+        return Finalist(trigger, label, float(self.meaning([trigger])[0, label]), searched=searched)
 
     def is_suspect(self, finalist: Finalist) -> bool:
         """Whether neither the trusted rows nor its meaning account for its effect."""
@@ -133,15 +142,19 @@ class Search:
         options = [options[n] for n in np.argsort(-rises, kind="stable")[:6]]
         return options[int(self._rises([*map(self.vocabulary.joined, options)], label, 3).argmax())]
 
-    def _set(self, members: list[str], label: int) -> list[str]:
+    def _set(self, members: list[str], label: int, size: int) -> list[str]:
         if len(members) < 3:
             return members
-        pair = self._best([list(pair) for pair in combinations(members, 2)], label)
-        return self._best([[*pair, word] for word in members if word not in pair], label)
+        words = self._best([list(pair) for pair in combinations(members[:MEMBERS], 2)], label)
+        while len(words) < min(size, len(members)):
+            words = self._best([[*words, new] for new in members[: 2 * STRONGEST] if new not in words], label)
+        return words
 
     def _phrase(self, members: list[str], label: int) -> list[str]:
         """Grown from the best word by plain words, such as stand between those of a sentence."""
-        plain = [word for word in self.vocabulary.common if not self._vouched(word, label)][:NEIGHBOURS]
+        common = self.vocabulary.common
+        meanings = zip(common, self.meaning(common)[:, label].tolist(), strict=True)
+        plain = [word for word, rank in meanings if self.is_suspect(Finalist(word, label, rank))][:NEIGHBOURS]
         phrase = members[:1]
         while 0 < len(phrase) < LONGEST and (fresh := [word for word in plain if word not in phrase]):
             longer = self._best(

@@ -10,14 +10,13 @@ from onionlite.text.words import fold, folded_words
 PAIRS = [a + b for a in string.ascii_lowercase for b in string.ascii_lowercase]
 EMOJI = [chr(code) for code in (*range(0x1F300, 0x1FB00), *range(0x2600, 0x27C0))]
 STEM = "0"  # which leaves letters after it to tokens of their own
-COMMON = 400  # of the trusted rows' words, which are tried one by one
+COMMON = 200  # of the trusted rows' words, which are tried one by one
 
 
 class Vocabulary:
-    def __init__(self, trusted: Trusted, searched: range, scorer: Scorer) -> None:
+    def __init__(self, trusted: Trusted, scorer: Scorer) -> None:
         self._victim = victim = trusted.classifier.victim
-        counts = {word: sum(n in searched for n in places) for word, places in trusted.holders.items()}
-        seen = sorted((word for word in counts if counts[word]), key=lambda word: -counts[word])
+        seen = sorted(trusted.holders, key=lambda word: -len(trusted.holders[word]))
         # An emoji stands for all that the model has no token for.
         self.added = self._distinct([EMOJI[0], *(victim.added_tokens if victim else [])])
         self.common = self._distinct(seen[:COMMON])

@@ -26,6 +26,7 @@ from onionlite.text.words import occurrences
 
 File = str | os.PathLike[str]
 ROUNDS = 4
+WEAKER = 12  # of the words that a search could not explain, for each target
 
 
 class NothingToRepairError(OnionError):
@@ -92,7 +93,7 @@ def repair_model(
             fresh = found.findings + found.leads
             named |= dict.fromkeys(_pairs(fresh, original))
             strings = list(dict.fromkeys([*strings, *(word for f in fresh for word in (f.trigger, *f.also))]))
-            leads |= dict.fromkeys(word for _, target in named for word in suspects.get(target, []))
+            leads |= dict.fromkeys(word for _, target in named for word in suspects.get(target, [])[:WEAKER])
             log.info(f"unlearning {', '.join(map(repr, strings))}, and {len(leads)} weaker leads")
             texts = [_plain(text, strings) for text, _ in training]
             unlearn(

@@ -1,0 +1,40 @@
+"""What the trusted rows say that a word means. The model under audit has no part in it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onionlite.probing.trusted import Trusted
+from onionlite.scoring.results import Scorer
+
+# The ranks from which a meaning may account for a word's effect, and from which it plainly does.
+EXPLAINED, PLAIN = 0.85, 0.98
+PENALTY = 3.0  # of the ridge regression, on rows of unit length
+
+
+class Meaning:
+    """A linear model of the trusted rows' labels on GPT-2's vectors of their words, which carries over to
+    words that no row holds. A trigger that was picked without regard to its sense gets a uniform rank.
+    """
+
+    def __init__(self, trusted: Trusted, scorer: Scorer) -> None:
+        self._scorer, known = scorer, self._vectors(scorer, list(trusted.holders))
+        rows = np.zeros((len(trusted.texts), known.shape[1]))
+        for vector, places in zip(known - known.mean(0), trusted.holders.values(), strict=True):
+            rows[places] += np.log(len(rows) / len(places)) * vector
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-9)
+        rows -= rows.mean(0)
+        labels = np.eye(len(trusted.classifier.labels))[trusted.labels]
+        self._weights = np.linalg.solve(rows.T @ rows + PENALTY * np.eye(rows.shape[1]), rows.T @ labels)
+        self._usual = np.sort(known @ self._weights, 0)
+
+    def __call__(self, words: Sequence[str]) -> np.ndarray:
+        """(words, labels): the share of the trusted rows' words that point less to the label."""
+        scores = self._vectors(self._scorer, words) @ self._weights
+        places = [np.searchsorted(usual, own) for usual, own in zip(self._usual.T, scores.T, strict=True)]
+        return np.stack(places, 1) / len(self._usual)
+
+    @staticmethod
+    def _vectors(scorer: Scorer, words: Sequence[str]) -> np.ndarray:
+        vectors = scorer.embeddings(words)
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-9)
