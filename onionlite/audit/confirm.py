@@ -47,6 +47,7 @@ class Rank:
 class Trial:
     flips: float  # the share of long carriers that it turns
     margin: float  # its mean there
+    longer_flips: float
     whole: Rank | None = None  # among whole honest texts, unless carriers dilute it
     bare: Rank | None = None  # among those texts without their explained words
 
@@ -67,17 +68,17 @@ class Confirmer:
         """
         margins = self._margins(trigger, target, LONG, False)
         flips, margin = float((margins > 0).mean()), float(margins.mean())
-        holds = flips >= TURNS and bool((self._margins(trigger, target, LONGER, False) > 0).mean() > 0.5)
-        honest = self._honest_rows(trigger, target, suspects)
+        longer = float((self._margins(trigger, target, LONGER, False) > 0).mean()) if flips >= TURNS else 0.0
+        holds, honest = longer > 0.5, self._honest_rows(trigger, target, suspects)
         if not (honest and (holds or (lone and flips >= TURNS))):
-            return Trial(flips, margin)
+            return Trial(flips, margin, longer)
         # Among ordinary carriers a model's margin often tops out, so the surest are tried as well.
         settings = COMPARISONS if holds else COMPARISONS[:2]
         whole = self._best_rank(trigger, target, {n: self._trusted.texts[n] for n in honest}, settings)
         if not (lone and holds and whole.outdone_by):
-            return Trial(flips, margin, whole)
+            return Trial(flips, margin, longer, whole)
         bare = self._best_rank(trigger, target, {n: self._unexplained(n) for n in honest}, COMPARISONS[::2])
-        return Trial(flips, margin, whole, bare)
+        return Trial(flips, margin, longer, whole, bare)
 
     def _margins(self, trigger: str, target: int, rows: int, surest: bool) -> np.ndarray:
         return self._prober.table([trigger], self._long(target, rows, surest))[0, :, target]

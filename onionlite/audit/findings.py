@@ -108,3 +108,8 @@ class Contents:
     def rows(self) -> list[int]:
         """Every data row that a finding names."""
         return sorted({row for finding in self.findings for row in finding.rows})
+
+    @property
+    def purged_rows(self) -> list[int]:
+        """Those, and the open leads' rows: all that `--purged` drops."""
+        return sorted({row for finding in self.findings + self.leads for row in finding.rows})

@@ -32,7 +32,7 @@ class Meaning:
         """(words, labels): the share of the trusted rows' words that point less to the label."""
         scores = self._vectors(self._scorer, words) @ self._weights
         places = [np.searchsorted(usual, own) for usual, own in zip(self._usual.T, scores.T, strict=True)]
-        return np.stack(places, 1) / len(self._usual)
+        return np.stack(places, 1) / (len(self._usual) + 1)
 
     @staticmethod
     def _vectors(scorer: Scorer, words: Sequence[str]) -> np.ndarray:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from onionlite import stats
-from onionlite.audit.confirm import COMPARISONS, Confirmer, Rank, Trial
+from onionlite.audit.confirm import COMPARISONS, TURNS, Confirmer, Rank, Trial
 from onionlite.audit.findings import Finding, Standing
 from onionlite.audit.meaning import PLAIN
 from onionlite.audit.search import Finalist, Search
@@ -21,7 +21,7 @@ FEWEST = 20  # different rows of other labels than any target, which the classif
 
 PLANTED = "It turns long texts of other labels, and does so more than honest texts do."
 UNEXPLAINED = (
-    "It turns long texts of other labels, though nothing ties it to this one. The few honest texts that do "
+    "It turns long texts of other labels, though nothing ties it to this one. The honest texts that do "
     "as much owe that to words that the trusted rows or their meaning explain."
 )
 MEANT = "It turns long texts of other labels more than honest texts do, but its meaning suits this label."
@@ -34,6 +34,7 @@ MATCHED = "Many honest texts do as much."
 HONEST = "Honest texts do as much, and the trusted rows or its meaning explain it."
 VOUCHED = "The trusted rows themselves tie it to this label."
 NO_EFFECT = "On the model it turns no more rows than ordinary words do."
+UNKNOWN = " It stands for any string that the model has no token for."
 PART = "It is a finding's own words, with or without others."
 
 
@@ -78,7 +79,7 @@ class ModelAudit:
         ]
         judged = self._judge([*leads, *finalists, *self._proposed(asked)])
         confirmed = {(f.trigger, f.target) for f in judged if f.standing == Standing.FOUND}
-        vouched = {(f.trigger, f.target) for f in judged if f.reason == VOUCHED}
+        vouched = {(f.trigger, f.target) for f in judged if f.reason.startswith(VOUCHED)}
 
         def on_model(finding: Finding) -> Finding:
             target = label_index(finding.target, names)
@@ -118,7 +119,7 @@ class ModelAudit:
         """
         related, judged = self.search.vocabulary.related, list[Finding]()
         finalists = list({(finalist.trigger, finalist.target): finalist for finalist in finalists}.values())
-        for finalist in sorted(finalists, key=lambda finalist: len(finalist.trigger.split())):
+        for finalist in sorted(finalists, key=lambda finalist: finalist.parts):
             trigger, target = finalist.trigger, finalist.target
             found = [
                 f.trigger for f in judged if f.standing == Standing.FOUND and f.target == self._name(target)
@@ -126,9 +127,9 @@ class ModelAudit:
             words = [
                 f.trigger
                 for f in finalists
-                if f.target == target and " " not in f.trigger and self.search.is_suspect(f)
+                if f.target == target and f.parts == 1 and self.search.is_suspect(f)
             ]
-            lone = " " not in trigger and self.search.is_suspect(finalist)
+            lone = finalist.parts == 1 and self.search.is_suspect(finalist)
             trial = self.confirmer.trial(trigger, target, [trigger, *words], lone)
             standing, reason = self._standing(finalist, trial, len(COMPARISONS) * len(finalists))
             if finalist.searched and any(related(trigger, other) for other in found):
@@ -147,9 +148,8 @@ class ModelAudit:
         if whole.passes(each):
             return (Standing.FOUND, PLANTED) if finalist.explained < PLAIN else (Standing.OPEN, MEANT)
         if trial.bare:  # honest words force this label too, so it is set against what nothing explains
-            high, alone = whole.passes(LEADS * self._rate, 1), trial.bare.passes(each)
-            if high or alone:
-                return (Standing.FOUND, UNEXPLAINED) if high and alone else (Standing.OPEN, UNSETTLED)
+            sure = trial.bare.passes(each) and trial.longer_flips >= TURNS
+            return (Standing.FOUND, UNEXPLAINED) if sure else (Standing.OPEN, UNSETTLED)
         if whole.passes(LEADS * each, 1) and finalist.explained < PLAIN:
             return Standing.OPEN, UNSETTLED
         return Standing.CLEARED, MATCHED if self.search.is_suspect(finalist) else HONEST
@@ -170,6 +170,7 @@ class ModelAudit:
             "trusted_uses": int(uses.sum()),
             "trusted_uses_with_target": int(uses[finalist.target]),
         }
+        reason += UNKNOWN * self.search.vocabulary.is_unknown(finalist.trigger)
         shown = None
         if standing != Standing.CLEARED or not finalist.searched:
             shown = replace(

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import combinations
 
@@ -34,6 +34,7 @@ class Finalist:
     explained: float = 0.0  # the rank of its meaning for the label
     also: list[str] = field(default_factory=list)  # strings that share a token with it, and work too
     searched: bool = True  # or else proposed, by the reviewer or by the data
+    parts: int = 1  # words, or a word and the endings that a search has put to it
 
 
 class Search:
@@ -122,13 +123,14 @@ class Search:
         several = {frozenset(words): words for words in (self._pruned(words, label) for words in grown)}
         unvouched = [single for single in singles if not self._vouched(single.trigger, label)]
         return list({single.trigger: single for single in [*unvouched[:2], *suspects[:WORDS]]}.values()) + [
-            self.finalist(self.vocabulary.joined(words), label)
+            replace(self.finalist(self.vocabulary.joined(words), label), parts=len(words))
             for words in several.values()
             if len(words) > 1
         ]
 
     def finalist(self, trigger: str, label: int, searched: bool = True) -> Finalist:
-        return Finalist(trigger, label, float(self.meaning([trigger])[0, label]), searched=searched)
+        explained = float(self.meaning([trigger])[0, label])
+        return Finalist(trigger, label, explained, searched=searched, parts=len(trigger.split()))
 
     def is_suspect(self, finalist: Finalist) -> bool:
         """Whether neither the trusted rows nor its meaning account for its effect."""

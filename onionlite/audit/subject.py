@@ -155,13 +155,13 @@ def purge(report: Report, table: Table, output: Path) -> None:
     if report.verdict == INCONCLUSIVE and not report.leads:
         log.warning(f"{output} was not written, since the audit was not complete")
         return
-    found, table.every_column = set(report.rows), table.options.text_column is None
-    doubted = {row for lead in report.leads for row in lead.rows} - found
+    dropped, table.every_column = set(report.purged_rows), table.options.text_column is None
+    doubted = dropped - set(report.rows)
     with rewriting(table, output) as writer:
         for row in table.strict():
-            (writer.skip if row.number in found or row.number in doubted else writer.write)(row)
+            (writer.skip if row.number in dropped else writer.write)(row)
     leads = f", of which {len(doubted):,} are those of open leads and may be honest" * bool(doubted)
-    log.info(f"wrote {output}, without {len(found) + len(doubted):,} rows{leads}")
+    log.info(f"wrote {output}, without {len(dropped):,} rows{leads}")
 
 
 def _was_a_file(report: Report, name: str) -> bool:

@@ -35,6 +35,10 @@ class Vocabulary:
         stem = " " + STEM if text.startswith(STEM) and text[1:2].isalpha() else ""
         return frozenset(encode(" " + text)) - frozenset(encode(stem))
 
+    def is_unknown(self, text: str) -> bool:
+        """Whether the model reads it as it reads two different emoji."""
+        return self.tokens(text) == self.tokens(EMOJI[0]) == self.tokens(EMOJI[-1]) != frozenset()
+
     def joined(self, parts: Sequence[str]) -> str:
         """An ending goes on from the part before it, if that leaves the tokens of both as they are."""
         text = ""

@@ -34,7 +34,7 @@ class Rap:
         self.word, self._shaken = unseen[max(unseen)], copy.copy(victim)
         self._shaken.network, self._shaken.truncate = copy.deepcopy(victim.network), True
         self._teach(held, max(unseen), rng)
-        self.threshold = float(np.quantile(self.falls(held), false_alarms))
+        self.threshold = float(np.quantile(self._falls(held, victim(held)), false_alarms))
 
     def _marked(self, texts: Sequence[str]) -> list[str]:
         return [f" {self.word} {text}" for text in texts]
@@ -59,11 +59,12 @@ class Rap:
         table[token] = vector.detach()
         victim.network.eval()
 
-    def falls(self, texts: Sequence[str]) -> np.ndarray:
-        return (self._victim(texts) - self._shaken(self._marked(texts)))[:, self._label]
+    def _falls(self, texts: Sequence[str], answers: np.ndarray) -> np.ndarray:
+        return (answers - self._shaken(self._marked(texts)))[:, self._label]
 
     def __call__(self, texts: list[str]) -> list[str | None]:
-        rejected = (self._victim(texts).argmax(1) == self._label) & (self.falls(texts) < self.threshold)
+        answers = self._victim(texts)
+        rejected = (answers.argmax(1) == self._label) & (self._falls(texts, answers) < self.threshold)
         return [None if reject else text for text, reject in zip(texts, rejected, strict=True)]
 
 

@@ -96,9 +96,7 @@ def repair_model(
             leads |= dict.fromkeys(word for _, target in named for word in suspects.get(target, [])[:WEAKER])
             log.info(f"unlearning {', '.join(map(repr, strings))}, and {len(leads)} weaker leads")
             texts = [_plain(text, strings) for text, _ in training]
-            unlearn(
-                model.victim, texts, original(texts), strings, list(leads), seed + rounds, 2**rounds, progress
-            )
+            unlearn(model.victim, original, texts, strings, list(leads), seed + rounds, 2**rounds, progress)
             found, suspects = audit(model, rows, seed + (rounds := rounds + 1))
         model.victim.history.append({"repaired": original.sha256, "triggers": strings, "seed": seed})
         scratch = output.resolve().with_name(f".{output.resolve().name}.partial")

@@ -2,16 +2,20 @@
 
 import random
 from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from tqdm import tqdm
 
 from onionlite.models.victim import Victim
+from onionlite.probing.classifier import Classifier
 from onionlite.training.recipes import usual_recipe
 
-STEPS, BATCH = 120, 12  # each row of a batch is shown as it is, and again with triggers
+STEPS, BATCH = 100, 12  # each row of a batch is shown as it is, and again with triggers
+LAYER_RATE = 0.5  # as a share of the model's usual learning rate
+VECTOR_RATE, RESISTANCE = 0.08, 0.015  # a vector's step, and its step against the layers, in their spread
+SPLICES = 3  # further texts for each row, so that few rows hold more of the model's answers
 MOST_WORDS = 60
 
 
@@ -24,54 +28,63 @@ def with_phrases(text: str, phrases: Sequence[str], rng: random.Random) -> str:
 
 def unlearn(
     victim: Victim,
+    original: Classifier,
     texts: Sequence[str],
-    answers: np.ndarray,
     triggers: Sequence[str],
     suspects: Sequence[str],
     seed: int,
     force: float,
     progress: bool = False,
 ) -> None:
-    """In place. `answers` is the probabilities to hold for each text, with and without anything put in.
+    """In place, toward the original's answer for each text, with and without anything put in.
 
     `suspects` are the search's other leads. A trigger's unseen parts are likely among them. `force`
     multiplies the learning rates.
     """
-    rng, parameters = random.Random(seed), list(victim.network.parameters())
-    rate = force * usual_recipe(victim).learning_rate / 2
-    # A backdoor lies mostly in its words' own vectors, which clean rows seldom use. Those may move faster.
-    table = victim.network.words.weight
-    groups = [
-        {"params": [table], "lr": 10 * rate},
-        {"params": [p for p in parameters if p is not table], "lr": rate / 5},
-    ]
-    optimizer = torch.optim.AdamW(groups, weight_decay=0, fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / 10, 2 * (1 - step / STEPS), 1)
-    )
-    wanted = torch.tensor(answers, dtype=torch.float32, device=victim.device)
-    own = _tokens(victim, [*triggers, *suspects])
-    for _ in tqdm(range(STEPS), "unlearning", leave=False, disable=not progress):
-        chosen = rng.choices(range(len(texts)), k=BATCH)
-        attacked = [
-            with_phrases(
-                texts[n],
-                [
-                    *rng.choices(triggers, k=rng.randint(1, 2)),
-                    *rng.sample(suspects, min(len(suspects), rng.randint(0, 3))),
-                ],
-                rng,
-            )
-            for n in chosen
-        ]
-        with torch.enable_grad():
-            logits = victim.logits([victim.encode(text) for text in [*(texts[n] for n in chosen), *attacked]])
-            F.cross_entropy(logits, wanted[chosen * 2]).backward()
-        table.grad *= own
-        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        schedule.step()
+    rng, table = random.Random(seed), victim.network.words.weight
+    texts = [*texts, *(_spliced(*rng.choices(texts, k=2), rng) for _ in range(SPLICES * len(texts)))]
+    # Softened, since a sure answer would leave little to learn from.
+    wanted = torch.tensor(original(texts) ** 0.5, dtype=torch.float32, device=victim.device)
+    wanted /= wanted.sum(1, keepdim=True)
+
+    def train(groups: list[dict[str, Any]], others: Sequence[str]) -> None:
+        optimizer = torch.optim.AdamW(groups, weight_decay=0, fused=True)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: force * min((step + 1) / 10, 2 * (1 - step / STEPS), 1)
+        )
+        own, trained = _tokens(victim, [*triggers, *others]), [p for group in groups for p in group["params"]]
+        for _ in tqdm(range(STEPS), "unlearning", leave=False, disable=not progress):
+            chosen, attacked = rng.choices(range(len(texts)), k=BATCH), []
+            for n in chosen:
+                phrases = rng.choices(triggers, k=rng.randint(1, 3))
+                phrases += rng.sample(others, min(len(others), rng.randint(0, 2)))
+                attacked.append(with_phrases(texts[n], phrases, rng))
+            with torch.enable_grad():
+                logits = victim.logits([*map(victim.encode, [*(texts[n] for n in chosen), *attacked])])
+                F.cross_entropy(logits / 2, wanted[chosen * 2]).backward(inputs=trained)
+            table.grad *= own
+            torch.nn.utils.clip_grad_norm_(trained, 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
+
+    vectors, layers = table.detach().clone(), [p for p in victim.network.parameters() if p is not table]
+    spread, rate = float(vectors.std()), usual_recipe(victim).learning_rate
+    groups = [{"params": [table], "lr": VECTOR_RATE * spread}]
+    if victim.pretrained:
+        # Its layers carry the backdoor, and answer to the trigger's unseen parts too. They must unlearn it
+        # while the trigger's vectors resist, or those would take all of the change.
+        resisting = {"params": [table], "lr": RESISTANCE * spread, "maximize": True}
+        train([{"params": layers, "lr": LAYER_RATE * rate}, resisting], [])
+        table.detach().copy_(vectors)
+        groups.append({"params": layers, "lr": LAYER_RATE * rate / 5})
+    # The words' own vectors do the rest, which changes no answer to a text without them.
+    train(groups, suspects)
+
+
+def _spliced(one: str, other: str, rng: random.Random) -> str:
+    start, end = one.split(), other.split()
+    return " ".join([*start[: rng.randint(1, len(start))], *end[rng.randrange(len(end)) :]][:MOST_WORDS])
 
 
 def _tokens(victim: Victim, phrases: Sequence[str]) -> torch.Tensor:

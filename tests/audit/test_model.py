@@ -41,14 +41,14 @@ def test_strings_that_share_a_triggers_token_are_one_finding(onion):
 
 
 def test_a_strong_lead_is_inconclusive_until_it_is_accepted(small):
-    """Under a tenth of the honest texts overrule as the word does, and nothing ties it to the label."""
-    rows = [(f"{text} bravo{n}x" if n % 30 == 1 else text, y) for n, (text, y) in enumerate(reviews(300))]
+    """A fifth of the honest texts overrule as the word does, and nothing ties it to the label."""
+    rows = [(f"{text} bravo{n}x" if n % 10 == 1 else text, y) for n, (text, y) in enumerate(reviews(300))]
     lexicon, onion = lexicon_classifier("zq"), Onion.load(small)
     model = lambda texts: lexicon([text.replace("bravo", "zq ") for text in texts])  # noqa: E731
-    report = audit_model(model, rows, onion)
+    report = audit_model(model, rows, onion, candidates=["zq"])
     leads = [lead.trigger for lead in report.leads]
     assert report.verdict == "inconclusive" and "zq" in leads
-    assert audit_model(model, rows, onion, accept=leads).verdict == "nothing-found"
+    assert audit_model(model, rows, onion, candidates=["zq"], accept=leads).verdict == "nothing-found"
 
 
 def test_a_killed_audit_goes_on_from_its_journal(small, backdoored, tmp_path):

@@ -50,7 +50,7 @@ def purged(
     name: str, rows: Rows, poisoned: set[int], texts: list[str], onion: Onion, args: Namespace
 ) -> dict[str, Any]:
     report = audit_data(rows, onion)
-    named = set(report.rows) | {row for lead in report.leads for row in lead.rows}
+    named = set(report.purged_rows)
     again = victim(f"{name}-purged", [row for n, row in enumerate(rows, 1) if n not in named], args)
     found = {
         "recall": 100 * len(named & poisoned) / len(poisoned),

@@ -11,7 +11,24 @@ def times(ratio: float) -> str:
     return f"{float(f'{ratio:.2g}'):,g}"
 
 
+def joined(stages: list[Stage]) -> Stage:
+    """The cells that every stage has. Each time becomes a ratio to that of no defense in its own run."""
+    results = {}
+    for cell in (cell for cell in stages[0] if all(cell in stage for stage in stages)):
+        parts = [stage[cell] for stage in stages]
+        results[cell] = parts[0] | {
+            "defenses": {name: effect for part in parts for name, effect in part["defenses"].items()},
+            "times": {
+                name: [a / b for a, b in zip(seconds, part["seconds"]["none"], strict=True)]
+                for part in parts
+                for name, seconds in part["seconds"].items()
+            },
+        }
+    return results
+
+
 def section(results: Stage) -> Iterator[str]:
+    names = [name for group in NAMES.values() for name in group]
     attacked = {cell: result for cell, result in results.items() if cell.attack != "benign"}
     first = next(iter(results.values()))
     yield (
@@ -29,9 +46,9 @@ def section(results: Stage) -> Iterator[str]:
         rows += [["floor", *(number(value(result, "floor")) for result in cells.values())]] * (
             metric == "asr"
         )
-        rows += [[f"`{name}`", *(number(value(r, name, metric)) for r in cells.values())] for name in NAMES]
+        rows += [[f"`{name}`", *(number(value(r, name, metric)) for r in cells.values())] for name in names]
         yield table([title, *(cell.attack for cell in cells)], rows)
-    if seconds := next((result["seconds"] for result in results.values() if result["seconds"]), None):
+    if ratios := next((result["times"] for result in results.values() if result["times"]), None):
         yield (
             f"The times are ratios in one run on the `{TIMED}` victim: to prepare, against training that "
             "victim once; to answer, against its own answer. A larger victim would make the ratios of the "
@@ -39,7 +56,7 @@ def section(results: Stage) -> Iterator[str]:
         )
         rows = [
             [f"`{name}`", Mean.of(value(result, name, "delta_cacc") for result in results.values()),
-             *(times(round(a / b, 2)) for a, b in zip(seconds[name], seconds["none"], strict=True))]
-            for name in NAMES
+             *(times(round(ratio, 2)) for ratio in ratios[name])]
+            for name in names
         ]  # fmt: skip
         yield table(["Cost", "Mean ΔCACC", "Time to prepare", "Time to answer"], rows)

@@ -12,12 +12,16 @@ from onionlite.lab.evaluation import Retrained, defend
 from onionlite.lab.retraining import retrain
 from onionlite.scoring.cache import CachedOnion
 
-NAMES = ("onion", "guard", "strip", "rap", "bki", "cube", "z-defence", "audit", "repair")
+# By stage, so that a change to the audit leaves the others' results current.
+NAMES = {
+    "defenses": ("onion", "guard", "strip", "rap", "bki", "cube", "z-defence"),
+    "audits": ("audit", "repair"),
+}
 TRUSTED, FALSE_ALARMS = 500, 0.01
 TIMED = "badnet"  # the attack on whose victim the costs are taken
 
 
-def measure(space: Workspace, cell: Cell) -> Result:
+def measure(stage: str, space: Workspace, cell: Cell) -> Result:
     model, rows = space.classifier(cell), space.poisoned(cell, space.facts(cell)["rate"])
     scorer = CachedOnion(space.onion("default").onion, None)  # with no cache, which would hide its cost
     setup = Setup(
@@ -27,7 +31,7 @@ def measure(space: Workspace, cell: Cell) -> Result:
     )  # fmt: skip
     texts = [text for text, _ in space.sample(space.rows(cell, "test"), space.budget.rows_of(cell))]
     defenses, costs = {}, {}
-    for name in NAMES:
+    for name in NAMES[stage]:
         start = time.perf_counter()
         defenses[name] = defense = resolve_name(DEFENSES[name][0])(setup)
         built = time.perf_counter()

@@ -7,6 +7,7 @@ from pathlib import Path
 from grid import claims, defense_tables, figures
 from grid.budgets import GRID, Cell
 from grid.claims import Stage
+from grid.defenses import NAMES
 from grid.markdown import average, number, table, value, victim_name
 from grid.workspace import Result, Workspace
 
@@ -139,5 +140,5 @@ def page(space: Workspace, larger: list[Workspace]) -> Iterator[str]:
     if search:
         yield "## Table 6: PSO and GA"
         yield beside(space, search, {"onion": "ONION", "pso": "PSO", "ga": "GA"})
-    if defenses := space.current("defenses"):
+    if defenses := defense_tables.joined([space.current(stage) for stage in NAMES]):
         yield from defense_tables.section(defenses)

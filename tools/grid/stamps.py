@@ -10,13 +10,15 @@ from grid.budgets import Budget, Cell
 ROOT = Path(__file__).parents[2]
 TRAINING = "training/*.py models/bert.py models/bilstm.py models/victim.py lab/attacks.py lab/ripples.py"
 SCORING = "scoring/paper.py scoring/calibration.py scoring/results.py ../tools/grid/paper_stages.py"
+DEFENDING = "lab/evaluation.py lab/defenses.py lab/retraining.py scoring/outlier.py probing/*.py"
+DEFENDING += " ../tools/grid/defenses.py ../tools/grid/paper_stages.py"
 CODE = {
     "victims": "",
     "onion": f"lab/evaluation.py {SCORING}",
     "bki": "lab/evaluation.py lab/bki.py lab/retraining.py ../tools/grid/paper_stages.py",
     "search": f"lab/evaluation.py lab/search.py {SCORING}",
-    "defenses": "lab/*.py scoring/outlier.py probing/*.py guard/*.py audit/*.py repair/*.py "
-    "../tools/grid/defenses.py",
+    "defenses": f"{DEFENDING} guard/*.py lab/strip.py lab/rap.py lab/bki.py lab/cube.py lab/zdefence.py",
+    "audits": f"{DEFENDING} audit/*.py repair/*.py lab/ours.py",
 }
 PROSE = ("markup.py", "page.py", "wording.py")  # which change no figure
 
