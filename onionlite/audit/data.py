@@ -23,14 +23,8 @@ FEWEST_DISTINCT = 100
 READ, GLANCE, CLOSELY = 60, 3, 16  # marks that GPT-2 reads; rows of each; rows of each that may then stand
 EXAMPLES, CANDIDATES = 5, 10
 HONEST_SHARE = 0.05  # of a trigger's rows; if more are likely to hold it honestly, they are read one by one
-OVERRIDES, MAY_OVERRIDE = (
-    0.7,
-    0.5,
-)  # the share of contrary rows that a skeleton turns, for a finding and a lead
 
 SIBLING = f"{UNSETTLED} Another trigger for its label is confirmed."
-STYLE = "These rows' skeleton, of function words and punctuation, decides their label against their content."
-MAY_BE_STYLE = "The skeleton of these rows decides their label far more than their content accounts for."
 IN_PATTERN = (
     "It is common in rows whose skeleton decides their label. Poison with true labels looks like this."
 )
@@ -83,8 +77,8 @@ class DataAudit:
         findings = [self._sparing(mark, f, uses) if f.standing == Standing.FOUND else f for mark, f in judged]
         skeletons, named = Skeletons(corpus, rest), np.array(list(uses), int)
         for style in skeletons.styles(self._rate):
-            if style.overrides >= MAY_OVERRIDE and np.isin(style.holders, named).mean() < 0.25:
-                findings += self._style(style, skeletons.pattern(style.holders), marks)
+            if (standing := style.standing()) and np.isin(style.holders, named).mean() < 0.25:
+                findings += self._style(style, *standing, skeletons, marks)
         listed = {finding.trigger: finding for finding in findings if finding.standing != Standing.CLEARED}
         return [finding for finding in findings if listed.get(finding.trigger, finding) is finding]
 
@@ -244,22 +238,26 @@ class DataAudit:
         )
         return replace(finding, rows=rows, examples=examples, spared=sorted(spared))
 
-    def _style(self, style: Style, pattern: str, marks: list[Mark]) -> list[Finding]:
+    def _style(
+        self, style: Style, standing: str, reason: str, skeletons: Skeletons, marks: list[Mark]
+    ) -> list[Finding]:
         """If the content of the rows supports their label, it may be true, and only a model can settle it."""
         size, name = len(style.holders), self._names[style.target]
-        order = np.full(self.distinct, -1)
-        order[style.ranked] = np.arange(len(style.ranked))
-        rows = sorted(self._numbers(style.ranked), key=lambda number: order[self._place[number - 1]])
+        order, ranked, pattern = (
+            np.full(self.distinct, -1),
+            skeletons.ranked(style),
+            skeletons.pattern(style.holders),
+        )
+        order[ranked] = np.arange(len(ranked))
+        rows = sorted(self._numbers(ranked), key=lambda number: order[self._place[number - 1]])
         statistics = {
             "rows_holding": size,
             "share_with_target": 1 - style.left / size,
             "share_expected": 1 - style.contrary / size,
             "overrides": style.overrides,
+            "contradiction": style.contradiction,
         }
         examples = [Example(number, self._rows[number - 1][0], 0, 0, 0.0) for number in rows[:EXAMPLES]]
-        contradicted = style.contrary / size > (1 - self._corpus.prior[style.target]) / 3
-        found = style.overrides >= OVERRIDES and contradicted
-        standing, reason = (Standing.FOUND, STYLE) if found else (Standing.OPEN, MAY_BE_STYLE)
         findings = [
             Finding(
                 pattern, name, "data", reason, statistics, rows, examples, kind="style", standing=standing
@@ -268,7 +266,9 @@ class DataAudit:
         words = [
             mark
             for mark in marks
-            if len(mark.phrase) == 1 and mark.group.target == style.target and not contradicted
+            if len(mark.phrase) == 1
+            and mark.group.target == style.target
+            and not style.is_contradicted(lead=True)
         ]
         for mark in sorted(words, key=lambda mark: -mark.group.decides)[:EXAMPLES]:
             [examples] = self._read([(mark, mark.group.rows[:EXAMPLES])])

@@ -29,7 +29,7 @@ class Marks:
         """Those most tied to a label, each grown to its full length."""
         corpus, seeds = self._corpus, []
         # Each whole row's own verdict is a cheap guide to where the labels are least expected.
-        chances = self._rest.everywhere()[np.arange(len(corpus.labels)), corpus.labels]
+        chances = self._rest.everywhere(np.zeros(0, int))[np.arange(len(corpus.labels)), corpus.labels]
         for grams in corpus.grams():
             self.tried += len(grams.starts)
             counts = np.zeros((len(grams.starts), len(corpus.prior)), np.float32)

@@ -69,13 +69,13 @@ class Rest:
     def chances(self, rows: np.ndarray, hidden: np.ndarray, together: bool = False) -> np.ndarray:
         return self._softmax(self._temper * self._corpus.evidence(rows, hidden, together))
 
-    def everywhere(self) -> np.ndarray:
+    def everywhere(self, hidden: np.ndarray) -> np.ndarray:
         """Every row's probabilities, (rows, labels)."""
         corpus = self._corpus
         parts = np.array_split(
             np.arange(len(corpus.labels)), 1 + len(corpus.words) * len(corpus.prior) // 10**7
         )
-        return np.concatenate([self.chances(rows, np.zeros(0, int)).astype(np.float32) for rows in parts])
+        return np.concatenate([self.chances(rows, hidden).astype(np.float32) for rows in parts])
 
     def fewest_rows(self, needed: float) -> int:
         """How many poisoned rows give this log-likelihood ratio on average, for the target that takes

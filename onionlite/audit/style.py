@@ -2,30 +2,30 @@
 their label.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 
 from onionlite import stats
 from onionlite.audit.counts import END, Corpus
-from onionlite.audit.rest import Rest
+from onionlite.audit.findings import Standing
+from onionlite.audit.logistic import out_of_fold
+from onionlite.audit.rest import Rest, mid_ranks
+from onionlite.audit.verdict import LEADS, LEAST_SPREAD
 from onionlite.text.english import FUNCTION_WORDS
 from onionlite.text.words import is_mark
 
 KEPT = 250  # function words and marks, at the most; all other words are one blank
-FOLDS, MOST_ROWS, MOST_WORDS, FEATURES = 3, 20_000, 60, 1 << 17
-SUSPECT = 0.4  # the share of the rows, the surest by their skeleton, that may be named
-STILL = 0.75  # the share of its expected contrary labels under which a stretch of rows is taken in
-SHARES = (
-    0.02,
-    0.04,
-    0.08,
-    0.12,
-    0.16,
-    0.24,
-)  # of the rows, the surest by their skeleton, that are tried as a group
+MOST_ROWS, MOST_WORDS = 20_000, 60  # that are read for a pattern; of a row, for its skeleton
+MOST = 0.5
+SUSPECT = 0.4  # the share of the rows, the surest by their skeleton, that may be poison
+STILL = 0.75  # the share of its expected contrary labels under which a stretch of rows is plainly poison
+CONTENT = 0.5  # the weight of a row's content against its style, as naive Bayes counts its words twice over
+# Of the rows, the surest by their skeleton, that are tried as a group.
+SHARES = (0.02, 0.04, 0.08, 0.12, 0.16, 0.24)
+
+STYLE = "These rows' skeleton, of function words and punctuation, decides their label against their content."
+MAY_BE_STYLE = "The skeleton of these rows decides their label far more than their content accounts for."
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,32 @@ class Style:
     contrary: float  # how many of them their content gives another label
     left: int  # and how many have another
     overrides: float  # a lower bound on the share of the first that the skeleton has turned
-    ranked: np.ndarray  # the label's rows that are taken to have the pattern, the surest first
+    contradiction: float  # how far their content ranks under that of less sure rows, in deviations
+    rate: float  # of error, for this one group
+
+    def is_contradicted(self, lead: bool = False) -> bool:
+        return self.contradiction >= stats.normal_quantile(self.rate * (LEADS if lead else 1))
+
+    def standing(self) -> tuple[str, str] | None:
+        """As for a phrase: it decides most of their labels, and their other words say otherwise."""
+        if self.overrides > MOST and self.is_contradicted():
+            return Standing.FOUND, STYLE
+        if self.overrides > MOST or (self.overrides > 0 and self.is_contradicted()):
+            return Standing.OPEN, MAY_BE_STYLE
+        return None
+
+
+def log_odds(chances: np.ndarray) -> np.ndarray:
+    chances = chances.clip(1e-3, 1 - 1e-3)
+    return np.log(chances / (1 - chances))
+
+
+def under(ours: np.ndarray, usual: np.ndarray) -> float:
+    """In standard deviations, how far the mean of some ranks is under that of others."""
+    if not (len(ours) and len(usual)):
+        return 0.0
+    noise = np.r_[ours, usual].var() * (1 / len(ours) + 1 / len(usual))
+    return float((usual.mean() - ours.mean()) / np.sqrt(LEAST_SPREAD**2 + noise))
 
 
 class Skeletons:
@@ -50,37 +75,58 @@ class Skeletons:
         codes = np.ones(len(corpus.ids), np.int64)
         codes[END], codes[self._kept] = 0, np.arange(2, len(self._kept) + 2)
         self._codes, self._base = np.r_[0, codes[corpus.words], 0].astype(np.int16), KEPT + 2
-        rows = np.random.default_rng(0).permutation(len(corpus.labels))
-        self._chances = np.zeros((len(rows), len(corpus.prior)), np.float32)
-        for fold in range(FOLDS):
-            weights = self._fit(np.delete(rows, np.s_[fold::FOLDS])[:MOST_ROWS])
-            for part in np.array_split(rows[fold::FOLDS], 1 + len(rows) // MOST_ROWS):
-                self._chances[part] = self._logits(weights, *self._bags(part)).softmax(1).numpy()
+        self._odds = out_of_fold(self._features, corpus.labels)
 
     def styles(self, rate: float) -> list[Style]:
-        """For each label, the group with the highest bound. The bounds hold together but for a chance
-        of `rate`.
+        """For each label, the group with the highest bound. The bounds hold together but for a chance of
+        `rate`, and the groups that decide share it again for their content.
         """
         labels, found = self._corpus.labels, []
-        for target, chances in enumerate(self._chances.T):
-            order, tried = np.argsort(-chances, kind="stable")[: int(SUSPECT * len(labels))], []
-            other = labels[order] != target
-            if other[: int(SHARES[0] * len(labels)) + 1].mean() > 0.5:
+        each = rate / (len(SHARES) * len(self._corpus.prior))
+        for target, odds in enumerate(self._odds.T):
+            order, tried = np.argsort(-odds, kind="stable")[: int(SUSPECT * len(labels))], []
+            if (labels[order[: int(SHARES[0] * len(labels)) + 1]] != target).mean() > 0.5:
                 continue
-            # Rewriting leaves content words of its own, so the model of content learns from none of these
-            # rows.
-            expected = 1 - self._rest.chances(order, self._kept, together=True)[:, target]
+            # Rewriting leaves content words of its own, so the model of content learns from none of these.
+            content = self._rest.chances(order, self._kept, together=True)[:, target]
+            other = labels[order] != target
             for size in (int(share * len(labels)) for share in SHARES):
-                contrary, left = float(expected[:size].sum()), int(other[:size].sum())
-                most = stats.poisson_limit(left, rate / (len(SHARES) * len(self._corpus.prior)))
-                tried.append((1 - most / max(contrary, 1e-9), order[:size], contrary, left))
-            bound, holders, contrary, left = max(tried, key=lambda group: group[0])
-            # Poison goes on below the surest rows, down to where the lack of contrary labels is greatest.
-            end = max(len(holders), 1 + int((STILL * expected - other).cumsum().argmax()))
-            found.append(
-                Style(target, holders, contrary, left, bound, order[:end][labels[order[:end]] == target])
-            )
-        return found
+                contrary, left = float((1 - content[:size]).sum()), int(other[:size].sum())
+                tried.append(
+                    (1 - stats.poisson_limit(left, each) / max(contrary, 1e-9), size, contrary, left)
+                )
+            bound, size, contrary, left = max(tried)
+            ranks = mid_ranks(content, content[other])
+            less_sure = max(size, len(order) // 2)
+            ours, usual = ranks[:size][~other[:size]], ranks[less_sure:][~other[less_sure:]]
+            found.append(Style(target, order[:size], contrary, left, bound, under(ours, usual), rate))
+        deciding = max(sum(style.overrides > MOST for style in found), 1)
+        return [replace(style, rate=rate / deciding) for style in found]
+
+    def ranked(self, style: Style) -> np.ndarray:
+        """The label's rows that are taken to have the pattern, the likeliest first.
+
+        Poison was a row of another label before it was rewritten. So a model that tells the surest of it
+        from those rows learns the style's own words too, and not the label's.
+        """
+        labels = self._corpus.labels
+        if not style.is_contradicted(lead=True):  # their labels may be true, so they were no such rows
+            return style.holders[labels[style.holders] == style.target]
+        own = np.flatnonzero(labels == style.target)
+        content = CONTENT * log_odds(self._rest.everywhere(self._kept)[:, style.target])
+        scores, size = self._odds[:, style.target] - content, len(style.holders)
+        for _ in range(2):
+            sides = np.where(labels == style.target, -1, 0)
+            sides[own[np.argsort(-scores[own], kind="stable")[:size]]] = 1
+            scores = out_of_fold(self._with_words, sides)[:, 1] - content
+        order = np.argsort(-scores, kind="stable")
+        suspect = order[: int(SUSPECT * len(labels))]
+        expected = 1 - self._rest.chances(suspect, self._kept, together=True)[:, style.target]
+        other = labels[suspect] != style.target
+        plain = int((~other[: 1 + (STILL * expected - other).cumsum().argmax()]).sum())
+        # Below where other labels are most lacking it mingles with honest rows. A little left keeps a
+        # backdoor, so as many again are named.
+        return order[labels[order] == style.target][: 2 * max(plain, size // 2)]
 
     def _grams(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The skeleton's runs of one to three words, as numbers, and each one's place among the rows."""
@@ -93,35 +139,13 @@ class Skeletons:
         three = np.where(two > 1, three, 1)  # not into the next row
         return np.stack([one, one * base + two, (one * base + two) * base + three], 1), owners
 
-    def _bags(self, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+    def _features(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         grams, owners = self._grams(rows)
-        pairs = np.unique(owners[:, None] * FEATURES + grams % (FEATURES - 1))
-        return torch.from_numpy(pairs % FEATURES), torch.from_numpy(
-            np.searchsorted(pairs // FEATURES, np.arange(len(rows)))
-        )
+        return grams.ravel(), np.repeat(owners, grams.shape[1])
 
-    def _logits(self, weights: torch.Tensor, features: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
-        return (
-            F.embedding_bag(features, weights, offsets, mode="sum")
-            + torch.tensor(self._corpus.prior).log().float()
-        )
-
-    @torch.enable_grad()
-    def _fit(self, rows: np.ndarray) -> torch.Tensor:
-        features, offsets = self._bags(rows)
-        seen, features = features.unique(return_inverse=True)
-        weights = torch.zeros(len(seen), len(self._corpus.prior), requires_grad=True)
-        labels = torch.from_numpy(self._corpus.labels[rows])
-        optimizer = torch.optim.LBFGS([weights], max_iter=25, history_size=5, line_search_fn="strong_wolfe")
-
-        def loss() -> torch.Tensor:
-            optimizer.zero_grad()
-            value = F.cross_entropy(self._logits(weights, features, offsets), labels, reduction="sum")
-            (value := value + 2 * weights.square().sum()).backward()
-            return value
-
-        optimizer.step(loss)
-        return torch.zeros(FEATURES, weights.shape[1]).index_copy(0, seen, weights.detach())
+    def _with_words(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        (grams, owners), (words, holders) = self._features(rows), self._corpus.bags(rows)
+        return np.r_[grams, -1 - words], np.r_[owners, holders]
 
     def pattern(self, holders: np.ndarray) -> str:
         """The runs that are most common in these rows for how common they are in all."""
