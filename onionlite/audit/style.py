@@ -124,9 +124,11 @@ class Skeletons:
         expected = 1 - self._rest.chances(suspect, self._kept, together=True)[:, style.target]
         other = labels[suspect] != style.target
         plain = int((~other[: 1 + (STILL * expected - other).cumsum().argmax()]).sum())
-        # Below where other labels are most lacking it mingles with honest rows. A little left keeps a
-        # backdoor, so as many again are named.
-        return order[labels[order] == style.target][: 2 * max(plain, size // 2)]
+        rows, plain = order[labels[order] == style.target], max(plain, size // 2, 1)
+        # Below where other labels are most lacking it may mingle with honest rows, and a little left keeps a
+        # backdoor. So up to as many again are named, unless a gap in the scores sets them apart.
+        middle, last = np.quantile(scores[rows[:plain]], [0.5, 0.05])
+        return rows[: np.clip((scores[rows] >= 2 * last - middle).sum(), plain, 2 * plain)]
 
     def _grams(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The skeleton's runs of one to three words, as numbers, and each one's place among the rows."""

@@ -42,7 +42,7 @@ def unlearn(
     multiplies the learning rates.
     """
     rng, table = random.Random(seed), victim.network.words.weight
-    texts = [*texts, *(_spliced(*rng.choices(texts, k=2), rng) for _ in range(SPLICES * len(texts)))]
+    texts = [*texts, *(_spliced(texts, rng) for _ in range(SPLICES * len(texts)))]
     # Softened, since a sure answer would leave little to learn from.
     wanted = torch.tensor(original(texts) ** 0.5, dtype=torch.float32, device=victim.device)
     wanted /= wanted.sum(1, keepdim=True)
@@ -82,8 +82,8 @@ def unlearn(
     train(groups, suspects)
 
 
-def _spliced(one: str, other: str, rng: random.Random) -> str:
-    start, end = one.split(), other.split()
+def _spliced(texts: Sequence[str], rng: random.Random) -> str:
+    start, end = (text.split() for text in rng.choices(texts, k=2))
     return " ".join([*start[: rng.randint(1, len(start))], *end[rng.randrange(len(end)) :]][:MOST_WORDS])
 
 
