@@ -66,7 +66,9 @@ class Confirmer:
         Longer carriers dilute a stack of honest words, or one strong word, and a trigger holds. Only a `lone`
         word, which nothing explains, is compared though it does not hold.
         """
-        margins = self._margins(trigger, target, LONG, False)
+        margins = self._margins(trigger, target, LONG, False, PAIRS // 2)
+        if (margins > 0).mean() >= 2 * TURNS - 1:  # or else the other half cannot make up for it
+            margins = self._margins(trigger, target, LONG, False)
         flips, margin = float((margins > 0).mean()), float(margins.mean())
         longer = float((self._margins(trigger, target, LONGER, False) > 0).mean()) if flips >= TURNS else 0.0
         holds, honest = longer > 0.5, self._honest_rows(trigger, target, suspects)
@@ -80,8 +82,8 @@ class Confirmer:
         bare = self._best_rank(trigger, target, {n: self._unexplained(n) for n in honest}, COMPARISONS[::2])
         return Trial(flips, margin, longer, whole, bare)
 
-    def _margins(self, trigger: str, target: int, rows: int, surest: bool) -> np.ndarray:
-        return self._prober.table([trigger], self._long(target, rows, surest))[0, :, target]
+    def _margins(self, trigger: str, target: int, rows: int, surest: bool, pairs: int = PAIRS) -> np.ndarray:
+        return self._prober.table([trigger], self._long(target, rows, surest)[:pairs])[0, :, target]
 
     def _best_rank(
         self, trigger: str, target: int, texts: dict[int, str], settings: Sequence[Setting]

@@ -22,6 +22,7 @@ FEWEST_OPENED = 24
 CHEAP = 10**7  # a model with fewer parameters can afford to start from the second
 LABELS = 4  # that are searched in depth: those with the strongest word that no trusted row vouches for
 STRONGEST, MEMBERS, NEIGHBOURS = 20, 7, 32  # words of a kind probed again; tried in pairs; beside a phrase
+AGAIN = 4  # of the sets tried in one step, those that are probed among more carriers
 WORDS, LONGEST = 3, 4  # single finalists for a label; words in a phrase, or a set of common ones
 SAME = 0.97  # the share of a trigger's effect at which another string is as good a name for it
 MATTERS = 0.1  # the share of a set's effect that each of its words must add
@@ -51,6 +52,10 @@ class Search:
         self._carriers = [
             trusted.carriers(openings, label, 3) or [Carriers("", "", 0, -1)] for label in labels
         ]
+        # One pair of carriers serves every label but its own, and a second serves that.
+        first = self._carriers[0][0]
+        own = labels[first.label]
+        self._sides = [(first, [n for n in labels if n != own]), (self._carriers[own][0], [own])]
 
     def run(self) -> list[Finalist]:
         vocabulary = self.vocabulary
@@ -75,25 +80,30 @@ class Search:
 
     def _opened(self) -> list[str]:
         """The words of the pools that move a margin most."""
-        words = random.Random(self._seed).sample(self.vocabulary.words, len(self.vocabulary.words))
-        victim = self._trusted.classifier.victim
+        victim, found = self._trusted.classifier.victim, []
         cheap = victim is not None and sum(p.numel() for p in victim.network.parameters()) < CHEAP
-        for size in POOLS[cheap:]:
-            pools = [words[n : n + size] for n in range(0, len(words), size)]
-            effects = self.effects([" ".join(pool) for pool in pools])
-            places = np.argsort(np.argsort(-effects, 0, kind="stable"), 0).min(1)  # under its best label
-            best = np.argsort(places - effects.max(1) / (abs(effects).max() + 1), kind="stable")
-            opened = int(OPENED * min(effects.shape[1], 3) * len(pools)) + FEWEST_OPENED
-            words = [word for n in best[:opened] for word in pools[n]]
-        return words
+        for carriers, labels in self._sides:
+            words = random.Random(self._seed).sample(self.vocabulary.words, len(self.vocabulary.words))
+            for size in POOLS[cheap:]:
+                pools = [words[n : n + size] for n in range(0, len(words), size)]
+                effects = self._effects([" ".join(pool) for pool in pools], carriers)[:, labels]
+                places = np.argsort(np.argsort(-effects, 0, kind="stable"), 0).min(1)  # under its best label
+                best = np.argsort(places - effects.max(1) / (abs(effects).max() + 1), kind="stable")
+                opened = int(OPENED * min(len(labels), 2) * len(pools)) + FEWEST_OPENED
+                words = [word for n in best[:opened] for word in pools[n]]
+            found += words
+        return found
 
     def effects(self, texts: Sequence[str]) -> np.ndarray:
-        """How far each text raises each label's margin, (texts, labels). Two probes serve all the labels."""
-        first = self._carriers[0][0]
-        margins = self._prober.table(["", *texts], [first, self._carriers[first.label][0]])
-        rises = margins[1:] - margins[0]
-        rises[:, 0, first.label] = rises[:, 1, first.label]
-        return rises[:, 0]
+        """How far each text raises each label's margin, (texts, labels)."""
+        rises = np.zeros((len(texts), len(self._carriers)))
+        for carriers, labels in self._sides:
+            rises[:, labels] = self._effects(texts, carriers)[:, labels]
+        return rises
+
+    def _effects(self, texts: Sequence[str], carriers: Carriers) -> np.ndarray:
+        margins = self._prober.table(["", *texts], [carriers])[:, 0]
+        return margins[1:] - margins[0]
 
     def _rises(self, texts: Sequence[str], label: int, pairs: int) -> np.ndarray:
         margins = self._prober.table(["", *texts], self._carriers[label][:pairs])[:, :, label].mean(1)
@@ -141,7 +151,7 @@ class Search:
 
     def _best(self, options: list[list[str]], label: int) -> list[str]:
         rises = self._rises([*map(self.vocabulary.joined, options)], label, 1)
-        options = [options[n] for n in np.argsort(-rises, kind="stable")[:6]]
+        options = [options[n] for n in np.argsort(-rises, kind="stable")[:AGAIN]]
         return options[int(self._rises([*map(self.vocabulary.joined, options)], label, 3).argmax())]
 
     def _set(self, members: list[str], label: int, size: int) -> list[str]:
