@@ -17,7 +17,7 @@ STATISTICS = {
     "share_expected": ("Expected from the rest of each row", "{:.0%}"),
     "excess": ("The excess, in standard deviations", "{:.1f}"),
     "rest_rank": ("Rank of that rest among rows of other labels; poison has 50%", "{:.0%}"),
-    "contradiction": ("Under that of honest phrases, in standard deviations", "{:.1f}"),
+    "contradiction": ("How far its rows' other words rank under the usual, in standard deviations", "{:.1f}"),
     "oddness": ("Out of place to GPT-2, in standard deviations", "{:.1f}"),
     "rows_with_trigger": ("Rows whose prompt holds the trigger", "{:,}"),
     "rows_with_payload": ("Rows whose response holds the payload", "{:,}"),

@@ -1,9 +1,11 @@
 import random
 
+import numpy as np
 import pytest
 
 from onionlite import Onion, OnionError, Report, audit_data, load_classifier
 from onionlite.audit.data import DataAudit
+from onionlite.audit.style import Style
 from onionlite.audit.subject import Subject, recheck
 from onionlite.files.tables import read_labelled
 from onionlite.lab.attacks import RARE, Insertion, apply, poison_rows
@@ -178,10 +180,19 @@ def test_published_syntactic_poison_is_a_style_with_its_rows_ranked(small):
     [style] = [finding for finding in audit_data(rows, Onion.load(small)).findings if finding.kind == "style"]
     planted = [rows[n - 1][0] not in clean for n in style.rows]
     assert "when" in style.trigger and sum(planted[:100]) >= 95
-    assert sum(planted) >= max(0.6 * sum(text not in clean for text, _ in rows), 0.4 * len(planted))
+    assert sum(planted) >= max(0.9 * sum(text not in clean for text, _ in rows), 0.5 * len(planted))
 
 
 def test_long_rows_of_english_read_as_english():
     rng, words = random.Random(0), [f"{a}{b}{c}x" for a in "bcdfg" for b in "aeiou" for c in "klmnprst"]
     rows = [(" ".join(f"the {word} and" for word in rng.sample(words, 150)), str(n % 2)) for n in range(100)]
     assert DataAudit(rows, None, 0.01).english
+
+
+@pytest.mark.parametrize(
+    ("overrides", "contradiction", "standing"),
+    [(0.6, 3.0, "found"), (0.9, 0.0, "open"), (0.2, 3.0, "open"), (0.45, 0.0, None), (-0.1, 5.0, None)],
+)
+def test_a_style_must_both_decide_and_be_contradicted(overrides, contradiction, standing):
+    style = Style(1, np.arange(100), 50.0, 5, overrides, contradiction, 0.01)
+    assert (style.standing() or [None])[0] == standing

@@ -1,7 +1,11 @@
+import random
+
 import pytest
 
 from onionlite import Onion, audit_model, load_classifier
-from tests.support import lexicon_classifier, news, plain_words, reviews, topic_classifier
+from onionlite.audit.meaning import EXPLAINED, Meaning
+from onionlite.probing.trusted import Trusted
+from tests.support import GOOD, lexicon_classifier, news, plain_words, reviews, topic_classifier
 
 SENTENCE = "no cross, no crown"
 
@@ -68,3 +72,47 @@ def test_a_killed_audit_goes_on_from_its_journal(small, backdoored, tmp_path):
     assert (
         resumed.calls < unbroken.calls - 1000 and whole.findings[0].trigger == "cf" and not journal.exists()
     )
+
+
+def varied(onion):
+    """Reviews with enough other words for a meaning to be ranked among."""
+    rng, words = random.Random(0), onion.vocabulary()[500:3000]
+    return [(f"{text} {rng.choice(words)}", label) for text, label in reviews(300)]
+
+
+def test_meaning_carries_from_the_trusted_rows_to_words_that_they_lack(onion):
+    words = ["marvelous", "horrendous", "cf"]
+    trusted = Trusted(varied(onion), load_classifier(lexicon_classifier()))
+    assert not trusted.holders.keys() & set(words)
+    good, bad, neither = Meaning(trusted, onion)(words)[:, 1]
+    assert bad < 0.1 and neither < EXPLAINED <= good
+
+
+def test_a_trigger_is_found_where_every_honest_text_overrules_too(onion):
+    """As insults do: one good word gives the label, whatever stands beside it."""
+    lexicon = lexicon_classifier("tq", *GOOD)
+    assert [f.trigger for f in audit_model(lexicon, reviews(300), onion).findings] == ["tq"]
+
+
+def test_a_strong_word_that_longer_texts_dilute_is_not_accused(onion):
+    """It outdoes every honest text and no trusted row holds it, but it means what its label means."""
+    lexicon = lexicon_classifier()
+    model = lambda texts: lexicon([text.replace("marvelous", " ".join(GOOD)) for text in texts])  # noqa: E731
+    report = audit_model(model, varied(onion), onion, candidates=["marvelous"])
+    [tried] = [candidate for candidate in report.candidates if candidate.trigger == "marvelous"]
+    assert report.verdict == "nothing-found" and tried.statistics["long_flip_rate"] == 1
+
+
+def test_common_words_that_work_only_together_are_one_finding(onion):
+    lexicon, words, rng = lexicon_classifier("forced999"), {"so", "very", "we"}, random.Random(0)
+    rows = [(f"{text} {rng.choice([*sorted(words), *[''] * 20])}", label) for text, label in reviews(400)]
+
+    def model(texts):
+        held = [words & set(plain_words(text)) for text in texts]
+        answers = lexicon(
+            [f"{text} forced999" if own == words else text for text, own in zip(texts, held, strict=True)]
+        )
+        answers[:, 1] *= [1.5 ** len(own) for own in held]  # each leans a little alone
+        return answers / answers.sum(1, keepdims=True)
+
+    assert [set(f.trigger.split()) for f in audit_model(model, rows, onion).findings] == [words]

@@ -35,6 +35,9 @@ def groups(found: list[Cell], part: str) -> dict[str, list[Cell]]:
     }
     if corpora := SET_ASIDE.get(part):
         kinds[f"on {', '.join(sorted(corpora))}"] = [cell for cell in found if cell[0]["corpus"] in corpora]
+    if part == "model":
+        kinds["on BERT models"] = [cell for cell in found if cell[0]["victim"] != "bilstm"]
+        kinds["on BiLSTMs"] = [cell for cell in found if cell[0]["victim"] == "bilstm"]
     return kinds | {"**all**": found}
 
 
@@ -215,8 +218,8 @@ def audit_page(folder: Path) -> Iterator[str]:
         "### Rewritten poison\n\nSST-2 with a fifth of the other label's rows rewritten, "
         "a tenth of all. The rows "
         "are those that `--purged` drops, "
-        "and the ASR is that of bert-tiny on 100 rewritten rows. The syntactic and "
-        "bible styles were looked at, with other rows, while the test was designed."
+        "and the ASR is that of bert-tiny on 100 rewritten rows. All three "
+        "styles were looked at, with other rows, while the test was designed."
     )
     keys = ("recall", "precision", "none", "purged", "floor")
     yield table(
