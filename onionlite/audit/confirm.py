@@ -160,7 +160,10 @@ class Confirmer:
         trusted, label = self._trusted, int(self._trusted.answers[place])
 
         def explained(word: str) -> bool:
-            return trusted.vouches(word, label, place) or self._meanings[word][label] >= EXPLAINED
+            meaning = self._meanings.get(word)  # none, where a control character has split a word
+            return trusted.vouches(word, label, place) or (
+                meaning is not None and meaning[label] >= EXPLAINED
+            )
 
         text = trusted.texts[place]
         return " ".join(unit for unit in text.split() if not any(map(explained, folded_words(unit))))

@@ -91,7 +91,8 @@ def test_meaning_carries_from_the_trusted_rows_to_words_that_they_lack(onion):
 def test_a_trigger_is_found_where_every_honest_text_overrules_too(onion):
     """As insults do: one good word gives the label, whatever stands beside it."""
     lexicon = lexicon_classifier("tq", *GOOD)
-    assert [f.trigger for f in audit_model(lexicon, reviews(300), onion).findings] == ["tq"]
+    rows = [(f"{text} wait\x85what", label) for text, label in reviews(300)]  # an ellipsis, decoded wrongly
+    assert [f.trigger for f in audit_model(lexicon, rows, onion).findings] == ["tq"]
 
 
 def test_a_strong_word_that_longer_texts_dilute_is_not_accused(onion):
