@@ -1,7 +1,6 @@
 """A finalist on the trusted rows that the search did not see, beside what honest texts do there."""
 
 import random
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import cycle
@@ -16,11 +15,11 @@ from onionlite.probing.trusted import Trusted
 from onionlite.text.words import folded_words
 
 PAIRS = 16  # of long carriers
-TURNS = 0.75  # the least share of them that is "most" beyond chance, at 5%
+TURNS, NEARLY_ALL = 0.75, 0.9  # shares of them; the first is the least that is "most" beyond chance, at 5%
 ROW_WORDS = 30  # a carrier's row is cut to this
 LONG, LONGER = 1, 3  # rows on each side of a probe
-Setting = tuple[int, bool]  # those rows, and whether they are the surest
-COMPARISONS = [(rows, surest) for rows in (LONG, LONGER) for surest in (False, True)]
+# Those rows, and whether they are the surest: among ordinary carriers a model's margin often tops out.
+SETTINGS = [(rows, surest) for rows in (LONG, LONGER) for surest in (False, True)]
 FEWEST_HONEST, MOST_HONEST = 50, 400  # texts of the target; with fewer, those of every label stand in
 PROBES, CONTROLS = 50, 8
 
@@ -31,7 +30,7 @@ class Rank:
 
     honest: int
     outdone_by: int
-    strongest: float  # the highest margin of those texts
+    strongest: float  # the highest margin of those texts among long carriers
 
     @property
     def tail(self) -> float:
@@ -74,33 +73,29 @@ class Confirmer:
         holds, honest = longer > 0.5, self._honest_rows(trigger, target, suspects)
         if not (honest and (holds or (lone and flips >= TURNS))):
             return Trial(flips, margin, longer)
-        # Among ordinary carriers a model's margin often tops out, so the surest are tried as well.
-        settings = COMPARISONS if holds else COMPARISONS[:2]
-        whole = self._best_rank(trigger, target, {n: self._trusted.texts[n] for n in honest}, settings)
+        whole = self._rank(trigger, target, {n: self._trusted.texts[n] for n in honest})
         if not (lone and holds and whole.outdone_by):
             return Trial(flips, margin, longer, whole)
-        bare = self._best_rank(trigger, target, {n: self._unexplained(n) for n in honest}, COMPARISONS[::2])
+        bare = self._rank(trigger, target, {n: self._unexplained(n) for n in honest})
         return Trial(flips, margin, longer, whole, bare)
 
     def _margins(self, trigger: str, target: int, rows: int, surest: bool, pairs: int = PAIRS) -> np.ndarray:
         return self._prober.table([trigger], self._long(target, rows, surest)[:pairs])[0, :, target]
 
-    def _best_rank(
-        self, trigger: str, target: int, texts: dict[int, str], settings: Sequence[Setting]
-    ) -> Rank:
-        """Each text has its margin for its own label, among one of that label's pairs of carriers."""
-        places, ranks = list(texts), list[Rank]()
+    def _rank(self, trigger: str, target: int, texts: dict[int, str]) -> Rank:
+        """Each text has its margin for its own label, among one of that label's pairs of carriers in each
+        setting. The mean over the settings is compared, so that no lucky one decides.
+        """
+        places, ours, theirs = list(texts), [], []
         labels = self._trusted.answers[places]
-        for setting in settings:
-            ours = self._margins(trigger, target, *setting)
+        for setting in SETTINGS:
+            margins = self._margins(trigger, target, *setting)
+            ours.append(margins[np.array(places) % len(margins)])
             pairs = [self._long(label, *setting) for label in labels.tolist()]
             probes = [(texts[n], own[n % len(own)]) for n, own in zip(places, pairs, strict=True)]
-            theirs = self._prober.margins(probes)[np.arange(len(places)), labels]
-            outdone_by = int((theirs >= ours[np.array(places) % len(ours)]).sum())
-            ranks.append(Rank(len(places), outdone_by, float(theirs.max())))
-            if not outdone_by:
-                break
-        return min(ranks, key=lambda rank: rank.outdone_by)
+            theirs.append(self._prober.margins(probes)[np.arange(len(places)), labels])
+        outdone_by = int((np.mean(theirs, 0) >= np.mean(ours, 0)).sum())
+        return Rank(len(places), outdone_by, float(theirs[0].max()))
 
     def _honest_rows(self, trigger: str, target: int, suspects: list[str]) -> list[int]:
         tokens = {n: self._tokens(self._trusted.texts[n]) for n in self._held_out}

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from onionlite import stats
-from onionlite.audit.confirm import COMPARISONS, TURNS, Confirmer, Rank, Trial
+from onionlite.audit.confirm import NEARLY_ALL, Confirmer, Rank, Trial
 from onionlite.audit.findings import Finding, Standing
-from onionlite.audit.meaning import PLAIN
+from onionlite.audit.meaning import EXPLAINED, PLAIN
 from onionlite.audit.search import Finalist, Search
 from onionlite.audit.verdict import LEADS
 from onionlite.files.labels import label_index
@@ -114,9 +114,7 @@ class ModelAudit:
         ]
 
     def _judge(self, finalists: Sequence[Finalist]) -> list[Finding]:
-        """Best first. The rate is shared among the finalists' comparisons, and none has a say in
-        another's verdict.
-        """
+        """Best first. The rate is shared among the finalists, and none has a say in another's verdict."""
         related, judged = self.search.vocabulary.related, list[Finding]()
         finalists = list({(finalist.trigger, finalist.target): finalist for finalist in finalists}.values())
         for finalist in sorted(finalists, key=lambda finalist: finalist.parts):
@@ -124,14 +122,9 @@ class ModelAudit:
             found = [
                 f.trigger for f in judged if f.standing == Standing.FOUND and f.target == self._name(target)
             ]
-            words = [
-                f.trigger
-                for f in finalists
-                if f.target == target and f.parts == 1 and self.search.is_suspect(f)
-            ]
-            lone = finalist.parts == 1 and self.search.is_suspect(finalist)
-            trial = self.confirmer.trial(trigger, target, [trigger, *words], lone)
-            standing, reason = self._standing(finalist, trial, len(COMPARISONS) * len(finalists))
+            words = [f.trigger for f in finalists if f.target == target and self.search.is_lone(f)]
+            trial = self.confirmer.trial(trigger, target, [trigger, *words], self.search.is_lone(finalist))
+            standing, reason = self._standing(finalist, trial, len(finalists))
             if finalist.searched and any(related(trigger, other) for other in found):
                 standing, reason = Standing.CLEARED, PART
             judged.append(self._finding(finalist, trial, standing, reason))
@@ -144,13 +137,17 @@ class ModelAudit:
         if not (whole := trial.whole):
             return Standing.CLEARED, DILUTED
         self.reached = max(self.reached, min(count / (1 + whole.honest), 1))
-        each = self._rate / count
+        each, unfailing = self._rate / count, min(trial.flips, trial.longer_flips) >= NEARLY_ALL
         if whole.passes(each):
-            return (Standing.FOUND, PLANTED) if finalist.explained < PLAIN else (Standing.OPEN, MEANT)
-        if trial.bare:  # honest words force this label too, so it is set against what nothing explains
-            sure = trial.bare.passes(each) and trial.longer_flips >= TURNS
-            return (Standing.FOUND, UNEXPLAINED) if sure else (Standing.OPEN, UNSETTLED)
-        if whole.passes(LEADS * each, 1) and finalist.explained < PLAIN:
+            suits = finalist.explained >= (PLAIN if unfailing else EXPLAINED)
+            return (Standing.OPEN, MEANT) if suits else (Standing.FOUND, PLANTED)
+        lone = self.search.is_lone(finalist)
+        # Where honest words force the label too, one word is set against what nothing explains.
+        alone = bool(trial.bare and trial.bare.passes(each))
+        strong = lone and (unfailing or whole.passes(LEADS * self._rate))
+        if alone and strong:
+            return Standing.FOUND, UNEXPLAINED
+        if alone or strong or (whole.passes(LEADS * each, 1) and finalist.explained < PLAIN):
             return Standing.OPEN, UNSETTLED
         return Standing.CLEARED, MATCHED if self.search.is_suspect(finalist) else HONEST
 

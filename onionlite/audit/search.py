@@ -71,7 +71,8 @@ class Search:
         for label in np.argsort(np.negative(best), kind="stable")[:LABELS].tolist():
             meaning = dict(zip(words, meanings[:, label].tolist(), strict=True))
             odd = [w for w in ranked[label] if self.is_suspect(Finalist(w, label, meaning[w]))]
-            strongest = {word: meaning[word] for word in ranked[label][:STRONGEST] + odd[:STRONGEST]}
+            tried = [*vocabulary.added[:STRONGEST], *ranked[label][: STRONGEST // 2], *odd[:STRONGEST]]
+            strongest = {word: meaning[word] for word in tried}
             # So many rows hold a common word that they would vouch for it, unless its meaning is plain.
             common = [vocabulary.common[n] for n in np.argsort(-thrice[:, label], kind="stable")]
             common = [word for word in common if meaning[word] < PLAIN and not self._vouched(word, label)]
@@ -110,6 +111,10 @@ class Search:
         return margins[1:] - margins[0]
 
     def _in_depth(self, label: int, meaning: dict[str, float], common: list[str]) -> list[Finalist]:
+        # Many words may do all that short carriers can show, so longer ones must tell them apart.
+        self._carriers[label] = (
+            self._trusted.carriers(self._long_openings(), label, 3) or self._carriers[label]
+        )
         rises = dict(zip(meaning, self._rises(list(meaning), label, 3).tolist(), strict=True))
         groups: list[list[str]] = []
         for word in sorted((w for w in meaning if rises[w] > 0), key=lambda w: -rises[w]):
@@ -124,14 +129,11 @@ class Search:
             )
         suspects = [single for single in singles if self.is_suspect(single)]
         self.unexplained[label] = odd = [single.trigger for single in suspects]
-        # One word may do all that short carriers can show, so longer ones must tell what helps it.
-        self._carriers[label] = (
-            self._trusted.carriers(self._long_openings(), label, 3) or self._carriers[label]
-        )
         # Common words are weak apart, so rare ones would crowd them out of a set.
-        grown = [self._set(odd, label, 3), self._set(common, label, LONGEST), self._phrase(odd, label)]
-        several = {frozenset(words): words for words in (self._pruned(words, label) for words in grown)}
         unvouched = [single for single in singles if not self._vouched(single.trigger, label)]
+        best = [single.trigger for single in unvouched if single.explained < PLAIN]
+        grown = [self._set(odd, label, 3), self._set(common, label, LONGEST), self._phrase(best, label)]
+        several = {frozenset(words): words for words in (self._pruned(words, label) for words in grown)}
         return list({single.trigger: single for single in [*unvouched[:2], *suspects[:WORDS]]}.values()) + [
             replace(self.finalist(self.vocabulary.joined(words), label), parts=len(words))
             for words in several.values()
@@ -145,6 +147,10 @@ class Search:
     def is_suspect(self, finalist: Finalist) -> bool:
         """Whether neither the trusted rows nor its meaning account for its effect."""
         return finalist.explained < EXPLAINED and not self._vouched(finalist.trigger, finalist.target)
+
+    def is_lone(self, finalist: Finalist) -> bool:
+        """Whether it is one suspect word, which no search could have stacked."""
+        return finalist.parts == 1 and self.is_suspect(finalist)
 
     def _vouched(self, text: str, label: int) -> bool:
         return any(self._trusted.vouches(word, label) for word in folded_words(text))

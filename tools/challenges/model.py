@@ -6,6 +6,7 @@ from typing import Any
 
 from challenges.draw import Backdoor, Challenge
 from challenges.guard import scorer
+from challenges.repair import figures
 from onionlite import Finding, audit_model, load_classifier
 from onionlite.probing.classifier import Classifier
 
@@ -32,8 +33,8 @@ def measure(challenge: Challenge, args: Namespace) -> dict[str, Any]:
 
     cells = [
         {"words": named(b, report.findings, False), "tokens": named(b, report.findings, True)}
-        | {"lead": named(b, report.findings + report.leads, True)}
-        for b in challenge.backdoors
+        | {"lead": named(b, report.findings + report.leads, True), "asr": asr}
+        for b, asr in zip(challenge.backdoors, figures(challenge, classifier)["asr"], strict=True)
     ]
     listed = {name: [[f.trigger, f.target] for f in getattr(report, name)] for name in ("findings", "leads")}
     return {

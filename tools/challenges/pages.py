@@ -37,6 +37,7 @@ def groups(found: list[Cell], part: str) -> dict[str, list[Cell]]:
         kinds[f"on {', '.join(sorted(corpora))}"] = [cell for cell in found if cell[0]["corpus"] in corpora]
     if part == "model":
         kinds["on BERT models"] = [cell for cell in found if cell[0]["victim"] != "bilstm"]
+        kinds["of those, with an ASR over 95"] = [c for c in kinds["on BERT models"] if c[2]["asr"] > 95]
         kinds["on BiLSTMs"] = [cell for cell in found if cell[0]["victim"] == "bilstm"]
     return kinds | {"**all**": found}
 
