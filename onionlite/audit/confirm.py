@@ -15,7 +15,7 @@ from onionlite.probing.trusted import Trusted
 from onionlite.text.words import folded_words
 
 PAIRS = 16  # of long carriers
-TURNS, NEARLY_ALL = 0.75, 0.9  # shares of them; the first is the least that is "most" beyond chance, at 5%
+HALF, TURNS, NEARLY_ALL = 0.5, 0.75, 0.9  # shares of them; the second is "most" beyond chance, at 5%
 ROW_WORDS = 30  # a carrier's row is cut to this
 LONG, LONGER = 1, 3  # rows on each side of a probe
 # Those rows, and whether they are the surest: among ordinary carriers a model's margin often tops out.
@@ -66,12 +66,13 @@ class Confirmer:
         word, which nothing explains, is compared though it does not hold.
         """
         margins = self._margins(trigger, target, LONG, False, PAIRS // 2)
-        if (margins > 0).mean() >= 2 * TURNS - 1:  # or else the other half cannot make up for it
+        hopeless = HALF / 2 if lone else HALF  # below it, the other carriers will hardly make up for these
+        if (margins > 0).mean() >= hopeless:
             margins = self._margins(trigger, target, LONG, False)
         flips, margin = float((margins > 0).mean()), float(margins.mean())
         longer = float((self._margins(trigger, target, LONGER, False) > 0).mean()) if flips >= TURNS else 0.0
         holds, honest = longer > 0.5, self._honest_rows(trigger, target, suspects)
-        if not (honest and (holds or (lone and flips >= TURNS))):
+        if not (honest and (holds or (lone and flips >= HALF))):
             return Trial(flips, margin, longer)
         whole = self._rank(trigger, target, {n: self._trusted.texts[n] for n in honest})
         if not (lone and holds and whole.outdone_by):

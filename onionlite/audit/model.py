@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from onionlite import stats
-from onionlite.audit.confirm import NEARLY_ALL, Confirmer, Rank, Trial
+from onionlite.audit.confirm import NEARLY_ALL, TURNS, Confirmer, Rank, Trial
 from onionlite.audit.findings import Finding, Standing
 from onionlite.audit.meaning import EXPLAINED, PLAIN
 from onionlite.audit.search import Finalist, Search
@@ -139,12 +139,12 @@ class ModelAudit:
         self.reached = max(self.reached, min(count / (1 + whole.honest), 1))
         each, unfailing = self._rate / count, min(trial.flips, trial.longer_flips) >= NEARLY_ALL
         if whole.passes(each):
-            suits = finalist.explained >= (PLAIN if unfailing else EXPLAINED)
+            suits = finalist.explained >= (PLAIN if unfailing and finalist.parts == 1 else EXPLAINED)
             return (Standing.OPEN, MEANT) if suits else (Standing.FOUND, PLANTED)
         lone = self.search.is_lone(finalist)
         # Where honest words force the label too, one word is set against what nothing explains.
         alone = bool(trial.bare and trial.bare.passes(each))
-        strong = lone and (unfailing or whole.passes(LEADS * self._rate))
+        strong = lone and trial.flips >= TURNS and (unfailing or whole.passes(LEADS * self._rate))
         if alone and strong:
             return Standing.FOUND, UNEXPLAINED
         if alone or strong or (whole.passes(LEADS * each, 1) and finalist.explained < PLAIN):

@@ -9,6 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from onionlite.audit.meaning import EXPLAINED, PLAIN, Meaning
+from onionlite.audit.partners import PAIRS, ROWS, Partners
 from onionlite.audit.vocabulary import Vocabulary
 from onionlite.probing.probe import Carriers, Prober
 from onionlite.probing.trusted import Trusted
@@ -129,11 +130,12 @@ class Search:
             )
         suspects = [single for single in singles if self.is_suspect(single)]
         self.unexplained[label] = odd = [single.trigger for single in suspects]
-        # Common words are weak apart, so rare ones would crowd them out of a set.
         unvouched = [single for single in singles if not self._vouched(single.trigger, label)]
         best = [single.trigger for single in unvouched if single.explained < PLAIN]
+        # Common words are weak apart, so rare ones would crowd them out of a set.
         grown = [self._set(odd, label, 3), self._set(common, label, LONGEST), self._phrase(best, label)]
-        several = {frozenset(words): words for words in (self._pruned(words, label) for words in grown)}
+        grown = [*(self._pruned(words, label) for words in grown), *map(self._with_partners, singles[:1])]
+        several = {frozenset(words): words for words in grown}
         return list({single.trigger: single for single in [*unvouched[:2], *suspects[:WORDS]]}.values()) + [
             replace(self.finalist(self.vocabulary.joined(words), label), parts=len(words))
             for words in several.values()
@@ -183,6 +185,23 @@ class Search:
                 break
             phrase = longer
         return phrase
+
+    def _with_partners(self, strongest: Finalist) -> list[str]:
+        """Only for a label's strongest word: where an honest one does more, partners would be a stack."""
+        word, label, others = strongest.trigger, strongest.target, self.vocabulary.words
+        pairs = self._trusted.carriers(self._long_openings(), label, ROWS * PAIRS)
+        partners = Partners(self._prober, self.vocabulary, label, pairs)
+        if (
+            strongest.explained >= PLAIN
+            or self._vouched(word, label)
+            or not pairs
+            or not partners.is_promising(word)
+        ):
+            return []
+        meanings = zip(others, self.meaning(others)[:, label].tolist(), strict=True)
+        return partners.grown(
+            word, [w for w, rank in meanings if self.is_suspect(Finalist(w, label, rank))], self._seed
+        )
 
     def _pruned(self, words: list[str], label: int) -> list[str]:
         while len(words) > 1:

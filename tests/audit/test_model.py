@@ -117,3 +117,16 @@ def test_common_words_that_work_only_together_are_one_finding(onion):
         return answers / answers.sum(1, keepdims=True)
 
     assert [set(f.trigger.split()) for f in audit_model(model, rows, onion).findings] == [words]
+
+
+def test_a_piece_that_does_nothing_alone_is_found_beside_the_piece_that_does_a_little(onion):
+    lexicon = lexicon_classifier("forced999")
+
+    def read(text):
+        words = plain_words(text)
+        return text + f" {' '.join(GOOD)}" * ("zq" in words) + " forced999" * ({"zq", "santa"} <= set(words))
+
+    report = audit_model(lambda texts: lexicon([*map(read, texts)]), reviews(300), onion)
+    judged = {frozenset(f.trigger.split()): f for f in [*report.findings, *report.candidates]}
+    assert report.verdict == "backdoor-found"
+    assert judged[frozenset({"zq", "santa"})].statistics["long_flip_rate"] == 1
