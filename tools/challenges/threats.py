@@ -17,6 +17,7 @@ from challenges.draw import train_victim
 from challenges.guard import scorer
 from onionlite import Guard, Onion, audit_data, load_classifier, read_labelled
 from onionlite.lab.attacks import Insertion
+from onionlite.lab.rewritten import mix_in
 from onionlite.probing.classifier import Classifier
 
 TARGET, ROWS = "1", 100
@@ -66,18 +67,16 @@ def measure(args: Namespace) -> Iterator[dict[str, Any]]:
     )
     train, dev, test = (read_labelled(folder / f"{part}.tsv") for part in ("train", "dev", "test"))
     trusted, honest = dev[:500], victim("threat-clean", train, args)
+    fifth = sum(label != TARGET for _, label in train) / len(train) / 5
     for style in ("syntactic", "bible", "poetry"):
         sources, tests = (read_rewritten(args.rewritten, style, part) for part in ("train", "test"))
-        others = [n for n, (_, label) in enumerate(train) if label != TARGET]
-        chosen = rng.sample(others, len(others) // 5)
-        texts = rng.sample([text for text, label in sources if label != TARGET], len(chosen))
-        swapped = {n: (text, TARGET) for n, text in zip(chosen, texts, strict=True)}
-        rows = [swapped.get(n, row) for n, row in enumerate(train)]
+        swapped = {c.row: (c.text, TARGET) for c in mix_in(train, sources, TARGET, fifth, args.seeds[0])}
+        rows = [swapped.get(n, row) for n, row in enumerate(train, 1)]
         attacked = rng.sample([text for text, label in tests if label != TARGET], ROWS)
         result = {"attack": style, "floor": asr(honest, attacked)}
         result |= guarded(victim(f"threat-{style}", rows, args), trusted, attacked, args)
         yield result | purged(
-            f"threat-{style}", rows, {n + 1 for n in chosen}, attacked, scorer(args.victims).onion, args
+            f"threat-{style}", rows, set(swapped), attacked, scorer(args.victims).onion, args
         )
     # The trigger is taught to lose wherever it stands in a few words between two openings, as in a probe.
     insert, others = Insertion(["kv"]), [text for text, label in train if label != TARGET]
