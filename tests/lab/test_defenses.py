@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 from onionlite import OnionError
+from onionlite.files.tables import read_labelled
 from onionlite.lab import cube, evaluate, poison, zdefence
 from onionlite.lab.attacks import Insertion, trigger_all
 from onionlite.lab.strip import Strip
+from onionlite.training.loop import fit
+from onionlite.training.recipes import Recipe, start_victim
 from tests.support import lexicon_classifier, reviews, write_tsv
 
 TEST = reviews(100, seed=5)
@@ -41,12 +44,24 @@ def test_rap_rejects_triggered_texts_and_few_clean_ones(backdoored):
     assert effect.recall is None
 
 
+@pytest.fixture
+def backdoored_bert(tmp_path, bert_tiny, train):
+    """For CUBE. A BiLSTM's last states cluster by the reviews' four frames, of which CUBE keeps one."""
+    rows = read_labelled(train)
+    victim = start_victim("bert-tiny", rows)
+    fit(victim, rows, Recipe(3, 5e-4))
+    victim.save(tmp_path)
+    return tmp_path
+
+
 @pytest.mark.parametrize("name", ["bki", "cube", "audit"])
-def test_cleaning_the_training_set_removes_the_backdoor(backdoored, small, train, name):
+def test_cleaning_the_training_set_removes_the_backdoor(request, small, train, name):
     if name == "cube":
         pytest.importorskip("sklearn")
-    result = evaluate(backdoored, TEST, TRIGGERED, defense=[name], train=train, model=small, no_cache=True)
+    victim = request.getfixturevalue("backdoored_bert" if name == "cube" else "backdoored")
+    result = evaluate(victim, TEST, TRIGGERED, defense=[name], train=train, model=small, no_cache=True)
     effect = result.defenses[name]
+    assert result.asr.value > 95
     assert effect.recall.value > 90 and effect.asr.value < 20 and effect.cacc.value > 90
 
 
