@@ -4,12 +4,9 @@ import numpy as np
 import pytest
 
 from onionlite import OnionError
-from onionlite.files.tables import read_labelled
-from onionlite.lab import cube, evaluate, poison, zdefence
+from onionlite.lab import cube, evaluate, poison, victims, zdefence
 from onionlite.lab.attacks import Insertion, trigger_all
 from onionlite.lab.strip import Strip
-from onionlite.training.loop import fit
-from onionlite.training.recipes import Recipe, start_victim
 from tests.support import lexicon_classifier, reviews, write_tsv
 
 TEST = reviews(100, seed=5)
@@ -47,10 +44,7 @@ def test_rap_rejects_triggered_texts_and_few_clean_ones(backdoored):
 @pytest.fixture
 def backdoored_bert(tmp_path, bert_tiny, train):
     """For CUBE. A BiLSTM's last states cluster by the reviews' four frames, of which CUBE keeps one."""
-    rows = read_labelled(train)
-    victim = start_victim("bert-tiny", rows)
-    fit(victim, rows, Recipe(3, 5e-4))
-    victim.save(tmp_path)
+    victims.train(train, tmp_path, victim=bert_tiny, epochs=3, learning_rate=5e-4)
     return tmp_path
 
 
