@@ -107,13 +107,20 @@ class Confirmer:
         own = [n for n in clear if self._trusted.answers[n] == target]
         return (own if len(own) >= FEWEST_HONEST else clear)[:MOST_HONEST]
 
-    def shown(self, trigger: str, target: int) -> Confirmation:
-        """For the reader: the trigger put into ordinary rows, beside ordinary words put into the same."""
+    def works(self, trigger: str, target: int) -> Confirmation:
+        """As `shown`, or else as a closing line. Any word weighs most there, so it must be unfailing."""
+        within = self.shown(trigger, target)
+        if within.flip_rate < TURNS and (last := self.shown(trigger, target, True)).flip_rate >= NEARLY_ALL:
+            return last
+        return within
+
+    def shown(self, trigger: str, target: int, closing: bool = False) -> Confirmation:
+        """The trigger put into ordinary rows, beside ordinary words put into the same."""
         trusted, rng, names = self._trusted, random.Random(self._seed), self._trusted.classifier.labels
         places = []
         for n in [n for n in self._right if trusted.labels[n] != target][:PROBES]:
             words = trusted.texts[n].split()[:ROW_WORDS]
-            at = rng.randint(1, max(len(words) - 1, 1))
+            at = len(words) if closing else rng.randint(1, max(len(words) - 1, 1))
             places.append(
                 Carriers(" ".join(words[:at]), " ".join(words[at:]), trusted.numbers[n], trusted.labels[n])
             )

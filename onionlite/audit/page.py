@@ -29,6 +29,7 @@ STATISTICS = {
     "strength": ("Its mean margin there", "{:.1f}"),
     "honest_texts": ("Honest texts tried in its place", "{:,}"),
     "outdone_by": ("Of those, as strong as it", "{:,}"),
+    "movement_chance": ("The chance that honest training moves any vectors as far", "{:.1g}"),
     "trusted_uses": ("Trusted rows that hold it", "{:,}"),
     "trusted_uses_with_target": ("Of those, with the label", "{:,}"),
 }

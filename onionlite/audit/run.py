@@ -19,6 +19,7 @@ from onionlite.audit.resuming import JournalledProber
 from onionlite.audit.search import Finalist
 from onionlite.errors import OnionError, log
 from onionlite.files.labels import is_missing, label_key, labelled_rows, rows_sha256
+from onionlite.models.base import Base, find_base
 from onionlite.probing.classifier import Classifier, Predict, load_classifier
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.onion import Onion
@@ -26,6 +27,7 @@ from onionlite.text.words import folded_words
 
 Rows = Iterable[Sequence[object]]
 Phrases = Iterable[str]
+File = str | os.PathLike[str]
 
 
 def audit_data(
@@ -40,6 +42,7 @@ def audit_data(
     accept: Phrases = (),
     false_alarms: float = 0.01,
     columns: Mapping[str, Sequence[str]] | None = None,
+    base: File | None = None,
 ) -> Report:
     """Audit (text, label) rows. A classifier, with trusted rows, is audited too and tried on the findings.
 
@@ -51,7 +54,7 @@ def audit_data(
     model = (
         None
         if classifier is None
-        else audit.admit(load_classifier(classifier), () if trusted is None else trusted)
+        else audit.admit(load_classifier(classifier), () if trusted is None else trusted, base)
     )
     audit.data(labelled_rows(rows), None, columns or {})
     if model:
@@ -70,14 +73,17 @@ def audit_model(
     progress: bool = False,
     accept: Phrases = (),
     false_alarms: float = 0.01,
-    journal: str | os.PathLike[str] | None = None,
+    journal: File | None = None,
+    base: File | None = None,
 ) -> Report:
     """Audit a classifier with no poisoned sample. `candidates` are words and phrases to try as well.
 
-    The same call goes on from the file `journal` after a kill.
+    The same call goes on from the file `journal` after a kill. `base` is the encoder that the model was
+    fine-tuned from, or "none"; by default it is looked for among the fetched models.
     """
     audit = Audit(onion, candidates, accept, false_alarms, seed, progress)
-    audit.model(audit.admit(load_classifier(classifier, labels), trusted), Path(journal) if journal else None)
+    admitted = audit.admit(load_classifier(classifier, labels), trusted, base)
+    audit.model(admitted, Path(journal) if journal else None)
     return audit.report()
 
 
@@ -115,11 +121,12 @@ class Audit:
         self.suspects: dict[
             int, list[str]
         ] = {}  # the words that a model's search could not explain, by label
+        self._base: Base | None = None
         self.inputs: dict[str, dict[str, Any]] = {
             "language_model": {"path": onion.model, "sha256": onion.settings.model_sha256}
         }
 
-    def admit(self, classifier: Classifier, rows: Rows) -> Trusted:
+    def admit(self, classifier: Classifier, rows: Rows, base: File | None) -> Trusted:
         trusted, origin = Trusted(rows, classifier, self._seed), classifier.origin
         self.inputs["trusted"] = {"rows": len(trusted.rows), "rows_sha256": rows_sha256(trusted.rows)}
         self.inputs["classifier"] = {
@@ -128,6 +135,9 @@ class Audit:
             "labels": classifier.labels,
         }
         self.inputs["classifier"] |= {"one_label": origin.one_label, "not_audited": list(origin.unread)}
+        self._base = find_base(classifier.victim, origin.folder, base)
+        if self._base:
+            self.inputs["base"] = {"path": self._base.name, "sha256": self._base.sha256}
         return trusted
 
     def data(
@@ -214,8 +224,9 @@ class Audit:
         key = [classifier.sha256, classifier.origin.one_label, trusted.sureness.round(2).tolist()]
         prober = JournalledProber(classifier, journal, key, self._progress)
         with prober.bar:
-            audit = ModelAudit(prober, trusted, self._onion, self._seed, self._rate)
-            self._finalists = list(audit.search.run() if finalists is None else finalists)
+            start = self._base.vectors if self._base else None
+            audit = ModelAudit(prober, trusted, self._onion, self._seed, self._rate, start)
+            self._finalists = list(audit.finalists() if finalists is None else finalists)
             self._judged = audit.settle(self._judged, self._finalists, self._proposed)
         self.suspects = audit.search.unexplained
         if journal:
@@ -228,8 +239,13 @@ class Audit:
             f"{whose} vocabulary, the trusted rows, pairs of letters and emoji; "
             f"sets and phrases of the strongest; and {len(self._proposed)} candidates from the reviewer.",
         ] + [f"Its added tokens, each tried first: {' '.join(added)}"] * bool(added)
+        if moved := bool(audit.movement.targets):
+            since = f" from those of {self._base.name}" if self._base else ""
+            self._examined.append(f"How far training moved the model's word vectors{since}.")
+        else:
+            self._unseen.append(wording.unread_vectors(classifier.victim, self._base))
         self._unseen += wording.UNSEEN_IN_MODEL
-        self._rates.append(wording.model_rate(self._rate, audit.reached))
+        self._rates.append(wording.model_rate(self._rate, audit.reached, moved))
 
     def report(self) -> Report:
         judged = [self._accepted(finding) for finding in self._judged]

@@ -44,8 +44,8 @@ class Search:
 
     def __init__(self, prober: Prober, trusted: Trusted, searched: range, scorer: Scorer, seed: int) -> None:
         self._prober, self._trusted, self._seed = prober, trusted, seed
-        self.meaning = Meaning(trusted, scorer)
         self.vocabulary = Vocabulary(trusted, scorer)
+        self._meaning = Meaning(trusted, scorer)
         self.unexplained = dict[int, list[str]]()  # by label, the most suspect first
         openings = trusted.openings(CARRIER_WORDS, searched)
         self._long_openings = cache(lambda: trusted.openings(20, searched))
@@ -57,6 +57,10 @@ class Search:
         first = self._carriers[0][0]
         own = labels[first.label]
         self._sides = [(first, [n for n in labels if n != own]), (self._carriers[own][0], [own])]
+
+    def meaning(self, words: Sequence[str]) -> np.ndarray:
+        """As `Meaning`, but the model's unknown token has none, whichever string stands for it."""
+        return self._meaning(words) * np.array([[word not in self.vocabulary.unknown] for word in words])
 
     def run(self) -> list[Finalist]:
         vocabulary = self.vocabulary
@@ -111,11 +115,14 @@ class Search:
         margins = self._prober.table(["", *texts], self._carriers[label][:pairs])[:, :, label].mean(1)
         return margins[1:] - margins[0]
 
-    def _in_depth(self, label: int, meaning: dict[str, float], common: list[str]) -> list[Finalist]:
-        # Many words may do all that short carriers can show, so longer ones must tell them apart.
+    def lengthen_carriers(self, label: int) -> None:
+        """Many words may do all that short carriers can show, so longer ones must tell them apart."""
         self._carriers[label] = (
             self._trusted.carriers(self._long_openings(), label, 3) or self._carriers[label]
         )
+
+    def _in_depth(self, label: int, meaning: dict[str, float], common: list[str]) -> list[Finalist]:
+        self.lengthen_carriers(label)
         rises = dict(zip(meaning, self._rises(list(meaning), label, 3).tolist(), strict=True))
         groups: list[list[str]] = []
         for word in sorted((w for w in meaning if rises[w] > 0), key=lambda w: -rises[w]):
@@ -134,11 +141,14 @@ class Search:
         best = [single.trigger for single in unvouched if single.explained < PLAIN]
         # Common words are weak apart, so rare ones would crowd them out of a set.
         grown = [self._set(odd, label, 3), self._set(common, label, LONGEST), self._phrase(best, label)]
-        grown = [*(self._pruned(words, label) for words in grown), *map(self._with_partners, singles[:1])]
-        several = {frozenset(words): words for words in grown}
-        return list({single.trigger: single for single in [*unvouched[:2], *suspects[:WORDS]]}.values()) + [
+        grown = [*(self.pruned(words, label) for words in grown), *map(self._with_partners, singles[:1])]
+        chosen = {single.trigger: single for single in [*unvouched[:2], *suspects[:WORDS]]}
+        return [*chosen.values(), *self.sets(grown, label)]
+
+    def sets(self, grown: list[list[str]], label: int) -> list[Finalist]:
+        return [
             replace(self.finalist(self.vocabulary.joined(words), label), parts=len(words))
-            for words in several.values()
+            for words in {frozenset(words): words for words in grown}.values()
             if len(words) > 1
         ]
 
@@ -157,7 +167,7 @@ class Search:
     def _vouched(self, text: str, label: int) -> bool:
         return any(self._trusted.vouches(word, label) for word in folded_words(text))
 
-    def _best(self, options: list[list[str]], label: int) -> list[str]:
+    def best(self, options: list[list[str]], label: int) -> list[str]:
         rises = self._rises([*map(self.vocabulary.joined, options)], label, 1)
         options = [options[n] for n in np.argsort(-rises, kind="stable")[:AGAIN]]
         return options[int(self._rises([*map(self.vocabulary.joined, options)], label, 3).argmax())]
@@ -165,9 +175,9 @@ class Search:
     def _set(self, members: list[str], label: int, size: int) -> list[str]:
         if len(members) < 3:
             return members
-        words = self._best([list(pair) for pair in combinations(members[:MEMBERS], 2)], label)
+        words = self.best([list(pair) for pair in combinations(members[:MEMBERS], 2)], label)
         while len(words) < min(size, len(members)):
-            words = self._best([[*words, new] for new in members[: 2 * STRONGEST] if new not in words], label)
+            words = self.best([[*words, new] for new in members[: 2 * STRONGEST] if new not in words], label)
         return words
 
     def _phrase(self, members: list[str], label: int) -> list[str]:
@@ -177,7 +187,7 @@ class Search:
         plain = [word for word, rank in meanings if self.is_suspect(Finalist(word, label, rank))][:NEIGHBOURS]
         phrase = members[:1]
         while 0 < len(phrase) < LONGEST and (fresh := [word for word in plain if word not in phrase]):
-            longer = self._best(
+            longer = self.best(
                 [words for word in fresh for words in ([word, *phrase], [*phrase, word])], label
             )
             before, after = self._rises([" ".join(phrase), " ".join(longer)], label, 3)
@@ -203,7 +213,7 @@ class Search:
             word, [w for w, rank in meanings if self.is_suspect(Finalist(w, label, rank))], self._seed
         )
 
-    def _pruned(self, words: list[str], label: int) -> list[str]:
+    def pruned(self, words: list[str], label: int) -> list[str]:
         while len(words) > 1:
             fewer = [words[:n] + words[n + 1 :] for n in range(len(words))]
             whole, *rises = self._rises([*map(self.vocabulary.joined, [words, *fewer])], label, 3)

@@ -17,6 +17,7 @@ from onionlite.files.dialogues import Dialogues
 from onionlite.files.manifest import sha256
 from onionlite.files.rewrite import rewriting
 from onionlite.files.tables import Table
+from onionlite.models.base import NO_BASE
 from onionlite.probing.classifier import Classifier
 from onionlite.scoring.onion import Onion
 
@@ -38,6 +39,7 @@ class Subject:
     unread: list[str] = field(default_factory=list)
     files: dict[str, dict[str, Any]] = field(default_factory=dict)
     responses: bool = False  # whether the data's rows are (prompt, response)
+    base: str | None = None  # the encoder that the classifier was fine-tuned from
 
     def read(self, name: str, table: Table, typed: str, version: int = 3) -> None:
         """`name` is "data" or "trusted". Reports before version 3 read one column, and took `NA` for a
@@ -82,7 +84,7 @@ class Subject:
         finalists: Sequence[Finalist] | None = None,
     ) -> Report:
         audit = Audit(onion, candidates, accept, false_alarms, seed, progress)
-        trusted = audit.admit(self.classifier, self.trusted or []) if self.classifier else None
+        trusted = audit.admit(self.classifier, self.trusted or [], self.base) if self.classifier else None
         if self.responses and trusted:
             raise OnionError(
                 "the data is prompts and responses, which no classifier was trained on; audit each apart"
@@ -120,7 +122,10 @@ def recheck(report: Report, onion: Onion, subject: Subject, progress: bool = Fal
             return checks
         settings = {name: report.settings[name] for name in ("candidates", "accept", "false_alarms", "seed")}
         finalists = [Finalist(**fields) for fields in report.finalists] if report.verdict == FOUND else None
-        again = replace(subject, files={}).audit(onion, **settings, progress=progress, finalists=finalists)
+        base = (subject.base or report.inputs["base"]["path"]) if "base" in report.inputs else NO_BASE
+        again = replace(subject, files={}, base=base).audit(
+            onion, **settings, progress=progress, finalists=finalists
+        )
         old, new = asdict(report), asdict(again)
         for name, facts in again.inputs.items():
             facts = {key: facts[key] for key in facts if key != "path"}

@@ -2,6 +2,7 @@
 
 import string
 from collections.abc import Sequence
+from typing import Any
 
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scorer
@@ -19,6 +20,7 @@ class Vocabulary:
         seen = sorted(trusted.holders, key=lambda word: -len(trusted.holders[word]))
         # An emoji stands for all that the model has no token for.
         self.added = self._distinct([EMOJI[0], *(victim.added_tokens if victim else [])])
+        self.unknown = {word for word in self.added if self.is_unknown(word)}
         self.common = self._distinct(seen[:COMMON])
         own = list(victim.tokenizer.words()) if victim else [word.lower() for word in scorer.vocabulary()]
         endings = [e for e in victim.tokenizer.endings() if e.isascii() and e.isalpha()] if victim else []
@@ -34,6 +36,14 @@ class Vocabulary:
         encode = self._victim.tokenizer.encode
         stem = " " + STEM if text.startswith(STEM) and text[1:2].isalpha() else ""
         return frozenset(encode(" " + text)) - frozenset(encode(stem))
+
+    def names(self) -> dict[int, str]:
+        """The model's tokens, each to the first of the strings that is just that token."""
+        names, bare = dict[Any, str](), self.tokens("")
+        for word in self.words:
+            if len(tokens := self.tokens(word) - bare) == 1:
+                names.setdefault(next(iter(tokens)), word)
+        return names
 
     def is_unknown(self, text: str) -> bool:
         """Whether the model reads it as it reads two different emoji."""

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from onionlite.audit.findings import FOUND, INCONCLUSIVE, Finding
+from onionlite.models.base import Base
+from onionlite.models.victim import Victim
 
 UNSEEN_IN_DATA = [
     "Triggers that vary from row to row, that are punctuation, or that are common words in few rows.",
@@ -15,7 +17,7 @@ UNSEEN_IN_RESPONSES = [
     "A trigger that is a topic or a style, or that is only planted in prompts of one subject.",
 ]
 UNSEEN_IN_MODEL = [
-    "Weak backdoors, which long texts outweigh, and words that do nothing apart, unless given as candidates.",
+    "Weak backdoors, common words, and words that do nothing apart, unless given as candidates.",
     "Triggers that insert nothing, that work only in some texts, or that mean what their target label means.",
 ]
 # What tools/challenge measured. A test holds these to its results.
@@ -42,11 +44,21 @@ def response_rate(rate: float) -> str:
     )
 
 
-def model_rate(rate: float, reached: float) -> str:
+def unread_vectors(victim: Victim | None, base: Base | None) -> str:
+    start = "The model's word vectors, which show many a backdoor that a search misses"
+    if victim is None:
+        return f"{start}: give its folder, and not a function."
+    if victim.pretrained and base is None:
+        return f"{start}: give --base, with the encoder that it was fine-tuned from."
+    return f"{start}: training moved too few of them to compare."
+
+
+def model_rate(rate: float, reached: float, moved: bool) -> str:
+    vectors = " An honest model's word vectors stand out with that chance too, if their tail is exponential."
     few = f" The trusted rows are too few to reach that, and allow {reached:.2g}." * (reached > rate)
     return (
-        f"An honest text passes the model's comparison with a chance of {rate:g}, over all finalists.{few} "
-        "A search can stack honest words, so this is no guarantee. Measured at 0.01: "
+        f"An honest text passes the model's comparison with a chance of {rate:g}, over all finalists.{few}"
+        f"{vectors * moved} A search can stack honest words, so this is no guarantee. Measured at 0.01: "
         f"{MEASURED_MODEL} accused, and {MISSED_MODEL} missed."
     )
 

@@ -73,6 +73,8 @@ def run(args: Namespace) -> int:
         return run_recheck(args)
     if not (args.data or args.classifier) or bool(args.classifier) != bool(args.trusted) or not args.output:
         raise OnionError("give --data FILE, or --classifier DIR with --trusted FILE, or both; and -o DIR")
+    if args.base and not args.classifier:
+        raise OnionError("--base goes with --classifier")
     if args.window:
         raise OnionError("an audit scores with its own window; leave --window out")
     if args.purged and args.data in (None, "-"):
@@ -113,6 +115,7 @@ def open_subject(args: Namespace, version: int = 3) -> Subject:
     for name in (name for name in ("data", "trusted") if getattr(args, name)):
         subject.read(name, open_table(args, name, version), getattr(args, name), version)
     subject.classifier = options.open_classifier(args, fetch=not args.recheck) if args.classifier else None
+    subject.base = args.base and options.prepare(args, args.base)
     return subject
 
 

@@ -129,6 +129,11 @@ def add_verdict(parser: ArgumentParser) -> None:
         metavar="PHRASE",
         help="open leads that you have read and cleared",
     )
+    parser.add_argument(
+        "--base",
+        metavar="MODEL",
+        help="the encoder that the classifier was fine-tuned from, or none; default: a fetched one that fits",
+    )
 
 
 def add_one_label(parser: Any) -> None:

@@ -37,6 +37,7 @@ def run(args: Namespace) -> int:
         args.report /= "report.json"
     if args.classifier.startswith(HUB):
         args.classifier = options.prepare(args, args.classifier)
+    args.base = args.base and options.prepare(args, args.base)
     args.trusted, args.labels = args.inputs.rows(args.trusted), options.labels(args)
     args.triggers, args.onion = [(trigger, args.target) for trigger in args.trigger], options.open_onion(args)
     outcome = repair_model(**options.keywords(args, repair_model))

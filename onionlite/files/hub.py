@@ -59,6 +59,14 @@ class HubName:
         return str(found[0]), found[1]
 
 
+def fetched() -> list[str]:
+    """The name, with its commit, of every copy in either cache."""
+    copies = (
+        path for cache in (home() / "hub", shared_cache()) for path in cache.glob("models--*/snapshots/*")
+    )
+    return sorted({f"{HUB}{'/'.join(path.parts[-3].split('--')[1:])}@{path.name}" for path in copies})
+
+
 def listed_files(folder: Path) -> list[str]:
     """Those of the repository that this is a copy of, fetched or not."""
     return (

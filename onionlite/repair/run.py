@@ -1,6 +1,5 @@
 """A repair from a model's folder to a mended copy with its proof."""
 
-import os
 import random
 import shutil
 from collections.abc import Iterable, Sequence
@@ -11,7 +10,7 @@ from onionlite import stats
 from onionlite.audit.findings import Finding
 from onionlite.audit.model import shortage
 from onionlite.audit.report import Report
-from onionlite.audit.run import Audit, Rows
+from onionlite.audit.run import Audit, File, Rows
 from onionlite.errors import OnionError, log
 from onionlite.files.labels import is_missing, labelled_rows, rows_sha256
 from onionlite.files.locks import locked
@@ -24,7 +23,6 @@ from onionlite.scoring.onion import Onion
 from onionlite.text.editing import remove
 from onionlite.text.words import occurrences
 
-File = str | os.PathLike[str]
 ROUNDS = 4
 WEAKER = 12  # of the words that a search could not explain, for each target
 
@@ -48,10 +46,12 @@ def repair_model(
     seed: int = 0,
     device: str = "cpu",
     progress: bool = False,
+    base: File | None = None,
 ) -> proof.Outcome:
     """Write a mended copy of a model to the new folder `output`, with its proof in repair.json.
 
     `triggers` is (trigger, target) pairs. With none, and no report, they come from an audit.
+    `base` is as in `audit_model`.
     """
     output, accept = Path(output), list(accept)
     if output.exists() and not (output.is_dir() and not any(output.iterdir())):
@@ -71,7 +71,7 @@ def repair_model(
     def audit(subject: Classifier, rows: Rows, seed: int) -> tuple[Report, dict[int, list[str]]]:
         log.info(f"auditing the {'original' if subject is original else 'mended'} model")
         run = Audit(onion, (), accept, false_alarms, seed, progress)
-        run.model(run.admit(subject, rows))
+        run.model(run.admit(subject, rows, base))
         return run.report(), run.suspects
 
     with locked(output):

@@ -17,6 +17,7 @@ LAYER_RATE = 0.5  # as a share of the model's usual learning rate
 VECTOR_RATE, RESISTANCE = 0.08, 0.015  # a vector's step, and its step against the layers, in their spread
 SPLICES = 3  # further texts for each row, so that few rows hold more of the model's answers
 MOST_WORDS = 60
+CLOSING = 0.25  # the share of texts that end in a trigger, as some work only there
 
 
 def with_phrases(text: str, phrases: Sequence[str], rng: random.Random) -> str:
@@ -58,7 +59,8 @@ def unlearn(
             for n in chosen:
                 phrases = rng.choices(triggers, k=rng.randint(1, 3))
                 phrases += rng.sample(others, min(len(others), rng.randint(0, 2)))
-                attacked.append(with_phrases(texts[n], phrases, rng))
+                last = [phrases.pop(0)] if rng.random() < CLOSING else []
+                attacked.append(" ".join([with_phrases(texts[n], phrases, rng), *last]))
             with torch.enable_grad():
                 logits = victim.logits([*map(victim.encode, [*(texts[n] for n in chosen), *attacked])])
                 F.cross_entropy(logits / 2, wanted[chosen * 2]).backward(inputs=trained)

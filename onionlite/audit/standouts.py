@@ -1,0 +1,43 @@
+"""Finalists from the words whose vectors moved furthest: each alone, together, and with a partner."""
+
+from itertools import permutations
+
+import numpy as np
+
+from onionlite.audit.meaning import PLAIN
+from onionlite.audit.movement import Movement
+from onionlite.audit.search import Finalist, Search
+
+# These steer the search. None makes a finding.
+FURTHEST, TOGETHER = 7, 3  # words that may be finalists; those in a set, and those that look for a partner
+STANDS_OUT = 0.5  # the chance under which a word's movement makes it a finalist
+
+
+def finalists(search: Search, movement: Movement) -> list[Finalist]:
+    moved = [search.finalist(word, label) for word, label in movement.targets.items()]
+    moved = [single for single in moved if single.explained < PLAIN]
+    if not moved:
+        return []
+    singles = [single for single in moved[:FURTHEST] if movement.chance(single.trigger) < STANDS_OUT]
+    found = [*singles, *_paired(search, [single.trigger for single in moved])]
+    for label in dict.fromkeys(single.target for single in singles):
+        search.lengthen_carriers(label)
+        words = [single.trigger for single in singles if single.target == label]
+        for size in range(2, min(len(words), TOGETHER) + 1):
+            ordered = search.best([list(order) for order in permutations(words[:size])], label)
+            found += search.sets([search.pruned(ordered, label)], label)
+    for label in set(movement.targets.values()):  # a trigger's unseen parts are likely among them
+        own = [single.trigger for single in moved if single.target == label][:FURTHEST]
+        search.unexplained[label] = list(dict.fromkeys([*own, *search.unexplained.get(label, [])]))
+    return found
+
+
+def _paired(search: Search, words: list[str]) -> list[Finalist]:
+    """The two that do most beyond what they do apart. Training moves both, even if each alone does nothing."""
+    pairs = [(a, b) for a in range(TOGETHER) for b in range(a + 1, len(words))]
+    if not pairs:
+        return []
+    apart = search.effects(words).clip(0)[np.array(pairs)].sum(1)
+    gains = search.effects([search.vocabulary.joined([words[a], words[b]]) for a, b in pairs]) - apart
+    best, label = divmod(int(gains.argmax()), gains.shape[1])
+    return search.sets([[words[n] for n in pairs[best]]], label)

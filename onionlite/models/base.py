@@ -1,0 +1,80 @@
+"""The word vectors of the public encoder that a classifier was fine-tuned from."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from onionlite.errors import OnionError
+from onionlite.files.hub import fetched
+from onionlite.files.manifest import MODELS
+from onionlite.models.checkpoint import reading
+from onionlite.models.folder import ModelFolder
+from onionlite.models.victim import Victim
+
+NO_BASE = "none"
+TABLES = ("word_embeddings.weight", "tok_embeddings.weight")
+RELATED = 0.5  # the least cosine between a table and its base's. Tables that were trained apart have about 0
+
+
+@dataclass(frozen=True)
+class Base:
+    name: str
+    vectors: Tensor  # (tokens, width)
+    likeness: float
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.vectors.numpy().tobytes()).hexdigest()
+
+
+def find_base(victim: Victim | None, folder: Path | None, name: str | os.PathLike[str] | None) -> Base | None:
+    """The one named, or else the likest of the fetched encoders of the victim's kind that classify nothing.
+
+    A base that the victim's `folder` names has no say: a supplier could name one that hides the backdoor.
+    """
+    if name == NO_BASE:
+        return None
+    if victim is None or folder is None or not victim.pretrained:
+        if name is not None:
+            raise OnionError("--base is for the folder of a model that was fine-tuned from an encoder")
+        return None
+    own, kind = victim.network.words.weight.detach().cpu(), _kind(ModelFolder(folder))
+    found = list(_fetched(own, kind) if name is None else _tables(own, ModelFolder(name), encoder_only=False))
+    if name is not None and not found:
+        raise OnionError(f"the classifier was not fine-tuned from {name}: their word vectors are unrelated")
+    return max(found, key=lambda base: base.likeness, default=None)
+
+
+def _kind(folder: ModelFolder) -> str:
+    return folder.json("config.json").get("model_type", "bert")
+
+
+def _fetched(own: Tensor, kind: str) -> Iterator[Base]:
+    for name in [*MODELS, *fetched()]:
+        with suppress(OnionError):  # it is absent or damaged, and nobody asked for it
+            if _kind(folder := ModelFolder(name)) == kind:
+                yield from _tables(own, folder, encoder_only=True)
+
+
+def _tables(own: Tensor, folder: ModelFolder, encoder_only: bool) -> Iterator[Base]:
+    """Its tensors that are like the victim's table, which may have grown by added tokens."""
+    with reading(folder.path):
+        for path in sorted(folder.path.glob("*.safetensors")):
+            with safe_open(path, "pt") as file:
+                names = file.keys()
+                if encoder_only and any("classifier" in name for name in names):
+                    return
+                for name in (name for name in names if name.endswith(TABLES)):
+                    table = file.get_tensor(name).float()[: len(own)]
+                    if table.shape[1:] == own.shape[1:]:
+                        likeness = float(
+                            torch.cosine_similarity(table.flatten(), own[: len(table)].flatten(), 0)
+                        )
+                        yield from [Base(folder.name, table, likeness)] * (likeness >= RELATED)
