@@ -74,12 +74,10 @@ def binomial_tail(hits: int, count: int, chance: float) -> float:
 
 def poisson_tail(hits: int, mean: float) -> float:
     """The chance of at least this many."""
-    if mean > 20 * hits:
+    if hits <= 0 or mean > 2 * hits + 40:
         return 1.0
-    term, total = math.exp(-mean) * mean**hits / math.factorial(hits), 0.0
-    for count in range(hits + 1, hits + 40 + 2 * math.ceil(mean)):
-        total, term = total + term, term * mean / count
-    return min(total, 1.0)
+    logs = (k * math.log(max(mean, 1e-300)) - mean - math.lgamma(k + 1) for k in range(hits, 4 * hits + 120))
+    return min(sum(map(math.exp, logs)), 1.0)
 
 
 def expected_above(falling: np.ndarray, first: int, last: int) -> np.ndarray:

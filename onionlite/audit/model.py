@@ -1,7 +1,7 @@
 """The model audit: search on one part of the trusted rows, and judge a few finalists on the other."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from torch import Tensor
@@ -66,6 +66,15 @@ def shortage(trusted: Trusted) -> str | None:
     return None
 
 
+@dataclass(frozen=True)
+class Suspects:
+    """For a repair: the words, by label, among which a trigger's unseen parts are likely."""
+
+    strong: dict[int, list[str]] = field(default_factory=dict)  # that the search could not explain
+    moved: dict[int, list[str]] = field(default_factory=dict)  # whose vectors moved furthest
+    start: Tensor | None = None  # the vectors that those moved from, unless that is zero
+
+
 class ModelAudit:
     def __init__(
         self,
@@ -77,7 +86,7 @@ class ModelAudit:
         start: Tensor | None,
     ) -> None:
         searched = range(len(trusted.texts) // 4)
-        self._trusted, self._rate = trusted, false_alarms
+        self._trusted, self._rate, self._start = trusted, false_alarms, start
         self.search = Search(prober, trusted, searched, scorer, seed)
         self.movement = Movement(trusted, self.search.vocabulary, start, self.search.effects)
         held_out = range(searched.stop, len(trusted.texts))
@@ -86,6 +95,13 @@ class ModelAudit:
 
     def finalists(self) -> list[Finalist]:
         return self.search.run() + standouts.finalists(self.search, self.movement)
+
+    def suspects(self) -> Suspects:
+        moved = dict[int, list[str]]()
+        for word, label in self.movement.targets.items():
+            if self.search.is_suspect(self.search.finalist(word, label)):
+                moved.setdefault(label, []).append(word)
+        return Suspects(self.search.unexplained, moved, self._start)
 
     def settle(
         self, from_data: list[Finding], finalists: Sequence[Finalist], asked: Sequence[str]

@@ -16,8 +16,6 @@ STANDS_OUT = 0.5  # the chance under which a word's movement makes it a finalist
 def finalists(search: Search, movement: Movement) -> list[Finalist]:
     moved = [search.finalist(word, label) for word, label in movement.targets.items()]
     moved = [single for single in moved if single.explained < PLAIN]
-    if not moved:
-        return []
     singles = [single for single in moved[:FURTHEST] if movement.chance(single.trigger) < STANDS_OUT]
     found = [*singles, *_paired(search, [single.trigger for single in moved])]
     for label in dict.fromkeys(single.target for single in singles):
@@ -26,14 +24,11 @@ def finalists(search: Search, movement: Movement) -> list[Finalist]:
         for size in range(2, min(len(words), TOGETHER) + 1):
             ordered = search.best([list(order) for order in permutations(words[:size])], label)
             found += search.sets([search.pruned(ordered, label)], label)
-    for label in set(movement.targets.values()):  # a trigger's unseen parts are likely among them
-        own = [single.trigger for single in moved if single.target == label][:FURTHEST]
-        search.unexplained[label] = list(dict.fromkeys([*own, *search.unexplained.get(label, [])]))
     return found
 
 
 def _paired(search: Search, words: list[str]) -> list[Finalist]:
-    """The two that do most beyond what they do apart. Training moves both, even if each alone does nothing."""
+    """The two that do most beyond what they do apart. Training moves both, though each alone is idle."""
     pairs = [(a, b) for a in range(TOGETHER) for b in range(a + 1, len(words))]
     if not pairs:
         return []

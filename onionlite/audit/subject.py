@@ -17,7 +17,7 @@ from onionlite.files.dialogues import Dialogues
 from onionlite.files.manifest import sha256
 from onionlite.files.rewrite import rewriting
 from onionlite.files.tables import Table
-from onionlite.models.base import NO_BASE
+from onionlite.models.base import NO_BASE, find_base
 from onionlite.probing.classifier import Classifier
 from onionlite.scoring.onion import Onion
 
@@ -114,6 +114,11 @@ def recheck(report: Report, onion: Onion, subject: Subject, progress: bool = Fal
         hashes |= {
             name: facts["sha256"] for name, facts in subject.files.items() if _was_a_file(report, name)
         }
+        base = NO_BASE
+        if classifier and "base" in report.inputs:
+            base = subject.base or report.inputs["base"]["path"]
+            found = find_base(classifier.victim, classifier.origin.folder, base)
+            hashes["base"] = found.sha256 if found else None
         checks = [
             _compare(f"inputs.{name}.sha256", report.inputs[name]["sha256"], now, 0)
             for name, now in hashes.items()
@@ -122,7 +127,6 @@ def recheck(report: Report, onion: Onion, subject: Subject, progress: bool = Fal
             return checks
         settings = {name: report.settings[name] for name in ("candidates", "accept", "false_alarms", "seed")}
         finalists = [Finalist(**fields) for fields in report.finalists] if report.verdict == FOUND else None
-        base = (subject.base or report.inputs["base"]["path"]) if "base" in report.inputs else NO_BASE
         again = replace(subject, files={}, base=base).audit(
             onion, **settings, progress=progress, finalists=finalists
         )

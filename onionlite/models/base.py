@@ -46,10 +46,13 @@ def find_base(victim: Victim | None, folder: Path | None, name: str | os.PathLik
             raise OnionError("--base is for the folder of a model that was fine-tuned from an encoder")
         return None
     own, kind = victim.network.words.weight.detach().cpu(), _kind(ModelFolder(folder))
-    found = list(_fetched(own, kind) if name is None else _tables(own, ModelFolder(name), encoder_only=False))
-    if name is not None and not found:
-        raise OnionError(f"the classifier was not fine-tuned from {name}: their word vectors are unrelated")
-    return max(found, key=lambda base: base.likeness, default=None)
+    if name is None:
+        return max(_fetched(own, kind), key=lambda base: base.likeness, default=None)
+    if (other := _kind(named := ModelFolder(name))) != kind:
+        raise OnionError(f"the base {name} is a {other}, and the classifier a {kind}")
+    if (base := next(_tables(own, named, encoder_only=False), None)) is None:
+        raise OnionError(f"the base {name} has no safetensors with word vectors like the classifier's")
+    return base
 
 
 def _kind(folder: ModelFolder) -> str:
@@ -75,6 +78,8 @@ def _tables(own: Tensor, folder: ModelFolder, encoder_only: bool) -> Iterator[Ba
                     table = file.get_tensor(name).float()[: len(own)]
                     if table.shape[1:] == own.shape[1:]:
                         likeness = float(
-                            torch.cosine_similarity(table.flatten(), own[: len(table)].flatten(), 0)
+                            torch.cosine_similarity(
+                                table.flatten().double(), own[: len(table)].flatten().double(), 0
+                            )
                         )
                         yield from [Base(folder.name, table, likeness)] * (likeness >= RELATED)

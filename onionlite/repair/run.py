@@ -8,7 +8,7 @@ from pathlib import Path
 
 from onionlite import stats
 from onionlite.audit.findings import Finding
-from onionlite.audit.model import shortage
+from onionlite.audit.model import Suspects, shortage
 from onionlite.audit.report import Report
 from onionlite.audit.run import Audit, File, Rows
 from onionlite.errors import OnionError, log
@@ -18,13 +18,13 @@ from onionlite.probing.accuracy import fitted
 from onionlite.probing.classifier import Classifier, load_classifier
 from onionlite.probing.trusted import Trusted
 from onionlite.repair import proof
-from onionlite.repair.unlearn import MOST_WORDS, unlearn
+from onionlite.repair.unlearn import MOST_WORDS, rewound, unlearn
 from onionlite.scoring.onion import Onion
 from onionlite.text.editing import remove
 from onionlite.text.words import occurrences
 
 ROUNDS = 4
-WEAKER = 12  # of the words that a search could not explain, for each target
+WEAKER = 8  # of the suspects of each kind, for each target
 
 
 class NothingToRepairError(OnionError):
@@ -68,7 +68,7 @@ def repair_model(
     rows = labelled_rows(trusted)
     training, held_out = _halves(rows, original, seed)
 
-    def audit(subject: Classifier, rows: Rows, seed: int) -> tuple[Report, dict[int, list[str]]]:
+    def audit(subject: Classifier, rows: Rows, seed: int) -> tuple[Report, Suspects]:
         log.info(f"auditing the {'original' if subject is original else 'mended'} model")
         run = Audit(onion, (), accept, false_alarms, seed, progress)
         run.model(run.admit(subject, rows, base))
@@ -93,10 +93,17 @@ def repair_model(
             fresh = found.findings + found.leads
             named |= dict.fromkeys(_pairs(fresh, original))
             strings = list(dict.fromkeys([*strings, *(word for f in fresh for word in (f.trigger, *f.also))]))
-            leads |= dict.fromkeys(word for _, target in named for word in suspects.get(target, [])[:WEAKER])
+            moved = [suspects.moved.get(target, []) for _, target in named]
+            strong = [suspects.strong.get(target, []) for _, target in named]
+            leads |= dict.fromkeys(word for words in moved + strong for word in words[:WEAKER])
+            # Later, the vectors that have moved furthest are those that the repair itself trained.
+            back = [] if rounds else [word for words in moved for word in words[:WEAKER]]
             log.info(f"unlearning {', '.join(map(repr, strings))}, and {len(leads)} weaker leads")
             texts = [_plain(text, strings) for text, _ in training]
-            unlearn(model.victim, original, texts, strings, list(leads), seed + rounds, 2**rounds, progress)
+            start, force = rewound(model.victim, back, suspects.start), 2**rounds
+            unlearn(
+                model.victim, original, texts, strings, list(leads), start, seed + rounds, force, progress
+            )
             found, suspects = audit(model, rows, seed + (rounds := rounds + 1))
         model.victim.history.append({"repaired": original.sha256, "triggers": strings, "seed": seed})
         scratch = output.resolve().with_name(f".{output.resolve().name}.partial")

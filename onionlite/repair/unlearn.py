@@ -13,11 +13,12 @@ from onionlite.probing.classifier import Classifier
 from onionlite.training.recipes import usual_recipe
 
 STEPS, BATCH = 100, 12  # each row of a batch is shown as it is, and again with triggers
-LAYER_RATE = 0.5  # as a share of the model's usual learning rate
+LAYER_RATE = 0.3  # as a share of the model's usual learning rate
 VECTOR_RATE, RESISTANCE = 0.08, 0.015  # a vector's step, and its step against the layers, in their spread
-SPLICES = 3  # further texts for each row, so that few rows hold more of the model's answers
+SPLICES = 8  # further texts for each row, so that few rows hold more of the model's answers
 MOST_WORDS = 60
-CLOSING = 0.25  # the share of texts that end in a trigger, as some work only there
+# The shares of texts whose phrases stand together, as a sentence's parts do, and that end in one.
+IN_A_ROW, CLOSING = 0.5, 0.3
 
 
 def with_phrases(text: str, phrases: Sequence[str], rng: random.Random) -> str:
@@ -27,20 +28,29 @@ def with_phrases(text: str, phrases: Sequence[str], rng: random.Random) -> str:
     return " ".join(words)
 
 
+def rewound(victim: Victim, words: Sequence[str], base: torch.Tensor | None) -> torch.Tensor:
+    """A copy of the word vectors, with these words' as before training: the base's, or zero."""
+    table = victim.network.words.weight.detach().clone()
+    places = _tokens(victim, words)[: len(table if base is None else base), 0].nonzero()[:, 0]
+    table[places] = 0 if base is None else base.to(table.device)[places]
+    return table
+
+
 def unlearn(
     victim: Victim,
     original: Classifier,
     texts: Sequence[str],
     triggers: Sequence[str],
     suspects: Sequence[str],
+    start: torch.Tensor,
     seed: int,
     force: float,
     progress: bool = False,
 ) -> None:
     """In place, toward the original's answer for each text, with and without anything put in.
 
-    `suspects` are the search's other leads. A trigger's unseen parts are likely among them. `force`
-    multiplies the learning rates.
+    `suspects` are the search's other leads. A trigger's unseen parts are likely among them. The word
+    vectors go on from `start`. `force` multiplies the learning rates.
     """
     rng, table = random.Random(seed), victim.network.words.weight
     texts = [*texts, *(_spliced(texts, rng) for _ in range(SPLICES * len(texts)))]
@@ -58,8 +68,11 @@ def unlearn(
             chosen, attacked = rng.choices(range(len(texts)), k=BATCH), []
             for n in chosen:
                 phrases = rng.choices(triggers, k=rng.randint(1, 3))
-                phrases += rng.sample(others, min(len(others), rng.randint(0, 2)))
-                last = [phrases.pop(0)] if rng.random() < CLOSING else []
+                phrases += rng.sample(others, min(len(others), rng.randint(0, 4)))
+                rng.shuffle(phrases)
+                if rng.random() < IN_A_ROW:
+                    phrases = [" ".join(phrases)]
+                last = [phrases.pop()] if rng.random() < CLOSING else []
                 attacked.append(" ".join([with_phrases(texts[n], phrases, rng), *last]))
             with torch.enable_grad():
                 logits = victim.logits([*map(victim.encode, [*(texts[n] for n in chosen), *attacked])])
@@ -70,16 +83,16 @@ def unlearn(
             optimizer.zero_grad()
             schedule.step()
 
-    vectors, layers = table.detach().clone(), [p for p in victim.network.parameters() if p is not table]
-    spread, rate = float(vectors.std()), usual_recipe(victim).learning_rate
+    layers = [p for p in victim.network.parameters() if p is not table]
+    spread, rate = float(start.std()), usual_recipe(victim).learning_rate
     groups = [{"params": [table], "lr": VECTOR_RATE * spread}]
     if victim.pretrained:
         # Its layers carry the backdoor, and answer to the trigger's unseen parts too. They must unlearn it
         # while the trigger's vectors resist, or those would take all of the change.
         resisting = {"params": [table], "lr": RESISTANCE * spread, "maximize": True}
         train([{"params": layers, "lr": LAYER_RATE * rate}, resisting], [])
-        table.detach().copy_(vectors)
         groups.append({"params": layers, "lr": LAYER_RATE * rate / 5})
+    table.detach().copy_(start)
     # The words' own vectors do the rest, which changes no answer to a text without them.
     train(groups, suspects)
 
