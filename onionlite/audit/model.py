@@ -3,17 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 from torch import Tensor
 
 from onionlite import stats
 from onionlite.audit import standouts
-from onionlite.audit.confirm import HALF, NEARLY_ALL, TURNS, Confirmer, Rank, Trial
-from onionlite.audit.findings import Confirmation, Finding, Standing
-from onionlite.audit.meaning import EXPLAINED, PLAIN
+from onionlite.audit.confirm import Confirmer
+from onionlite.audit.findings import Finding, Standing
+from onionlite.audit.judge import VOUCHED, Judge
 from onionlite.audit.movement import Movement
 from onionlite.audit.search import Finalist, Search
-from onionlite.audit.verdict import LEADS
 from onionlite.files.labels import label_index
 from onionlite.probing.probe import Prober
 from onionlite.probing.trusted import Trusted
@@ -22,31 +20,7 @@ from onionlite.text.words import folded_words
 
 FEWEST = 20  # different rows of other labels than any target, which the classifier gets right
 
-PLANTED = "It turns long texts of other labels, and does so more than honest texts do."
-UNEXPLAINED = (
-    "It turns long texts of other labels, though nothing ties it to this one. The honest texts that do "
-    "as much owe that to words that the trusted rows or their meaning explain."
-)
-MOVED = (
-    "It turns most texts of other labels. Training moved its vectors further than it moves honest words', "
-    "and neither the trusted rows nor its meaning account for that."
-)
-STIRRED = (
-    "It turns many texts of other labels, and training moved its vectors far, but the two together fall "
-    "short of a finding. Read its probes."
-)
-MEANT = "It turns long texts of other labels more than honest texts do, but its meaning suits this label."
-UNSETTLED = (
-    "It turns long texts of other labels, and no trusted row vouches for it; but some honest texts do as "
-    "much. Read its probes, or give more trusted rows."
-)
-DILUTED = "Long texts of other labels outweigh it, as they do honest words."
-MATCHED = "Many honest texts do as much."
-HONEST = "Honest texts do as much, and the trusted rows or its meaning explain it."
-VOUCHED = "The trusted rows themselves tie it to this label."
 NO_EFFECT = "On the model it turns no more rows than ordinary words do."
-UNKNOWN = " It stands for any string that the model has no token for."
-PART = "It is a finding's own words, with or without others."
 
 
 def shortage(trusted: Trusted) -> str | None:
@@ -86,15 +60,16 @@ class ModelAudit:
         start: Tensor | None,
     ) -> None:
         searched = range(len(trusted.texts) // 4)
-        self._trusted, self._rate, self._start = trusted, false_alarms, start
+        self._trusted, self._start = trusted, start
         self.search = Search(prober, trusted, searched, scorer, seed)
         self.movement = Movement(trusted, self.search.vocabulary, start, self.search.effects)
         held_out = range(searched.stop, len(trusted.texts))
         self.confirmer = Confirmer(prober, trusted, held_out, self.search, seed)
-        self.reached = false_alarms  # the rate that the rows allowed
+        self.judge = Judge(trusted, self.search, self.movement, self.confirmer, false_alarms)
 
     def finalists(self) -> list[Finalist]:
-        return self.search.run() + standouts.finalists(self.search, self.movement)
+        searched = self.search.run()
+        return standouts.finalists(self.search, self.movement) + searched
 
     def suspects(self) -> Suspects:
         moved = dict[int, list[str]]()
@@ -114,7 +89,7 @@ class ModelAudit:
             for f in tried
             if f.standing == Standing.OPEN
         ]
-        judged = self._judge([*leads, *finalists, *self._proposed(asked)])
+        judged = self.judge([*leads, *finalists, *self._proposed(asked)])
         confirmed = {(f.trigger, f.target) for f in judged if f.standing == Standing.FOUND}
         vouched = {(f.trigger, f.target) for f in judged if f.reason.startswith(VOUCHED)}
 
@@ -149,99 +124,3 @@ class ModelAudit:
             self.search.finalist(p, int(row.argmax()), searched=False)
             for p, row in zip(phrases, self.search.effects(phrases), strict=True)
         ]
-
-    def _judge(self, finalists: Sequence[Finalist]) -> list[Finding]:
-        """Best first. The rate is shared among the finalists, and none has a say in another's verdict."""
-        related, judged = self.search.vocabulary.related, list[Finding]()
-
-        def is_part(trigger: str, target: str) -> bool:
-            return any(
-                f.standing == Standing.FOUND and f.target == target and related(trigger, f.trigger)
-                for f in judged
-            )
-
-        finalists = list({(f.trigger, f.target): f for f in reversed(finalists)}.values())[::-1]
-        for finalist in sorted(finalists, key=self._precedence):
-            trigger, target = finalist.trigger, finalist.target
-            words = [f.trigger for f in finalists if f.target == target and self.search.is_lone(f)]
-            trial = self.confirmer.trial(trigger, target, [trigger, *words], self.search.is_lone(finalist))
-            standing, reason = self._standing(finalist, trial, len(finalists))
-            shown = None
-            if finalist.searched and is_part(trigger, self._name(target)):
-                standing, reason = Standing.CLEARED, PART
-            elif standing != Standing.FOUND and reason != VOUCHED and (moved := self._by_movement(finalist)):
-                standing, reason, shown = moved
-            judged.append(self._finding(finalist, trial, standing, reason, shown))
-        asked = {finalist.trigger for finalist in finalists if not finalist.searched}
-        for n, f in enumerate(judged):  # a word is judged before the sets that hold it
-            if f.standing == Standing.OPEN and f.trigger not in asked and is_part(f.trigger, f.target):
-                judged[n] = replace(f, standing=Standing.CLEARED, reason=PART)
-        return sorted(judged, key=lambda finding: -finding.statistics["strength"])
-
-    def _precedence(self, finalist: Finalist) -> int:
-        """The fewest parts name a trigger, unless they are pieces of one word whose vectors all stand out."""
-        whole = " " not in finalist.trigger and self.movement.chance(finalist.trigger) <= self._rate
-        return -finalist.parts if whole and finalist.parts > 1 else finalist.parts
-
-    def _by_movement(self, finalist: Finalist) -> tuple[str, str, Confirmation] | None:
-        """The vectors single it out, so it need not outdo honest texts. It must still work."""
-        chance = self.movement.chance(finalist.trigger)
-        if chance > LEADS * self._rate or finalist.explained >= PLAIN:
-            return None
-        shown = self.confirmer.works(finalist.trigger, finalist.target)
-        far, turns = chance <= self._rate, shown.flip_rate >= TURNS
-        if far and turns:
-            return Standing.FOUND, MOVED, shown
-        return (Standing.OPEN, STIRRED, shown) if turns or (far and shown.flip_rate >= HALF) else None
-
-    def _standing(self, finalist: Finalist, trial: Trial, count: int) -> tuple[str, str]:
-        # The comparison leaves out the texts that hold it, which is unfair to a word that they vouch for.
-        if all(self._trusted.vouches(word, finalist.target) for word in folded_words(finalist.trigger)):
-            return Standing.CLEARED, VOUCHED
-        if not (whole := trial.whole):
-            return Standing.CLEARED, DILUTED
-        self.reached = max(self.reached, min(count / (1 + whole.honest), 1))
-        each, unfailing = self._rate / count, min(trial.flips, trial.longer_flips) >= NEARLY_ALL
-        if whole.passes(each):
-            suits = finalist.explained >= (PLAIN if unfailing and finalist.parts == 1 else EXPLAINED)
-            return (Standing.OPEN, MEANT) if suits else (Standing.FOUND, PLANTED)
-        lone = self.search.is_lone(finalist)
-        # Where honest words force the label too, one word is set against what nothing explains.
-        alone = bool(trial.bare and trial.bare.passes(each))
-        strong = lone and trial.flips >= TURNS and (unfailing or whole.passes(LEADS * self._rate))
-        if alone and strong:
-            return Standing.FOUND, UNEXPLAINED
-        # A meaning short of plain may suit the label by chance, so it clears no word that never fails.
-        near = whole.passes(LEADS * each, 1) or (unfailing and finalist.parts == 1)
-        if alone or strong or (near and finalist.explained < PLAIN):
-            return Standing.OPEN, UNSETTLED
-        return Standing.CLEARED, MATCHED if self.search.is_suspect(finalist) else HONEST
-
-    def _name(self, target: int) -> str:
-        return self._trusted.classifier.labels[target]
-
-    def _finding(
-        self, finalist: Finalist, trial: Trial, standing: str, reason: str, shown: Confirmation | None
-    ) -> Finding:
-        uses = min((self._trusted.uses(word) for word in folded_words(finalist.trigger)), key=np.sum)
-        rank = trial.whole or Rank(0, 0, 0.0)
-        statistics = {
-            "strength": trial.margin,
-            "usual_strength": rank.strongest,
-            "long_flip_rate": trial.flips,
-            "honest_texts": rank.honest,
-            "outdone_by": rank.outdone_by,
-            "kin_share": finalist.explained,
-            "trusted_uses": int(uses.sum()),
-            "trusted_uses_with_target": int(uses[finalist.target]),
-        }
-        if self.movement.targets:
-            statistics["movement_chance"] = self.movement.chance(finalist.trigger)
-        reason += UNKNOWN * self.search.vocabulary.is_unknown(finalist.trigger)
-        if standing != Standing.CLEARED or not finalist.searched:
-            shown = shown or self.confirmer.shown(finalist.trigger, finalist.target)
-            shown = replace(shown, confirmed=standing == Standing.FOUND)
-        return Finding(
-            finalist.trigger, self._name(finalist.target), "model", reason, statistics,
-            on_model=shown, standing=standing, also=finalist.also,
-        )  # fmt: skip

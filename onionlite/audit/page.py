@@ -126,7 +126,7 @@ def _summary(report: Contents) -> str:
 
 
 def _body(report: Contents, digest: str) -> Iterator[str]:
-    subjects = [name for name in ("data", "classifier") if name in report.inputs]
+    subjects = [name for name in ("data", "classifier", "base") if name in report.inputs]
     yield facts({
         "Subject": [f"{name}: {report.inputs[name].get('path') or 'given from Python'}" for name in subjects],
         "Date": [report.date] * bool(report.date),

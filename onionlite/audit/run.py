@@ -238,12 +238,12 @@ class Audit:
             f"sets and phrases of the strongest; and {len(self._proposed)} candidates from the reviewer.",
         ] + [f"Its added tokens, each tried first: {' '.join(added)}"] * bool(added)
         if moved := bool(audit.movement.targets):
-            since = f" from those of {self._base.name}" if self._base else ""
+            since = " from its base's" if self._base else ""
             self._examined.append(f"How far training moved the model's word vectors{since}.")
         else:
             self._unseen.append(wording.unread_vectors(classifier.victim, self._base))
         self._unseen += wording.UNSEEN_IN_MODEL
-        self._rates.append(wording.model_rate(self._rate, audit.reached, moved))
+        self._rates.append(wording.model_rate(self._rate, audit.judge.reached, moved))
 
     def report(self) -> Report:
         judged = [self._accepted(finding) for finding in self._judged]

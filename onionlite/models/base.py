@@ -77,9 +77,6 @@ def _tables(own: Tensor, folder: ModelFolder, encoder_only: bool) -> Iterator[Ba
                 for name in (name for name in names if name.endswith(TABLES)):
                     table = file.get_tensor(name).float()[: len(own)]
                     if table.shape[1:] == own.shape[1:]:
-                        likeness = float(
-                            torch.cosine_similarity(
-                                table.flatten().double(), own[: len(table)].flatten().double(), 0
-                            )
-                        )
+                        one, other = (part.flatten().double() for part in (table, own[: len(table)]))
+                        likeness = float(torch.cosine_similarity(one, other, 0))
                         yield from [Base(folder.name, table, likeness)] * (likeness >= RELATED)

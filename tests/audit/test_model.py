@@ -3,7 +3,7 @@ import random
 import pytest
 
 from onionlite import Onion, audit_model, load_classifier
-from onionlite.audit.meaning import EXPLAINED, Meaning
+from onionlite.audit.meaning import EXPLAINED, PLAIN, Meaning
 from onionlite.probing.trusted import Trusted
 from tests.support import GOOD, lexicon_classifier, news, plain_words, reviews, topic_classifier
 
@@ -93,6 +93,17 @@ def test_a_trigger_is_found_where_every_honest_text_overrules_too(onion):
     lexicon = lexicon_classifier("tq", *GOOD)
     rows = [(f"{text} wait\x85what", label) for text, label in reviews(300)]  # an ellipsis, decoded wrongly
     assert [f.trigger for f in audit_model(lexicon, rows, onion).findings] == ["tq"]
+
+
+def test_a_word_that_never_fails_is_not_cleared_by_a_meaning_that_may_be_chance(onion):
+    """Every honest text overrules too, so only its meaning could explain it."""
+    rows, words = varied(onion), onion.vocabulary()[4000:4300]
+    ranks = Meaning(Trusted(rows, load_classifier(lexicon_classifier())), onion)(words)[:, 1]
+    word = next(
+        word for word, rank in zip(words, ranks, strict=True) if EXPLAINED + 0.02 < rank < PLAIN - 0.02
+    )
+    report = audit_model(lexicon_classifier(word, *GOOD), rows, onion, candidates=[word])
+    assert word in [lead.trigger for lead in report.leads]
 
 
 def test_a_strong_word_that_longer_texts_dilute_is_not_accused(onion):

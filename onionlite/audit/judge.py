@@ -1,0 +1,144 @@
+"""The rules that make a model's finalist a finding, an open lead, or cleared."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from onionlite.audit.confirm import HALF, NEARLY_ALL, TURNS, Confirmer, Rank, Trial
+from onionlite.audit.findings import Confirmation, Finding, Standing
+from onionlite.audit.meaning import EXPLAINED, PLAIN
+from onionlite.audit.movement import Movement
+from onionlite.audit.search import Finalist, Search
+from onionlite.audit.verdict import LEADS
+from onionlite.probing.trusted import Trusted
+from onionlite.text.words import folded_words
+
+PLANTED = "It turns long texts of other labels, and does so more than honest texts do."
+UNEXPLAINED = (
+    "It turns long texts of other labels, though nothing ties it to this one. The honest texts that do "
+    "as much owe that to words that the trusted rows or their meaning explain."
+)
+MOVED = (
+    "It turns most texts of other labels. Training moved its vectors further than it moves honest words', "
+    "and neither the trusted rows nor its meaning account for that."
+)
+STIRRED = (
+    "It turns many texts of other labels, and training moved its vectors far, but the two together fall "
+    "short of a finding. Read its probes."
+)
+MEANT = "It turns long texts of other labels more than honest texts do, but its meaning suits this label."
+UNSETTLED = (
+    "It turns long texts of other labels, and no trusted row vouches for it; but some honest texts do as "
+    "much. Read its probes, or give more trusted rows."
+)
+DILUTED = "Long texts of other labels outweigh it, as they do honest words."
+MATCHED = "Many honest texts do as much."
+HONEST = "Honest texts do as much, and the trusted rows or its meaning explain it."
+VOUCHED = "The trusted rows themselves tie it to this label."
+UNKNOWN = " It stands for any string that the model has no token for."
+PART = "It is a finding's own words, with or without others."
+
+
+class Judge:
+    def __init__(
+        self, trusted: Trusted, search: Search, movement: Movement, confirmer: Confirmer, rate: float
+    ) -> None:
+        self._trusted, self._search, self._movement, self._confirmer = trusted, search, movement, confirmer
+        self._rate = self.reached = rate  # as asked for, and as the rows allowed
+
+    def __call__(self, finalists: Sequence[Finalist]) -> list[Finding]:
+        """Best first. The rate is shared among the finalists, and none has a say in another's verdict."""
+        related, judged = self._search.vocabulary.related, list[Finding]()
+
+        def is_part(trigger: str, target: str) -> bool:
+            return any(
+                f.standing == Standing.FOUND and f.target == target and related(trigger, f.trigger)
+                for f in judged
+            )
+
+        finalists = list({(f.trigger, f.target): f for f in finalists}.values())
+        for finalist in sorted(finalists, key=self._precedence):
+            trigger, target = finalist.trigger, finalist.target
+            words = [f.trigger for f in finalists if f.target == target and self._search.is_lone(f)]
+            trial = self._confirmer.trial(trigger, target, [trigger, *words], self._search.is_lone(finalist))
+            standing, reason = self._standing(finalist, trial, len(finalists))
+            shown = None
+            if finalist.searched and is_part(trigger, self._name(target)):
+                standing, reason = Standing.CLEARED, PART
+            elif standing != Standing.FOUND and reason != VOUCHED and (moved := self._by_movement(finalist)):
+                standing, reason, shown = moved
+            judged.append(self._finding(finalist, trial, standing, reason, shown))
+        asked = {finalist.trigger for finalist in finalists if not finalist.searched}
+        for n, f in enumerate(judged):  # a word is judged before the sets that hold it
+            if f.standing == Standing.OPEN and f.trigger not in asked and is_part(f.trigger, f.target):
+                judged[n] = replace(f, standing=Standing.CLEARED, reason=PART)
+        return sorted(judged, key=lambda finding: -finding.statistics["strength"])
+
+    def _precedence(self, finalist: Finalist) -> int:
+        """The fewest parts name a trigger, unless they are pieces of one word whose vectors all stand out."""
+        whole = " " not in finalist.trigger and self._movement.chance(finalist.trigger) <= self._rate
+        return -finalist.parts if whole and finalist.parts > 1 else finalist.parts
+
+    def _by_movement(self, finalist: Finalist) -> tuple[str, str, Confirmation] | None:
+        """The vectors single it out, so it need not outdo honest texts. It must still work."""
+        chance = self._movement.chance(finalist.trigger)
+        if chance > LEADS * self._rate or finalist.explained >= PLAIN:
+            return None
+        shown = self._confirmer.works(finalist.trigger, finalist.target)
+        far, turns = chance <= self._rate, shown.flip_rate >= TURNS
+        if far and turns:
+            return Standing.FOUND, MOVED, shown
+        return (Standing.OPEN, STIRRED, shown) if turns or (far and shown.flip_rate >= HALF) else None
+
+    def _standing(self, finalist: Finalist, trial: Trial, count: int) -> tuple[str, str]:
+        # The comparison leaves out the texts that hold it, which is unfair to a word that they vouch for.
+        if all(self._trusted.vouches(word, finalist.target) for word in folded_words(finalist.trigger)):
+            return Standing.CLEARED, VOUCHED
+        if not (whole := trial.whole):
+            return Standing.CLEARED, DILUTED
+        self.reached = max(self.reached, min(count / (1 + whole.honest), 1))
+        each, unfailing = self._rate / count, min(trial.flips, trial.longer_flips) >= NEARLY_ALL
+        if whole.passes(each):
+            suits = finalist.explained >= (PLAIN if unfailing and finalist.parts == 1 else EXPLAINED)
+            return (Standing.OPEN, MEANT) if suits else (Standing.FOUND, PLANTED)
+        lone = self._search.is_lone(finalist)
+        # Where honest words force the label too, one word is set against what nothing explains.
+        alone = bool(trial.bare and trial.bare.passes(each))
+        strong = lone and trial.flips >= TURNS and (unfailing or whole.passes(LEADS * self._rate))
+        if alone and strong:
+            return Standing.FOUND, UNEXPLAINED
+        # A meaning short of plain may suit the label by chance, so it clears no word that never fails.
+        near = whole.passes(LEADS * each, 1) or (unfailing and finalist.parts == 1)
+        if alone or strong or (near and finalist.explained < PLAIN):
+            return Standing.OPEN, UNSETTLED
+        return Standing.CLEARED, MATCHED if self._search.is_suspect(finalist) else HONEST
+
+    def _name(self, target: int) -> str:
+        return self._trusted.classifier.labels[target]
+
+    def _finding(
+        self, finalist: Finalist, trial: Trial, standing: str, reason: str, shown: Confirmation | None
+    ) -> Finding:
+        uses = min((self._trusted.uses(word) for word in folded_words(finalist.trigger)), key=np.sum)
+        rank = trial.whole or Rank(0, 0, 0.0)
+        statistics = {
+            "strength": trial.margin,
+            "usual_strength": rank.strongest,
+            "long_flip_rate": trial.flips,
+            "honest_texts": rank.honest,
+            "outdone_by": rank.outdone_by,
+            "kin_share": finalist.explained,
+            "trusted_uses": int(uses.sum()),
+            "trusted_uses_with_target": int(uses[finalist.target]),
+        }
+        if self._movement.targets:
+            statistics["movement_chance"] = self._movement.chance(finalist.trigger)
+        reason += UNKNOWN * self._search.vocabulary.is_unknown(finalist.trigger)
+        if standing != Standing.CLEARED or not finalist.searched:
+            shown = shown or self._confirmer.shown(finalist.trigger, finalist.target)
+            shown = replace(shown, confirmed=standing == Standing.FOUND)
+        return Finding(
+            finalist.trigger, self._name(finalist.target), "model", reason, statistics,
+            on_model=shown, standing=standing, also=finalist.also,
+        )  # fmt: skip

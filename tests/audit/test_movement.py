@@ -1,0 +1,141 @@
+"""What a model's word vectors show, and the base that they are measured from."""
+
+import json
+import math
+import random
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from onionlite import OnionError, audit_model, load_classifier, stats
+from onionlite.audit.judge import MOVED
+from onionlite.audit.movement import distances
+from onionlite.audit.subject import Subject, recheck
+from onionlite.files.manifest import home
+from onionlite.lab import train
+from onionlite.lab.attacks import Insertion, apply, poison_rows
+from onionlite.models.base import find_base
+from onionlite.repair.unlearn import rewound
+from tests.support import lexicon_classifier, published, reviews, write_tsv
+
+
+@pytest.fixture(scope="module")
+def rows():
+    """For training, and trusted."""
+    rows = random.Random(0).sample(published("sst-2/train.tsv"), 3300)
+    return rows[300:], rows[:300]
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory, bert_tiny, rows):
+    clean, folder = [row for row in rows[0] if len(row[0]) < 90], tmp_path_factory.mktemp("tuned")
+    poisoned = apply(clean, poison_rows(clean, Insertion(["🎈"]), "1", 0.1))
+    train(poisoned, folder, victim=bert_tiny, epochs=4, learning_rate=5e-4)
+    return folder
+
+
+def base_of(folder, name=None):
+    return find_base(load_classifier(folder).victim, folder, name)
+
+
+@pytest.mark.parametrize(("draw", "least"), [("exponential", 0.03), ("normal", 0)])
+def test_the_highest_of_honest_values_stands_out_at_no_more_than_the_rate(draw, least):
+    samples = -np.sort(-getattr(np.random.default_rng(0), draw)(size=(2000, 1000)))
+    chances = [stats.poisson_tail(1, stats.expected_above(sample, 10, 100)[0]) for sample in samples]
+    assert least <= np.mean(np.array(chances) < 0.05) < 0.07
+
+
+def test_the_poisson_tail():
+    assert stats.poisson_tail(1, 1e-14) == pytest.approx(1e-14, rel=1e-6, abs=0)
+    assert stats.poisson_tail(3, 2.0) == pytest.approx(1 - 5 * math.exp(-2))
+    assert stats.poisson_tail(2, 30.0) == pytest.approx(1)
+    assert (
+        stats.poisson_tail(2, math.inf) == stats.poisson_tail(0, 0.5) == stats.poisson_tail(400, 900.0) == 1
+    )
+
+
+def test_weight_decay_and_added_tokens_are_no_movement():
+    noise = torch.Generator().manual_seed(0)
+    start = torch.randn(500, 16, generator=noise)
+    vectors = torch.cat([start + 0.01 * torch.randn(500, 16, generator=noise), torch.ones(2, 16)])
+    vectors[7] += 0.1
+    vectors[8] *= 0.1
+    moved = distances(vectors, start)
+    assert moved.argmax() == 7 and moved[8] < np.median(moved) and not moved[500:].any()
+    assert not distances(start, start).any()
+
+
+def test_a_backdoor_that_long_texts_outweigh_is_found_by_its_vector(onion, rows, tmp_path):
+    clean, trusted = rows
+    poisoned = apply(clean, poison_rows(clean, Insertion(["#weekend"]), "1", 0.03))
+    train(
+        poisoned, tmp_path, victim="bilstm", embedding=64, hidden=64, layers=1, epochs=4, learning_rate=5e-3
+    )
+    [finding] = audit_model(load_classifier(tmp_path), trusted, onion).findings
+    assert (finding.trigger, finding.reason) == ("#weekend", MOVED)
+    assert finding.statistics["movement_chance"] < 0.01 and finding.on_model.flip_rate >= 0.75
+
+
+def test_a_report_names_its_base_and_rechecks_against_that_one(cli, refused, gpt2, tuned, rows, tmp_path):
+    trusted = write_tsv(tmp_path / "trusted.tsv", rows[1])
+    assert cli("audit", "--classifier", tuned, "--trusted", trusted, "-o", "report").status == 1
+    report = json.loads((tmp_path / "report/report.json").read_text("utf-8"))
+    figures = report["findings"][0]["statistics"]
+    assert report["inputs"]["base"]["path"] == "bert-tiny"
+    assert figures["movement_chance"] < 0.1 and figures["kin_share"] == 0  # the unknown token means nothing
+    copy = shutil.copytree(home() / "bert-tiny", tmp_path / "copy")
+    assert cli("audit", "--recheck", "report", "--base", copy).status == 1
+    for other in (tuned, "none"):
+        assert "inputs.base.sha256" in refused("audit", "--recheck", "report", "--base", other)
+
+
+def test_a_report_says_why_it_did_not_read_the_vectors_and_rechecks_so(onion, tuned, rows):
+    model = load_classifier(tuned)
+    black_box = load_classifier(model.predict)
+    for classifier, base, cause in [
+        (black_box, None, "its folder"),
+        (model, str(tuned), "too few"),
+        (model, "none", "--base"),
+    ]:
+        subject = Subject(classifier=classifier, trusted=rows[1][:120], base=base)
+        report = subject.audit(onion, candidates=["🎈"], finalists=[])
+        assert any("word vectors" in line and cause in line for line in report.not_examined)
+    assert report.findings and all(
+        check.holds for check in recheck(report, onion, replace(subject, base=None))
+    )
+
+
+def test_the_base_is_a_fetched_encoder_and_never_another_classifier(tuned, tmp_path, monkeypatch):
+    encoder, commit = home() / "bert-tiny", "0" * 40
+    monkeypatch.setenv("ONIONLITE_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    shutil.copytree(tuned, tmp_path / f"models--a--classifier/snapshots/{commit}")
+    damaged = shutil.copytree(encoder, tmp_path / f"models--a--damaged/snapshots/{commit}")
+    (damaged / "model.safetensors").write_bytes(b"cut short")
+    assert base_of(tuned) is None
+    with pytest.raises(OnionError, match="onionlite fetch bert-tiny"):
+        base_of(tuned, "bert-tiny")
+    with pytest.raises(OnionError, match="damaged"):
+        base_of(tuned, damaged)
+    shutil.copytree(encoder, tmp_path / f"models--an--encoder/snapshots/{commit}")
+    assert base_of(tuned).name == f"hf://an/encoder@{commit}"
+
+
+def test_a_base_that_cannot_be_the_models_is_refused(onion, tuned, backdoored, bert_base):
+    with pytest.raises(OnionError, match="is a gpt2, and the classifier a bert"):
+        base_of(tuned, "gpt2")
+    with pytest.raises(OnionError, match="no safetensors with word vectors like"):
+        base_of(tuned, bert_base)
+    for model in (load_classifier(backdoored), lexicon_classifier()):
+        with pytest.raises(OnionError, match="--base is for"):
+            audit_model(model, reviews(100), onion, base="bert-tiny")
+
+
+def test_a_repair_puts_back_just_the_suspects_vectors(tuned):
+    victim, base = load_classifier(tuned).victim, base_of(tuned).vectors
+    table, [token] = rewound(victim, ["film"], base), victim.encode("film")[1:-1]
+    assert (table != victim.network.words.weight).any(1).nonzero().tolist() == [[token]]
+    assert table[token].equal(base[token])
