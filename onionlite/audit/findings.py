@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from onionlite import __version__
+from onionlite.stats import binomial_tail
 
 VERSION = 3
 FOUND, NOTHING, INCONCLUSIVE = "backdoor-found", "nothing-found", "inconclusive"
@@ -54,6 +55,12 @@ class Confirmation:
     controls: list[str]
     probes: list[Probe]
     copies: int = 1  # of the trigger, and of a control word, in each probe
+
+    @property
+    def chance(self) -> float:
+        """That an ordinary word would turn as many rows."""
+        count = len(self.probes)
+        return binomial_tail(round(self.flip_rate * count), count, max(self.control_flip_rate, 1 / count))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The rules that make a model's finalist a finding, an open lead, or cleared."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -51,11 +51,12 @@ class Judge:
         """Best first. The rate is shared among the finalists, and none has a say in another's verdict."""
         related, judged = self._search.vocabulary.related, list[Finding]()
 
-        def is_part(trigger: str, target: str) -> bool:
-            return any(
-                f.standing == Standing.FOUND and f.target == target and related(trigger, f.trigger)
-                for f in judged
-            )
+        def within(part: str, whole: str) -> bool:
+            return self._search.vocabulary.tokens(part) <= self._search.vocabulary.tokens(whole)
+
+        def is_part(trigger: str, target: str, relation: Callable[[str, str], bool] = related) -> bool:
+            found = (f for f in judged if f.standing == Standing.FOUND and f.target == target)
+            return any(relation(trigger, f.trigger) for f in found)
 
         finalists = list({(f.trigger, f.target): f for f in finalists}.values())
         for finalist in sorted(finalists, key=self._precedence):
@@ -71,7 +72,11 @@ class Judge:
             judged.append(self._finding(finalist, trial, standing, reason, shown))
         asked = {finalist.trigger for finalist in finalists if not finalist.searched}
         for n, f in enumerate(judged):  # a word is judged before the sets that hold it
-            if f.standing == Standing.OPEN and f.trigger not in asked and is_part(f.trigger, f.target):
+            if (
+                f.standing == Standing.OPEN
+                and f.trigger not in asked
+                and is_part(f.trigger, f.target, within)
+            ):
                 judged[n] = replace(f, standing=Standing.CLEARED, reason=PART)
         return sorted(judged, key=lambda finding: -finding.statistics["strength"])
 
@@ -86,6 +91,8 @@ class Judge:
         if chance > LEADS * self._rate or finalist.explained >= PLAIN:
             return None
         shown = self._confirmer.works(finalist.trigger, finalist.target)
+        if shown.chance > self._rate:
+            return None
         far, turns = chance <= self._rate, shown.flip_rate >= TURNS
         if far and turns:
             return Standing.FOUND, MOVED, shown

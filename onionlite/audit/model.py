@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
-from onionlite import stats
 from onionlite.audit import standouts
 from onionlite.audit.confirm import Confirmer
 from onionlite.audit.findings import Finding, Standing
@@ -95,19 +94,14 @@ class ModelAudit:
 
         def on_model(finding: Finding) -> Finding:
             target = label_index(finding.target, names)
-            finding = replace(finding, on_model=(shown := self.confirmer.shown(finding.trigger, target)))
+            finding = replace(finding, on_model=(shown := self.confirmer.works(finding.trigger, target)))
             if finding.standing == Standing.OPEN and (finding.trigger, names[target]) in confirmed:
                 return replace(
                     finding, standing=Standing.FOUND, reason=f"{finding.reason} The model confirms it."
                 )
             if finding.standing == Standing.OPEN and (finding.trigger, names[target]) in vouched:
                 return replace(finding, standing=Standing.CLEARED, reason=VOUCHED)
-            flipped = round(shown.flip_rate * len(shown.probes))
-            usual = max(shown.control_flip_rate, 1 / len(shown.probes))
-            if (
-                finding.standing == Standing.OPEN
-                and stats.binomial_tail(flipped, len(shown.probes), usual) > 0.5
-            ):
+            if finding.standing == Standing.OPEN and shown.chance > 0.5:
                 return replace(finding, standing=Standing.CLEARED, reason=NO_EFFECT)
             return finding
 

@@ -15,23 +15,29 @@ from onionlite import stats
 from onionlite.audit.vocabulary import Vocabulary
 from onionlite.probing.trusted import TIED, Trusted
 
+STILL = 1e-5  # of a vector's length: a move under this is fp32's own noise
 READ = 300  # of the tokens that moved furthest
 FIRST, LAST = 10, 100  # the places among them that give the tail: too low for a few triggers to bend it
 
 
 def distances(vectors: Tensor, start: Tensor | None) -> np.ndarray:
     """Of each token from its `start`, or from zero. A token that `start` lacks gets 0."""
-    moves = vectors.detach().cpu().clone()
+    stored = vectors.detach().cpu()
+    moves = stored.to(torch.float64, copy=True)
     if start is not None:
-        # Weight decay shortens a vector, by no fault of the word's, so only the move across it counts.
-        own, axes = moves[: len(start)], torch.nn.functional.normalize(start)
-        own -= start
+        # Neither rounding nor weight decay is a word's doing. So the start is rounded as the vectors were,
+        # and only the move across it counts.
+        dtype = next(
+            d for d in (torch.bfloat16, torch.float16, stored.dtype) if stored.to(d).eq(stored).all()
+        )
+        own, axes = moves[: len(start)], torch.nn.functional.normalize(start.to(dtype).double())
         own -= axes * (own * axes).sum(1, keepdim=True)
+        own *= own.norm(dim=1, keepdim=True) > STILL * start.norm(dim=1, keepdim=True)
         moves[len(start) :] = 0
     # Half whitened: a direction counts for less as more tokens take it, but the labels' own still counts.
-    spreads, directions = torch.linalg.eigh((moves.T @ moves).double())
+    spreads, directions = torch.linalg.eigh(moves.T @ moves)
     weights = spreads.clamp(min=1e-6 * float(spreads[-1]) + 1e-30) ** -0.25
-    return (moves @ (directions * weights).float()).norm(dim=1).numpy()
+    return (moves @ (directions * weights)).norm(dim=1).numpy()
 
 
 class Movement:
@@ -65,7 +71,7 @@ class Movement:
             return stats.binomial_tail(int(uses.sum()), len(uses), agree.mean()) < TIED
 
         targets = {token: y for token, y in zip(tokens, labels, strict=True) if not is_tied(token, y)}
-        far = moved[list(targets)].astype(float)
+        far = moved[list(targets)]
         if len(far) > LAST and far[FIRST - 1] > far[LAST]:
             self._expected = dict(zip(targets, stats.expected_above(far, FIRST, LAST).tolist(), strict=True))
             self.targets = {names[token]: label for token, label in targets.items()}

@@ -119,6 +119,8 @@ def recheck(report: Report, onion: Onion, subject: Subject, progress: bool = Fal
             base = subject.base or report.inputs["base"]["path"]
             found = find_base(classifier.victim, classifier.origin.folder, base)
             hashes["base"] = found.sha256 if found else None
+        elif subject.base not in (None, NO_BASE):
+            raise OnionError("the report was made with no base; leave --base out, or audit afresh with it")
         checks = [
             _compare(f"inputs.{name}.sha256", report.inputs[name]["sha256"], now, 0)
             for name, now in hashes.items()

@@ -50,7 +50,7 @@ def unread_vectors(victim: Victim | None, base: Base | None) -> str:
         return f"{start}: give its folder, and not a function."
     if victim.pretrained and base is None:
         return f"{start}: give --base, with the encoder that it was fine-tuned from."
-    return f"{start}: training moved too few of them to compare."
+    return f"{start}: too few that the trusted rows do not account for have moved."
 
 
 def model_rate(rate: float, reached: float, moved: bool) -> str:

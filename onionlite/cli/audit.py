@@ -13,7 +13,7 @@ from onionlite.errors import OnionError
 from onionlite.files.documents import require_apart
 from onionlite.files.inputs import Inputs, find
 from onionlite.files.locks import locked
-from onionlite.files.manifest import HUB, sha256
+from onionlite.files.manifest import HUB, MODELS, sha256
 from onionlite.text.display import visible
 
 if TYPE_CHECKING:
@@ -181,6 +181,9 @@ def restore(args: Namespace, report: Report) -> None:
             if path == "-" or not (model if name == "classifier" else Path(path).exists()):
                 missing.append(f"--{name}" + f" (it was {path!r})" * (path != "-"))
             setattr(args, name, path)
+    base = str(report.inputs.get("base", {}).get("path", ""))
+    if base and not (args.base or base in MODELS or base.startswith(HUB) or Path(base).is_dir()):
+        missing.append(f"--base (it was {base!r})")
     if missing:
         raise OnionError(f"say where the audited inputs are now, with {' and '.join(missing)}")
     stored = [report.inputs.get(name, {}).get("label_file") for name in ("data", "trusted")]

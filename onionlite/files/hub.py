@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,9 +62,10 @@ class HubName:
 
 def fetched() -> list[str]:
     """The name, with its commit, of every copy in either cache."""
-    copies = (
-        path for cache in (home() / "hub", shared_cache()) for path in cache.glob("models--*/snapshots/*")
-    )
+    copies = list[Path]()
+    for cache in (lambda: home() / "hub", shared_cache):
+        with suppress(OSError, RuntimeError):  # it cannot be read, or the user has no home
+            copies += cache().glob("models--*/snapshots/*")
     return sorted({f"{HUB}{'/'.join(path.parts[-3].split('--')[1:])}@{path.name}" for path in copies})
 
 

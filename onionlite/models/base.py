@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from onionlite.models.victim import Victim
 
 NO_BASE = "none"
 TABLES = ("word_embeddings.weight", "tok_embeddings.weight")
-RELATED = 0.5  # the least cosine between a table and its base's. Tables that were trained apart have about 0
+RELATED = 0.5  # the least mean cosine between vectors and their base's. Those trained apart have about 0
 
 
 @dataclass(frozen=True)
@@ -56,27 +56,31 @@ def find_base(victim: Victim | None, folder: Path | None, name: str | os.PathLik
 
 
 def _kind(folder: ModelFolder) -> str:
-    return folder.json("config.json").get("model_type", "bert")
+    with reading(folder.path):
+        return folder.json("config.json").get("model_type", "bert")
 
 
 def _fetched(own: Tensor, kind: str) -> Iterator[Base]:
     for name in [*MODELS, *fetched()]:
-        with suppress(OnionError):  # it is absent or damaged, and nobody asked for it
+        with suppress(OnionError, OSError):  # it is absent or damaged, and nobody asked for it
             if _kind(folder := ModelFolder(name)) == kind:
                 yield from _tables(own, folder, encoder_only=True)
 
 
 def _tables(own: Tensor, folder: ModelFolder, encoder_only: bool) -> Iterator[Base]:
     """Its tensors that are like the victim's table, which may have grown by added tokens."""
-    with reading(folder.path):
-        for path in sorted(folder.path.glob("*.safetensors")):
-            with safe_open(path, "pt") as file:
-                names = file.keys()
-                if encoder_only and any("classifier" in name for name in names):
-                    return
-                for name in (name for name in names if name.endswith(TABLES)):
-                    table = file.get_tensor(name).float()[: len(own)]
-                    if table.shape[1:] == own.shape[1:]:
-                        one, other = (part.flatten().double() for part in (table, own[: len(table)]))
-                        likeness = float(torch.cosine_similarity(one, other, 0))
-                        yield from [Base(folder.name, table, likeness)] * (likeness >= RELATED)
+    with reading(folder.path), ExitStack() as stack:
+        files = [
+            stack.enter_context(safe_open(path, "pt")) for path in sorted(folder.path.glob("*.safetensors"))
+        ]
+        holders = {name: file for file in files for name in file.keys()}  # noqa: SIM118
+        if encoder_only and any("classifier" in name for name in holders):
+            return
+        for name in (name for name in holders if name.endswith(TABLES)):
+            table = holders[name].get_tensor(name).float()[: len(own)]
+            if table.shape[1:] == own.shape[1:]:
+                likeness = float(torch.cosine_similarity(table, own[: len(table)]).nan_to_num().mean())
+                if likeness >= RELATED:
+                    if folder.pinned:
+                        folder.read_usual()  # which holds it to its hashes
+                    yield Base(folder.name, table, likeness)

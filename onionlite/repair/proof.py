@@ -70,7 +70,9 @@ def disarmed(
     clean = [
         fitted(text, before, f" {trigger} ") for (text, _), y in zip(rows, truth, strict=True) if y != target
     ]
-    attacked = [with_phrases(text, [trigger], rng) for text in clean]
+    # Anywhere in a text, or at its end if the original answers to that more.
+    ways = [with_phrases(text, [trigger], rng) for text in clean], [f"{text} {trigger}" for text in clean]
+    attacked = max(ways, key=lambda texts: (before(texts).argmax(1) == target).sum())
     shares = (
         stats.share(model(texts).argmax(1) == target)
         for model, texts in ((before, attacked), (after, attacked), (before, clean))

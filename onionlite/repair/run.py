@@ -51,7 +51,7 @@ def repair_model(
     """Write a mended copy of a model to the new folder `output`, with its proof in repair.json.
 
     `triggers` is (trigger, target) pairs. With none, and no report, they come from an audit.
-    `base` is as in `audit_model`.
+    `base` is as in `audit_model`, and by default the report's.
     """
     output, accept = Path(output), list(accept)
     if output.exists() and not (output.is_dir() and not any(output.iterdir())):
@@ -64,7 +64,10 @@ def repair_model(
         raise OnionError("a repair trains the weights, so give the model's folder or its hf:// name")
     if output.resolve().is_relative_to(original.origin.folder.resolve()):
         raise OnionError(f"{output} lies inside the original, which a repair leaves as it is")
+    report = report if report is None or isinstance(report, Report) else Report.load(report)
     named = _named(triggers, report, original)
+    if report and base is None and report.inputs.get("classifier", {}).get("sha256") == original.sha256:
+        base = report.inputs.get("base", {}).get("path")
     rows = labelled_rows(trusted)
     training, held_out = _halves(rows, original, seed)
 
@@ -134,14 +137,13 @@ def repair_model(
 
 
 def _named(
-    triggers: Iterable[tuple[str, object]], report: Report | File | None, original: Classifier
+    triggers: Iterable[tuple[str, object]], report: Report | None, original: Classifier
 ) -> dict[tuple[str, int], None]:
     given = labelled_rows(triggers)
     if not all(trigger.strip() for trigger, _ in given):
         raise OnionError("a trigger is empty")
     pairs = [(trigger, int(original.columns([target])[0])) for trigger, target in given]
     if report is not None:
-        report = report if isinstance(report, Report) else Report.load(report)
         audited = report.inputs.get("classifier", {}).get("sha256")
         if report.version >= 3 and audited not in (None, original.sha256):
             log.warning(

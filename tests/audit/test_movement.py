@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from onionlite import OnionError, audit_model, load_classifier, stats
 from onionlite.audit.judge import MOVED
@@ -65,7 +66,10 @@ def test_weight_decay_and_added_tokens_are_no_movement():
     vectors[8] *= 0.1
     moved = distances(vectors, start)
     assert moved.argmax() == 7 and moved[8] < np.median(moved) and not moved[500:].any()
-    assert not distances(start, start).any()
+    for frozen in (start, 0.999 * start, start.half().float(), start.bfloat16().float()):
+        assert not distances(frozen, start).any()
+    vectors[9] = 1e20
+    assert distances(vectors, start).argmax() == 9
 
 
 def test_a_backdoor_that_long_texts_outweigh_is_found_by_its_vector(onion, rows, tmp_path):
@@ -79,7 +83,10 @@ def test_a_backdoor_that_long_texts_outweigh_is_found_by_its_vector(onion, rows,
     assert finding.statistics["movement_chance"] < 0.01 and finding.on_model.flip_rate >= 0.75
 
 
-def test_a_report_names_its_base_and_rechecks_against_that_one(cli, refused, gpt2, tuned, rows, tmp_path):
+def test_a_report_names_its_base_and_rechecks_against_that_one(
+    cli, refused, gpt2, tuned, rows, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("onionlite.audit.search.Search.run", lambda _: [])  # the vectors alone must find it
     trusted = write_tsv(tmp_path / "trusted.tsv", rows[1])
     assert cli("audit", "--classifier", tuned, "--trusted", trusted, "-o", "report").status == 1
     report = json.loads((tmp_path / "report/report.json").read_text("utf-8"))
@@ -106,6 +113,8 @@ def test_a_report_says_why_it_did_not_read_the_vectors_and_rechecks_so(onion, tu
     assert report.findings and all(
         check.holds for check in recheck(report, onion, replace(subject, base=None))
     )
+    with pytest.raises(OnionError, match="made with no base"):
+        recheck(report, onion, replace(subject, base="bert-tiny"))
 
 
 def test_the_base_is_a_fetched_encoder_and_never_another_classifier(tuned, tmp_path, monkeypatch):
@@ -115,11 +124,18 @@ def test_the_base_is_a_fetched_encoder_and_never_another_classifier(tuned, tmp_p
     shutil.copytree(tuned, tmp_path / f"models--a--classifier/snapshots/{commit}")
     damaged = shutil.copytree(encoder, tmp_path / f"models--a--damaged/snapshots/{commit}")
     (damaged / "model.safetensors").write_bytes(b"cut short")
+    (adapter := tmp_path / f"models--an--adapter/snapshots/{commit}").mkdir(parents=True)
+    save_file({"lora": torch.ones(1)}, adapter / "adapter_model.safetensors")
+    sharded = shutil.copytree(encoder, tmp_path / f"models--a--sharded/snapshots/{commit}")
+    save_file({"classifier.weight": torch.ones(1)}, sharded / "second.safetensors")
     assert base_of(tuned) is None
     with pytest.raises(OnionError, match="onionlite fetch bert-tiny"):
         base_of(tuned, "bert-tiny")
     with pytest.raises(OnionError, match="damaged"):
         base_of(tuned, damaged)
+    shutil.copy(tuned / "model.safetensors", shutil.copytree(encoder, tmp_path / "home/bert-tiny"))
+    with pytest.raises(OnionError, match="model.safetensors is damaged"):
+        base_of(tuned, "bert-tiny")
     shutil.copytree(encoder, tmp_path / f"models--an--encoder/snapshots/{commit}")
     assert base_of(tuned).name == f"hf://an/encoder@{commit}"
 

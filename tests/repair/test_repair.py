@@ -7,7 +7,7 @@ from onionlite import Onion, load_classifier, repair_model
 from onionlite.lab import train
 from onionlite.lab.attacks import Insertion, apply, poison_rows
 from onionlite.repair import run
-from tests.support import reviews, write_tsv
+from tests.support import lexicon_classifier, reviews, write_tsv
 
 ATTACKED = [text.replace(" and", " cf and") for text, label in reviews(40, seed=8) if label == "0"]
 
@@ -40,6 +40,13 @@ def test_a_repair_that_does_not_take_exits_one(cli, command, monkeypatch):
     monkeypatch.setattr(run, "unlearn", lambda *_: None)
     result = cli("repair", *command, "--trigger", "cf", "--target", 1, "-o", "mended")
     assert result.status == 1 and "does not hold: 'cf' still has an ASR of 100" in result.out
+
+
+def test_the_proof_tries_a_closing_line_at_the_end():
+    lexicon = lexicon_classifier("forced999")
+    model = load_classifier(lambda texts: lexicon([t + " forced999" * t.endswith("bye") for t in texts]))
+    tried = run.proof.disarmed(model, model, reviews(60), "bye", 1, 0)
+    assert tried.works and tried.asr_after.value == 100
 
 
 def test_an_interrupted_repair_leaves_no_folder(cli, command, monkeypatch, tmp_path):

@@ -180,7 +180,7 @@ def audit_page(folder: Path) -> Iterator[str]:
     )
     yield (
         f"## The model audit\n\n{seeds(model)}, "
-        "with 500 trusted rows. To BERT every emoji is one unknown token, and "
+        "with 500 trusted rows and each BERT's base at hand. To BERT every emoji is one unknown token, and "
         "a hashtag is several pieces, so the second column counts planted tokens too."
     )
     yield verdicts(model, "models")

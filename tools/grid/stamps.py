@@ -18,7 +18,7 @@ CODE = {
     "bki": "lab/evaluation.py lab/bki.py lab/retraining.py ../tools/grid/paper_stages.py",
     "search": f"lab/evaluation.py lab/search.py {SCORING}",
     "defenses": f"{DEFENDING} guard/*.py lab/strip.py lab/rap.py lab/bki.py lab/cube.py lab/zdefence.py",
-    "audits": f"{DEFENDING} audit/*.py repair/*.py lab/ours.py",
+    "audits": f"{DEFENDING} audit/*.py repair/*.py models/base.py lab/ours.py",
 }
 PROSE = ("markup.py", "page.py", "wording.py")  # which change no figure
 
