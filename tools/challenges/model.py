@@ -7,7 +7,7 @@ from typing import Any
 from challenges.draw import Backdoor, Challenge
 from challenges.guard import scorer
 from challenges.repair import figures
-from onionlite import Finding, audit_model, load_classifier
+from onionlite import Finding, OnionError, Report, audit_model, load_classifier
 from onionlite.probing.classifier import Classifier
 
 
@@ -20,7 +20,10 @@ def shares_tokens(classifier: Classifier, backdoor: Backdoor, phrase: str) -> bo
 
 def measure(challenge: Challenge, args: Namespace) -> dict[str, Any]:
     classifier, start = load_classifier(challenge.folder(args.victims)), time.monotonic()
-    report = audit_model(classifier, challenge.trusted, scorer(args.victims).onion, seed=challenge.seed)
+    try:
+        report = audit_model(classifier, challenge.trusted, scorer(args.victims).onion, seed=challenge.seed)
+    except OnionError:  # such as a victim that is no better than chance; its triggers count as missed
+        report = Report("refused", [], [], [], [], {}, {})
     seconds = time.monotonic() - start
 
     def named(backdoor: Backdoor, findings: list[Finding], tokens: bool) -> bool:
