@@ -22,11 +22,11 @@ UNSEEN_IN_MODEL = [
 ]
 # What tools/challenge measured. A test holds these to its results.
 MEASURED_DATA = "0 of 30 clean data sets"
-MEASURED_MODEL = "0 of 20 honest models"
+MEASURED_MODEL = "1 of 20 honest models"
 MEASURED_RESPONSES = "0 of 15 clean data sets"
 MISSED_RESPONSES = "0 of 40 poisoned data sets"
 MISSED_DATA = "4 of 54 poisoned data sets"
-MISSED_MODEL = "16 of 36 backdoored models"
+MISSED_MODEL = "3 of 36 backdoored models"
 NOT_ENGLISH = "This does not read as English, so GPT-2's evidence does not hold, and no verdict rests on it."
 
 
@@ -58,7 +58,8 @@ def model_rate(rate: float, reached: float, moved: bool) -> str:
     few = f" The trusted rows are too few to reach that, and allow {reached:.2g}." * (reached > rate)
     return (
         f"An honest text passes the model's comparison with a chance of {rate:g}, over all finalists.{few}"
-        f"{vectors * moved} A search can stack honest words, so this is no guarantee. Measured at 0.01: "
+        f"{vectors * moved} A search can stack honest words, so this is no guarantee. Measured at 0.01, with the "
+        "word vectors read: "
         f"{MEASURED_MODEL} accused, and {MISSED_MODEL} missed."
     )
 
