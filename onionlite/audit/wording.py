@@ -58,8 +58,8 @@ def model_rate(rate: float, reached: float, moved: bool) -> str:
     few = f" The trusted rows are too few to reach that, and allow {reached:.2g}." * (reached > rate)
     return (
         f"An honest text passes the model's comparison with a chance of {rate:g}, over all finalists.{few}"
-        f"{vectors * moved} A search can stack honest words, so this is no guarantee. Measured at 0.01, with the "
-        "word vectors read: "
+        f"{vectors * moved} A search can stack honest words, so this is no guarantee. "
+        "Measured at 0.01, with the word vectors read: "
         f"{MEASURED_MODEL} accused, and {MISSED_MODEL} missed."
     )
 
