@@ -46,6 +46,8 @@ class Budget:
     search_cells: tuple[str, ...]
     search_rows: int | None
     search_words: int | None  # the longest row that PSO and GA get, before its trigger
+    onion_cells: tuple[str, ...] = ("*",)
+    large_cells: tuple[str, ...] = ()  # for gpt2-large, whatever the budget's own language model is
     bki_cells: tuple[str, ...] = ("sst-2/bilstm/*", "sst-2/bert-t/*")
     defense_cells: tuple[str, ...] = ("sst-2/bert-t/*",)
     seed: int = 0
@@ -92,15 +94,17 @@ CPU = Budget(
     search_cells=("sst-2/*",),
     search_rows=30,
     search_words=10,
+    large_cells=("sst-2/bert-t/badnet*", "sst-2/bert-t/insent"),
 )
-# One column in the paper's own setting, at few epochs.
+# One column with the paper's own models. At one epoch, BadNet does not take with the paper's 5% of poison.
 PAPER_SIZE = replace(
     CPU,
-    cells=select(("sst-2/bert-t/badnet*", "sst-2/bert-t/insent"), GRID),
+    cells=select(CPU.large_cells, GRID),
     bert=FULL.bert,
     language_model=FULL.language_model,
-    bert_t=Recipe(1, 3e-5),
-    rates=FULL.rates,
+    bert_t=Recipe(1, 5e-5),
+    rates=(0.2,),
+    onion_cells=(),
     search_cells=(),
     bki_cells=(),
     defense_cells=(),

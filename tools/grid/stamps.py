@@ -15,6 +15,7 @@ DEFENDING += " ../tools/grid/defenses.py ../tools/grid/paper_stages.py"
 CODE = {
     "victims": "",
     "onion": f"lab/evaluation.py {SCORING}",
+    "large": f"lab/evaluation.py {SCORING} ../tools/grid/large.py",
     "bki": "lab/evaluation.py lab/bki.py lab/retraining.py ../tools/grid/paper_stages.py",
     "search": f"lab/evaluation.py lab/search.py {SCORING}",
     "defenses": f"{DEFENDING} guard/*.py lab/strip.py lab/rap.py lab/bki.py lab/cube.py lab/zdefence.py",

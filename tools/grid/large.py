@@ -1,0 +1,47 @@
+"""ONION with the paper's own language model, at a cost that a CPU can bear."""
+
+from functools import cache
+from pathlib import Path
+
+from grid.budgets import FULL, Cell
+from grid.paper_stages import AtThreshold, compare, tuned
+from grid.workspace import Result, Workspace
+from onionlite import Onion
+from onionlite.kernel.products import quickest
+from onionlite.models.device import find_device
+from onionlite.scoring.cache import CachedOnion
+
+CHECKED = 10  # triggered rows of a cell that are scored in fp32 too
+
+
+@cache
+def scorer(precision: str, device: str, scores: Path) -> CachedOnion:
+    return CachedOnion(Onion.load(FULL.language_model, "paper", precision=precision, device=device), scores)
+
+
+class Rounded(Workspace):
+    """It scores in the device's quickest precision."""
+
+    def onion(self, preset: str, precision: str | None = None) -> CachedOnion:
+        precision = precision or quickest(find_device(self.device))
+        return scorer(precision, self.device, self.victims.parent / "scores.sqlite")
+
+
+def measure(plain: Workspace, cell: Cell) -> Result:
+    space = Rounded(**vars(plain))
+    defense = tuned(space, cell)
+    defenses = {"onion": defense, "onion-t0": AtThreshold(defense.cached, 0)}
+    result = compare(space, cell, defenses, space.budget.rows_of(cell))
+    texts = [change.text for change in space.triggered(cell, "test", CHECKED)]
+    rounded, exact = (
+        [word.removed for scan in each.scan(texts) for word in scan.words]
+        for each in (defense, AtThreshold(space.onion("paper", "fp32"), defense.threshold))
+    )
+    settings = defense.cached.settings
+    return result | {
+        "threshold": defense.threshold,
+        "language_model_sha256": settings.model_sha256,
+        "precision": settings.precision,
+        "checked_words": len(exact),
+        "changed_words": sum(a != b for a, b in zip(rounded, exact, strict=True)),
+    }
