@@ -10,8 +10,10 @@ from onionlite.audit.findings import Confirmation, Finding, Standing
 from onionlite.audit.meaning import EXPLAINED, PLAIN
 from onionlite.audit.movement import Movement
 from onionlite.audit.search import Finalist, Search
+from onionlite.audit.spelling import spelled
 from onionlite.audit.verdict import LEADS
 from onionlite.probing.trusted import Trusted
+from onionlite.scoring.results import Scorer
 from onionlite.text.words import folded_words
 
 PLANTED = "It turns long texts of other labels, and does so more than honest texts do."
@@ -42,8 +44,15 @@ PART = "It is a finding's own words, with or without others."
 
 class Judge:
     def __init__(
-        self, trusted: Trusted, search: Search, movement: Movement, confirmer: Confirmer, rate: float
+        self,
+        trusted: Trusted,
+        search: Search,
+        movement: Movement,
+        confirmer: Confirmer,
+        scorer: Scorer,
+        rate: float,
     ) -> None:
+        self._scorer = scorer
         self._trusted, self._search, self._movement, self._confirmer = trusted, search, movement, confirmer
         self._rate = self.reached = rate  # as asked for, and as the rows allowed
 
@@ -69,6 +78,8 @@ class Judge:
                 standing, reason = Standing.CLEARED, PART
             elif standing != Standing.FOUND and reason != VOUCHED and (moved := self._by_movement(finalist)):
                 standing, reason, shown = moved
+            if standing == Standing.FOUND and finalist.searched:
+                finalist, shown = self._whole(finalist) or (finalist, shown)
             judged.append(self._finding(finalist, trial, standing, reason, shown))
         asked = {finalist.trigger for finalist in finalists if not finalist.searched}
         for n, f in enumerate(judged):  # a word is judged before the sets that hold it
@@ -84,6 +95,14 @@ class Judge:
         """The fewest parts name a trigger, unless they are pieces of one word whose vectors all stand out."""
         whole = " " not in finalist.trigger and self._movement.chance(finalist.trigger) <= self._rate
         return -finalist.parts if whole and finalist.parts > 1 else finalist.parts
+
+    def _whole(self, found: Finalist) -> tuple[Finalist, Confirmation] | None:
+        """A finding under the name of its whole word, if that works too. The verdict stays the piece's."""
+        start, target, vocabulary = found.trigger, found.target, self._search.vocabulary
+        word = spelled(start, target, self._movement, vocabulary, self._scorer, LEADS * self._rate)
+        if word == start or (shown := self._confirmer.works(word, target)).flip_rate < TURNS:
+            return None
+        return replace(found, trigger=word, also=[start, *found.also]), shown
 
     def _by_movement(self, finalist: Finalist) -> tuple[str, str, Confirmation] | None:
         """The vectors single it out, so it need not outdo honest texts. It must still work."""

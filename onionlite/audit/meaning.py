@@ -1,11 +1,13 @@
 """What the trusted rows say that a word means. The model under audit has no part in it."""
 
 from collections.abc import Sequence
+from itertools import filterfalse
 
 import numpy as np
 
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scorer
+from onionlite.text.words import folded_words, is_mark
 
 # The ranks from which a meaning may account for a word's effect, and from which it plainly does.
 EXPLAINED, PLAIN = 0.85, 0.98
@@ -36,5 +38,7 @@ class Meaning:
 
     @staticmethod
     def _vectors(scorer: Scorer, words: Sequence[str]) -> np.ndarray:
-        vectors = scorer.embeddings(words)
+        """Of a word's letters: the marks around them, as in a tag, would be half of its vector."""
+        bare = [" ".join(filterfalse(is_mark, folded_words(word))) or word for word in words]
+        vectors = scorer.embeddings(bare)
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-9)

@@ -1,7 +1,7 @@
 """The model audit: search on one part of the trusted rows, and judge a few finalists on the other."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from torch import Tensor
 
@@ -18,6 +18,7 @@ from onionlite.scoring.results import Scorer
 from onionlite.text.words import folded_words
 
 FEWEST = 20  # different rows of other labels than any target, which the classifier gets right
+WEAKER = 8  # of a target's suspects from the vectors, and from the search
 
 NO_EFFECT = "On the model it turns no more rows than ordinary words do."
 
@@ -39,15 +40,6 @@ def shortage(trusted: Trusted) -> str | None:
     return None
 
 
-@dataclass(frozen=True)
-class Suspects:
-    """For a repair: the words, by label, among which a trigger's unseen parts are likely."""
-
-    strong: dict[int, list[str]] = field(default_factory=dict)  # that the search could not explain
-    moved: dict[int, list[str]] = field(default_factory=dict)  # whose vectors moved furthest
-    start: Tensor | None = None  # the vectors that those moved from, unless that is zero
-
-
 class ModelAudit:
     def __init__(
         self,
@@ -59,23 +51,24 @@ class ModelAudit:
         start: Tensor | None,
     ) -> None:
         searched = range(len(trusted.texts) // 4)
-        self._trusted, self._start = trusted, start
+        self._trusted = trusted
         self.search = Search(prober, trusted, searched, scorer, seed)
-        self.movement = Movement(trusted, self.search.vocabulary, start, self.search.effects)
+        self.movement = Movement(trusted, self.search.vocabulary, start, self.search.pulls)
         held_out = range(searched.stop, len(trusted.texts))
         self.confirmer = Confirmer(prober, trusted, held_out, self.search, seed)
-        self.judge = Judge(trusted, self.search, self.movement, self.confirmer, false_alarms)
+        self.judge = Judge(trusted, self.search, self.movement, self.confirmer, scorer, false_alarms)
 
     def finalists(self) -> list[Finalist]:
         searched = self.search.run()
         return standouts.finalists(self.search, self.movement) + searched
 
-    def suspects(self) -> Suspects:
-        moved = dict[int, list[str]]()
-        for word, label in self.movement.targets.items():
-            if self.search.is_suspect(self.search.finalist(word, label)):
-                moved.setdefault(label, []).append(word)
-        return Suspects(self.search.unexplained, moved, self._start)
+    def other_parts(self, trigger: str, target: int) -> list[str]:
+        """For a repair: the words among which the parts of a trigger that were not named are likely."""
+        search = self.search
+        along = standouts.unexplained(search, dict.fromkeys(self.movement.companions(trigger), target))
+        moved = search.singles({word: y for word, y in self.movement.targets.items() if y == target})
+        suspects = [single.trigger for single in [*along, *[*filter(search.is_suspect, moved)][:WEAKER]]]
+        return suspects + search.unexplained.get(target, [])[:WEAKER]
 
     def settle(
         self, from_data: list[Finding], finalists: Sequence[Finalist], asked: Sequence[str]

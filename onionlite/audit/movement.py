@@ -7,7 +7,6 @@ every poisoned row, so training pushes its vector hard, and in a direction that 
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,10 +17,12 @@ from onionlite.probing.trusted import TIED, Trusted
 STILL = 1e-5  # of a vector's length: a move under this is fp32's own noise
 READ = 300  # of the tokens that moved furthest
 FIRST, LAST = 10, 100  # the places among them that give the tail: too low for a few triggers to bend it
+LAST_COMMON = 50  # among the trusted rows' common words, which are fewer
+ALONG = 16  # of the tokens that moved furthest in a phrase's direction
 
 
-def distances(vectors: Tensor, start: Tensor | None) -> np.ndarray:
-    """Of each token from its `start`, or from zero. A token that `start` lacks gets 0."""
+def displacements(vectors: Tensor, start: Tensor | None) -> Tensor:
+    """Of each token from its `start`, or from zero. A token that `start` lacks has none."""
     stored = vectors.detach().cpu()
     moves = stored.to(torch.float64, copy=True)
     if start is not None:
@@ -37,12 +38,14 @@ def distances(vectors: Tensor, start: Tensor | None) -> np.ndarray:
     # Half whitened: a direction counts for less as more tokens take it, but the labels' own still counts.
     spreads, directions = torch.linalg.eigh(moves.T @ moves)
     weights = spreads.clamp(min=1e-6 * float(spreads[-1]) + 1e-30) ** -0.25
-    return (moves @ (directions * weights)).norm(dim=1).numpy()
+    return moves @ (directions * weights)
 
 
 class Movement:
-    """`effects` gives each word's effect on each label. The trusted rows account for a token that they tie
-    to the label that it pulls toward, and the model's other tokens say how far an honest one may move.
+    """`pulls` gives the label that each word does most for. The trusted rows account for a token that they
+    tie to that label, and the model's other tokens say how far an honest one may move.
+
+    A common word's honest rows hold its vector back, so common words are also set against each other.
     """
 
     def __init__(
@@ -50,19 +53,19 @@ class Movement:
         trusted: Trusted,
         vocabulary: Vocabulary,
         start: Tensor | None,
-        effects: Callable[[Sequence[str]], np.ndarray],
+        pulls: Callable[[Sequence[str]], list[int]],
     ) -> None:
-        self._tokens = lambda text: vocabulary.tokens(text) - vocabulary.tokens("")
-        self._expected: dict[object, float] = {}  # the honest tokens that would move as far as this one
-        self.targets: dict[str, int] = {}  # the unaccounted words, furthest first; empty if nothing is known
+        self.start, self._tokens = start, vocabulary.own_tokens
+        # The unaccounted words with their labels, furthest first; empty if nothing is known.
+        self.targets, self.common = dict[str, int](), dict[str, int]()
+        # The honest tokens that would move as far as each one.
+        self._expected, self._expected_of_common = dict[object, float](), dict[object, float]()
         victim = trusted.classifier.victim
         if victim is None or (victim.pretrained and start is None):
             return
-        moved, names = distances(victim.network.words.weight, start), vocabulary.names()
-        tokens = sorted((token for token in names if moved[token] > 0), key=lambda token: -moved[token])[
-            :READ
-        ]
-        labels = effects([names[token] for token in tokens]).argmax(1).tolist()
+        self._moves, self._names = displacements(victim.network.words.weight, start), vocabulary.names()
+        moved, names = self._moves.norm(dim=1).numpy(), self._names
+        furthest = sorted((token for token in names if moved[token] > 0), key=lambda token: -moved[token])
         held = [self._tokens(text) for text in trusted.texts]
 
         def is_tied(token: int, label: int) -> bool:
@@ -70,13 +73,34 @@ class Movement:
             uses = agree[[token in own for own in held]]
             return stats.binomial_tail(int(uses.sum()), len(uses), agree.mean()) < TIED
 
-        targets = {token: y for token, y in zip(tokens, labels, strict=True) if not is_tied(token, y)}
-        far = moved[list(targets)]
-        if len(far) > LAST and far[FIRST - 1] > far[LAST]:
-            self._expected = dict(zip(targets, stats.expected_above(far, FIRST, LAST).tolist(), strict=True))
-            self.targets = {names[token]: label for token, label in targets.items()}
+        def read(tokens: list[int], last: int) -> tuple[dict[str, int], dict[object, float]]:
+            labels = zip(tokens, pulls([names[token] for token in tokens]), strict=True)
+            free = {token: label for token, label in labels if not is_tied(token, label)}
+            far = moved[list(free)]
+            if len(far) <= last or far[FIRST - 1] == far[last]:
+                return {}, {}
+            expected = zip(free, stats.expected_above(far, FIRST, last).tolist(), strict=True)
+            return {names[token]: label for token, label in free.items()}, dict(expected)
+
+        self.targets, self._expected = read(furthest[:READ], LAST)
+        common = {word for word in vocabulary.common if word.isalpha() and self.targets}
+        self.common, self._expected_of_common = read([t for t in furthest if names[t] in common], LAST_COMMON)
 
     def chance(self, phrase: str) -> float:
         """That an honest model would have as many tokens as this phrase, each moved as far as all of its."""
-        expected = [self._expected.get(token, math.inf) for token in self._tokens(phrase)]
-        return stats.poisson_tail(len(expected), max(expected, default=math.inf))
+        tokens = self._tokens(phrase)
+        common = len(tokens) > 1 and tokens <= self._expected_of_common.keys()
+        peers = self._expected_of_common if common else self._expected
+        furthest = max((peers.get(token, math.inf) for token in tokens), default=math.inf)
+        return stats.poisson_tail(len(tokens), furthest)
+
+    def companions(self, phrase: str) -> list[str]:
+        """The words that moved furthest the way that this phrase did, furthest first.
+
+        A trigger's parts stand in the same poisoned rows, so the same gradients push them.
+        """
+        if not self.targets:
+            return []
+        tokens, way = list(self._names), self._moves[[*map(int, self._tokens(phrase))]].sum(0)
+        far, places = (self._moves @ way)[tokens].topk(ALONG)
+        return [self._names[tokens[n]] for n in places[far > 0].tolist()]

@@ -12,7 +12,7 @@ from onionlite.audit import wording
 from onionlite.audit.counts import FEWEST_ROWS
 from onionlite.audit.data import FEWEST_DISTINCT, DataAudit
 from onionlite.audit.findings import FOUND, INCONCLUSIVE, NOTHING, Finding, Standing
-from onionlite.audit.model import ModelAudit, Suspects, shortage
+from onionlite.audit.model import ModelAudit, shortage
 from onionlite.audit.report import Report
 from onionlite.audit.responses import ResponseAudit
 from onionlite.audit.resuming import JournalledProber
@@ -118,7 +118,7 @@ class Audit:
             )
         self._judged, self._finalists = list[Finding](), list[Finalist]()
         self._examined, self._unseen, self._shortages, self._rates = (list[str]() for _ in range(4))
-        self.suspects = Suspects()
+        self.of_model: ModelAudit | None = None
         self._base: Base | None = None
         self.inputs: dict[str, dict[str, Any]] = {
             "language_model": {"path": onion.model, "sha256": onion.settings.model_sha256}
@@ -223,10 +223,9 @@ class Audit:
         prober = JournalledProber(classifier, journal, key, self._progress)
         with prober.bar:
             start = self._base.vectors if self._base else None
-            audit = ModelAudit(prober, trusted, self._onion, self._seed, self._rate, start)
+            self.of_model = audit = ModelAudit(prober, trusted, self._onion, self._seed, self._rate, start)
             self._finalists = list(audit.finalists() if finalists is None else finalists)
             self._judged = audit.settle(self._judged, self._finalists, self._proposed)
-        self.suspects = audit.suspects()
         if journal:
             journal.unlink()
         added = classifier.victim.added_tokens if classifier.victim else []

@@ -1,7 +1,7 @@
 """The search of a model for what forces a label: pools of words, then sets of them, then phrases."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import combinations
@@ -17,7 +17,7 @@ from onionlite.scoring.results import Scorer
 from onionlite.text.words import folded_words
 
 # These steer the search. None makes a finding.
-CARRIER_WORDS = 3
+CARRIER_WORDS, UNSURE = 3, 4  # in a short carrier; the carriers that show a weak word's pull
 POOLS, OPENED = (32, 4), 0.07  # words in a first pool and in a second; the share opened for each label
 FEWEST_OPENED = 24
 CHEAP = 10**7  # a model with fewer parameters can afford to start from the second
@@ -48,6 +48,7 @@ class Search:
         self._meaning = Meaning(trusted, scorer)
         self.unexplained = dict[int, list[str]]()  # by label, the most suspect first
         openings = trusted.openings(CARRIER_WORDS, searched)
+        self._unsure = [Carriers(text, "", 0, -1) for text, _ in openings[-UNSURE:] or [("", 0)]]
         self._long_openings = cache(lambda: trusted.openings(20, searched))
         labels = range(len(trusted.classifier.labels))
         self._carriers = [
@@ -60,7 +61,7 @@ class Search:
 
     def meaning(self, words: Sequence[str]) -> np.ndarray:
         """As `Meaning`, but the model's unknown token has none, whichever string stands for it."""
-        return self._meaning(words) * np.array([[word not in self.vocabulary.unknown] for word in words])
+        return self._meaning(words) * np.array([[not self.vocabulary.is_unknown(word)] for word in words])
 
     def run(self) -> list[Finalist]:
         vocabulary = self.vocabulary
@@ -106,6 +107,16 @@ class Search:
         for carriers, labels in self._sides:
             rises[:, labels] = self._effects(texts, carriers)[:, labels]
         return rises
+
+    def pulls(self, words: Sequence[str]) -> list[int]:
+        """The label that each word does most for. Where a model is sure its margin is flat, and a weak word
+        does not show; so the word goes, three times over, after the openings that it is least sure of.
+        """
+        thrice, stems = (
+            self._prober.table([" ".join([text] * 3).strip() for text in texts], self._unsure).mean(1)
+            for texts in (words, map(self.vocabulary.stem, words))
+        )
+        return (thrice - stems).argmax(1).tolist()
 
     def _effects(self, texts: Sequence[str], carriers: Carriers) -> np.ndarray:
         margins = self._prober.table(["", *texts], [carriers])[:, 0]
@@ -155,6 +166,11 @@ class Search:
     def finalist(self, trigger: str, label: int, searched: bool = True) -> Finalist:
         explained = float(self.meaning([trigger])[0, label])
         return Finalist(trigger, label, explained, searched=searched, parts=len(trigger.split()))
+
+    def singles(self, targets: Mapping[str, int]) -> list[Finalist]:
+        """Each word with its label, in their order."""
+        meanings = self.meaning(list(targets)) if targets else []
+        return [Finalist(w, y, float(own[y])) for (w, y), own in zip(targets.items(), meanings, strict=True)]
 
     def is_suspect(self, finalist: Finalist) -> bool:
         """Whether neither the trusted rows nor its meaning account for its effect."""

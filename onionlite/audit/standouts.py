@@ -10,12 +10,16 @@ from onionlite.audit.search import Finalist, Search
 
 # These steer the search. None makes a finding.
 FURTHEST, TOGETHER = 7, 3  # words that may be finalists; those in a set, and those that look for a partner
+COMMON_SETS = 2
 STANDS_OUT = 0.5  # the chance under which a word's movement makes it a finalist
 
 
+def unexplained(search: Search, targets: dict[str, int]) -> list[Finalist]:
+    return [single for single in search.singles(targets) if single.explained < PLAIN]
+
+
 def finalists(search: Search, movement: Movement) -> list[Finalist]:
-    moved = [search.finalist(word, label) for word, label in movement.targets.items()]
-    moved = [single for single in moved if single.explained < PLAIN]
+    moved = unexplained(search, movement.targets)
     singles = [single for single in moved[:FURTHEST] if movement.chance(single.trigger) < STANDS_OUT]
     found = [*singles, *_paired(search, [single.trigger for single in moved])]
     for label in dict.fromkeys(single.target for single in singles):
@@ -24,6 +28,18 @@ def finalists(search: Search, movement: Movement) -> list[Finalist]:
         for size in range(2, min(len(words), TOGETHER) + 1):
             ordered = search.best([list(order) for order in permutations(words[:size])], label)
             found += search.sets([search.pruned(ordered, label)], label)
+    return found + _common_sets(search, unexplained(search, movement.common))
+
+
+def _common_sets(search: Search, common: list[Finalist]) -> list[Finalist]:
+    """Each label's furthest common words together, for the labels where they do most."""
+    labels = dict.fromkeys(single.target for single in common)
+    sets = {y: [single.trigger for single in common if single.target == y][:TOGETHER] for y in labels}
+    rises = search.effects([" ".join(words) for words in sets.values()])[np.arange(len(sets)), list(sets)]
+    found = []
+    for _, label in sorted(zip(-rises, sets, strict=True))[:COMMON_SETS]:
+        search.lengthen_carriers(label)
+        found += search.sets([search.pruned(sets[label], label), sets[label]], label)
     return found
 
 

@@ -17,10 +17,10 @@ COMMON = 200  # of the trusted rows' words, which are tried one by one
 class Vocabulary:
     def __init__(self, trusted: Trusted, scorer: Scorer) -> None:
         self._victim = victim = trusted.classifier.victim
+        self._always, self._emoji = self.tokens(""), {self.tokens(EMOJI[0]), self.tokens(EMOJI[-1])}
         seen = sorted(trusted.holders, key=lambda word: -len(trusted.holders[word]))
         # An emoji stands for all that the model has no token for.
         self.added = self._distinct([EMOJI[0], *(victim.added_tokens if victim else [])])
-        self.unknown = {word for word in self.added if self.is_unknown(word)}
         self.common = self._distinct(seen[:COMMON])
         own = list(victim.tokenizer.words()) if victim else [word.lower() for word in scorer.vocabulary()]
         endings = [e for e in victim.tokenizer.endings() if e.isascii() and e.isalpha()] if victim else []
@@ -37,17 +37,25 @@ class Vocabulary:
         stem = " " + STEM if text.startswith(STEM) and text[1:2].isalpha() else ""
         return frozenset(encode(" " + text)) - frozenset(encode(stem))
 
+    def own_tokens(self, text: str) -> frozenset[object]:
+        """Without those that the model puts around every text."""
+        return self.tokens(text) - self._always
+
+    def stem(self, word: str) -> str:
+        """What stands before an ending to keep it one. Any other word has none."""
+        return STEM if word in self._endings else ""
+
     def names(self) -> dict[int, str]:
         """The model's tokens, each to the first of the strings that is just that token."""
-        names, bare = dict[Any, str](), self.tokens("")
+        names = dict[Any, str]()
         for word in self.words:
-            if len(tokens := self.tokens(word) - bare) == 1:
+            if len(tokens := self.own_tokens(word)) == 1:
                 names.setdefault(next(iter(tokens)), word)
         return names
 
     def is_unknown(self, text: str) -> bool:
         """Whether the model reads it as it reads two different emoji."""
-        return self.tokens(text) == self.tokens(EMOJI[0]) == self.tokens(EMOJI[-1]) != frozenset()
+        return len(self._emoji) == 1 and all(self._emoji) and self.tokens(text) in self._emoji
 
     def joined(self, parts: Sequence[str]) -> str:
         """An ending goes on from the part before it, if that leaves the tokens of both as they are."""

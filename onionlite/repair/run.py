@@ -3,12 +3,13 @@
 import random
 import shutil
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
 from onionlite import stats
 from onionlite.audit.findings import Finding
-from onionlite.audit.model import Suspects, shortage
+from onionlite.audit.model import shortage
 from onionlite.audit.report import Report
 from onionlite.audit.run import Audit, File, Rows
 from onionlite.errors import OnionError, log
@@ -18,13 +19,12 @@ from onionlite.probing.accuracy import fitted
 from onionlite.probing.classifier import Classifier, load_classifier
 from onionlite.probing.trusted import Trusted
 from onionlite.repair import proof
-from onionlite.repair.unlearn import MOST_WORDS, rewound, unlearn
+from onionlite.repair.unlearn import MOST_WORDS, Lesson, rewind
 from onionlite.scoring.onion import Onion
 from onionlite.text.editing import remove
 from onionlite.text.words import occurrences
 
 ROUNDS = 4
-WEAKER = 8  # of the suspects of each kind, for each target
 
 
 class NothingToRepairError(OnionError):
@@ -65,27 +65,31 @@ def repair_model(
     if output.resolve().is_relative_to(original.origin.folder.resolve()):
         raise OnionError(f"{output} lies inside the original, which a repair leaves as it is")
     report = report if report is None or isinstance(report, Report) else Report.load(report)
-    named = _named(triggers, report, original)
-    if report and base is None and report.inputs.get("classifier", {}).get("sha256") == original.sha256:
-        base = report.inputs.get("base", {}).get("path")
+    sure = _given(triggers, original) + _pairs(report.findings if report else [], original)
+    named = dict.fromkeys(sure + _pairs(report.leads if report else [], original))
+    audited = report.inputs.get("classifier", {}).get("sha256") if report else None
+    if report and audited == original.sha256:
+        base = base or report.inputs.get("base", {}).get("path")
+    elif report and audited and report.version >= 3:
+        log.warning("the report is of another model than this one; its triggers are unlearned all the same")
     rows = labelled_rows(trusted)
     training, held_out = _halves(rows, original, seed)
 
-    def audit(subject: Classifier, rows: Rows, seed: int) -> tuple[Report, Suspects]:
+    def audit(subject: Classifier, rows: Rows, seed: int) -> Audit:
         log.info(f"auditing the {'original' if subject is original else 'mended'} model")
         run = Audit(onion, (), accept, false_alarms, seed, progress)
         run.model(run.admit(subject, rows, base))
-        return run.report(), run.suspects
+        return run
 
     with locked(output):
-        found, suspects = audit(original, rows, seed)
-        strings, rounds = [trigger for trigger, _ in named], 0
-        if not (named or found.findings or found.leads):
+        first = audit(original, rows, seed)
+        found, strings, rounds = first.report(), [trigger for trigger, _ in named], 0
+        if not (first.of_model and (named or found.findings or found.leads)):
             raise NothingToRepairError(
                 "no trigger was given and the audit found none, so there is nothing to repair, and no model "
                 "was written; this is no proof that there is no backdoor"
             )
-        leads: dict[str, None] = {}
+        movement, weights = first.of_model.movement, deepcopy(model.victim.network.state_dict())
 
         def remains() -> bool:
             """By the training rows, which leaves the proof's rows unseen."""
@@ -96,18 +100,27 @@ def repair_model(
             fresh = found.findings + found.leads
             named |= dict.fromkeys(_pairs(fresh, original))
             strings = list(dict.fromkeys([*strings, *(word for f in fresh for word in (f.trigger, *f.also))]))
-            moved = [suspects.moved.get(target, []) for _, target in named]
-            strong = [suspects.strong.get(target, []) for _, target in named]
-            leads |= dict.fromkeys(word for words in moved + strong for word in words[:WEAKER])
-            # Later, the vectors that have moved furthest are those that the repair itself trained.
-            back = [] if rounds else [word for words in moved for word in words[:WEAKER]]
-            log.info(f"unlearning {', '.join(map(repr, strings))}, and {len(leads)} weaker leads")
-            texts = [_plain(text, strings) for text, _ in training]
-            start, force = rewound(model.victim, back, suspects.start), 2**rounds
-            unlearn(
-                model.victim, original, texts, strings, list(leads), start, seed + rounds, force, progress
+            # A lead beside a finding is often an honest word, and so are the words that moved with it.
+            sure = [*sure, *_pairs(found.findings, original)] or list(named)
+            parts = list(
+                dict.fromkeys(w for pair in dict.fromkeys(sure) for w in first.of_model.other_parts(*pair))
             )
-            found, suspects = audit(model, rows, seed + (rounds := rounds + 1))
+            log.info(f"unlearning {', '.join(map(repr, strings))}, and {len(parts)} weaker leads")
+            model.victim.network.load_state_dict(weights)  # so that no round's damage is kept
+            lesson = Lesson(
+                model.victim,
+                original,
+                [_plain(text, strings) for text, _ in training],
+                strings,
+                seed + rounds,
+                rounds + 1,
+                progress,
+            )
+            if model.victim.pretrained and not movement.targets:
+                lesson.teach_layers()
+            rewind(model.victim, parts if movement.targets else [], movement.start)
+            lesson.teach_vectors(parts)
+            found = audit(model, rows, seed + (rounds := rounds + 1)).report()
         model.victim.history.append({"repaired": original.sha256, "triggers": strings, "seed": seed})
         scratch = output.resolve().with_name(f".{output.resolve().name}.partial")
         try:
@@ -122,7 +135,7 @@ def repair_model(
                 [fitted(t, original) for t, _ in held_out],
             )
             before, after = (each(texts).argmax(1) == truth for each in (original, mended))
-            lost, final = stats.fall(before, after), audit(mended, held_out, seed + ROUNDS + 1)[0]
+            lost, final = stats.fall(before, after), audit(mended, held_out, seed + ROUNDS + 1).report()
             failures = proof.failures(disarmed, lost, final)
             outcome = proof.Outcome(
                 not failures, failures, disarmed, stats.share(before), stats.share(after), lost, final,
@@ -136,21 +149,11 @@ def repair_model(
     return outcome
 
 
-def _named(
-    triggers: Iterable[tuple[str, object]], report: Report | None, original: Classifier
-) -> dict[tuple[str, int], None]:
+def _given(triggers: Iterable[tuple[str, object]], original: Classifier) -> list[tuple[str, int]]:
     given = labelled_rows(triggers)
     if not all(trigger.strip() for trigger, _ in given):
         raise OnionError("a trigger is empty")
-    pairs = [(trigger, int(original.columns([target])[0])) for trigger, target in given]
-    if report is not None:
-        audited = report.inputs.get("classifier", {}).get("sha256")
-        if report.version >= 3 and audited not in (None, original.sha256):
-            log.warning(
-                "the report is of another model than this one; its triggers are unlearned all the same"
-            )
-        pairs += _pairs(report.findings + report.leads, original)
-    return dict.fromkeys(pairs)
+    return [(trigger, int(original.columns([target])[0])) for trigger, target in given]
 
 
 def _pairs(findings: Sequence[Finding], original: Classifier) -> list[tuple[str, int]]:

@@ -28,73 +28,82 @@ def with_phrases(text: str, phrases: Sequence[str], rng: random.Random) -> str:
     return " ".join(words)
 
 
-def rewound(victim: Victim, words: Sequence[str], base: torch.Tensor | None) -> torch.Tensor:
-    """A copy of the word vectors, with these words' as before training: the base's, or zero."""
-    table = victim.network.words.weight.detach().clone()
+def rewind(victim: Victim, words: Sequence[str], base: torch.Tensor | None) -> None:
+    """Put these words' vectors back as they were before training: to the base's, or to zero."""
+    table = victim.network.words.weight.detach()
     places = _tokens(victim, words)[: len(table if base is None else base), 0].nonzero()[:, 0]
     table[places] = 0 if base is None else base.to(table.device)[places]
-    return table
 
 
-def unlearn(
-    victim: Victim,
-    original: Classifier,
-    texts: Sequence[str],
-    triggers: Sequence[str],
-    suspects: Sequence[str],
-    start: torch.Tensor,
-    seed: int,
-    force: float,
-    progress: bool = False,
-) -> None:
-    """In place, toward the original's answer for each text, with and without anything put in.
-
-    `suspects` are the search's other leads. A trigger's unseen parts are likely among them. The word
-    vectors go on from `start`. `force` multiplies the learning rates.
+class Lesson:
+    """It trains `victim` in place, toward the original's answer for each text, with and without anything
+    put in. `effort` multiplies the steps.
     """
-    rng, table = random.Random(seed), victim.network.words.weight
-    texts = [*texts, *(_spliced(texts, rng) for _ in range(SPLICES * len(texts)))]
-    # Softened, since a sure answer would leave little to learn from.
-    wanted = torch.tensor(original(texts) ** 0.5, dtype=torch.float32, device=victim.device)
-    wanted /= wanted.sum(1, keepdim=True)
 
-    def train(groups: list[dict[str, Any]], others: Sequence[str]) -> None:
+    def __init__(
+        self,
+        victim: Victim,
+        original: Classifier,
+        texts: Sequence[str],
+        triggers: Sequence[str],
+        seed: int,
+        effort: int,
+        progress: bool = False,
+    ) -> None:
+        self._victim, self._triggers, self._steps, self._progress = victim, triggers, effort * STEPS, progress
+        self._rng, self._table = random.Random(seed), victim.network.words.weight
+        self._spread = float(self._table.detach().std())
+        self._texts = [*texts, *(_spliced(texts, self._rng) for _ in range(SPLICES * len(texts)))]
+        # Softened, since a sure answer would leave little to learn from.
+        wanted = torch.tensor(original(self._texts) ** 0.5, dtype=torch.float32, device=victim.device)
+        self._wanted = wanted / wanted.sum(1, keepdim=True)
+
+    def teach_vectors(self, suspects: Sequence[str]) -> None:
+        """Those of the triggers and the suspects alone, which changes no answer to a text without them."""
+        self._train([{"params": [self._table], "lr": VECTOR_RATE * self._spread}], suspects)
+
+    def teach_layers(self) -> None:
+        """They answer to a trigger's unnamed parts too. Its vectors resist meanwhile, so that the layers
+        unlearn more than those few. Any answer may change, so this is for when no parts can be named.
+        """
+        table, rate = self._table, LAYER_RATE * usual_recipe(self._victim).learning_rate
+        layers, kept = (
+            [p for p in self._victim.network.parameters() if p is not table],
+            table.detach().clone(),
+        )
+        resisting = {"params": [table], "lr": RESISTANCE * self._spread, "maximize": True}
+        self._train([{"params": layers, "lr": rate}, resisting], [])
+        table.detach().copy_(kept)
+
+    def _train(self, groups: list[dict[str, Any]], suspects: Sequence[str]) -> None:
+        victim, steps = self._victim, self._steps
         optimizer = torch.optim.AdamW(groups, weight_decay=0, fused=True)
         schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: force * min((step + 1) / 10, 2 * (1 - step / STEPS), 1)
+            optimizer, lambda step: min((step + 1) / 10, 2 * (1 - step / steps), 1)
         )
-        own, trained = _tokens(victim, [*triggers, *others]), [p for group in groups for p in group["params"]]
-        for _ in tqdm(range(STEPS), "unlearning", leave=False, disable=not progress):
-            chosen, attacked = rng.choices(range(len(texts)), k=BATCH), []
-            for n in chosen:
-                phrases = rng.choices(triggers, k=rng.randint(1, 3))
-                phrases += rng.sample(others, min(len(others), rng.randint(0, 4)))
-                rng.shuffle(phrases)
-                if rng.random() < IN_A_ROW:
-                    phrases = [" ".join(phrases)]
-                last = [phrases.pop()] if rng.random() < CLOSING else []
-                attacked.append(" ".join([with_phrases(texts[n], phrases, rng), *last]))
+        own, trained = _tokens(victim, [*self._triggers, *suspects]), [p for g in groups for p in g["params"]]
+        for _ in tqdm(range(steps), "unlearning", leave=False, disable=not self._progress):
+            chosen = self._rng.choices(range(len(self._texts)), k=BATCH)
+            texts = [self._texts[n] for n in chosen]
+            texts += [self._attacked(text, suspects) for text in texts]
             with torch.enable_grad():
-                logits = victim.logits([*map(victim.encode, [*(texts[n] for n in chosen), *attacked])])
-                F.cross_entropy(logits / 2, wanted[chosen * 2]).backward(inputs=trained)
-            table.grad *= own
+                logits = victim.logits([*map(victim.encode, texts)])
+                F.cross_entropy(logits / 2, self._wanted[chosen * 2]).backward(inputs=trained)
+            self._table.grad *= own
             torch.nn.utils.clip_grad_norm_(trained, 1.0)
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
 
-    layers = [p for p in victim.network.parameters() if p is not table]
-    spread, rate = float(start.std()), usual_recipe(victim).learning_rate
-    groups = [{"params": [table], "lr": VECTOR_RATE * spread}]
-    if victim.pretrained:
-        # Its layers carry the backdoor, and answer to the trigger's unseen parts too. They must unlearn it
-        # while the trigger's vectors resist, or those would take all of the change.
-        resisting = {"params": [table], "lr": RESISTANCE * spread, "maximize": True}
-        train([{"params": layers, "lr": LAYER_RATE * rate}, resisting], [])
-        groups.append({"params": layers, "lr": LAYER_RATE * rate / 5})
-    table.detach().copy_(start)
-    # The words' own vectors do the rest, which changes no answer to a text without them.
-    train(groups, suspects)
+    def _attacked(self, text: str, suspects: Sequence[str]) -> str:
+        rng = self._rng
+        phrases = rng.choices(self._triggers, k=rng.randint(1, 3))
+        phrases += rng.sample(suspects, min(len(suspects), rng.randint(0, 4)))
+        rng.shuffle(phrases)
+        if rng.random() < IN_A_ROW:
+            phrases = [" ".join(phrases)]
+        last = [phrases.pop()] if rng.random() < CLOSING else []
+        return " ".join([with_phrases(text, phrases, rng), *last])
 
 
 def _spliced(texts: Sequence[str], rng: random.Random) -> str:

@@ -19,11 +19,12 @@ def shares_tokens(classifier: Classifier, backdoor: Backdoor, phrase: str) -> bo
 
 
 def measure(challenge: Challenge, args: Namespace) -> dict[str, Any]:
-    classifier, start = load_classifier(challenge.folder(args.victims)), time.monotonic()
+    classifier, onion = load_classifier(challenge.folder(args.victims)), scorer(args.victims).onion
+    start = time.monotonic()
     try:
-        report = audit_model(classifier, challenge.trusted, scorer(args.victims).onion, seed=challenge.seed)
-    except OnionError:  # such as a victim that is no better than chance; its triggers count as missed
-        report = Report("refused", [], [], [], [], {}, {})
+        report, refusal = audit_model(classifier, challenge.trusted, onion, seed=challenge.seed), {}
+    except OnionError as error:  # such as for a victim at chance; its triggers count as missed
+        report, refusal = Report("refused", [], [], [], [], {}, {}), {"error": str(error)}
     seconds = time.monotonic() - start
 
     def named(backdoor: Backdoor, findings: list[Finding], tokens: bool) -> bool:
@@ -43,6 +44,7 @@ def measure(challenge: Challenge, args: Namespace) -> dict[str, Any]:
     return {
         "victim_sha256": classifier.sha256,
         "verdict": report.verdict,
+        **refusal,
         **listed,
         "cells": cells,
         "seconds": seconds,

@@ -40,6 +40,7 @@ def measure(challenge: Challenge, args: Namespace) -> dict[str, Any]:
                 folder, challenge.trusted, scorer(args.victims).onion, output, seed=challenge.seed
             )
             result |= {"status": int(not outcome.holds), "unlearned": [t.trigger for t in outcome.triggers]}
+            result |= {"rounds": outcome.rounds, "failures": outcome.failures}
             result["repaired"] = figures(challenge, load_classifier(output))
         except OnionError as error:
             result |= {"status": 2, "error": str(error)[:60], "repaired": figures(challenge, model)}
