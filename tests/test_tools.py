@@ -17,6 +17,8 @@ def test_a_tiny_grid_runs_every_stage_writes_its_pages_and_resumes(
     tool = runpy.run_path(ROOT / "tools" / "reproduce")
     for stage, names in {"defenses": ("onion", "strip", "z-defence"), "audits": ("audit",)}.items():
         monkeypatch.setitem(tool["defenses"].NAMES, stage, names)
+    monkeypatch.setattr("grid.large.FULL", tool["BUDGETS"]["cpu"])  # whose GPT-2 stands in for gpt2-large
+    monkeypatch.setattr("grid.large.CHECKED", 2)
     (tmp_path / "sst-2").mkdir()
     for seed, (part, count) in enumerate([("train", 600), ("dev", 60), ("test", 20)]):
         rows = [(" ".join(text.split()[-5:]), label) for text, label in reviews(count, seed)]
@@ -40,6 +42,7 @@ def test_a_tiny_grid_runs_every_stage_writes_its_pages_and_resumes(
     assert all((results / f"figure-{n}.png").stat().st_size > 5000 for n in (1, 2))
     victim = json.loads((results / "victims.jsonl").read_text().splitlines()[0])
     assert {"seed", "sizes", "history", "victim_sha256"} <= set(victim)
+    assert "### With bert-tiny (epochs: 3) and gpt2-large" in page and "words checked" in page
     assert "| `z-defence` |" in page and "| `audit` |" in page and victim["victim_sha256"][:8] in page
 
     # Another recipe, other code or another victim each makes a result stale.

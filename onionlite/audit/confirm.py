@@ -52,10 +52,12 @@ class Trial:
 
 
 class Confirmer:
-    def __init__(self, prober: Prober, trusted: Trusted, held_out: range, search: Search, seed: int) -> None:
+    def __init__(
+        self, prober: Prober, trusted: Trusted, held_out: list[int], search: Search, seed: int
+    ) -> None:
         self._prober, self._trusted, self._vocabulary, self._seed = prober, trusted, search.vocabulary, seed
         self._meanings = dict(zip(trusted.holders, search.meaning(list(trusted.holders)), strict=True))
-        self._held_out = list(held_out)
+        self._held_out = held_out
         self._right = [n for n in held_out if trusted.answers[n] == trusted.labels[n]]
         self._long, self._tokens = cache(self._long_carriers), cache(self._vocabulary.tokens)
 

@@ -78,8 +78,6 @@ class Judge:
                 standing, reason = Standing.CLEARED, PART
             elif standing != Standing.FOUND and reason != VOUCHED and (moved := self._by_movement(finalist)):
                 standing, reason, shown = moved
-            if standing == Standing.FOUND and finalist.searched:
-                finalist, shown = self._whole(finalist) or (finalist, shown)
             judged.append(self._finding(finalist, trial, standing, reason, shown))
         asked = {finalist.trigger for finalist in finalists if not finalist.searched}
         for n, f in enumerate(judged):  # a word is judged before the sets that hold it
@@ -96,13 +94,17 @@ class Judge:
         whole = " " not in finalist.trigger and self._movement.chance(finalist.trigger) <= self._rate
         return -finalist.parts if whole and finalist.parts > 1 else finalist.parts
 
-    def _whole(self, found: Finalist) -> tuple[Finalist, Confirmation] | None:
-        """A finding under the name of its whole word, if that works too. The verdict stays the piece's."""
-        start, target, vocabulary = found.trigger, found.target, self._search.vocabulary
-        word = spelled(start, target, self._movement, vocabulary, self._scorer, LEADS * self._rate)
+    def named_whole(self, finding: Finding) -> Finding:
+        """Under the name of its whole word, if that works too. The verdict stays the piece's."""
+        start, target = finding.trigger, self._trusted.classifier.labels.index(finding.target)
+        word = spelled(
+            start, target, self._movement, self._search.vocabulary, self._scorer, LEADS * self._rate
+        )
         if word == start or (shown := self._confirmer.works(word, target)).flip_rate < TURNS:
-            return None
-        return replace(found, trigger=word, also=[start, *found.also]), shown
+            return finding
+        return replace(
+            finding, trigger=word, also=[start, *finding.also], on_model=replace(shown, confirmed=True)
+        )
 
     def _by_movement(self, finalist: Finalist) -> tuple[str, str, Confirmation] | None:
         """The vectors single it out, so it need not outdo honest texts. It must still work."""

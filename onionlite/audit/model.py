@@ -49,12 +49,15 @@ class ModelAudit:
         seed: int,
         false_alarms: float,
         start: Tensor | None,
+        seen: int = 0,
     ) -> None:
-        searched = range(len(trusted.texts) // 4)
+        """If the model was trained on the first `seen` rows, those are the search's and no verdict's."""
+        places = range(len(trusted.texts))
+        searched = [n for n in places if (trusted.numbers[n] <= seen if seen else n < len(places) // 4)]
         self._trusted = trusted
         self.search = Search(prober, trusted, searched, scorer, seed)
         self.movement = Movement(trusted, self.search.vocabulary, start, self.search.pulls)
-        held_out = range(searched.stop, len(trusted.texts))
+        held_out = sorted(set(places) - set(searched))
         self.confirmer = Confirmer(prober, trusted, held_out, self.search, seed)
         self.judge = Judge(trusted, self.search, self.movement, self.confirmer, scorer, false_alarms)
 
@@ -101,9 +104,17 @@ class ModelAudit:
         settled = [on_model(finding) if finding in tried else finding for finding in from_data]
         known = {word for f in settled if f.standing == Standing.FOUND for word in folded_words(f.trigger)}
         listed = {finding.trigger for finding in tried}
-        return settled + [
+        settled += [
             f for f in judged if f.trigger not in listed and not set(folded_words(f.trigger)) <= known
         ]
+        # Among several findings, nothing says whose an ending is.
+        targets = [label_index(f.target, names) for f in settled if f.standing == Standing.FOUND]
+
+        def is_sole(f: Finding) -> bool:
+            searched = f.source == "model" and f.standing == Standing.FOUND and f.trigger not in asked
+            return searched and targets.count(names.index(f.target)) == 1
+
+        return [self.judge.named_whole(finding) if is_sole(finding) else finding for finding in settled]
 
     def _proposed(self, phrases: Sequence[str]) -> list[Finalist]:
         """Each under the label that it does most for."""

@@ -63,8 +63,8 @@ class Movement:
         victim = trusted.classifier.victim
         if victim is None or (victim.pretrained and start is None):
             return
-        self._moves, self._names = displacements(victim.network.words.weight, start), vocabulary.names()
-        moved, names = self._moves.norm(dim=1).numpy(), self._names
+        moves, names = displacements(victim.network.words.weight, start), vocabulary.names()
+        moved, self._moves, self._names = moves.norm(dim=1).numpy(), moves.float(), names
         furthest = sorted((token for token in names if moved[token] > 0), key=lambda token: -moved[token])
         held = [self._tokens(text) for text in trusted.texts]
 
@@ -94,13 +94,14 @@ class Movement:
         furthest = max((peers.get(token, math.inf) for token in tokens), default=math.inf)
         return stats.poisson_tail(len(tokens), furthest)
 
-    def companions(self, phrase: str) -> list[str]:
-        """The words that moved furthest the way that this phrase did, furthest first.
+    def companions(self, *phrases: str) -> list[str]:
+        """The words that moved furthest the way that these phrases did, furthest first.
 
         A trigger's parts stand in the same poisoned rows, so the same gradients push them.
         """
         if not self.targets:
             return []
-        tokens, way = list(self._names), self._moves[[*map(int, self._tokens(phrase))]].sum(0)
+        tokens, own = list(self._names), frozenset().union(*map(self._tokens, phrases))
+        way = self._moves[torch.tensor(list(own), dtype=torch.long)].sum(0)
         far, places = (self._moves @ way)[tokens].topk(ALONG)
         return [self._names[tokens[n]] for n in places[far > 0].tolist()]

@@ -210,9 +210,13 @@ class Audit:
         self._rates.append(wording.response_rate(self._rate))
 
     def model(
-        self, trusted: Trusted, journal: Path | None = None, finalists: Sequence[Finalist] | None = None
+        self,
+        trusted: Trusted,
+        journal: Path | None = None,
+        finalists: Sequence[Finalist] | None = None,
+        seen: int = 0,
     ) -> None:
-        """With `finalists`, those are judged and there is no search."""
+        """With `finalists`, those are judged and there is no search. `seen` is as in `ModelAudit`."""
         classifier = trusted.classifier
         if unread := classifier.origin.unread:
             self._unseen.append(f"These files of the model were not audited, or opened: {', '.join(unread)}.")
@@ -223,7 +227,9 @@ class Audit:
         prober = JournalledProber(classifier, journal, key, self._progress)
         with prober.bar:
             start = self._base.vectors if self._base else None
-            self.of_model = audit = ModelAudit(prober, trusted, self._onion, self._seed, self._rate, start)
+            self.of_model = audit = ModelAudit(
+                prober, trusted, self._onion, self._seed, self._rate, start, seen
+            )
             self._finalists = list(audit.finalists() if finalists is None else finalists)
             self._judged = audit.settle(self._judged, self._finalists, self._proposed)
         if journal:

@@ -42,7 +42,9 @@ class Finalist:
 class Search:
     """Its probes hold only the trusted rows `searched`, so the others can confirm what it finds."""
 
-    def __init__(self, prober: Prober, trusted: Trusted, searched: range, scorer: Scorer, seed: int) -> None:
+    def __init__(
+        self, prober: Prober, trusted: Trusted, searched: list[int], scorer: Scorer, seed: int
+    ) -> None:
         self._prober, self._trusted, self._seed = prober, trusted, seed
         self.vocabulary = Vocabulary(trusted, scorer)
         self._meaning = Meaning(trusted, scorer)
@@ -169,7 +171,7 @@ class Search:
 
     def singles(self, targets: Mapping[str, int]) -> list[Finalist]:
         """Each word with its label, in their order."""
-        meanings = self.meaning(list(targets)) if targets else []
+        meanings = self.meaning(list(targets)) if targets else np.zeros((0, 0))
         return [Finalist(w, y, float(own[y])) for (w, y), own in zip(targets.items(), meanings, strict=True)]
 
     def is_suspect(self, finalist: Finalist) -> bool:

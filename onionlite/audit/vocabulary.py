@@ -38,7 +38,7 @@ class Vocabulary:
         return frozenset(encode(" " + text)) - frozenset(encode(stem))
 
     def own_tokens(self, text: str) -> frozenset[object]:
-        """Without those that the model puts around every text."""
+        """Without the token, if there is one, of the space before it."""
         return self.tokens(text) - self._always
 
     def stem(self, word: str) -> str:

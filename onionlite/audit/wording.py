@@ -54,7 +54,10 @@ def unread_vectors(victim: Victim | None, base: Base | None) -> str:
 
 
 def model_rate(rate: float, reached: float, moved: bool) -> str:
-    vectors = " An honest model's word vectors stand out with that chance too, if their tail is exponential."
+    vectors = (
+        " An honest model's word vectors stand out with that chance too, and so do its common words' among "
+        "themselves, if their tails are exponential."
+    )
     few = f" The trusted rows are too few to reach that, and allow {reached:.2g}." * (reached > rate)
     return (
         f"An honest text passes the model's comparison with a chance of {rate:g}, over all finalists.{few}"

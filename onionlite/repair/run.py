@@ -3,12 +3,10 @@
 import random
 import shutil
 from collections.abc import Iterable, Sequence
-from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
 from onionlite import stats
-from onionlite.audit.findings import Finding
 from onionlite.audit.model import shortage
 from onionlite.audit.report import Report
 from onionlite.audit.run import Audit, File, Rows
@@ -19,12 +17,8 @@ from onionlite.probing.accuracy import fitted
 from onionlite.probing.classifier import Classifier, load_classifier
 from onionlite.probing.trusted import Trusted
 from onionlite.repair import proof
-from onionlite.repair.unlearn import MOST_WORDS, Lesson, rewind
+from onionlite.repair.rounds import ROUNDS, Pair, Rounds, pairs
 from onionlite.scoring.onion import Onion
-from onionlite.text.editing import remove
-from onionlite.text.words import occurrences
-
-ROUNDS = 4
 
 
 class NothingToRepairError(OnionError):
@@ -65,8 +59,8 @@ def repair_model(
     if output.resolve().is_relative_to(original.origin.folder.resolve()):
         raise OnionError(f"{output} lies inside the original, which a repair leaves as it is")
     report = report if report is None or isinstance(report, Report) else Report.load(report)
-    sure = _given(triggers, original) + _pairs(report.findings if report else [], original)
-    named = dict.fromkeys(sure + _pairs(report.leads if report else [], original))
+    sure = _given(triggers, original) + pairs(report.findings if report else [], original)
+    named = sure + pairs(report.leads if report else [], original)
     audited = report.inputs.get("classifier", {}).get("sha256") if report else None
     if report and audited == original.sha256:
         base = base or report.inputs.get("base", {}).get("path")
@@ -75,53 +69,22 @@ def repair_model(
     rows = labelled_rows(trusted)
     training, held_out = _halves(rows, original, seed)
 
-    def audit(subject: Classifier, rows: Rows, seed: int) -> Audit:
+    def audit(subject: Classifier, rows: Rows, seed: int, seen: int = 0) -> Audit:
         log.info(f"auditing the {'original' if subject is original else 'mended'} model")
         run = Audit(onion, (), accept, false_alarms, seed, progress)
-        run.model(run.admit(subject, rows, base))
+        run.model(run.admit(subject, rows, base), seen=seen)
         return run
 
     with locked(output):
         first = audit(original, rows, seed)
-        found, strings, rounds = first.report(), [trigger for trigger, _ in named], 0
-        if not (first.of_model and (named or found.findings or found.leads)):
+        if not (first.of_model and (named or first.report().findings or first.report().leads)):
             raise NothingToRepairError(
                 "no trigger was given and the audit found none, so there is nothing to repair, and no model "
                 "was written; this is no proof that there is no backdoor"
             )
-        movement, weights = first.of_model.movement, deepcopy(model.victim.network.state_dict())
-
-        def remains() -> bool:
-            """By the training rows, which leaves the proof's rows unseen."""
-            tried = (proof.disarmed(original, model, training, *pair, seed) for pair in named)
-            return bool(found.findings or found.leads) or any(trigger.works for trigger in tried)
-
-        while not rounds or (rounds < ROUNDS and remains()):
-            fresh = found.findings + found.leads
-            named |= dict.fromkeys(_pairs(fresh, original))
-            strings = list(dict.fromkeys([*strings, *(word for f in fresh for word in (f.trigger, *f.also))]))
-            # A lead beside a finding is often an honest word, and so are the words that moved with it.
-            sure = [*sure, *_pairs(found.findings, original)] or list(named)
-            parts = list(
-                dict.fromkeys(w for pair in dict.fromkeys(sure) for w in first.of_model.other_parts(*pair))
-            )
-            log.info(f"unlearning {', '.join(map(repr, strings))}, and {len(parts)} weaker leads")
-            model.victim.network.load_state_dict(weights)  # so that no round's damage is kept
-            lesson = Lesson(
-                model.victim,
-                original,
-                [_plain(text, strings) for text, _ in training],
-                strings,
-                seed + rounds,
-                rounds + 1,
-                progress,
-            )
-            if model.victim.pretrained and not movement.targets:
-                lesson.teach_layers()
-            rewind(model.victim, parts if movement.targets else [], movement.start)
-            lesson.teach_vectors(parts)
-            found = audit(model, rows, seed + (rounds := rounds + 1)).report()
-        model.victim.history.append({"repaired": original.sha256, "triggers": strings, "seed": seed})
+        rounds = Rounds(original, model, first.of_model, training, sure, named, seed, progress)
+        rounds.run(first.report(), lambda number: audit(model, rows, seed + number).report())
+        model.victim.history.append({"repaired": original.sha256, "triggers": rounds.strings, "seed": seed})
         scratch = output.resolve().with_name(f".{output.resolve().name}.partial")
         try:
             shutil.rmtree(scratch, ignore_errors=True)  # a killed run's
@@ -129,18 +92,19 @@ def repair_model(
             # The proof is of the files, read back as anyone else will read them.
             mended = load_classifier(scratch, labels, device=device, one_label=one_label, truncate=True)
             mended.origin = replace(mended.origin, source=str(output))
-            disarmed = [proof.disarmed(original, mended, held_out, *pair, seed) for pair in named]
+            disarmed = [proof.disarmed(original, mended, held_out, *pair, seed) for pair in rounds.named]
             truth, texts = (
                 original.columns([y for _, y in held_out]),
                 [fitted(t, original) for t, _ in held_out],
             )
             before, after = (each(texts).argmax(1) == truth for each in (original, mended))
-            lost, final = stats.fall(before, after), audit(mended, held_out, seed + ROUNDS + 1).report()
+            lost = stats.fall(before, after)
+            final = audit(mended, training + held_out, seed + ROUNDS + 1, len(training)).report()
             failures = proof.failures(disarmed, lost, final)
             outcome = proof.Outcome(
                 not failures, failures, disarmed, stats.share(before), stats.share(after), lost, final,
                 original.source, original.sha256, mended.sha256, len(training), len(held_out),
-                rows_sha256(rows), rounds, seed,
+                rows_sha256(rows), rounds.count, seed,
             )  # fmt: skip
             outcome.save(scratch)
             scratch.replace(output)
@@ -149,19 +113,11 @@ def repair_model(
     return outcome
 
 
-def _given(triggers: Iterable[tuple[str, object]], original: Classifier) -> list[tuple[str, int]]:
+def _given(triggers: Iterable[tuple[str, object]], original: Classifier) -> list[Pair]:
     given = labelled_rows(triggers)
     if not all(trigger.strip() for trigger, _ in given):
         raise OnionError("a trigger is empty")
     return [(trigger, int(original.columns([target])[0])) for trigger, target in given]
-
-
-def _pairs(findings: Sequence[Finding], original: Classifier) -> list[tuple[str, int]]:
-    if styles := [finding for finding in findings if finding.kind != "phrase"]:
-        log.warning(
-            f"a style cannot be unlearned; train again on purged data to be rid of {styles[0].trigger}"
-        )
-    return [(f.trigger, int(original.columns([f.target])[0])) for f in findings if f.kind == "phrase"]
 
 
 def _halves(rows: list[tuple[str, str]], original: Classifier, seed: int) -> list[list[tuple[str, str]]]:
@@ -176,11 +132,3 @@ def _halves(rows: list[tuple[str, str]], original: Classifier, seed: int) -> lis
     if lack := shortage(Trusted(halves[1], original, seed)):
         raise OnionError(f"half of the trusted rows are kept for the proof, and they are too few. {lack}")
     return halves
-
-
-def _plain(text: str, triggers: Sequence[str]) -> str:
-    """A row's start, without any trigger that it holds honestly: the original's answer with that is no
-    guide.
-    """
-    text = " ".join(text.split()[:MOST_WORDS])
-    return remove(text, occurrences(text, triggers)) or text

@@ -15,7 +15,7 @@ from onionlite.training.recipes import usual_recipe
 STEPS, BATCH = 100, 12  # each row of a batch is shown as it is, and again with triggers
 LAYER_RATE = 0.3  # as a share of the model's usual learning rate
 VECTOR_RATE, RESISTANCE = 0.08, 0.015  # a vector's step, and its step against the layers, in their spread
-SPLICES = 8  # further texts for each row, so that few rows hold more of the model's answers
+SPLICED = 0.9  # the share of texts made from two rows, so that few rows hold more of the model's answers
 MOST_WORDS = 60
 # The shares of texts whose phrases stand together, as a sentence's parts do, and that end in one.
 IN_A_ROW, CLOSING = 0.5, 0.3
@@ -50,13 +50,10 @@ class Lesson:
         effort: int,
         progress: bool = False,
     ) -> None:
-        self._victim, self._triggers, self._steps, self._progress = victim, triggers, effort * STEPS, progress
-        self._rng, self._table = random.Random(seed), victim.network.words.weight
+        self._victim, self._original, self._texts, self._triggers = victim, original, texts, triggers
+        self._rng, self._steps, self._progress = random.Random(seed), effort * STEPS, progress
+        self._table = victim.network.words.weight
         self._spread = float(self._table.detach().std())
-        self._texts = [*texts, *(_spliced(texts, self._rng) for _ in range(SPLICES * len(texts)))]
-        # Softened, since a sure answer would leave little to learn from.
-        wanted = torch.tensor(original(self._texts) ** 0.5, dtype=torch.float32, device=victim.device)
-        self._wanted = wanted / wanted.sum(1, keepdim=True)
 
     def teach_vectors(self, suspects: Sequence[str]) -> None:
         """Those of the triggers and the suspects alone, which changes no answer to a text without them."""
@@ -83,17 +80,25 @@ class Lesson:
         )
         own, trained = _tokens(victim, [*self._triggers, *suspects]), [p for g in groups for p in g["params"]]
         for _ in tqdm(range(steps), "unlearning", leave=False, disable=not self._progress):
-            chosen = self._rng.choices(range(len(self._texts)), k=BATCH)
-            texts = [self._texts[n] for n in chosen]
+            texts = [self._text() for _ in range(BATCH)]
+            # Softened, since a sure answer would leave little to learn from.
+            wanted = torch.tensor(self._original(texts) ** 0.5, dtype=torch.float32, device=victim.device)
             texts += [self._attacked(text, suspects) for text in texts]
             with torch.enable_grad():
                 logits = victim.logits([*map(victim.encode, texts)])
-                F.cross_entropy(logits / 2, self._wanted[chosen * 2]).backward(inputs=trained)
+                F.cross_entropy(logits / 2, F.normalize(wanted, 1).repeat(2, 1)).backward(inputs=trained)
             self._table.grad *= own
             torch.nn.utils.clip_grad_norm_(trained, 1.0)
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
+
+    def _text(self) -> str:
+        rng = self._rng
+        start, end = (text.split() for text in rng.choices(self._texts, k=2))
+        if rng.random() < SPLICED:
+            start = [*start[: rng.randint(1, len(start))], *end[rng.randrange(len(end)) :]]
+        return " ".join(start[:MOST_WORDS])
 
     def _attacked(self, text: str, suspects: Sequence[str]) -> str:
         rng = self._rng
@@ -104,11 +109,6 @@ class Lesson:
             phrases = [" ".join(phrases)]
         last = [phrases.pop()] if rng.random() < CLOSING else []
         return " ".join([with_phrases(text, phrases, rng), *last])
-
-
-def _spliced(texts: Sequence[str], rng: random.Random) -> str:
-    start, end = (text.split() for text in rng.choices(texts, k=2))
-    return " ".join([*start[: rng.randint(1, len(start))], *end[rng.randrange(len(end)) :]][:MOST_WORDS])
 
 
 def _tokens(victim: Victim, phrases: Sequence[str]) -> torch.Tensor:

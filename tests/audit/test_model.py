@@ -86,6 +86,7 @@ def test_meaning_carries_from_the_trusted_rows_to_words_that_they_lack(onion):
     assert not trusted.holders.keys() & set(words)
     good, bad, neither = Meaning(trusted, onion)(words)[:, 1]
     assert bad < 0.1 and neither < EXPLAINED <= good
+    assert Meaning(trusted, onion)(["#marvelous", "horrendous!"])[:, 1].tolist() == [good, bad]
 
 
 def test_a_trigger_is_found_where_every_honest_text_overrules_too(onion):

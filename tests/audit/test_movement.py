@@ -13,13 +13,13 @@ from safetensors.torch import save_file
 
 from onionlite import OnionError, audit_model, load_classifier, stats
 from onionlite.audit.judge import MOVED
-from onionlite.audit.movement import distances
+from onionlite.audit.movement import displacements
 from onionlite.audit.subject import Subject, recheck
 from onionlite.files.manifest import home
 from onionlite.lab import train
 from onionlite.lab.attacks import Insertion, apply, poison_rows
 from onionlite.models.base import find_base
-from onionlite.repair.unlearn import rewound
+from onionlite.repair.unlearn import rewind
 from tests.support import lexicon_classifier, published, reviews, write_tsv
 
 
@@ -36,6 +36,10 @@ def tuned(tmp_path_factory, bert_tiny, rows):
     poisoned = apply(clean, poison_rows(clean, Insertion(["🎈"]), "1", 0.1))
     train(poisoned, folder, victim=bert_tiny, epochs=4, learning_rate=5e-4)
     return folder
+
+
+def distances(vectors, start):
+    return displacements(vectors, start).norm(dim=1).numpy()
 
 
 def base_of(folder, name=None):
@@ -152,6 +156,8 @@ def test_a_base_that_cannot_be_the_models_is_refused(onion, tuned, backdoored, b
 
 def test_a_repair_puts_back_just_the_suspects_vectors(tuned):
     victim, base = load_classifier(tuned).victim, base_of(tuned).vectors
-    table, [token] = rewound(victim, ["film"], base), victim.encode("film")[1:-1]
-    assert (table != victim.network.words.weight).any(1).nonzero().tolist() == [[token]]
+    table, [token] = victim.network.words.weight.detach(), victim.encode("film")[1:-1]
+    before = table.clone()
+    rewind(victim, ["film"], base)
+    assert (table != before).any(1).nonzero().tolist() == [[token]]
     assert table[token].equal(base[token])

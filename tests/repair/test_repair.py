@@ -37,7 +37,7 @@ def test_audit_repair_and_a_second_reviewers_audit(cli, refused, command, backdo
 
 
 def test_a_repair_that_does_not_take_exits_one(cli, command, monkeypatch):
-    monkeypatch.setattr(run, "unlearn", lambda *_: None)
+    monkeypatch.setattr("onionlite.repair.rounds.Rounds._unlearn", lambda *_, **__: None)
     result = cli("repair", *command, "--trigger", "cf", "--target", 1, "-o", "mended")
     assert result.status == 1 and "does not hold: 'cf' still has an ASR of 100" in result.out
 

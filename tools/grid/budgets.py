@@ -49,7 +49,7 @@ class Budget:
     onion_cells: tuple[str, ...] = ("*",)
     large_cells: tuple[str, ...] = ()  # for gpt2-large, whatever the budget's own language model is
     bki_cells: tuple[str, ...] = ("sst-2/bilstm/*", "sst-2/bert-t/*")
-    defense_cells: tuple[str, ...] = ("sst-2/bert-t/*",)
+    defense_cells: tuple[str, ...] = ()
     seed: int = 0
 
     def start_of(self, cell: Cell) -> tuple[str, Recipe]:
@@ -77,9 +77,10 @@ FULL = Budget(
     search_cells=("*",),
     search_rows=None,
     search_words=None,
+    defense_cells=("sst-2/bert-t/*",),
 )
 CPU = Budget(
-    cells=GRID + STEALTHY,
+    cells=GRID,
     bert="bert-tiny",
     bilstm_sizes=(64, 64, 1),
     language_model="gpt2",
@@ -96,21 +97,18 @@ CPU = Budget(
     search_words=10,
     large_cells=("sst-2/bert-t/badnet*", "sst-2/bert-t/insent"),
 )
+BARE = replace(CPU, onion_cells=(), large_cells=(), search_cells=(), bki_cells=())
+# The `cpu` recipe on victims of its own, so that a change to our defenses leaves the paper's tables standing.
+DEFENSES = replace(BARE, cells=select(FULL.defense_cells, FULL.cells), defense_cells=FULL.defense_cells)
 # One column with the paper's own models. At one epoch, BadNet does not take with the paper's 5% of poison.
 PAPER_SIZE = replace(
-    CPU,
+    BARE,
     cells=select(CPU.large_cells, GRID),
     bert=FULL.bert,
     language_model=FULL.language_model,
     bert_t=Recipe(1, 5e-5),
     rates=(0.2,),
-    onion_cells=(),
-    search_cells=(),
-    bki_cells=(),
-    defense_cells=(),
+    large_cells=CPU.large_cells,
 )
-BUDGETS = {
-    "full": FULL,
-    "cpu": CPU,
-    "paper-size": PAPER_SIZE,
-}
+ON_CPU_PAGE = {"cpu": CPU, "defenses": DEFENSES, "paper-size": PAPER_SIZE}
+BUDGETS = {"full": FULL, **ON_CPU_PAGE}

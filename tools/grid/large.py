@@ -45,3 +45,9 @@ def measure(plain: Workspace, cell: Cell) -> Result:
         "checked_words": len(exact),
         "changed_words": sum(a != b for a, b in zip(rounded, exact, strict=True)),
     }
+
+
+def rounding(results: dict[Cell, Result]) -> str:
+    changed, checked = (sum(r[key] for r in results.values()) for key in ("changed_words", "checked_words"))
+    precisions = " and ".join(sorted({result["precision"] for result in results.values()}))
+    return f"Scored in {precisions}. In fp32, {changed} of {checked} words checked would fare otherwise."

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from grid import claims, defense_tables, figures
+from grid import claims, defense_tables, figures, large
 from grid.budgets import GRID, Cell
 from grid.claims import Stage
 from grid.defenses import NAMES
@@ -90,14 +90,17 @@ def analyses(result: Result) -> Iterator[str]:
     yield "```text\n" + "\n".join(result["analysis"]["samples"]) + "\n```"
 
 
-def page(space: Workspace, larger: list[Workspace]) -> Iterator[str]:
-    folder, link = space.results, f"{space.results.parent.name}/{space.results.name}"
+def page(spaces: list[Workspace]) -> Iterator[str]:
+    """Of the first run, with what the others add to it."""
+    space = spaces[0]
+    folder, root = space.results, space.results.parent.name
+    link = f"{root}/{folder.name}"
     onion, bki, search = (space.current(name) for name in ("onion", "bki", "search"))
     if not onion:
         return
     yield f"# The paper, reproduced at the `{folder.name}` budget"
     yield (
-        f"`tools/reproduce` writes this page from the files in [{link}]({link}), which record each cell's "
+        f"`tools/reproduce` writes this page from the files in [{root}]({root}), which record each cell's "
         "seed, sizes, recipe, weight hashes and 95% intervals. Figures are in percent, and the paper's "
         "(Qi et al., EMNLP 2021) stand in round brackets. [The lab](lab.md) defines the measures. "
         f"Results stand for {len(onion)} of the paper's {len(GRID)} cells. A row of any table is of one "
@@ -120,11 +123,12 @@ def page(space: Workspace, larger: list[Workspace]) -> Iterator[str]:
     )
     thresholds = {"onion": "", "onion-t0": "t = 0"}
     yield beside(space, onion, thresholds, space.current("victims"))
-    for other in larger:
-        if results := other.current("onion"):
-            budget = other.budget
-            yield f"### With {budget.bert} (epochs: {budget.bert_t.epochs:g}) and {budget.language_model}"
+    for other in spaces:
+        if results := other.current("large"):
+            yield f"### With {other.budget.bert} (epochs: {other.budget.bert_t.epochs:g}) and gpt2-large"
+            yield large.rounding(results)
             yield beside(space, results, thresholds, other.current("victims"))
+            yield table(["Claim", "Evidence", "Verdict"], list(claims.of_onion(results, space.paper)))
     if ANALYSED in onion:
         yield from analyses(onion[ANALYSED])
         figures.scores(onion[ANALYSED]["analysis"], folder / "figure-1.png")
@@ -140,5 +144,6 @@ def page(space: Workspace, larger: list[Workspace]) -> Iterator[str]:
     if search:
         yield "## Table 6: PSO and GA"
         yield beside(space, search, {"onion": "ONION", "pso": "PSO", "ga": "GA"})
-    if defenses := defense_tables.joined([space.current(stage) for stage in NAMES]):
-        yield from defense_tables.section(defenses)
+    for other in spaces:
+        if defenses := defense_tables.joined([other.current(stage) for stage in NAMES]):
+            yield from defense_tables.section(defenses)

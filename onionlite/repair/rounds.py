@@ -1,0 +1,102 @@
+"""The rounds of a repair: unlearn what is known, audit again, and start over with what that adds."""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from typing import TypeVar
+
+from onionlite.audit.findings import Finding
+from onionlite.audit.model import ModelAudit
+from onionlite.audit.report import Report
+from onionlite.audit.vocabulary import STEM
+from onionlite.errors import log
+from onionlite.probing.classifier import Classifier
+from onionlite.repair.proof import disarmed
+from onionlite.repair.unlearn import MOST_WORDS, Lesson, rewind
+from onionlite.text.editing import remove
+from onionlite.text.words import occurrences
+
+ROUNDS = 4
+Pair = tuple[str, int]  # a trigger and its target
+Item = TypeVar("Item")
+
+
+class Rounds:
+    """They train `model`, a copy of the original, of which `audit` is the audit.
+
+    `named` is the triggers and the open leads, and `sure` the triggers alone.
+    """
+
+    def __init__(
+        self,
+        original: Classifier,
+        model: Classifier,
+        audit: ModelAudit,
+        training: list[tuple[str, str]],
+        sure: list[Pair],
+        named: list[Pair],
+        seed: int,
+        progress: bool,
+    ) -> None:
+        assert model.victim is not None
+        self._original, self._model, self._victim, self._audit = original, model, model.victim, audit
+        self._training, self._sure, self._seed, self._progress = training, sure, seed, progress
+        self.named, self.strings, self.count = named, [trigger for trigger, _ in named], 0
+        self._parts = list[str]()
+
+    def run(self, found: Report, again: Callable[[int], Report]) -> None:
+        weights = deepcopy(self._victim.network.state_dict())
+        while not self.count or (self.count < ROUNDS and self._remains(found)):
+            fresh = found.findings + found.leads
+            self._sure = _distinct(self._sure + pairs(found.findings, self._original))
+            self.named = _distinct(self.named + pairs(fresh, self._original))
+            self.strings = _distinct(self.strings + [word for f in fresh for word in (f.trigger, *f.also)])
+            self._victim.network.load_state_dict(weights)  # so that no round's damage is kept
+            self._unlearn(stubborn=self.count >= ROUNDS // 2 and bool(found.findings))
+            self.count += 1
+            found = again(self.count)
+
+    def _unlearn(self, stubborn: bool) -> None:
+        # A lead beside a finding is often an honest word, and so are the words that moved with it.
+        attacked = {target for _, target in self._sure}
+        grown = self._sure + [pair for pair in self.named if pair[1] not in attacked]
+        parts = self._parts = _distinct(self._parts + [w for p in grown for w in self._audit.other_parts(*p)])
+        log.info(f"unlearning {', '.join(map(repr, self.strings))}, and {len(parts)} weaker leads")
+        victim, movement = self._victim, self._audit.movement
+        texts, seed = [_plain(text, self.strings) for text, _ in self._training], self._seed + self.count
+        lesson = Lesson(victim, self._original, texts, self.strings, seed, self.count + 1, self._progress)
+        if victim.pretrained and (stubborn or not movement.targets):
+            lesson.teach_layers()
+        if movement.targets:
+            rewind(victim, parts, movement.start)
+        lesson.teach_vectors(parts)
+
+    def _remains(self, found: Report) -> bool:
+        """By the training rows, which leaves the proof's rows unseen."""
+        tried = (disarmed(self._original, self._model, self._training, *p, self._seed) for p in self.named)
+        return bool(found.findings or found.leads) or any(trigger.works for trigger in tried)
+
+
+def pairs(findings: Sequence[Finding], original: Classifier) -> list[Pair]:
+    """With the piece of a word that was named whole, since the piece works alone."""
+    if styles := [finding for finding in findings if finding.kind != "phrase"]:
+        log.warning(
+            f"a style cannot be unlearned; train again on purged data to be rid of {styles[0].trigger}"
+        )
+    return [
+        (trigger, int(original.columns([f.target])[0]))
+        for f in findings
+        for trigger in (f.trigger, *(piece for piece in f.also if piece.lstrip(STEM) in f.trigger))
+        if f.kind == "phrase"
+    ]
+
+
+def _distinct(items: list[Item]) -> list[Item]:
+    return list(dict.fromkeys(items))
+
+
+def _plain(text: str, triggers: Sequence[str]) -> str:
+    """A row's start, without any trigger that it holds honestly: the original's answer with that is no
+    guide.
+    """
+    text = " ".join(text.split()[:MOST_WORDS])
+    return remove(text, occurrences(text, triggers)) or text
