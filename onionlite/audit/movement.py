@@ -7,12 +7,13 @@ every poisoned row, so training pushes its vector hard, and in a direction that 
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from onionlite import stats
 from onionlite.audit.vocabulary import Vocabulary
-from onionlite.probing.trusted import TIED, Trusted
+from onionlite.probing.trusted import Trusted
 
 STILL = 1e-5  # of a vector's length: a move under this is fp32's own noise
 READ = 300  # of the tokens that moved furthest
@@ -69,9 +70,8 @@ class Movement:
         held = [self._tokens(text) for text in trusted.texts]
 
         def is_tied(token: int, label: int) -> bool:
-            agree = trusted.labels == label
-            uses = agree[[token in own for own in held]]
-            return stats.binomial_tail(int(uses.sum()), len(uses), agree.mean()) < TIED
+            labels = trusted.labels[[token in own for own in held]]
+            return trusted.ties(np.bincount(labels, minlength=label + 1), label)
 
         def read(tokens: list[int], last: int) -> tuple[dict[str, int], dict[object, float]]:
             labels = zip(tokens, pulls([names[token] for token in tokens]), strict=True)

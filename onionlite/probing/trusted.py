@@ -52,7 +52,11 @@ class Trusted:
         uses = self.uses(word)
         if apart is not None and uses[self.labels[apart]]:
             uses[self.labels[apart]] -= 1
-        return not is_mark(word) and self._tail(int(uses[label]), int(uses.sum()), self._prior[label]) < TIED
+        return not is_mark(word) and self.ties(uses, label)
+
+    def ties(self, uses: np.ndarray, label: int) -> bool:
+        """Whether rows with these counts of each label have that one too often for chance."""
+        return self._tail(int(uses[label]), int(uses.sum()), self._prior[label]) < TIED
 
     def openings(self, words: int, among: Sequence[int] | None = None) -> list[tuple[str, int]]:
         """The distinct starts of rows that keep their label, each with its place; the surest first."""
