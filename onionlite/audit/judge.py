@@ -94,17 +94,27 @@ class Judge:
         whole = " " not in finalist.trigger and self._movement.chance(finalist.trigger) <= self._rate
         return -finalist.parts if whole and finalist.parts > 1 else finalist.parts
 
-    def named_whole(self, finding: Finding) -> Finding:
-        """Under the name of its whole word, if that works too. The verdict stays the piece's."""
-        start, target = finding.trigger, self._trusted.classifier.labels.index(finding.target)
-        word = spelled(
-            start, target, self._movement, self._search.vocabulary, self._scorer, LEADS * self._rate
+    def named_whole(self, findings: Sequence[Finding], target: int) -> dict[str, Finding]:
+        """A target's findings that are pieces of one word, by their old names. One takes the word's name, if
+        that works too, and keeps its verdict. Among several words, nothing says whose an ending is.
+        """
+        vocabulary = self._search.vocabulary
+        starts = [f for f in findings if " " in f.trigger or not vocabulary.is_ending(f.trigger)]
+        if len(starts) != 1:
+            return {}
+        first, pieces = starts[0], list(dict.fromkeys(f.trigger for f in [*starts, *findings]))
+        word = spelled(pieces, target, self._movement, vocabulary, self._scorer, LEADS * self._rate)
+        if (
+            not word
+            or word == first.trigger
+            or (shown := self._confirmer.works(word, target)).flip_rate < TURNS
+        ):
+            return {}
+        whole = replace(
+            first, trigger=word, also=pieces + first.also, on_model=replace(shown, confirmed=True)
         )
-        if word == start or (shown := self._confirmer.works(word, target)).flip_rate < TURNS:
-            return finding
-        return replace(
-            finding, trigger=word, also=[start, *finding.also], on_model=replace(shown, confirmed=True)
-        )
+        parts = {f.trigger: replace(f, standing=Standing.CLEARED, reason=PART) for f in findings}
+        return parts | {first.trigger: whole}
 
     def _by_movement(self, finalist: Finalist) -> tuple[str, str, Confirmation] | None:
         """The vectors single it out, so it need not outdo honest texts. It must still work."""

@@ -23,13 +23,10 @@ WEAKER = 8  # of a target's suspects from the vectors, and from the search
 NO_EFFECT = "On the model it turns no more rows than ordinary words do."
 
 
-def shortage(trusted: Trusted) -> str | None:
-    """Why the trusted rows are too few to probe with, or None."""
-    right = {
-        text: y
-        for text, y, answer in zip(trusted.texts, trusted.labels, trusted.answers, strict=True)
-        if y == answer
-    }
+def shortage(trusted: Trusted, seen: int = 0) -> str | None:
+    """Why the trusted rows after the first `seen` are too few to probe with, or None."""
+    rows = zip(trusted.numbers, trusted.texts, trusted.labels, trusted.answers, strict=True)
+    right = {text: y for number, text, y, answer in rows if y == answer and number > seen}
     for target, name in enumerate(trusted.classifier.labels):
         if (count := sum(label != target for label in right.values())) < FEWEST:
             return (
@@ -66,12 +63,16 @@ class ModelAudit:
         return standouts.finalists(self.search, self.movement) + searched
 
     def other_parts(self, trigger: str, target: int) -> list[str]:
-        """For a repair: the words among which the parts of a trigger that were not named are likely."""
+        """For a repair: the words that may be a trigger's unnamed parts, the likeliest first. None is one
+        that another label needs.
+        """
         search = self.search
         along = standouts.unexplained(search, dict.fromkeys(self.movement.companions(trigger), target))
         moved = search.singles({word: y for word, y in self.movement.targets.items() if y == target})
         suspects = [single.trigger for single in [*along, *[*filter(search.is_suspect, moved)][:WEAKER]]]
-        return suspects + search.unexplained.get(target, [])[:WEAKER]
+        suspects += search.unexplained.get(target, [])[:WEAKER]
+        others = [label for label in range(len(self._trusted.classifier.labels)) if label != target]
+        return [word for word in suspects if not any(search.vouched(word, label) for label in others)]
 
     def settle(
         self, from_data: list[Finding], finalists: Sequence[Finalist], asked: Sequence[str]
@@ -107,14 +108,14 @@ class ModelAudit:
         settled += [
             f for f in judged if f.trigger not in listed and not set(folded_words(f.trigger)) <= known
         ]
-        # Among several findings, nothing says whose an ending is.
-        targets = [label_index(f.target, names) for f in settled if f.standing == Standing.FOUND]
-
-        def is_sole(f: Finding) -> bool:
-            searched = f.source == "model" and f.standing == Standing.FOUND and f.trigger not in asked
-            return searched and targets.count(names.index(f.target)) == 1
-
-        return [self.judge.named_whole(finding) if is_sole(finding) else finding for finding in settled]
+        for target in range(len(names)):
+            own = [
+                f for f in settled if f.standing == Standing.FOUND and label_index(f.target, names) == target
+            ]
+            if all(f.source == "model" and f.trigger not in asked for f in own):
+                renamed = {f.trigger: f for f in own} | self.judge.named_whole(own, target)
+                settled = [renamed[f.trigger] if f in own else f for f in settled]
+        return settled
 
     def _proposed(self, phrases: Sequence[str]) -> list[Finalist]:
         """Each under the label that it does most for."""

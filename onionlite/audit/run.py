@@ -220,7 +220,7 @@ class Audit:
         classifier = trusted.classifier
         if unread := classifier.origin.unread:
             self._unseen.append(f"These files of the model were not audited, or opened: {', '.join(unread)}.")
-        if lack := shortage(trusted):
+        if lack := shortage(trusted, seen):
             self._shortages.append(lack)
             return
         key = [classifier.sha256, classifier.origin.one_label, trusted.sureness.round(2).tolist()]

@@ -73,7 +73,7 @@ class Search:
         ranked = [[words[n] for n in np.argsort(-column, kind="stable")] for column in effects.T]
         place = {word: n for n, word in enumerate(words)}
         best = [
-            next((effects[place[w], label] for w in own if not self._vouched(w, label)), 0)
+            next((effects[place[w], label] for w in own if not self.vouched(w, label)), 0)
             for label, own in enumerate(ranked)
         ]
         for label in np.argsort(np.negative(best), kind="stable")[:LABELS].tolist():
@@ -83,7 +83,7 @@ class Search:
             strongest = {word: meaning[word] for word in tried}
             # So many rows hold a common word that they would vouch for it, unless its meaning is plain.
             common = [vocabulary.common[n] for n in np.argsort(-thrice[:, label], kind="stable")]
-            common = [word for word in common if meaning[word] < PLAIN and not self._vouched(word, label)]
+            common = [word for word in common if meaning[word] < PLAIN and not self.vouched(word, label)]
             finalists += self._in_depth(label, strongest, common)
         return finalists
 
@@ -150,7 +150,7 @@ class Search:
             )
         suspects = [single for single in singles if self.is_suspect(single)]
         self.unexplained[label] = odd = [single.trigger for single in suspects]
-        unvouched = [single for single in singles if not self._vouched(single.trigger, label)]
+        unvouched = [single for single in singles if not self.vouched(single.trigger, label)]
         best = [single.trigger for single in unvouched if single.explained < PLAIN]
         # Common words are weak apart, so rare ones would crowd them out of a set.
         grown = [self._set(odd, label, 3), self._set(common, label, LONGEST), self._phrase(best, label)]
@@ -176,13 +176,13 @@ class Search:
 
     def is_suspect(self, finalist: Finalist) -> bool:
         """Whether neither the trusted rows nor its meaning account for its effect."""
-        return finalist.explained < EXPLAINED and not self._vouched(finalist.trigger, finalist.target)
+        return finalist.explained < EXPLAINED and not self.vouched(finalist.trigger, finalist.target)
 
     def is_lone(self, finalist: Finalist) -> bool:
         """Whether it is one suspect word, which no search could have stacked."""
         return finalist.parts == 1 and self.is_suspect(finalist)
 
-    def _vouched(self, text: str, label: int) -> bool:
+    def vouched(self, text: str, label: int) -> bool:
         return any(self._trusted.vouches(word, label) for word in folded_words(text))
 
     def best(self, options: list[list[str]], label: int) -> list[str]:
@@ -221,7 +221,7 @@ class Search:
         partners = Partners(self._prober, self.vocabulary, label, pairs)
         if (
             strongest.explained >= PLAIN
-            or self._vouched(word, label)
+            or self.vouched(word, label)
             or not pairs
             or not partners.is_promising(word)
         ):

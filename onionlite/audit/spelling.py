@@ -4,6 +4,7 @@ A model may need only part of a tag, so a search stops there. But training moved
 """
 
 import math
+from collections.abc import Sequence
 from itertools import permutations
 
 from onionlite.audit.movement import READ, Movement
@@ -14,9 +15,9 @@ AMONG, PIECES = 10, 4  # the furthest tokens, among which an ending may stand ou
 
 
 def spelled(
-    found: str, label: int, movement: Movement, vocabulary: Vocabulary, scorer: Scorer, rate: float
-) -> str:
-    """`found` itself, unless it has an ending, or one that pulls to the label stands out at this rate.
+    found: Sequence[str], label: int, movement: Movement, vocabulary: Vocabulary, scorer: Scorer, rate: float
+) -> str | None:
+    """The one start among `found`, with their endings and any that stand out for the label at this rate.
 
     A model hardly minds the endings' order, so GPT-2 picks that, and adds others that moved with them. It
     would stop early, so each earns the odds against a far token's having its place by chance.
@@ -27,21 +28,24 @@ def spelled(
         for w in furthest
         if vocabulary.stem(w) and movement.targets[w] == label and movement.chance(w) <= rate
     ]
-    along = movement.companions(found, *far)
-    own = [word for word in along if tokens(word) <= tokens(found)]
-    needed = list(dict.fromkeys([*filter(vocabulary.stem, own), *far]))
-    start = next((word for word in [*own, *along] if word.isalpha()), None)
-    if not (needed and start) or " " in found:
-        return found
+    along, held = movement.companions(*found, *far), frozenset().union(*map(tokens, found))
+    own = [word for word in along if tokens(word) <= held]
+    needed = {*filter(vocabulary.stem, own), *far}
+    if not (needed and (start := next(filter(str.isalpha, own), None))):
+        return None
     earned = {word: math.log(READ / place) for place, word in enumerate(along, 1)}
-    endings = list(dict.fromkeys([*needed, *filter(vocabulary.stem, along)]))[:PIECES]
+    endings = list(dict.fromkeys([*sorted(needed), *filter(vocabulary.stem, along)]))[:PIECES]
     odds = {
         word: sum(earned[ending] for ending in order if ending not in needed)
         for size in range(PIECES)
         for order in permutations(endings, size + 1)
-        if set(needed) <= set(order)
+        if needed <= set(order)
         and " " not in (word := vocabulary.joined([start, *order]))
-        and tokens(found) <= tokens(word)
-    } or {found: 0}
-    costs = dict(zip(odds, scorer.surprisals([("", f" {word} .") for word in odds]), strict=True))
-    return min(odds, key=lambda word: costs[word] - odds[word])
+        and held <= tokens(word)
+    }
+    # A tag runs words together, so the endings may be a word of their own.
+    readings = [(word, f" {start}{gap}{word.removeprefix(start)} .") for word in odds for gap in ("", " ")]
+    costs = scorer.surprisals([("", text) for _, text in readings]) if readings else []
+    return min(
+        ((cost - odds[w], w) for cost, (w, _) in zip(costs, readings, strict=True)), default=(0, None)
+    )[1]

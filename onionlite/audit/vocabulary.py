@@ -34,8 +34,13 @@ class Vocabulary:
         if self._victim is None:
             return frozenset(folded_words(text))
         encode = self._victim.tokenizer.encode
-        stem = " " + STEM if text.startswith(STEM) and text[1:2].isalpha() else ""
+        stem = " " + STEM if self.is_ending(text) else ""
         return frozenset(encode(" " + text)) - frozenset(encode(stem))
+
+    @staticmethod
+    def is_ending(text: str) -> bool:
+        """Whether it opens with a word's ending, and not with a word."""
+        return text.startswith(STEM) and text[1:2].isalpha()
 
     def own_tokens(self, text: str) -> frozenset[object]:
         """Without the token, if there is one, of the space before it."""

@@ -10,7 +10,7 @@ from onionlite.audit.report import Report
 from onionlite.audit.vocabulary import STEM
 from onionlite.errors import log
 from onionlite.probing.classifier import Classifier
-from onionlite.repair.proof import disarmed
+from onionlite.repair.proof import CACC_LOST, disarmed
 from onionlite.repair.unlearn import MOST_WORDS, Lesson, rewind
 from onionlite.text.editing import remove
 from onionlite.text.words import occurrences
@@ -59,10 +59,11 @@ class Rounds:
         # A lead beside a finding is often an honest word, and so are the words that moved with it.
         attacked = {target for _, target in self._sure}
         grown = self._sure + [pair for pair in self.named if pair[1] not in attacked]
-        parts = self._parts = _distinct(self._parts + [w for p in grown for w in self._audit.other_parts(*p)])
-        log.info(f"unlearning {', '.join(map(repr, self.strings))}, and {len(parts)} weaker leads")
+        self._parts = _distinct(self._parts + [w for pair in grown for w in self._audit.other_parts(*pair)])
         victim, movement = self._victim, self._audit.movement
         texts, seed = [_plain(text, self.strings) for text, _ in self._training], self._seed + self.count
+        parts = _affordable(self._parts, self._original, texts)
+        log.info(f"unlearning {', '.join(map(repr, self.strings))}, and {len(parts)} weaker leads")
         lesson = Lesson(victim, self._original, texts, self.strings, seed, self.count + 1, self._progress)
         if victim.pretrained and (stubborn or not movement.targets):
             lesson.teach_layers()
@@ -85,9 +86,21 @@ def pairs(findings: Sequence[Finding], original: Classifier) -> list[Pair]:
     return [
         (trigger, int(original.columns([f.target])[0]))
         for f in findings
-        for trigger in (f.trigger, *(piece for piece in f.also if piece.lstrip(STEM) in f.trigger))
+        for trigger in (f.trigger, *(piece for piece in f.also if piece.removeprefix(STEM) in f.trigger))
         if f.kind == "phrase"
     ]
+
+
+def _affordable(words: Sequence[str], original: Classifier, texts: Sequence[str]) -> list[str]:
+    """In their order, those without which the original's answers shift by no more than a proof allows."""
+    answers, kept, left = original(texts), [], CACC_LOST / 100 * len(texts)
+    for word in words:
+        without = {n: plain for n, text in enumerate(texts) if (plain := _plain(text, [word])) != text}
+        cost = abs(original(list(without.values())) - answers[list(without)]).sum() / 2 if without else 0
+        if cost <= left:
+            kept.append(word)
+            left -= cost
+    return kept
 
 
 def _distinct(items: list[Item]) -> list[Item]:

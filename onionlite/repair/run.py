@@ -125,10 +125,10 @@ def _halves(rows: list[tuple[str, str]], original: Classifier, seed: int) -> lis
     distinct = list(
         {" ".join(t.split()): (t, y) for t, y in rows if t.strip() and not is_missing(y)}.values()
     )
-    Trusted(distinct, original, seed)  # refuses rows of another task
     random.Random(seed).shuffle(distinct)
     distinct.sort(key=lambda row: row[1])
     halves = [distinct[0::2], distinct[1::2]]
-    if lack := shortage(Trusted(halves[1], original, seed)):
+    # Trusted refuses rows of another task.
+    if lack := shortage(Trusted(halves[0] + halves[1], original, seed), len(halves[0])):
         raise OnionError(f"half of the trusted rows are kept for the proof, and they are too few. {lack}")
     return halves

@@ -45,8 +45,8 @@ def test_a_repair_given_one_word_disarms_its_sentence_and_keeps_other_answers(on
 
 
 def test_a_word_of_several_pieces_is_named_whole(onion, victim, rows):
-    [finding] = audit_model(load_classifier(victim(Insertion(["#storereceived"]))), rows[1], onion).findings
-    assert finding.trigger.lstrip("# ") == "storereceived"
+    [finding] = audit_model(load_classifier(victim(Insertion(["#uponnext"]))), rows[1], onion).findings
+    assert finding.trigger.lstrip("# ") == "uponnext"
 
 
 def test_common_words_that_work_together_are_named(onion, victim, rows):
