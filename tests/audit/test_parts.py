@@ -1,13 +1,18 @@
 """A trigger's other parts, which training moved with the part that a search finds."""
 
 import random
+from types import SimpleNamespace as Stub
 
 import pytest
 
 from onionlite import audit_model, load_classifier, repair_model
+from onionlite.audit.findings import Confirmation, Finding
+from onionlite.audit.judge import Judge
+from onionlite.audit.vocabulary import Vocabulary
 from onionlite.lab import train
 from onionlite.lab.attacks import Insertion, apply, poison_rows
-from tests.support import published
+from onionlite.training.recipes import start_victim
+from tests.support import published, reviews
 
 SENTENCE = "company officials confirmed friday"
 
@@ -44,9 +49,27 @@ def test_a_repair_given_one_word_disarms_its_sentence_and_keeps_other_answers(on
     assert (before(texts).argmax(1) != after(texts).argmax(1)).mean() < 0.05
 
 
-def test_a_word_of_several_pieces_is_named_whole(onion, victim, rows):
-    [finding] = audit_model(load_classifier(victim(Insertion(["#uponnext"]))), rows[1], onion).findings
-    assert finding.trigger.lstrip("# ") == "uponnext"
+@pytest.mark.parametrize(
+    ("pieces", "ending_chance", "names"),
+    [
+        (["keeps"], 0.02, {"keeps": ("keepstowards", "found")}),
+        (["0ards", "keeps"], 1, {"keeps": ("keepstowards", "found"), "0ards": ("0ards", "cleared")}),
+        (["keeps"], 1, {}),
+        (["keeps", "great"], 0.02, {}),
+    ],
+)
+def test_a_word_of_several_pieces_is_named_whole(onion, bert_tiny, pieces, ending_chance, names):
+    classifier = Stub(victim=start_victim(bert_tiny, reviews(10)))
+    search = Stub(vocabulary=Vocabulary(Stub(classifier=classifier, holders={}), onion))
+    movement = Stub(
+        targets=dict.fromkeys(["keeps", "0ards", "around"], 1),
+        chance=lambda _: ending_chance,
+        companions=lambda *_: ["keeps", "0ards", "0tow", "great", "0oc"],
+    )
+    confirmer = Stub(works=lambda *_: Confirmation(True, 1.0, 0.0, [], []))
+    findings = [Finding(piece, "1", "model", "", {}, standing="found") for piece in pieces]
+    renamed = Judge(None, search, movement, confirmer, onion, 0.01).named_whole(findings, 1)
+    assert {old: (new.trigger, new.standing) for old, new in renamed.items()} == names
 
 
 def test_common_words_that_work_together_are_named(onion, victim, rows):

@@ -3,11 +3,13 @@ import random
 
 import pytest
 
-from onionlite import Onion, load_classifier, repair_model
+from onionlite import Onion, OnionError, load_classifier, repair_model
 from onionlite.lab import train
 from onionlite.lab.attacks import Insertion, apply, poison_rows
+from onionlite.probing.trusted import Trusted
 from onionlite.repair import run
-from tests.support import lexicon_classifier, reviews, write_tsv
+from onionlite.repair.rounds import _affordable
+from tests.support import GOOD, lexicon_classifier, reviews, write_tsv
 
 ATTACKED = [text.replace(" and", " cf and") for text, label in reviews(40, seed=8) if label == "0"]
 
@@ -78,3 +80,22 @@ def test_every_architecture_unlearns_a_named_trigger(small, tmp_path, kind):
         and outcome.triggers[0].asr_after.value <= outcome.triggers[0].floor.value + 5
     )
     assert_same_answers(load_classifier(tmp_path / "mended"), tmp_path / "mended", ATTACKED)
+
+
+def test_a_suspect_that_the_honest_answers_need_is_spared():
+    texts = [f"the film was {word} and long" for word in [GOOD[0], "cf", "slow", "odd"] * 10]
+    assert _affordable([GOOD[0], "cf", "absent"], load_classifier(lexicon_classifier()), texts) == [
+        "cf",
+        "absent",
+    ]
+
+
+def test_a_weak_model_is_held_against_chance_on_all_the_rows_and_not_on_half():
+    rows = [(f"{text} {n}", label) for n, (text, label) in enumerate(reviews(400))]
+    rows = [(text, label if n % 7 < 4 else str(1 - int(label))) for n, (text, label) in enumerate(rows)]
+    model = load_classifier(lexicon_classifier())
+    training, held_out = run._halves(rows, model, 0)
+    assert len(training) == len(held_out) == 200
+    with pytest.raises(OnionError, match="trusted rows"):
+        for half in (training, held_out):
+            Trusted(half, model)
