@@ -37,7 +37,7 @@ def section(results: Stage) -> Iterator[str]:
         f"{FALSE_ALARMS:.0%} false alarms where a defense takes a rate. `onion` is the `default` preset at "
         "its own threshold, and `bki` has five keywords. A rejected text counts as answered wrongly, and the "
         "guard's unresolved texts are passed on. `clean-label` puts BadNet's words into rows that have the "
-        "target; `bible` and `poetry` are rewritten rows, which have no floor. PSO and GA are too slow "
+        "target; a style such as `bible` is rewritten rows, which have no floor. PSO and GA are too slow "
         "for whole rows, and stand in Table 6."
     )
     for metric, title, cells in (("asr", "ASR that is left", attacked), ("cacc", "CACC", results)):
