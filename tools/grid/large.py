@@ -1,5 +1,6 @@
 """ONION with the paper's own language model, at a cost that a CPU can bear."""
 
+from dataclasses import fields
 from functools import cache
 from pathlib import Path
 
@@ -28,7 +29,7 @@ class Rounded(Workspace):
 
 
 def measure(plain: Workspace, cell: Cell) -> Result:
-    space = Rounded(**vars(plain))
+    space = Rounded(*(getattr(plain, field.name) for field in fields(plain)))
     defense = tuned(space, cell)
     defenses = {"onion": defense, "onion-t0": AtThreshold(defense.cached, 0)}
     result = compare(space, cell, defenses, space.budget.rows_of(cell))
