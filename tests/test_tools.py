@@ -17,7 +17,6 @@ def test_a_tiny_grid_runs_every_stage_writes_its_pages_and_resumes(
     tool = runpy.run_path(ROOT / "tools" / "reproduce")
     for stage, names in {"defenses": ("onion", "strip", "z-defence"), "audits": ("audit",)}.items():
         monkeypatch.setitem(tool["defenses"].NAMES, stage, names)
-    monkeypatch.setattr("grid.large.FULL", tool["BUDGETS"]["cpu"])  # whose GPT-2 stands in for gpt2-large
     monkeypatch.setattr("grid.large.CHECKED", 2)
     (tmp_path / "sst-2").mkdir()
     for seed, (part, count) in enumerate([("train", 600), ("dev", 60), ("test", 20)]):
@@ -26,7 +25,7 @@ def test_a_tiny_grid_runs_every_stage_writes_its_pages_and_resumes(
     budget = replace(
         tool["BUDGETS"]["cpu"], bilstm_sizes=(16, 16, 1), bilstm=Recipe(8, 2e-2),
         bert_t=Recipe(3, 1e-3), rates=(0.2,), ripples_steps=3, rows=8, search_rows=2,
-        bki_cells=("*/bilstm/*",), defense_cells=("*/bilstm/badnet",),
+        bki_cells=("*/bilstm/*",), defense_cells=("*/bilstm/badnet",), large_cells=("*/bert-t/badnet",),
     )  # fmt: skip
     results, paper = tmp_path / "docs/results/cpu", ROOT / "tools/grid/paper-tables.csv"
     space = tool["Workspace"](budget, tmp_path, tmp_path / "victims", results, paper)
@@ -42,7 +41,7 @@ def test_a_tiny_grid_runs_every_stage_writes_its_pages_and_resumes(
     assert all((results / f"figure-{n}.png").stat().st_size > 5000 for n in (1, 2))
     victim = json.loads((results / "victims.jsonl").read_text().splitlines()[0])
     assert {"seed", "sizes", "history", "victim_sha256"} <= set(victim)
-    assert "### With bert-tiny (epochs: 3) and gpt2-large" in page and "words checked" in page
+    assert "### With bert-tiny (epochs: 3) and gpt2\n" in page and "words checked" in page
     assert "| `z-defence` |" in page and "| `audit` |" in page and victim["victim_sha256"][:8] in page
 
     # Another recipe, other code or another victim each makes a result stale.

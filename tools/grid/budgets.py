@@ -47,7 +47,7 @@ class Budget:
     search_rows: int | None
     search_words: int | None  # the longest row that PSO and GA get, before its trigger
     onion_cells: tuple[str, ...] = ("*",)
-    large_cells: tuple[str, ...] = ()  # for gpt2-large, whatever the budget's own language model is
+    large_cells: tuple[str, ...] = ()  # scored in the quickest precision, and with no analysis
     bki_cells: tuple[str, ...] = ("sst-2/bilstm/*", "sst-2/bert-t/*")
     defense_cells: tuple[str, ...] = ()
     seed: int = 0
@@ -95,20 +95,16 @@ CPU = Budget(
     search_cells=("sst-2/*",),
     search_rows=30,
     search_words=10,
-    large_cells=("sst-2/bert-t/badnet*", "sst-2/bert-t/insent"),
 )
-BARE = replace(CPU, onion_cells=(), large_cells=(), search_cells=(), bki_cells=())
+BARE = replace(CPU, onion_cells=(), search_cells=(), bki_cells=())
 # The `cpu` recipe on victims of its own, so that a change to our defenses leaves the paper's tables standing.
 DEFENSES = replace(BARE, cells=select(FULL.defense_cells, FULL.cells), defense_cells=FULL.defense_cells)
-# One column with the paper's own models. At one epoch, BadNet does not take with the paper's 5% of poison.
-PAPER_SIZE = replace(
-    BARE,
-    cells=select(CPU.large_cells, GRID),
-    bert=FULL.bert,
-    language_model=FULL.language_model,
-    bert_t=Recipe(1, 5e-5),
-    rates=(0.2,),
-    large_cells=CPU.large_cells,
+# One column with the paper's language model, and then with its victim too, to tell their effects apart.
+COLUMN = ("sst-2/bert-t/badnet*", "sst-2/bert-t/insent")
+PAPER_SCORER = replace(
+    BARE, cells=select(COLUMN, GRID), language_model=FULL.language_model, large_cells=COLUMN
 )
-ON_CPU_PAGE = {"cpu": CPU, "defenses": DEFENSES, "paper-size": PAPER_SIZE}
+# At one epoch, BadNet does not take with the paper's 5% of poison.
+PAPER_SIZE = replace(PAPER_SCORER, bert=FULL.bert, bert_t=Recipe(1, 5e-5), rates=(0.2,))
+ON_CPU_PAGE = {"cpu": CPU, "defenses": DEFENSES, "paper-scorer": PAPER_SCORER, "paper-size": PAPER_SIZE}
 BUDGETS = {"full": FULL, **ON_CPU_PAGE}

@@ -1,10 +1,10 @@
-"""ONION with the paper's own language model, at a cost that a CPU can bear."""
+"""ONION with a large language model, at a cost that a CPU can bear."""
 
 from dataclasses import fields
 from functools import cache
 from pathlib import Path
 
-from grid.budgets import FULL, Cell
+from grid.budgets import Cell
 from grid.paper_stages import AtThreshold, compare, tuned
 from grid.workspace import Result, Workspace
 from onionlite import Onion
@@ -16,8 +16,8 @@ CHECKED = 10  # triggered rows of a cell that are scored in fp32 too
 
 
 @cache
-def scorer(precision: str, device: str, scores: Path) -> CachedOnion:
-    return CachedOnion(Onion.load(FULL.language_model, "paper", precision=precision, device=device), scores)
+def scorer(model: str, preset: str, precision: str, device: str, scores: Path) -> CachedOnion:
+    return CachedOnion(Onion.load(model, preset, precision=precision, device=device), scores)
 
 
 class Rounded(Workspace):
@@ -25,7 +25,8 @@ class Rounded(Workspace):
 
     def onion(self, preset: str, precision: str | None = None) -> CachedOnion:
         precision = precision or quickest(find_device(self.device))
-        return scorer(precision, self.device, self.victims.parent / "scores.sqlite")
+        scores = self.victims.parent / "scores.sqlite"
+        return scorer(self.budget.language_model, preset, precision, self.device, scores)
 
 
 def measure(plain: Workspace, cell: Cell) -> Result:

@@ -125,7 +125,8 @@ def page(spaces: list[Workspace]) -> Iterator[str]:
     yield beside(space, onion, thresholds, space.current("victims"))
     for other in spaces:
         if results := other.current("large"):
-            yield f"### With {other.budget.bert} (epochs: {other.budget.bert_t.epochs:g}) and gpt2-large"
+            budget = other.budget
+            yield f"### With {budget.bert} (epochs: {budget.bert_t.epochs:g}) and {budget.language_model}"
             yield large.rounding(results)
             yield beside(space, results, thresholds, other.current("victims"))
             yield table(["Claim", "Evidence", "Verdict"], list(claims.of_onion(results, space.paper)))
