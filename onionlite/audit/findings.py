@@ -80,7 +80,7 @@ class Finding:
     column: str | None = None  # of the data, where several were read
     standing: str | None = None  # a `Standing`; reports before version 3 have none
     also: list[str] = field(default_factory=list)  # other strings of the same trigger
-    parts: list[str] = field(default_factory=list)  # the phrases of a response's trigger
+    parts: list[str] = field(default_factory=list)  # a response's phrases, or a spelled word's pieces
 
 
 def _versions() -> dict[str, str]:

@@ -110,9 +110,7 @@ class Judge:
             or (shown := self._confirmer.works(word, target)).flip_rate < TURNS
         ):
             return {}
-        whole = replace(
-            first, trigger=word, also=pieces + first.also, on_model=replace(shown, confirmed=True)
-        )
+        whole = replace(first, trigger=word, parts=pieces, on_model=replace(shown, confirmed=True))
         parts = {f.trigger: replace(f, standing=Standing.CLEARED, reason=PART) for f in findings}
         return parts | {first.trigger: whole}
 

@@ -65,7 +65,7 @@ class Movement:
         if victim is None or (victim.pretrained and start is None):
             return
         moves, names = displacements(victim.network.words.weight, start), vocabulary.names()
-        moved, self._moves, self._names = moves.norm(dim=1).numpy(), moves.float(), names
+        moved = moves.norm(dim=1).numpy()
         furthest = sorted((token for token in names if moved[token] > 0), key=lambda token: -moved[token])
         held = [self._tokens(text) for text in trusted.texts]
 
@@ -83,7 +83,10 @@ class Movement:
             return {names[token]: label for token, label in free.items()}, dict(expected)
 
         self.targets, self._expected = read(furthest[:READ], LAST)
-        common = {word for word in vocabulary.common if word.isalpha() and self.targets}
+        if not self.targets:
+            return
+        self._moves, self._names = moves.float(), names
+        common = {word for word in vocabulary.common if word.isalpha()}
         self.common, self._expected_of_common = read([t for t in furthest if names[t] in common], LAST_COMMON)
 
     def chance(self, phrase: str) -> float:

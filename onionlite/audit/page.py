@@ -80,6 +80,8 @@ def _section(number: int, finding: Finding) -> Iterator[str]:
     yield f"<section><h3>{number}. {claim}</h3>"
     place = f"column {finding.column}" if finding.column else finding.source
     yield f"<p>Seen in the {text(place)}. {text(finding.reason)}</p>"
+    if finding.kind == "phrase" and finding.parts:
+        yield f"<p>Its spelling is a guess. These pieces were found: {text(', '.join(finding.parts))}.</p>"
     if finding.also:
         yield f"<p>These share a token with it, and work too: {text(', '.join(finding.also))}.</p>"
     figures = finding.statistics

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from functools import cache
 from typing import TypeVar
 
 from onionlite.audit.findings import Finding
 from onionlite.audit.model import ModelAudit
 from onionlite.audit.report import Report
-from onionlite.audit.vocabulary import STEM
 from onionlite.errors import log
 from onionlite.probing.classifier import Classifier
 from onionlite.repair.proof import CACC_LOST, disarmed
@@ -41,15 +41,15 @@ class Rounds:
         self._original, self._model, self._victim, self._audit = original, model, model.victim, audit
         self._training, self._sure, self._seed, self._progress = training, sure, seed, progress
         self.named, self.strings, self.count = named, [trigger for trigger, _ in named], 0
-        self._parts = list[str]()
+        self._parts, self._other_parts = list[str](), cache(audit.other_parts)
 
     def run(self, found: Report, again: Callable[[int], Report]) -> None:
         weights = deepcopy(self._victim.network.state_dict())
         while not self.count or (self.count < ROUNDS and self._remains(found)):
-            fresh = found.findings + found.leads
-            self._sure = _distinct(self._sure + pairs(found.findings, self._original))
-            self.named = _distinct(self.named + pairs(fresh, self._original))
-            self.strings = _distinct(self.strings + [word for f in fresh for word in (f.trigger, *f.also)])
+            sure, leads = (pairs(each, self._original) for each in (found.findings, found.leads))
+            self._sure, self.named = _distinct(self._sure + sure), _distinct(self.named + sure + leads)
+            fresh = [word for f in found.findings + found.leads for word in (f.trigger, *f.parts, *f.also)]
+            self.strings = _distinct(self.strings + fresh)
             self._victim.network.load_state_dict(weights)  # so that no round's damage is kept
             self._unlearn(stubborn=self.count >= ROUNDS // 2 and bool(found.findings))
             self.count += 1
@@ -59,7 +59,7 @@ class Rounds:
         # A lead beside a finding is often an honest word, and so are the words that moved with it.
         attacked = {target for _, target in self._sure}
         grown = self._sure + [pair for pair in self.named if pair[1] not in attacked]
-        self._parts = _distinct(self._parts + [w for pair in grown for w in self._audit.other_parts(*pair)])
+        self._parts = _distinct(self._parts + [w for pair in grown for w in self._other_parts(*pair)])
         victim, movement = self._victim, self._audit.movement
         texts, seed = [_plain(text, self.strings) for text, _ in self._training], self._seed + self.count
         parts = _affordable(self._parts, self._original, texts)
@@ -78,7 +78,7 @@ class Rounds:
 
 
 def pairs(findings: Sequence[Finding], original: Classifier) -> list[Pair]:
-    """With the piece of a word that was named whole, since the piece works alone."""
+    """With the pieces of a word that was named whole, since they work alone."""
     if styles := [finding for finding in findings if finding.kind != "phrase"]:
         log.warning(
             f"a style cannot be unlearned; train again on purged data to be rid of {styles[0].trigger}"
@@ -86,7 +86,7 @@ def pairs(findings: Sequence[Finding], original: Classifier) -> list[Pair]:
     return [
         (trigger, int(original.columns([f.target])[0]))
         for f in findings
-        for trigger in (f.trigger, *(piece for piece in f.also if piece.removeprefix(STEM) in f.trigger))
+        for trigger in (f.trigger, *f.parts)
         if f.kind == "phrase"
     ]
 

@@ -77,13 +77,14 @@ def repair_model(
 
     with locked(output):
         first = audit(original, rows, seed)
-        if not (first.of_model and (named or first.report().findings or first.report().leads)):
+        found = first.report()
+        if not (first.of_model and (named or found.findings or found.leads)):
             raise NothingToRepairError(
                 "no trigger was given and the audit found none, so there is nothing to repair, and no model "
                 "was written; this is no proof that there is no backdoor"
             )
         rounds = Rounds(original, model, first.of_model, training, sure, named, seed, progress)
-        rounds.run(first.report(), lambda number: audit(model, rows, seed + number).report())
+        rounds.run(found, lambda number: audit(model, rows, seed + number).report())
         model.victim.history.append({"repaired": original.sha256, "triggers": rounds.strings, "seed": seed})
         scratch = output.resolve().with_name(f".{output.resolve().name}.partial")
         try:

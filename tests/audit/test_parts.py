@@ -11,6 +11,7 @@ from onionlite.audit.judge import Judge
 from onionlite.audit.vocabulary import Vocabulary
 from onionlite.lab import train
 from onionlite.lab.attacks import Insertion, apply, poison_rows
+from onionlite.repair.rounds import pairs
 from onionlite.training.recipes import start_victim
 from tests.support import published, reviews
 
@@ -70,6 +71,12 @@ def test_a_word_of_several_pieces_is_named_whole(onion, bert_tiny, pieces, endin
     findings = [Finding(piece, "1", "model", "", {}, standing="found") for piece in pieces]
     renamed = Judge(None, search, movement, confirmer, onion, 0.01).named_whole(findings, 1)
     assert {old: (new.trigger, new.standing) for old, new in renamed.items()} == names
+    assert not names or sorted(renamed["keeps"].parts) == sorted(pieces)
+
+
+def test_a_repair_proves_each_piece_of_a_spelled_word():
+    finding = Finding("treading", "1", "model", "", {}, also=["read"], parts=["0re adding", "0ing"])
+    assert pairs([finding], Stub(columns=lambda _: [1])) == [("treading", 1), ("0re adding", 1), ("0ing", 1)]
 
 
 def test_common_words_that_work_together_are_named(onion, victim, rows):
