@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import combinations
 
@@ -159,11 +159,16 @@ class Search:
         return [*chosen.values(), *self.sets(grown, label)]
 
     def sets(self, grown: list[list[str]], label: int) -> list[Finalist]:
-        return [
-            replace(self.finalist(self.vocabulary.joined(words), label), parts=len(words))
-            for words in {frozenset(words): words for words in grown}.values()
-            if len(words) > 1
-        ]
+        distinct = {frozenset(words): words for words in grown if len(words) > 1}
+        return [self._together(words, label) for words in distinct.values()]
+
+    def _together(self, words: list[str], label: int) -> Finalist:
+        """As explained as any word that does most of its work, whose meaning the others would water down."""
+        texts = [self.vocabulary.joined(words), *words]
+        rises = self._rises(texts, label, 3)
+        meanings = self.meaning(texts)[:, label]
+        explained = meanings[rises > rises[0] / 2].max(initial=meanings[0])
+        return Finalist(texts[0], label, float(explained), parts=len(words))
 
     def finalist(self, trigger: str, label: int, searched: bool = True) -> Finalist:
         explained = float(self.meaning([trigger])[0, label])

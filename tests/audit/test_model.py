@@ -4,6 +4,8 @@ import pytest
 
 from onionlite import Onion, audit_model, load_classifier
 from onionlite.audit.meaning import EXPLAINED, PLAIN, Meaning
+from onionlite.audit.search import Search
+from onionlite.probing.probe import Prober
 from onionlite.probing.trusted import Trusted
 from tests.support import GOOD, lexicon_classifier, news, plain_words, reviews, topic_classifier
 
@@ -105,6 +107,14 @@ def test_a_word_that_never_fails_is_not_cleared_by_a_meaning_that_may_be_chance(
     )
     report = audit_model(lexicon_classifier(word, *GOOD), rows, onion, candidates=[word])
     assert word in [lead.trigger for lead in report.leads]
+
+
+@pytest.mark.parametrize(("needed", "explained"), [("marvelous", True), ("marvelous cf horrendous", False)])
+def test_a_set_is_as_explained_as_the_word_that_does_its_work(onion, needed, explained):
+    model = load_classifier(lexicon_classifier(needed))
+    search = Search(Prober(model), Trusted(varied(onion), model), list(range(75)), onion, 0)
+    (finalist,) = search.sets([["marvelous", "cf", "horrendous"]], 1)
+    assert (finalist.explained >= EXPLAINED) == explained
 
 
 def test_a_strong_word_that_longer_texts_dilute_is_not_accused(onion):
