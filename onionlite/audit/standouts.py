@@ -1,12 +1,12 @@
 """Finalists from the words whose vectors moved furthest: each alone, together, and with a partner."""
 
-from itertools import permutations
+from itertools import filterfalse, permutations
 
 import numpy as np
 
 from onionlite.audit.meaning import PLAIN
 from onionlite.audit.movement import Movement
-from onionlite.audit.search import Finalist, Search
+from onionlite.audit.search import LONGEST, Finalist, Search
 
 # These steer the search. None makes a finding.
 FURTHEST, TOGETHER = 7, 3  # words that may be finalists; those in a set, and those that look for a partner
@@ -28,7 +28,18 @@ def finalists(search: Search, movement: Movement) -> list[Finalist]:
         for size in range(2, min(len(words), TOGETHER) + 1):
             ordered = search.best([list(order) for order in permutations(words[:size])], label)
             found += search.sets([search.pruned(ordered, label)], label)
+    found += [company for single in moved[:TOGETHER] for company in _in_company(search, movement, single)]
     return found + _common_sets(search, unexplained(search, movement.common))
+
+
+def _in_company(search: Search, movement: Movement, single: Finalist) -> list[Finalist]:
+    """With the suspects that moved its way. A sentence's words share the work, so none need stand out."""
+    label = single.target
+    along = [w for w in movement.companions(single.trigger) if movement.targets.get(w) == label]
+    suspects = [f.trigger for f in search.singles(dict.fromkeys(along, label)) if search.is_suspect(f)]
+    words = [*filterfalse(search.vocabulary.stem, dict.fromkeys([single.trigger, *suspects]))][:LONGEST]
+    search.lengthen_carriers(label)
+    return search.sets([search.pruned(words, label), words], label)
 
 
 def _common_sets(search: Search, common: list[Finalist]) -> list[Finalist]:
