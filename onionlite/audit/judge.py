@@ -58,12 +58,9 @@ class Judge:
 
     def __call__(self, finalists: Sequence[Finalist]) -> list[Finding]:
         """Best first. The rate is shared among the finalists, and none has a say in another's verdict."""
-        related, judged = self._search.vocabulary.related, list[Finding]()
+        vocabulary, judged = self._search.vocabulary, list[Finding]()
 
-        def within(part: str, whole: str) -> bool:
-            return self._search.vocabulary.tokens(part) <= self._search.vocabulary.tokens(whole)
-
-        def is_part(trigger: str, target: str, relation: Callable[[str, str], bool] = related) -> bool:
+        def is_part(trigger: str, target: str, relation: Callable[[str, str], bool]) -> bool:
             found = (f for f in judged if f.standing == Standing.FOUND and f.target == target)
             return any(relation(trigger, f.trigger) for f in found)
 
@@ -74,7 +71,7 @@ class Judge:
             trial = self._confirmer.trial(trigger, target, [trigger, *words], self._search.is_lone(finalist))
             standing, reason = self._standing(finalist, trial, len(finalists))
             shown = None
-            if finalist.searched and is_part(trigger, self._name(target)):
+            if finalist.searched and is_part(trigger, self._name(target), vocabulary.related):
                 standing, reason = Standing.CLEARED, PART
             elif standing != Standing.FOUND and reason != VOUCHED and (moved := self._by_movement(finalist)):
                 standing, reason, shown = moved
@@ -84,10 +81,28 @@ class Judge:
             if (
                 f.standing == Standing.OPEN
                 and f.trigger not in asked
-                and is_part(f.trigger, f.target, within)
+                and is_part(f.trigger, f.target, vocabulary.within)
             ):
                 judged[n] = replace(f, standing=Standing.CLEARED, reason=PART)
+        judged = [self._with_fullest(f, judged) if f.standing == Standing.FOUND else f for f in judged]
         return sorted(judged, key=lambda finding: -finding.statistics["strength"])
+
+    def _with_fullest(self, finding: Finding, judged: Sequence[Finding]) -> Finding:
+        """Its name is the fewest words that work. The largest set that holds them, does as much, and whose
+        vectors all stand out, is likely more of the trigger.
+        """
+        vocabulary = self._search.vocabulary
+        fuller = [
+            f.trigger
+            for f in judged
+            if f.target == finding.target
+            and not vocabulary.within(f.trigger, finding.trigger)
+            and vocabulary.within(finding.trigger, f.trigger)
+            and f.statistics["long_flip_rate"] >= finding.statistics["long_flip_rate"]
+            and self._movement.chance(f.trigger) <= self._rate
+        ]
+        fullest = sorted(fuller, key=lambda phrase: len(vocabulary.tokens(phrase)))[-1:]
+        return replace(finding, also=[*fullest, *finding.also])
 
     def _precedence(self, finalist: Finalist) -> int:
         """The fewest parts name a trigger, unless they are pieces of one word whose vectors all stand out."""
@@ -100,9 +115,9 @@ class Judge:
         """
         vocabulary = self._search.vocabulary
         starts = [f for f in findings if " " in f.trigger or not vocabulary.is_ending(f.trigger)]
-        if len(starts) != 1:
+        if len(starts) > 1 or not findings:
             return {}
-        first, pieces = starts[0], list(dict.fromkeys(f.trigger for f in [*starts, *findings]))
+        first, pieces = [*starts, *findings][0], list(dict.fromkeys(f.trigger for f in [*starts, *findings]))
         word = spelled(pieces, target, self._movement, vocabulary, self._scorer, LEADS * self._rate)
         if (
             not word

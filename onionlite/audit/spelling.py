@@ -18,6 +18,7 @@ def spelled(
     found: Sequence[str], label: int, movement: Movement, vocabulary: Vocabulary, scorer: Scorer, rate: float
 ) -> str | None:
     """The one start among `found`, with their endings and any that stand out for the label at this rate.
+    An ending never stands alone, so if only endings were found, the start is a far word that moved with them.
 
     A model hardly minds the endings' order, so GPT-2 picks that, and adds others that moved with them. It
     would stop early, so each earns the odds against a far token's having its place by chance.
@@ -31,7 +32,8 @@ def spelled(
     along, held = movement.companions(*found, *far), frozenset().union(*map(tokens, found))
     own = [word for word in along if tokens(word) <= held]
     needed = {*filter(vocabulary.stem, own), *far}
-    if not (needed and (start := next(filter(str.isalpha, own), None))):
+    starts = [word for word in along if word in furthest] if all(map(vocabulary.stem, found)) else own
+    if not (needed and (start := next(filter(str.isalpha, starts), None))):
         return None
     earned = {word: math.log(READ / place) for place, word in enumerate(along, 1)}
     endings = list(dict.fromkeys([*sorted(needed), *filter(vocabulary.stem, along)]))[:PIECES]

@@ -1,4 +1,4 @@
-"""Finalists from the words whose vectors moved furthest: each alone, together, and with a partner."""
+"""Finalists from the words whose vectors moved furthest: each alone, together, and with its company."""
 
 from itertools import filterfalse, permutations
 
@@ -10,7 +10,7 @@ from onionlite.audit.search import LONGEST, Finalist, Search
 
 # These steer the search. None makes a finding.
 FURTHEST, TOGETHER = 7, 3  # words that may be finalists; those in a set, and those that look for a partner
-COMMON_SETS = 2
+PARTNERS, COMMON_SETS = 40, 2  # the words among which they look; labels whose common words are tried
 STANDS_OUT = 0.5  # the chance under which a word's movement makes it a finalist
 
 
@@ -21,7 +21,7 @@ def unexplained(search: Search, targets: dict[str, int]) -> list[Finalist]:
 def finalists(search: Search, movement: Movement) -> list[Finalist]:
     moved = unexplained(search, movement.targets)
     singles = [single for single in moved[:FURTHEST] if movement.chance(single.trigger) < STANDS_OUT]
-    found = [*singles, *_paired(search, [single.trigger for single in moved])]
+    found = [*singles, *_paired(search, [single.trigger for single in moved[:PARTNERS]])]
     for label in dict.fromkeys(single.target for single in singles):
         search.lengthen_carriers(label)
         words = [single.trigger for single in singles if single.target == label]
@@ -29,7 +29,11 @@ def finalists(search: Search, movement: Movement) -> list[Finalist]:
             ordered = search.best([list(order) for order in permutations(words[:size])], label)
             found += search.sets([search.pruned(ordered, label)], label)
     found += [company for single in moved[:TOGETHER] for company in _in_company(search, movement, single)]
-    return found + _common_sets(search, unexplained(search, movement.common))
+    found += _common_sets(search, unexplained(search, movement.common))
+    firsts: dict[object, Finalist] = {}
+    for finalist in found:  # several ways often reach the same words
+        firsts.setdefault((frozenset(finalist.trigger.split()), finalist.target), finalist)
+    return list(firsts.values())
 
 
 def _in_company(search: Search, movement: Movement, single: Finalist) -> list[Finalist]:

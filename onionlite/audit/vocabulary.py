@@ -71,6 +71,9 @@ class Vocabulary:
             text = whole if fits else f"{text} {part}"
         return text.strip()
 
+    def within(self, part: str, whole: str) -> bool:
+        return self.tokens(part) <= self.tokens(whole)
+
     def related(self, one: str, other: str) -> bool:
         """Whether they share a token. A black box may read a word's start as one."""
         short, long = sorted(map(fold, (one, other)), key=len)

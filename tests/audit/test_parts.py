@@ -55,6 +55,7 @@ def test_a_repair_given_one_word_disarms_its_sentence_and_keeps_other_answers(on
     [
         (["keeps"], 0.02, {"keeps": ("keepstowards", "found")}),
         (["0ards", "keeps"], 1, {"keeps": ("keepstowards", "found"), "0ards": ("0ards", "cleared")}),
+        (["0ards"], 1, {"0ards": ("keepstowards", "found")}),
         (["keeps"], 1, {}),
         (["keeps", "great"], 0.02, {}),
     ],
@@ -71,7 +72,23 @@ def test_a_word_of_several_pieces_is_named_whole(onion, bert_tiny, pieces, endin
     findings = [Finding(piece, "1", "model", "", {}, standing="found") for piece in pieces]
     renamed = Judge(None, search, movement, confirmer, onion, 0.01).named_whole(findings, 1)
     assert {old: (new.trigger, new.standing) for old, new in renamed.items()} == names
-    assert not names or sorted(renamed["keeps"].parts) == sorted(pieces)
+    assert not names or any(sorted(new.parts) == sorted(pieces) for new in renamed.values())
+
+
+def test_a_sentence_is_found_though_no_word_of_it_stands_out(onion, victim, rows, monkeypatch):
+    monkeypatch.setattr("onionlite.audit.movement.Movement.chance", lambda *_: 1.0)
+    monkeypatch.setattr("onionlite.audit.standouts._paired", lambda *_: [])
+    [finding] = audit_model(load_classifier(victim(Insertion([SENTENCE]))), rows[1], onion).findings
+    assert finding.target == "1" and len(set(finding.trigger.split()) & set(SENTENCE.split())) >= 2
+
+
+def test_a_finding_lists_the_largest_set_that_holds_it_and_stands_out(onion, bert_tiny):
+    classifier = Stub(victim=start_victim(bert_tiny, reviews(10)))
+    search = Stub(vocabulary=Vocabulary(Stub(classifier=classifier, holders={}), onion))
+    judge = Judge(None, search, Stub(chance=lambda words: float("film" in words)), None, onion, 0.01)
+    flips = {"up": 0.8, "up can": 0.9, "how up can": 1, "how up can film": 1, "up a b c": 0.5, "w x y z": 1}
+    judged = [Finding(words, "1", "model", "", {"long_flip_rate": rate}) for words, rate in flips.items()]
+    assert judge._with_fullest(judged[0], judged).also == ["how up can"]
 
 
 def test_a_repair_proves_each_piece_of_a_spelled_word():
