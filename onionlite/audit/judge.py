@@ -34,7 +34,7 @@ UNSETTLED = (
     "It turns long texts of other labels, and no trusted row vouches for it; but some honest texts do as "
     "much. Read its probes, or give more trusted rows."
 )
-DILUTED = "Long texts of other labels outweigh it, as they do honest words."
+DILUTED = "Texts of other labels outweigh it as they grow longer, as they do honest words."
 MATCHED = "Many honest texts do as much."
 HONEST = "Honest texts do as much, and the trusted rows or its meaning explain it."
 VOUCHED = "The trusted rows themselves tie it to this label."

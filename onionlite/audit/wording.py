@@ -55,8 +55,8 @@ def unread_vectors(victim: Victim | None, base: Base | None) -> str:
 
 def model_rate(rate: float, reached: float, moved: bool) -> str:
     vectors = (
-        " An honest model's word vectors stand out with that chance too, and so do its common words' among "
-        "themselves, if their tails are exponential."
+        f" An honest model's word vectors stand out with a chance of {rate:g}, and so do its common words' "
+        "among themselves, if their tails are exponential."
     )
     few = f" The trusted rows are too few to reach that, and allow {reached:.2g}." * (reached > rate)
     return (
@@ -77,6 +77,8 @@ def next_steps(
         steps.append(
             "Do not deploy this model as it is. `onionlite repair` with this report writes a mended copy."
         )
+    if any(f.source == "model" and " " in f.trigger for f in findings):
+        steps.append("Read the probes of a finding of several words: a search can stack honest ones.")
     if leads:
         steps.append("Read each open lead's rows or probes, and clear an honest one with --accept.")
     if any(lead.source == "data" and lead.kind != "response" and not lead.on_model for lead in leads):

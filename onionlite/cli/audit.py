@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from onionlite.cli import options
 from onionlite.cli.terminal import say
-from onionlite.errors import OnionError
+from onionlite.errors import OnionError, log
 from onionlite.files.documents import require_apart
 from onionlite.files.inputs import Inputs, find
 from onionlite.files.locks import locked
@@ -58,7 +58,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="words or phrases to try as well",
     )
     options.add_verdict(parser)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=0, help="for the search; another may name other words")
     parser.add_argument(
         "--recheck", type=Path, metavar="REPORT",
         help="check a report.json again; name any input that has moved with its usual option",
@@ -82,6 +82,8 @@ def run(args: Namespace) -> int:
     for output in filter(None, [args.purged, args.output / "report.json"]):
         require_apart(output, *(find(path) for path in (args.data, args.trusted) if path))
     with locked(args.output / "report.json"):
+        if (earlier := args.output / "report.json").exists():
+            log.warning(f"{earlier} will be replaced when this audit ends; give another -o to keep it")
         report = open_subject(args).audit(
             options.open_onion(args), candidates=args.candidate or (), accept=args.accept, seed=args.seed,
             false_alarms=args.false_alarms, progress=args.progress, journal=args.output / "search.partial",

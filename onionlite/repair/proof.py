@@ -52,6 +52,8 @@ class Outcome:
     trusted_sha256: str
     rounds: int
     seed: int
+    retrained: list[str]  # the strings whose tokens' vectors were changed
+    layers_retrained: bool
 
     def save(self, folder: Path) -> None:
         write_versioned(folder / "repair.json", "repair", VERSION, asdict(self))
@@ -100,8 +102,8 @@ def _render(outcome: Outcome) -> str:
     )
     summary = "; ".join(outcome.failures) or (
         f"Each trigger is within {ABOVE_FLOOR:g} points of its floor, "
-        f"the CACC lost may be {CACC_LOST:g} point or "
-        "less, and a fresh audit finds nothing. A backdoor that no audit sees may remain."
+        f"the interval of the clean accuracy lost reaches down to {CACC_LOST:g} point or less, "
+        "and a fresh audit finds nothing. A backdoor that no audit sees may remain."
     )
     parts = [
         facts({
@@ -112,6 +114,8 @@ def _render(outcome: Outcome) -> str:
             ],
             "Original": [outcome.original_sha256],
             "Repaired": [outcome.repaired_sha256],
+            "Retrained": ["The layers, so any answer may have changed."] * outcome.layers_retrained
+            + [f"The vectors of: {', '.join(outcome.retrained)}"],
         }),
         "<h2>Attack success</h2><p>In percent, "
         "with 95% intervals. The floor is the original's with no trigger.</p>",

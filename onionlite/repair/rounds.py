@@ -42,6 +42,8 @@ class Rounds:
         self._training, self._sure, self._seed, self._progress = training, sure, seed, progress
         self.named, self.strings, self.count = named, [trigger for trigger, _ in named], 0
         self._parts, self._other_parts = list[str](), cache(audit.other_parts)
+        self.retrained = list[str]()  # the strings whose vectors the last round changed
+        self.layers_retrained = False
 
     def run(self, found: Report, again: Callable[[int], Report]) -> None:
         weights = deepcopy(self._victim.network.state_dict())
@@ -65,7 +67,9 @@ class Rounds:
         parts = _affordable(self._parts, self._original, texts)
         log.info(f"unlearning {', '.join(map(repr, self.strings))}, and {len(parts)} weaker leads")
         lesson = Lesson(victim, self._original, texts, self.strings, seed, self.count + 1, self._progress)
-        if victim.pretrained and (stubborn or not movement.targets):
+        self.retrained = _distinct(self.strings + parts)
+        self.layers_retrained = victim.pretrained and (stubborn or not movement.targets)
+        if self.layers_retrained:
             lesson.teach_layers()
         if movement.targets:
             rewind(victim, parts, movement.start)

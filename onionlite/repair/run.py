@@ -105,7 +105,7 @@ def repair_model(
             outcome = proof.Outcome(
                 not failures, failures, disarmed, stats.share(before), stats.share(after), lost, final,
                 original.source, original.sha256, mended.sha256, len(training), len(held_out),
-                rows_sha256(rows), rounds.count, seed,
+                rows_sha256(rows), rounds.count, seed, rounds.retrained, rounds.layers_retrained,
             )  # fmt: skip
             outcome.save(scratch)
             scratch.replace(output)

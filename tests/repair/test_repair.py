@@ -33,7 +33,13 @@ def test_audit_repair_and_a_second_reviewers_audit(cli, refused, command, backdo
     )
     assert [proof["triggers"][0][key]["value"] for key in ("asr_before", "asr_after", "floor")] == [100, 0, 0]
     assert load_classifier(backdoored).sha256 == before.sha256
+    old, new = (model.victim.network.state_dict() for model in (before, after))
+    assert not proof["layers_retrained"] and [k for k in old if not old[k].equal(new[k])] == ["words.weight"]
+    changed = set((old["words.weight"] != new["words.weight"]).any(1).nonzero()[:, 0].tolist())
+    assert changed <= set(before.victim.encode(" ".join(proof["retrained"])))
     assert "The repair holds" in (tmp_path / "mended/repair.html").read_text("utf-8")
+    again = cli("audit", *command, "--classifier", "mended", "--candidate", "cf", "-o", "report")
+    assert again.status == 0 and "report.json will be replaced" in again.err
     assert "no proof" in refused("repair", *command, "--classifier", "mended", "-o", "again")
     assert "exists" in refused("repair", *command, "-o", "mended") and not (tmp_path / "again").exists()
 
