@@ -54,6 +54,20 @@ def test_a_tiny_grid_runs_every_stage_writes_its_pages_and_resumes(
     assert not space.current("onion")
 
 
+def test_one_column_takes_its_interval_from_its_rows(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    from grid.budgets import Cell
+    from grid.claims import insent_lead
+
+    column = {
+        Cell("sst-2", "bert-t", attack): {
+            "defenses": {"onion": {"asr": {"value": asr, "low": asr - 4, "high": asr + 3}}}
+        }
+        for attack, asr in {"badnet": 20, "badnet-mid": 40, "insent": 80}.items()
+    }
+    assert str(insent_lead(column)) == "50.0 [43.0, 57.0]"
+
+
 def test_a_short_fuzz_run_finds_no_crash(capsys):
     assert not runpy.run_path(ROOT / "tools" / "fuzz")["fuzz"](5, 0), capsys.readouterr().out
 

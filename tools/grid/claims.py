@@ -1,6 +1,7 @@
 """The paper's claims, judged from the results by rules that are fixed here."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from grid.budgets import Cell
 from grid.markdown import Mean, average, value
@@ -47,14 +48,19 @@ def of_onion(onion: Stage, paper: dict[str, float]) -> Iterator[Claim]:
         f"On SST-2, ΔASR {works}; ΔCACC is {cost} above the tuned threshold's",
         verdict(works, cost),
     )
-    left = {cell: value(result, "onion", "asr") for cell, result in onion.items()}
-    harder = Mean.of(
-        left[cell] - words
-        for cell in left
-        if cell.attack == "insent"
-        and (words := average(left.get(Cell(cell.dataset, cell.victim, a)) for a in WORD_ATTACKS)) is not None
-    )
+    harder = insent_lead(onion)
     yield "InSent is the hardest", f"It keeps {harder} more ASR than the word attacks' mean", verdict(harder)
+
+
+def insent_lead(onion: Stage) -> Mean:
+    """One column has no spread, so its interval is as wide as those of its rows' shares allow."""
+    left, leads = {cell: result["defenses"]["onion"]["asr"] for cell, result in onion.items()}, []
+    for cell, own in left.items():
+        words = [left[other] for a in WORD_ATTACKS if (other := replace(cell, attack=a)) in left]
+        if cell.attack == "insent" and words:
+            ends = (("value", "value"), ("low", "high"), ("high", "low"))
+            leads.append(Mean(*(own[a] - average(word[b] for word in words) for a, b in ends)))
+    return leads[0] if len(leads) == 1 else Mean.of(lead.value for lead in leads)
 
 
 WORD_ATTACKS = ("badnet", "badnet-mid", "badnet-high")
