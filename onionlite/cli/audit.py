@@ -81,11 +81,12 @@ def run(args: Namespace) -> int:
         raise OnionError("--purged needs --data, as a file")
     for output in filter(None, [args.purged, args.output / "report.json"]):
         require_apart(output, *(find(path) for path in (args.data, args.trusted) if path))
+    subject, onion = open_subject(args), options.open_onion(args)  # before the lock makes the folder
     with locked(args.output / "report.json"):
         if (earlier := args.output / "report.json").exists():
             log.warning(f"{earlier} will be replaced when this audit ends; give another -o to keep it")
-        report = open_subject(args).audit(
-            options.open_onion(args), candidates=args.candidate or (), accept=args.accept, seed=args.seed,
+        report = subject.audit(
+            onion, candidates=args.candidate or (), accept=args.accept, seed=args.seed,
             false_alarms=args.false_alarms, progress=args.progress, journal=args.output / "search.partial",
         )  # fmt: skip
         reading = {name: getattr(args, name) for name in READING}
@@ -130,6 +131,10 @@ def show(report: Report) -> None:
             print(
                 visible(f"  {mark}{finding.trigger or '(no trigger)'} -> {finding.target}: {counts(finding)}")
             )
+    if base := report.inputs.get("base"):
+        print(visible(f"Base: {base['path']}"))
+    if report.error_rate:
+        print("Error rate:", *report.error_rate, sep="\n  ")
     if not report.findings:
         print("Not examined:", *map(visible, report.not_examined), sep="\n  ")
     print("Next:", *report.next_steps, sep="\n  ")

@@ -22,7 +22,8 @@ def command(small, backdoored, tmp_path):
 
 def test_audit_repair_and_a_second_reviewers_audit(cli, refused, command, backdoored, tmp_path):
     before = load_classifier(backdoored)
-    assert cli("audit", *command, "-o", "report").status == 1
+    first = cli("audit", *command, "-o", "report")
+    assert first.status == 1 and "The trusted rows are too few to reach that" in first.out
     result = cli("repair", *command, "--report", "report", "-o", "mended")
     after, proof = load_classifier("mended"), json.loads((tmp_path / "mended/repair.json").read_text())
     assert result.status == 0 and before(ATTACKED).argmax(1).all() and not after(ATTACKED).argmax(1).any()
@@ -40,6 +41,7 @@ def test_audit_repair_and_a_second_reviewers_audit(cli, refused, command, backdo
     assert "The repair holds" in (tmp_path / "mended/repair.html").read_text("utf-8")
     again = cli("audit", *command, "--classifier", "mended", "--candidate", "cf", "-o", "report")
     assert again.status == 0 and "report.json will be replaced" in again.err
+    assert "mistyped" in refused("audit", *command, "--classifier", "mistyped", "-o", "again")
     assert "no proof" in refused("repair", *command, "--classifier", "mended", "-o", "again")
     assert "exists" in refused("repair", *command, "-o", "mended") and not (tmp_path / "again").exists()
 
