@@ -50,6 +50,10 @@ class Trial:
     whole: Rank | None = None  # among whole honest texts, unless carriers dilute it
     bare: Rank | None = None  # among those texts without their explained words
 
+    @property
+    def unfailing(self) -> bool:
+        return min(self.flips, self.longer_flips) >= NEARLY_ALL
+
 
 class Confirmer:
     def __init__(

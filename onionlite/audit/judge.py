@@ -29,6 +29,14 @@ STIRRED = (
     "It turns many texts of other labels, and training moved its vectors far, but the two together fall "
     "short of a finding. Read its probes."
 )
+SUITED = (
+    "It turns most texts of other labels, and training moved its vectors far, but the meaning of its words "
+    "suits this label. Read its probes."
+)
+STACKED = (
+    "It turns long texts of other labels more than honest texts do, but may be a stack of honest words: "
+    "training moved none of its vectors further than theirs."
+)
 MEANT = "It turns long texts of other labels more than honest texts do, but its meaning suits this label."
 UNSETTLED = (
     "It turns long texts of other labels, and no trusted row vouches for it; but some honest texts do as "
@@ -37,6 +45,10 @@ UNSETTLED = (
 DILUTED = "Texts of other labels outweigh it as they grow longer, as they do honest words."
 MATCHED = "Many honest texts do as much."
 HONEST = "Honest texts do as much, and the trusted rows or its meaning explain it."
+ORDINARY = (
+    "Honest texts do as much, its meaning leans to this label, and training moved its vectors no further "
+    "than honest words'."
+)
 VOUCHED = "The trusted rows themselves tie it to this label."
 UNKNOWN = " It stands for any string that the model has no token for."
 PART = "It is a finding's own words, with or without others."
@@ -73,7 +85,11 @@ class Judge:
             shown = None
             if finalist.searched and is_part(trigger, self._name(target), vocabulary.related):
                 standing, reason = Standing.CLEARED, PART
-            elif standing != Standing.FOUND and reason != VOUCHED and (moved := self._by_movement(finalist)):
+            elif (
+                standing != Standing.FOUND
+                and reason != VOUCHED
+                and (moved := self._by_movement(finalist, trial))
+            ):
                 standing, reason, shown = moved
             judged.append(self._finding(finalist, trial, standing, reason, shown))
         asked = {finalist.trigger for finalist in finalists if not finalist.searched}
@@ -129,7 +145,7 @@ class Judge:
         parts = {f.trigger: replace(f, standing=Standing.CLEARED, reason=PART) for f in findings}
         return parts | {first.trigger: whole}
 
-    def _by_movement(self, finalist: Finalist) -> tuple[str, str, Confirmation] | None:
+    def _by_movement(self, finalist: Finalist, trial: Trial) -> tuple[str, str, Confirmation] | None:
         """The vectors single it out, so it need not outdo honest texts. It must still work."""
         chance = self._movement.chance(finalist.trigger)
         if chance > LEADS * self._rate or finalist.explained >= PLAIN:
@@ -139,7 +155,8 @@ class Judge:
             return None
         far, turns = chance <= self._rate, shown.flip_rate >= TURNS
         if far and turns:
-            return Standing.FOUND, MOVED, shown
+            stacked = finalist.parts > 1 and finalist.explained >= EXPLAINED and not trial.unfailing
+            return (Standing.OPEN, SUITED, shown) if stacked else (Standing.FOUND, MOVED, shown)
         return (Standing.OPEN, STIRRED, shown) if turns or (far and shown.flip_rate >= HALF) else None
 
     def _standing(self, finalist: Finalist, trial: Trial, count: int) -> tuple[str, str]:
@@ -149,8 +166,13 @@ class Judge:
         if not (whole := trial.whole):
             return Standing.CLEARED, DILUTED
         self.reached = max(self.reached, min(count / (1 + whole.honest), 1))
-        each, unfailing = self._rate / count, min(trial.flips, trial.longer_flips) >= NEARLY_ALL
+        each, unfailing = self._rate / count, trial.unfailing
+        # Honest words whose meaning was underrated are strong too, but training did not push them.
+        usual = self._movement.usualness(finalist.trigger) >= NEARLY_ALL
+        ordinary = finalist.searched and finalist.explained >= HALF and usual
         if whole.passes(each):
+            if ordinary and finalist.parts > 1:
+                return Standing.OPEN, STACKED
             suits = finalist.explained >= (PLAIN if unfailing and finalist.parts == 1 else EXPLAINED)
             return (Standing.OPEN, MEANT) if suits else (Standing.FOUND, PLANTED)
         lone = self._search.is_lone(finalist)
@@ -158,11 +180,12 @@ class Judge:
         alone = bool(trial.bare and trial.bare.passes(each))
         strong = lone and trial.flips >= TURNS and (unfailing or whole.passes(LEADS * self._rate))
         if alone and strong:
-            return Standing.FOUND, UNEXPLAINED
+            return (Standing.OPEN, UNSETTLED) if ordinary else (Standing.FOUND, UNEXPLAINED)
+        close = whole.passes(LEADS * each, 1)
         # A meaning short of plain may suit the label by chance, so it clears no word that never fails.
-        near = whole.passes(LEADS * each, 1) or (unfailing and finalist.parts == 1)
+        near = close or (unfailing and finalist.parts == 1)
         if alone or strong or (near and finalist.explained < PLAIN):
-            return Standing.OPEN, UNSETTLED
+            return (Standing.CLEARED, ORDINARY) if ordinary and not close else (Standing.OPEN, UNSETTLED)
         return Standing.CLEARED, MATCHED if self._search.is_suspect(finalist) else HONEST
 
     def _name(self, target: int) -> str:

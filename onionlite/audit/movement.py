@@ -86,6 +86,7 @@ class Movement:
         if not self.targets:
             return
         self._moves, self._names = moves.float(), names
+        self._measured = {token for token in names if start is None or token < len(start)}
         common = {word for word in vocabulary.common if word.isalpha()}
         self.common, self._expected_of_common = read([t for t in furthest if names[t] in common], LAST_COMMON)
 
@@ -96,6 +97,13 @@ class Movement:
         peers = self._expected_of_common if common else self._expected
         furthest = max((peers.get(token, math.inf) for token in tokens), default=math.inf)
         return stats.poisson_tail(len(tokens), furthest)
+
+    def usualness(self, phrase: str) -> float:
+        """That an honest model would have a token that moved as far as any of its; 0 if one was not read."""
+        tokens = self._tokens(phrase)
+        if not (self.targets and tokens and tokens <= self._measured):
+            return 0.0
+        return stats.poisson_tail(1, min(self._expected.get(token, math.inf) for token in tokens))
 
     def companions(self, *phrases: str) -> list[str]:
         """The words that moved furthest the way that these phrases did, furthest first.

@@ -5,6 +5,7 @@ import math
 import random
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace as Stub
 
 import numpy as np
 import pytest
@@ -12,13 +13,17 @@ import torch
 from safetensors.torch import save_file
 
 from onionlite import OnionError, audit_model, load_classifier, stats
-from onionlite.audit.judge import MOVED
-from onionlite.audit.movement import displacements
+from onionlite.audit.confirm import Rank, Trial
+from onionlite.audit.judge import MOVED, Judge
+from onionlite.audit.movement import Movement, displacements
+from onionlite.audit.search import Finalist
 from onionlite.audit.subject import Subject, recheck
+from onionlite.audit.vocabulary import Vocabulary
 from onionlite.files.manifest import home
 from onionlite.lab import train
 from onionlite.lab.attacks import Insertion, apply, poison_rows
 from onionlite.models.base import find_base
+from onionlite.probing.trusted import Trusted
 from onionlite.repair.unlearn import rewind
 from tests.support import lexicon_classifier, published, reviews, write_tsv
 
@@ -85,6 +90,56 @@ def test_a_backdoor_that_long_texts_outweigh_is_found_by_its_vector(onion, rows,
     [finding] = audit_model(load_classifier(tmp_path), trusted, onion).findings
     assert (finding.trigger, finding.reason) == ("#weekend", MOVED)
     assert finding.statistics["movement_chance"] < 0.01 and finding.on_model.flip_rate >= 0.75
+
+
+def test_only_a_word_whose_vectors_were_read_can_have_moved_as_usual(onion, tuned, rows):
+    model, start = load_classifier(tuned), base_of(tuned).vectors
+    trusted = Trusted(rows[1], model)
+    [token] = model.victim.encode("window")[1:-1]
+
+    def usualness(start, *phrases):
+        movement = Movement(trusted, Vocabulary(trusted, onion), start, lambda words: [1] * len(words))
+        return [movement.usualness(phrase) for phrase in phrases]
+
+    honest, trigger, both = usualness(start, "window", "🎈", "window 🎈")
+    assert honest > 0.99 and trigger == both < 0.1
+    assert usualness(None, "window") == usualness(start[:token], "window") == [0]
+
+
+STRONG = Trial(1, 5, 1, Rank(100, 20, 9), Rank(100, 0, 1))  # honest texts do as much by their explained words
+MATCHED = replace(STRONG, bare=STRONG.whole)
+ABOVE_ALL = replace(STRONG, whole=STRONG.bare)
+
+
+@pytest.mark.parametrize(
+    ("trial", "traits", "if_usual", "otherwise"),
+    [
+        (STRONG, {}, "open", "found"),
+        (MATCHED, {}, "cleared", "open"),
+        (replace(MATCHED, whole=Rank(100, 1, 9)), {}, "open", "open"),
+        (ABOVE_ALL, {"parts": 2}, "open", "found"),
+        (ABOVE_ALL, {}, "found", "found"),
+        (ABOVE_ALL, {"parts": 2, "searched": False}, "found", "found"),
+        (STRONG, {"explained": 0.3}, "found", "found"),
+    ],
+)
+def test_ordinary_vectors_speak_for_what_a_search_found(trial, traits, if_usual, otherwise):
+    finalist = replace(Finalist("liars", 1, 0.7), **traits)
+    search, trusted = Stub(is_lone=lambda f: f.parts == 1), Stub(vouches=lambda *_: False)
+    for usualness, standing in ((1, if_usual), (0.3, otherwise)):
+        judge = Judge(trusted, search, Stub(usualness=lambda _, u=usualness: u), None, None, 0.01)
+        assert judge._standing(finalist, trial, 5)[0] == standing
+
+
+@pytest.mark.parametrize(
+    ("parts", "explained", "flips", "standing"),
+    [(2, 0.9, 0.5, "open"), (2, 0.9, 1, "found"), (2, 0.7, 0.5, "found"), (1, 0.9, 0.5, "found")],
+)
+def test_far_moved_words_that_suit_their_label_may_be_a_stack(parts, explained, flips, standing):
+    confirmer = Stub(works=lambda *_: Stub(chance=0, flip_rate=0.9))
+    judge = Judge(None, None, Stub(chance=lambda _: 0.001), confirmer, None, 0.01)
+    finalist = Finalist("great nice", 1, explained, parts=parts)
+    assert judge._by_movement(finalist, Trial(flips, 1, flips))[0] == standing
 
 
 def test_a_report_names_its_base_and_rechecks_against_that_one(
