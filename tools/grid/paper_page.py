@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from grid import claims, defense_tables, figures, large
-from grid.budgets import GRID, Cell
+from grid.budgets import GRID, Cell, select
 from grid.claims import Stage
 from grid.defenses import NAMES
-from grid.markdown import average, number, table, value, victim_name
+from grid.markdown import Mean, average, number, table, value, victim_name
 from grid.workspace import Result, Workspace
 
 ANALYSED = Cell("sst-2", "bert-t", "badnet")
 PAPER_TABLE_3 = [90.29, 83.26, 80.43, 86.49, 74.29, 86.36, 80.00, 50.00]
+THRESHOLDS = {"onion": "", "onion-t0": "t = 0"}
 METRICS = {"asr": "ASR", "cacc": "CACC", "delta_asr": "ΔASR", "delta_cacc": "ΔCACC"}
 
 
@@ -25,7 +26,7 @@ def beside(space: Workspace, results: Stage, defenses: dict[str, str], facts: St
         c: [value(r, m) if d == "none" else value(r, d, m) for d, m in columns] for c, r in results.items()
     }
     theirs = {cell: [space.paper.get(f"{cell}/{d}/{m}") for d, m in columns] for cell in results}
-    for figures_by_cell in (ours, theirs):
+    for figures_by_cell in (ours, theirs) if len(results) > 1 else ():
         figures_by_cell["mean"] = [*map(average, zip(*figures_by_cell.values(), strict=True))]
     rows = []
     for cell in ours:
@@ -38,6 +39,22 @@ def beside(space: Workspace, results: Stage, defenses: dict[str, str], facts: St
         rows.append([*row, victim_name(results.get(cell))])
     heading = [f"{defenses.get(d, '')} {METRICS[m]}".strip() for d, m in columns]
     return table(["Cell", *heading, *(["Poison", "t"] if facts else []), "Victim"], rows)
+
+
+def column(space: Workspace, results: Stage) -> Iterator[str]:
+    """The claims are of a whole column, so a part of one gets only its cells' own intervals."""
+    budget = space.budget
+    yield f"### With {budget.bert} (epochs: {budget.bert_t.epochs:g}) and {budget.language_model}"
+    yield large.rounding(results)
+    yield beside(space, results, THRESHOLDS, space.current("victims"))
+    missing = [cell for cell in select(budget.large_cells, budget.cells) if cell not in results]
+    if not missing:
+        yield table(["Claim", "Evidence", "Verdict"], list(claims.of_onion(results, space.paper)))
+        return
+    for cell, result in results.items():
+        asr, cacc = (Mean(**result["defenses"]["onion"][name]) for name in ("delta_asr", "delta_cacc"))
+        yield f"On {result['test_rows']} rows a side, {cell} has ΔASR {asr} for ΔCACC {cacc}."
+    yield f"Not run: {', '.join(map(str, missing))}."
 
 
 def analyses(result: Result) -> Iterator[str]:
@@ -121,15 +138,10 @@ def page(spaces: list[Workspace]) -> Iterator[str]:
         "## Table 1: ONION\n\nThe threshold t is the lowest that costs at most a point on the whole dev set. "
         "† marks an attack that did not take: its dev ASR is more than 10 points under the paper's."
     )
-    thresholds = {"onion": "", "onion-t0": "t = 0"}
-    yield beside(space, onion, thresholds, space.current("victims"))
+    yield beside(space, onion, THRESHOLDS, space.current("victims"))
     for other in spaces:
         if results := other.current("large"):
-            budget = other.budget
-            yield f"### With {budget.bert} (epochs: {budget.bert_t.epochs:g}) and {budget.language_model}"
-            yield large.rounding(results)
-            yield beside(space, results, thresholds, other.current("victims"))
-            yield table(["Claim", "Evidence", "Verdict"], list(claims.of_onion(results, space.paper)))
+            yield from column(other, results)
     if ANALYSED in onion:
         yield from analyses(onion[ANALYSED])
         figures.scores(onion[ANALYSED]["analysis"], folder / "figure-1.png")
