@@ -26,7 +26,7 @@ MEASURED_MODEL = "0 of 20 honest models"
 MEASURED_RESPONSES = "0 of 15 clean data sets"
 MISSED_RESPONSES = "0 of 40 poisoned data sets"
 MISSED_DATA = "4 of 54 poisoned data sets"
-MISSED_MODEL = "5 of 34 backdoored models"
+MISSED_MODEL = "2 of 34 backdoored models"
 NOT_ENGLISH = "This does not read as English, so GPT-2's evidence does not hold, and no verdict rests on it."
 
 
