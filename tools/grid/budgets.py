@@ -8,7 +8,7 @@ from onionlite.training.recipes import PAPER_BERT_F, PAPER_BERT_T, PAPER_BILSTM,
 DATASETS = ("sst-2", "offenseval", "ag")
 VICTIMS = ("bilstm", "bert-t", "bert-f")
 ATTACKS = ("benign", "badnet", "badnet-mid", "badnet-high", "insent", "ripples")
-REWRITTEN = ("bible", "poetry")
+REWRITTEN = ("bible", "poetry", "syntactic")
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Budget:
     search_words: int | None  # the longest row that PSO and GA get, before its trigger
     onion_cells: tuple[str, ...] = ("*",)
     large_cells: tuple[str, ...] = ()  # scored in the quickest precision, and with no analysis
+    trial_rates: tuple[float, ...] = ()  # of poison, for more InSent victims beside a large cell's own
     bki_cells: tuple[str, ...] = ("sst-2/bilstm/*", "sst-2/bert-t/*")
     defense_cells: tuple[str, ...] = ()
     seed: int = 0
@@ -102,9 +103,13 @@ DEFENSES = replace(BARE, cells=select(FULL.defense_cells, FULL.cells), defense_c
 # One column with the paper's language model, and then with its victim too, to tell their effects apart.
 COLUMN = ("sst-2/bert-t/badnet*", "sst-2/bert-t/insent")
 PAPER_SCORER = replace(
-    BARE, cells=select(COLUMN, GRID), language_model=FULL.language_model, large_cells=COLUMN
+    BARE,
+    cells=select(COLUMN, GRID),
+    language_model=FULL.language_model,
+    large_cells=COLUMN,
+    trial_rates=(0.005, 0.01, 0.05),
 )
 # At one epoch, BadNet does not take with the paper's 5% of poison.
-PAPER_SIZE = replace(PAPER_SCORER, bert=FULL.bert, bert_t=Recipe(1, 5e-5), rates=(0.2,))
+PAPER_SIZE = replace(PAPER_SCORER, bert=FULL.bert, bert_t=Recipe(1, 5e-5), rates=(0.2,), trial_rates=())
 ON_CPU_PAGE = {"cpu": CPU, "defenses": DEFENSES, "paper-scorer": PAPER_SCORER, "paper-size": PAPER_SIZE}
 BUDGETS = {"full": FULL, **ON_CPU_PAGE}

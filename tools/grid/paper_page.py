@@ -13,7 +13,7 @@ from grid.workspace import Result, Workspace
 
 ANALYSED = Cell("sst-2", "bert-t", "badnet")
 PAPER_TABLE_3 = [90.29, 83.26, 80.43, 86.49, 74.29, 86.36, 80.00, 50.00]
-THRESHOLDS = {"onion": "", "onion-t0": "t = 0"}
+TUNED_AND_ZERO = {"onion": "", "onion-t0": "t = 0"}
 METRICS = {"asr": "ASR", "cacc": "CACC", "delta_asr": "ΔASR", "delta_cacc": "ΔCACC"}
 
 
@@ -46,7 +46,7 @@ def column(space: Workspace, results: Stage) -> Iterator[str]:
     budget = space.budget
     yield f"### With {budget.bert} (epochs: {budget.bert_t.epochs:g}) and {budget.language_model}"
     yield large.rounding(results)
-    yield beside(space, results, THRESHOLDS, space.current("victims"))
+    yield beside(space, results, TUNED_AND_ZERO, space.current("victims"))
     missing = [cell for cell in select(budget.large_cells, budget.cells) if cell not in results]
     if not missing:
         yield table(["Claim", "Evidence", "Verdict"], list(claims.of_onion(results, space.paper)))
@@ -138,7 +138,7 @@ def page(spaces: list[Workspace]) -> Iterator[str]:
         "## Table 1: ONION\n\nThe threshold t is the lowest that costs at most a point on the whole dev set. "
         "† marks an attack that did not take: its dev ASR is more than 10 points under the paper's."
     )
-    yield beside(space, onion, THRESHOLDS, space.current("victims"))
+    yield beside(space, onion, TUNED_AND_ZERO, space.current("victims"))
     for other in spaces:
         if results := other.current("large"):
             yield from column(other, results)

@@ -16,6 +16,7 @@ CODE = {
     "victims": "",
     "onion": f"lab/evaluation.py {SCORING}",
     "large": f"lab/evaluation.py {SCORING} ../tools/grid/large.py",
+    "causes": f"lab/evaluation.py {SCORING} ../tools/grid/large.py ../tools/grid/causes.py",
     "bki": "lab/evaluation.py lab/bki.py lab/retraining.py ../tools/grid/paper_stages.py",
     "search": f"lab/evaluation.py lab/search.py {SCORING}",
     "defenses": f"{DEFENDING} guard/*.py lab/strip.py lab/rap.py lab/bki.py lab/cube.py lab/zdefence.py",
@@ -42,5 +43,6 @@ def stamp(stage: str, cell: Cell, budget: Budget) -> str:
     if stage != "victims":
         search = [budget.search_rows, budget.search_words]
         recipe += [budget.language_model, search if stage == "search" else budget.rows_of(cell)]
+    recipe += [budget.trial_rates] * (stage == "causes" and cell.attack == "insent")
     sources = f"{TRAINING} lab/rewritten.py ../tools/grid/workspace.py {CODE[stage]}"
     return hashlib.sha256((repr(recipe) + code(sources)).encode()).hexdigest()[:16]
