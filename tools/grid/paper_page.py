@@ -1,18 +1,16 @@
 """The page that sets a run beside the paper."""
 
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from grid import claims, defense_tables, figures, large
+from grid import analysis_tables, claims, defense_tables, figures, large
 from grid.budgets import GRID, Cell, select
 from grid.claims import Stage
 from grid.defenses import NAMES
 from grid.markdown import Mean, average, number, table, value, victim_name
-from grid.workspace import Result, Workspace
+from grid.workspace import Workspace
 
 ANALYSED = Cell("sst-2", "bert-t", "badnet")
-PAPER_TABLE_3 = [90.29, 83.26, 80.43, 86.49, 74.29, 86.36, 80.00, 50.00]
 TUNED_AND_ZERO = {"onion": "", "onion-t0": "t = 0"}
 METRICS = {"asr": "ASR", "cacc": "CACC", "delta_asr": "ΔASR", "delta_cacc": "ΔCACC"}
 
@@ -57,56 +55,6 @@ def column(space: Workspace, results: Stage) -> Iterator[str]:
     yield f"Not run: {', '.join(map(str, missing))}."
 
 
-def analyses(result: Result) -> Iterator[str]:
-    triggered, clean, effect = (
-        result["analysis"]["triggered"],
-        result["analysis"]["clean"],
-        result["defenses"]["onion"],
-    )
-    hits, rights = Counter(), Counter()
-    for triggers, others, hit, rows in triggered:
-        hits[triggers, min(others, 4), hit] += rows
-    for removed, right, rows in clean:
-        rights[min(removed, 7), right] += rows
-
-    def share(counts: Counter, *key: int) -> str:
-        rows = counts[(*key, True)] + counts[(*key, False)]
-        return f"{100 * counts[(*key, True)] / rows:.0f} on {rows}" if rows else "–"
-
-    def per_row(counts: list[list[int]], column: int) -> str:
-        return (
-            f"{sum(entry[column] * entry[-1] for entry in counts) / sum(entry[-1] for entry in counts):.2f}"
-        )
-
-    yield "## Words removed\n\nThis section and Tables 2 to 4 are of BadNet against BERT-T on SST-2."
-    yield table(
-        ["", "Ours", "Paper"],
-        [
-            ["Trigger words from a poisoned row", per_row(triggered, 0), 0.76],
-            ["Normal words from a poisoned row", per_row(triggered, 1), 0.57],
-            ["Precision", number(value(effect, "precision")), 56.2],
-            ["Recall", number(value(effect, "recall")), 75.7],
-            ["Words from a clean row", per_row(clean, 0), 0.63],
-            ["Clean rows untouched", number(value(effect, "untouched")), 71.2],
-        ],
-    )
-    yield "## Table 2: ASR, on so many rows, by the words removed"
-    yield table(
-        ["Normal words removed", 0, 1, 2, 3, "4+", "Paper, all"],
-        [
-            ["Trigger kept", *(share(hits, 0, n) for n in range(5)), "100 on 222"],
-            ["Trigger removed", *(share(hits, 1, n) for n in range(5)), "18 on 690"],
-        ],
-    )
-    yield "## Table 3: CACC, on so many rows, by the words removed"
-    yield table(
-        ["Words removed", *range(7), "7+"],
-        [["Ours", *(share(rights, n) for n in range(8))], ["Paper", *(f"{n:.0f}" for n in PAPER_TABLE_3)]],
-    )
-    yield "## Table 4: sample rows\n\nA removed word stands in brackets, with its score."
-    yield "```text\n" + "\n".join(result["analysis"]["samples"]) + "\n```"
-
-
 def page(spaces: list[Workspace]) -> Iterator[str]:
     """Of the first run, with what the others add to it."""
     space = spaces[0]
@@ -142,8 +90,10 @@ def page(spaces: list[Workspace]) -> Iterator[str]:
     for other in spaces:
         if results := other.current("large"):
             yield from column(other, results)
+        if results := other.current("causes"):
+            yield from analysis_tables.causes(results)
     if ANALYSED in onion:
-        yield from analyses(onion[ANALYSED])
+        yield from analysis_tables.analyses(onion[ANALYSED]["analysis"])
         figures.scores(onion[ANALYSED]["analysis"], folder / "figure-1.png")
         figures.thresholds({cell: r for cell, r in onion.items() if "sweep" in r}, folder / "figure-2.png")
         yield f"## Figure 1: the scores of trigger words and normal words\n\n![Scores]({link}/figure-1.png)"
