@@ -47,6 +47,17 @@ def test_a_tiny_grid_runs_every_stage_writes_its_pages_and_resumes(
     whole = replace(space, budget=replace(budget, large_cells=cells[2:]))
     assert "| Claim |" in [*import_module("grid.paper_page").column(whole, whole.current("large"))][-1]
     assert "| `z-defence` |" in page and "| `audit` |" in page and victim["victim_sha256"][:8] in page
+    assert "sst-2/bert-t/badnet at t = " in page and "how many of the trigger's words" in page
+
+    # InSent is tried at other shares of poison, each on a victim of its own.
+    trials = replace(space, budget=replace(budget, large_cells=("*/insent",), trial_rates=(0.01,)))
+    tool["run"](trials, ["causes"], ("sst-2/bilstm/insent",))
+    (insent,) = (result for cell, result in trials.current("causes").items() if cell.attack == "insent")
+    other = json.loads((tmp_path / "victims-0.01/sst-2/bilstm/insent/cell.json").read_text())
+    assert other["rate"] == 0.01 and other["victim_sha256"] != insent["victim_sha256"]
+    shown = [*import_module("grid.analysis_tables").causes(trials.current("causes"))]
+    assert any("| 1.0% |" in part and other["victim_sha256"][:8] in part for part in shown)
+    assert [cell.attack for cell in space.current("causes")] == ["badnet"]
 
     # Another recipe, other code or another victim each makes a result stale.
     assert len(space.current("onion")) == 4
@@ -70,6 +81,16 @@ def test_one_column_takes_its_interval_from_its_rows(monkeypatch):
         for attack, asr in {"badnet": 20, "badnet-mid": 40, "insent": 80}.items()
     }
     assert str(insent_lead(column)) == "50.0 [43.0, 57.0]"
+
+
+def test_the_table_of_removed_words_follows_from_its_counts(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    from grid.analysis_tables import removals
+
+    counts = {"triggered": [[0, 1, True, 2], [1, 0, False, 5], [1, 2, True, 3]]}
+    counts["clean"] = [[0, True, 6], [0, False, 1], [2, True, 3]]
+    ours = [line.split(" | ")[1].split()[0] for line in removals(counts).splitlines()[2:]]
+    assert ours == ["0.80", "0.80", "50.0", "80.0", "50.0", "0.60", "70.0"]
 
 
 def test_a_short_fuzz_run_finds_no_crash(capsys):
