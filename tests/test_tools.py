@@ -43,7 +43,7 @@ def test_a_tiny_grid_runs_every_stage_writes_its_pages_and_resumes(
     victim = json.loads((results / "victims.jsonl").read_text().splitlines()[0])
     assert {"seed", "sizes", "history", "victim_sha256"} <= set(victim)
     assert "### With bert-tiny (epochs: 3) and gpt2\n" in page and "words checked" in page
-    assert "sst-2/bert-t/badnet has ΔASR" in page and "Not run: offenseval/bert-t/badnet, ag/" in page
+    assert "| sst-2/bert-t/badnet | 8 | " in page and "Not run: offenseval/bert-t/badnet, ag/" in page
     whole = replace(space, budget=replace(budget, large_cells=cells[2:]))
     assert "| Claim |" in [*import_module("grid.paper_page").column(whole, whole.current("large"))][-1]
     assert "| `z-defence` |" in page and "| `audit` |" in page and victim["victim_sha256"][:8] in page

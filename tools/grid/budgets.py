@@ -8,7 +8,7 @@ from onionlite.training.recipes import PAPER_BERT_F, PAPER_BERT_T, PAPER_BILSTM,
 DATASETS = ("sst-2", "offenseval", "ag")
 VICTIMS = ("bilstm", "bert-t", "bert-f")
 ATTACKS = ("benign", "badnet", "badnet-mid", "badnet-high", "insent", "ripples")
-REWRITTEN = ("bible", "poetry", "syntactic")
+REWRITTEN = ("bible", "poetry")
 
 
 @dataclass(frozen=True)

@@ -45,14 +45,18 @@ def column(space: Workspace, results: Stage) -> Iterator[str]:
     yield f"### With {budget.bert} (epochs: {budget.bert_t.epochs:g}) and {budget.language_model}"
     yield large.rounding(results)
     yield beside(space, results, TUNED_AND_ZERO, space.current("victims"))
-    missing = [cell for cell in select(budget.large_cells, budget.cells) if cell not in results]
-    if not missing:
+    pairs = [(defense, metric) for defense in TUNED_AND_ZERO for metric in ("delta_asr", "delta_cacc")]
+    rows = [
+        [cell, result["test_rows"], *(Mean(**result["defenses"][d][m]) for d, m in pairs)]
+        for cell, result in results.items()
+    ]
+    yield table(
+        ["Cell", "Rows a side", *(f"{TUNED_AND_ZERO[d]} {METRICS[m]}".strip() for d, m in pairs)], rows
+    )
+    if missing := [cell for cell in select(budget.large_cells, budget.cells) if cell not in results]:
+        yield f"Not run: {', '.join(map(str, missing))}."
+    else:
         yield table(["Claim", "Evidence", "Verdict"], list(claims.of_onion(results, space.paper)))
-        return
-    for cell, result in results.items():
-        asr, cacc = (Mean(**result["defenses"]["onion"][name]) for name in ("delta_asr", "delta_cacc"))
-        yield f"On {result['test_rows']} rows a side, {cell} has ΔASR {asr} for ΔCACC {cacc}."
-    yield f"Not run: {', '.join(map(str, missing))}."
 
 
 def page(spaces: list[Workspace]) -> Iterator[str]:
