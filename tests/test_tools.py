@@ -83,6 +83,15 @@ def test_one_column_takes_its_interval_from_its_rows(monkeypatch):
     assert str(insent_lead(column)) == "50.0 [43.0, 57.0]"
 
 
+def test_the_papers_mean_is_of_the_same_cells_as_ours(monkeypatch):
+    pytest.importorskip("matplotlib")
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    from grid.paper_page import paper_mean
+
+    assert paper_mean([None, 1, 2], [None, 10, 20]) == 15
+    assert paper_mean([None, 1, 2], [None, 10, None]) is None
+
+
 def test_the_table_of_removed_words_follows_from_its_counts(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "tools")
     from grid.analysis_tables import removals

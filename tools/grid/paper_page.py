@@ -1,6 +1,6 @@
 """The page that sets a run beside the paper."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from grid import analysis_tables, claims, defense_tables, figures, large
@@ -15,6 +15,12 @@ TUNED_AND_ZERO = {"onion": "", "onion-t0": "t = 0"}
 METRICS = {"asr": "ASR", "cacc": "CACC", "delta_asr": "ΔASR", "delta_cacc": "ΔCACC"}
 
 
+def paper_mean(ours: Sequence[float | None], paper: Sequence[float | None]) -> float | None:
+    """None unless it is of the same cells as ours."""
+    same = all((a is None) == (b is None) for a, b in zip(ours, paper, strict=True))
+    return average(paper) if same else None
+
+
 def beside(space: Workspace, results: Stage, defenses: dict[str, str], facts: Stage | None = None) -> str:
     """Each cell's figures with the paper's in brackets, and their means."""
     columns = [("none", "asr"), ("none", "cacc")] + [
@@ -24,8 +30,10 @@ def beside(space: Workspace, results: Stage, defenses: dict[str, str], facts: St
         c: [value(r, m) if d == "none" else value(r, d, m) for d, m in columns] for c, r in results.items()
     }
     theirs = {cell: [space.paper.get(f"{cell}/{d}/{m}") for d, m in columns] for cell in results}
-    for figures_by_cell in (ours, theirs) if len(results) > 1 else ():
-        figures_by_cell["mean"] = [*map(average, zip(*figures_by_cell.values(), strict=True))]
+    if len(results) > 1:
+        by_column = [*zip(*(zip(*each.values(), strict=True) for each in (ours, theirs)), strict=True)]
+        ours["mean"] = [average(own) for own, _ in by_column]
+        theirs["mean"] = [paper_mean(own, paper) for own, paper in by_column]
     rows = []
     for cell in ours:
         pairs = zip(ours[cell], theirs[cell], strict=True)
@@ -33,7 +41,7 @@ def beside(space: Workspace, results: Stage, defenses: dict[str, str], facts: St
         if facts:
             made = facts.get(cell, {"rate": None, "took": True})
             row += [f"{made['rate']:.0%}" + " †" * (not made["took"]) if made["rate"] else "–"]
-            row += [f"{results[cell]['threshold']:.0f}" if cell in results else "–"]
+            row += [round(results[cell]["threshold"]) if cell in results else "–"]
         rows.append([*row, victim_name(results.get(cell))])
     heading = [f"{defenses.get(d, '')} {METRICS[m]}".strip() for d, m in columns]
     return table(["Cell", *heading, *(["Poison", "t"] if facts else []), "Victim"], rows)
