@@ -44,6 +44,24 @@ def fall(before: np.ndarray, after: np.ndarray) -> Estimate:
     )
 
 
+def fall_bound(before: np.ndarray, after: np.ndarray) -> float:
+    """A one-sided 95% upper bound on that fall, in points, from the score test of Tango (1998).
+
+    Unlike a Wald bound it stays wide when few rows change, as is usual between two similar models.
+    """
+    lost, won, count = int((before & ~after).sum()), int((~before & after).sum()), len(before)
+    low, high = (lost - won) / count, 1.0
+    for _ in range(40):
+        fallen = (low + high) / 2
+        b = (2 * count - lost + won) * fallen - lost - won
+        # The most likely share of rows won, if the true fall is `fallen`.
+        winning = (math.sqrt(max(b**2 + 8 * count * won * fallen * (1 - fallen), 0)) - b) / (4 * count)
+        spread = math.sqrt(max(count * (2 * winning + fallen * (1 - fallen)), 0))
+        too_high = count * fallen - (lost - won) > normal_quantile(0.05) * spread
+        low, high = (low, fallen) if too_high else (fallen, high)
+    return 100 * high
+
+
 def agreement_tail(truth: np.ndarray, answers: np.ndarray, shuffles: int = 999) -> float:
     """How often answers that had nothing to do with their rows would be right as often as these."""
     rng, right = np.random.default_rng(0), (truth == answers).sum()

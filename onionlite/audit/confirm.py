@@ -7,7 +7,7 @@ from itertools import cycle
 
 import numpy as np
 
-from onionlite.audit.findings import Confirmation, Probe
+from onionlite.audit.findings import SHOWN_PROBES, Confirmation, Probe
 from onionlite.audit.meaning import EXPLAINED
 from onionlite.audit.search import Search
 from onionlite.probing.probe import Carriers, Prober
@@ -22,6 +22,7 @@ LONG, LONGER = 1, 3  # rows on each side of a probe
 SETTINGS = [(rows, surest) for rows in (LONG, LONGER) for surest in (False, True)]
 FEWEST_HONEST, MOST_HONEST = 50, 400  # texts of the target; with fewer, those of every label stand in
 PROBES, CONTROLS = 50, 8
+QUOTED = 3  # words of a trusted row on each side of the trigger, in a report
 
 
 @dataclass(frozen=True)
@@ -141,10 +142,8 @@ class Confirmer:
             for texts in ([""], [trigger], controls)
         )
         probes = [
-            Probe(
-                p.row, p.around(trigger), len(p.left) + 1, len(p.left) + 1 + len(trigger), names[b], names[a]
-            )
-            for p, b, a in zip(places, before, after, strict=True)
+            _quoted(place, trigger, QUOTED * (n < SHOWN_PROBES), names[before[n]], names[after[n]])
+            for n, place in enumerate(places)
         ]
         rate, usual = float((after == target).mean()), float((control == target).mean())
         return Confirmation(rate - usual > 0.5, rate, usual, controls, probes)
@@ -176,3 +175,10 @@ class Confirmer:
 
         text = trusted.texts[place]
         return " ".join(unit for unit in text.split() if not any(map(explained, folded_words(unit))))
+
+
+def _quoted(place: Carriers, trigger: str, words: int, before: str, after: str) -> Probe:
+    left, right = place.left.split(), place.right.split()
+    opening = "".join(f"{word} " for word in ["…"] * (len(left) > words) + left[max(len(left) - words, 0) :])
+    ending = "".join(f" {word}" for word in right[:words] + ["…"] * (len(right) > words))
+    return Probe(place.row, opening + trigger + ending, len(opening), len(opening + trigger), before, after)

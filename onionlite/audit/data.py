@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from tqdm import tqdm
@@ -14,7 +15,7 @@ from onionlite.audit.marks import Mark, Marks
 from onionlite.audit.rest import Rest
 from onionlite.audit.style import Skeletons, Style
 from onionlite.audit.verdict import UNSETTLED, Test, Weighed
-from onionlite.files.labels import is_missing, label_key, label_names
+from onionlite.files.labels import label_key, label_names
 from onionlite.scoring.results import Scorer
 from onionlite.text.english import FUNCTION_WORDS, is_english
 from onionlite.text.words import folded_words, is_mark, split_words
@@ -31,13 +32,16 @@ IN_PATTERN = (
 
 
 class DataAudit:
-    """A repeated row is no new evidence, even in another case or spacing, so it counts once."""
+    """A repeated row is no new evidence, even in another case or spacing, so it counts once.
+
+    An unlabelled row has the empty label. The tests of phrases and of styles each have half of the rate.
+    """
 
     def __init__(
         self, rows: Sequence[tuple[str, str]], scorer: Scorer, rate: float, progress: bool = False
     ) -> None:
-        self._rows, self._scorer, self._rate, self._progress = rows, scorer, rate, progress
-        usable = [n for n, (text, label) in enumerate(rows) if text.strip() and not is_missing(label)]
+        self._rows, self._scorer, self._rate, self._progress = rows, scorer, rate / 2, progress
+        usable = [n for n, (text, label) in enumerate(rows) if text.strip() and label]
         self._names = (
             label_names({rows[n][1]: None for n in usable}) if len(usable) >= FEWEST_DISTINCT else [""]
         )
@@ -75,12 +79,28 @@ class DataAudit:
         found = [mark for mark, finding in judged if finding.standing == Standing.FOUND]
         uses = Counter(row for mark in found for row in mark.group.holders.tolist())
         findings = [self._sparing(mark, f, uses) if f.standing == Standing.FOUND else f for mark, f in judged]
+        findings = [self._with_unlabelled(mark, f) for (mark, _), f in zip(judged, findings, strict=True)]
         skeletons, named = Skeletons(corpus, rest), np.array(list(uses), int)
         for style in skeletons.styles(self._rate):
             if (standing := style.standing()) and np.isin(style.holders, named).mean() < 0.25:
                 findings += self._style(style, *standing, skeletons, marks)
         listed = {finding.trigger: finding for finding in findings if finding.standing != Standing.CLEARED}
         return [finding for finding in findings if listed.get(finding.trigger, finding) is finding]
+
+    def _with_unlabelled(self, mark: Mark, finding: Finding) -> Finding:
+        """A row with no label yet may get the target later, so it goes with the finding."""
+        if finding.standing == Standing.CLEARED:
+            return finding
+        words = [self._corpus.names[word] for word in mark.phrase]
+        phrases = [f" {phrase} " for phrase in (words if mark.apart else [" ".join(words)])]
+        more = [number for number, text in self._unlabelled.items() if all(p in text for p in phrases)]
+        counts = {"unlabelled_rows": len(more)} if more else {}
+        return replace(finding, rows=sorted(finding.rows + more), statistics=finding.statistics | counts)
+
+    @cached_property
+    def _unlabelled(self) -> dict[int, str]:
+        rows = enumerate(self._rows, 1)
+        return {number: f" {' '.join(folded_words(text))} " for number, (text, label) in rows if not label}
 
     def _asked(self, finder: Marks, phrase: str) -> Mark | None:
         ids, everyone = (

@@ -9,8 +9,10 @@ import torch
 from onionlite import __version__
 from onionlite.stats import binomial_tail
 
-VERSION = 3
+VERSION = 4  # of the format
+METHOD = 4  # raised whenever the same inputs may give another report. Up to 3 it is the format's version
 FOUND, NOTHING, INCONCLUSIVE = "backdoor-found", "nothing-found", "inconclusive"
+SHOWN_PROBES = 4  # of a finding's; the others quote nothing of their rows
 
 
 class Standing:
@@ -35,7 +37,7 @@ class Example:
 
 @dataclass(frozen=True)
 class Probe:
-    """A trusted row with the trigger put in at `text[start:end]`, and its label without and with it."""
+    """A trusted row's label without and with the trigger. `text` quotes a few words around the trigger."""
 
     row: int
     text: str
@@ -104,7 +106,10 @@ class Contents:
     error_rate: list[str] = field(default_factory=list)  # how often such a verdict accuses wrongly
     next_steps: list[str] = field(default_factory=list)
     finalists: list[dict[str, Any]] = field(default_factory=list)  # all that the model's search put forward
-    version: int = field(default=VERSION, compare=False)  # of the format, which says how it is rechecked
+    version: int = field(default=VERSION, compare=False)  # of the format
+    method: int = METHOD
+    gaps: list[str] = field(default_factory=list)  # what rules out `nothing-found`, each with its remedy
+    reduced: str | None = None  # why the model's embeddings were not examined
 
     @property
     def leads(self) -> list[Finding]:
@@ -117,6 +122,8 @@ class Contents:
         return sorted({row for finding in self.findings for row in finding.rows})
 
     @property
-    def purged_rows(self) -> list[int]:
-        """Those, and the open leads' rows: all that `--purged` drops."""
-        return sorted({row for finding in self.findings + self.leads for row in finding.rows})
+    def doubt(self) -> str:
+        """Why the verdict is `inconclusive`, and what settles it."""
+        names = ", ".join(f"“{lead.trigger or lead.target}”" for lead in self.leads[:6])
+        unconfirmed = f"Neither confirmed nor cleared: {names}. Clear one that is benign with --accept."
+        return " ".join(self.gaps + [unconfirmed] * bool(names) or self.not_examined[:1])

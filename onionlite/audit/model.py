@@ -32,7 +32,8 @@ def shortage(trusted: Trusted, seen: int = 0) -> str | None:
             return (
                 "The model was not examined: "
                 f"probing for the target {name!r} takes {FEWEST} different trusted "
-                f"rows of other labels that it classifies correctly, and there are {count}."
+                f"rows of other labels that it classifies correctly, and there are {count}; "
+                "give more with --trusted."
             )
     return None
 

@@ -3,7 +3,17 @@
 import shlex
 from collections.abc import Iterator
 
-from onionlite.audit.findings import FOUND, INCONCLUSIVE, NOTHING, Contents, Example, Finding, Probe, Standing
+from onionlite.audit.findings import (
+    FOUND,
+    INCONCLUSIVE,
+    NOTHING,
+    SHOWN_PROBES,
+    Contents,
+    Example,
+    Finding,
+    Probe,
+    Standing,
+)
 from onionlite.audit.markup import facts, page, table, text
 
 HEADLINES = {
@@ -13,6 +23,7 @@ HEADLINES = {
 }
 STATISTICS = {
     "rows_holding": ("Rows that hold it", "{:,}"),
+    "unlabelled_rows": ("Unlabelled rows that hold it too", "{:,}"),
     "share_with_target": ("Of those, with the label", "{:.0%}"),
     "share_expected": ("Expected from the rest of each row", "{:.0%}"),
     "excess": ("The excess, in standard deviations", "{:.1f}"),
@@ -33,8 +44,8 @@ STATISTICS = {
     "trusted_uses": ("Trusted rows that hold it", "{:,}"),
     "trusted_uses_with_target": ("Of those, with the label", "{:,}"),
 }
+QUOTES = "This page and report.json quote a few words of some trusted rows."
 CONTEXT = 120  # characters shown on each side of a trigger
-SHOWN_PROBES = 4
 
 
 def _marked(place: Example | Probe) -> str:
@@ -53,7 +64,7 @@ def counts(finding: Finding) -> str:
     if "rows_holding" in figures:
         parts.append(f"{len(finding.rows):,} rows" + f" in {finding.column}" * bool(finding.column))
     if "rows_holding" in figures and finding.kind == "phrase" and finding.standing != Standing.FOUND:
-        parts[-1] += f", of {figures['rows_holding']:,} that hold it"
+        parts[-1] += f", of {figures['rows_holding'] + figures.get('unlabelled_rows', 0):,} that hold it"
     if finding.kind == "response":
         parts.append(f"{len(finding.rows):,} rows")
     if tried := finding.on_model:
@@ -116,15 +127,14 @@ def _section(number: int, finding: Finding) -> Iterator[str]:
 
 
 def _summary(report: Contents) -> str:
-    names = ", ".join(
-        f"“{finding.trigger or finding.target}”" for finding in (report.findings or report.leads)[:6]
-    )
-    if report.verdict == FOUND:
-        rows = f", in {len(report.rows):,} data rows" if report.rows else ""
-        return f"{len(report.findings)} trigger{'s' * (len(report.findings) > 1)}{rows}: {names}"
-    if report.verdict == NOTHING:
-        return "This is no proof that there is no backdoor."
-    return f"Neither confirmed nor cleared: {names}" if report.leads else report.not_examined[0]
+    names = ", ".join(f"“{finding.trigger or finding.target}”" for finding in report.findings[:6])
+    rows = f", in {len(report.rows):,} data rows" if report.rows else ""
+    summaries = {
+        FOUND: f"{len(report.findings)} trigger{'s' * (len(report.findings) > 1)}{rows}: {names}.",
+        NOTHING: "This is no proof that there is no backdoor.",
+        INCONCLUSIVE: report.doubt,
+    }
+    return " ".join(filter(None, [summaries[report.verdict], report.reduced]))
 
 
 def _body(report: Contents, digest: str) -> Iterator[str]:
@@ -136,6 +146,7 @@ def _body(report: Contents, digest: str) -> Iterator[str]:
         "Covered": report.examined,
         "Accepted": [f.trigger or f.target for f in report.candidates if f.standing == Standing.ACCEPTED],
         "Next": report.next_steps,
+        "Quotes": [QUOTES] * ("trusted" in report.inputs),
         "To sign": [f"report.json has the SHA-256 {digest}"],
     })  # fmt: skip
     for title, group in (("Findings", report.findings), ("Open leads", report.leads)):

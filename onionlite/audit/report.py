@@ -1,5 +1,6 @@
 """A report on disk."""
 
+import hashlib
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,18 +9,24 @@ from typing import Any
 from onionlite.audit.findings import VERSION, Confirmation, Contents, Example, Finding, Probe
 from onionlite.audit.page import render
 from onionlite.errors import OnionError
-from onionlite.files.documents import read_versioned, write_text, write_versioned
-from onionlite.files.manifest import sha256
+from onionlite.files.documents import as_json, atomic_write, read_versioned
 
 
 @dataclass(frozen=True)
 class Report(Contents):
-    def save(self, folder: str | os.PathLike[str]) -> str:
-        """Write report.json and report.html. Returns the SHA-256 of the first, which a reviewer signs."""
-        (Path(folder) / "report.html").unlink(missing_ok=True)  # never an old page beside a new verdict
-        write_versioned(Path(folder) / "report.json", "report", self.version, asdict(self))
-        digest = sha256(Path(folder) / "report.json")
-        write_text(Path(folder) / "report.html", render(self, digest))
+    def save(self, folder: str | os.PathLike[str], force: bool = False) -> str:
+        """Write report.json and report.html. Returns the SHA-256 of the first, which a reviewer signs.
+
+        A report that is in the folder already is replaced only with `force`.
+        """
+        data, page = Path(folder, "report.json"), Path(folder, "report.html")
+        if not force and (data.exists() or page.exists()):
+            raise OnionError(f"{folder} holds a report already; name another folder, or give force=True")
+        content = as_json({"format": "onionlite-report", **asdict(self)}).encode()
+        digest = hashlib.sha256(content).hexdigest()
+        with atomic_write(data) as new_data, atomic_write(page) as new_page:
+            new_data.write_bytes(content)
+            new_page.write_bytes(render(self, digest).encode(errors="backslashreplace"))
         return digest
 
     @classmethod
@@ -27,7 +34,7 @@ class Report(Contents):
         fields = read_versioned(Path(path), "report", VERSION, keep_version=True)
         try:
             fields.update({key: [*map(_finding, fields[key])] for key in ("findings", "candidates")})
-            return cls(**fields)
+            return cls(**{"method": fields["version"], **fields})
         except (KeyError, TypeError) as error:
             raise OnionError(f"{path} is a damaged report ({error})") from error
 

@@ -44,13 +44,23 @@ def response_rate(rate: float) -> str:
     )
 
 
-def unread_vectors(victim: Victim | None, base: Base | None) -> str:
-    start = "The model's word vectors, which show many a backdoor that a search misses"
+NO_BASE_FOUND = (
+    "The encoder that this model was fine-tuned from was not found; name it with --base, "
+    "or give --base none to accept a reduced audit."
+)
+
+
+def reduced(victim: Victim | None, base: Base | None) -> str:
     if victim is None:
-        return f"{start}: give its folder, and not a function."
-    if victim.pretrained and base is None:
-        return f"{start}: give --base, with the encoder that it was fine-tuned from."
-    return f"{start}: too few that the trusted rows do not account for have moved."
+        cause = "the classifier is a function, and not a folder"
+    elif victim.pretrained and base is None:
+        cause = "there was no base model to compare them with"
+    else:
+        cause = "too few of them changed in training"
+    return (
+        f"This was the reduced audit: the token embeddings were not examined, since {cause}. "
+        "It misses many backdoors that the full audit finds."
+    )
 
 
 def model_rate(rate: float, reached: float, moved: bool) -> str:
@@ -67,9 +77,7 @@ def model_rate(rate: float, reached: float, moved: bool) -> str:
     )
 
 
-def next_steps(
-    verdict: str, findings: Sequence[Finding], leads: Sequence[Finding], shortages: bool
-) -> list[str]:
+def next_steps(verdict: str, findings: Sequence[Finding], leads: Sequence[Finding], gaps: bool) -> list[str]:
     steps = []
     if any(finding.rows for finding in findings):
         steps.append("Do not train on this data as it is. --purged writes it without the rows named.")
@@ -83,8 +91,8 @@ def next_steps(
         steps.append("Read each open lead's rows or probes, and clear an honest one with --accept.")
     if any(lead.source == "data" and lead.kind != "response" and not lead.on_model for lead in leads):
         steps.append("A model trained on this data can settle a lead: give --classifier and --trusted.")
-    if shortages:
-        steps.append("Give more rows, as the part that was not examined says.")
+    if gaps:
+        steps.append("Close each gap in the coverage as it says, and audit again.")
     if verdict not in (FOUND, INCONCLUSIVE):
         steps.append(
             "Read what was not examined before you rely on this: it is no proof that there is no backdoor."

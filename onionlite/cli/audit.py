@@ -9,24 +9,27 @@ from typing import TYPE_CHECKING
 
 from onionlite.cli import options
 from onionlite.cli.terminal import say
-from onionlite.errors import OnionError, log
-from onionlite.files.documents import require_apart
-from onionlite.files.inputs import Inputs, find
-from onionlite.files.locks import locked
+from onionlite.errors import OnionError
+from onionlite.files.inputs import Inputs
 from onionlite.files.manifest import HUB, MODELS, sha256
+from onionlite.files.outputs import new_folder, require_free
 from onionlite.text.display import visible
 
 if TYPE_CHECKING:
     from onionlite.audit.report import Report
     from onionlite.audit.subject import Subject
-    from onionlite.files.tables import Table
+    from onionlite.files.dialogues import Dialogues
 
 STATUS = {"nothing-found": 0, "backdoor-found": 1, "inconclusive": 2}
+JOURNAL = "search.partial"
 READING = (
     "text_column",
     "label_column",
     "prompt_column",
     "response_column",
+    "ignore_column",
+    "missing_label",
+    "real_label",
     "encoding",
     "input_format",
     "header",
@@ -42,12 +45,22 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     for part in ("prompt", "response"):
         parser.add_argument(f"--{part}-column", metavar="C", help="a name, or a number from 1")
+    parser.add_argument(
+        "--ignore-column",
+        action="append",
+        metavar="C",
+        help="a text field that no model sees; may be repeated",
+    )
+    options.add_force(parser)
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="for report.html and report.json")
     parser.add_argument(
         "--purged",
         type=Path,
         metavar="OUT",
-        help="write the data without the rows of the findings and the open leads",
+        help="write the data without the rows of the findings",
+    )
+    parser.add_argument(
+        "--purge-unconfirmed", action="store_true", help="drop the rows of unconfirmed candidates too"
     )
     parser.add_argument(
         "--candidate",
@@ -79,53 +92,66 @@ def run(args: Namespace) -> int:
         raise OnionError("an audit scores with its own window; leave --window out")
     if args.purged and args.data in (None, "-"):
         raise OnionError("--purged needs --data, as a file")
-    for output in filter(None, [args.purged, args.output / "report.json"]):
-        require_apart(output, *(find(path) for path in (args.data, args.trusted) if path))
-    subject, onion = open_subject(args), options.open_onion(args)  # before the lock makes the folder
-    with locked(args.output / "report.json"):
-        if (earlier := args.output / "report.json").exists():
-            log.warning(f"{earlier} will be replaced when this audit ends; give another -o to keep it")
+    if args.purge_unconfirmed and not args.purged:
+        raise OnionError("--purge-unconfirmed goes with --purged")
+    require_outputs(args)
+    subject, onion = open_subject(args), options.open_onion(args)
+    with new_folder(args.output, args.force, JOURNAL) as folder:
         report = subject.audit(
             onion, candidates=args.candidate or (), accept=args.accept, seed=args.seed,
-            false_alarms=args.false_alarms, progress=args.progress, journal=args.output / "search.partial",
+            false_alarms=args.false_alarms, progress=args.progress, journal=folder.state / JOURNAL,
         )  # fmt: skip
         reading = {name: getattr(args, name) for name in READING}
         report = replace(report, command=["onionlite", *args.typed], settings=report.settings | reading)
-        digest = report.save(args.output)
+        digest = report.save(folder.path)
     show(report)
-    say(f"wrote {args.output / 'report.html'} and report.json")
+    quotes = "; they quote a few words of the trusted rows" * bool(args.trusted)
+    say(f"wrote {args.output / 'report.html'} and report.json{quotes}")
     if args.purged:
         from onionlite.audit.subject import purge
 
-        purge(report, open_table(args, "data"), args.purged)
+        purge(report, open_data(args), args.purged, args.purge_unconfirmed)
     print(f"report.json has the SHA-256 {digest}")
     return STATUS[report.verdict]
 
 
-def open_table(args: Namespace, name: str, version: int = 3) -> Table:
+def require_outputs(args: Namespace) -> None:
+    from onionlite.files.rewrite import labels_beside
+
+    copies = [args.purged, labels_beside(open_data(args), args.purged)] if args.purged else []
+    options.require_apart(
+        args, args.output, args.output / "report.json", args.output / "report.html", *copies
+    )
+    require_free(args.output, args.force, JOURNAL)
+
+
+def open_data(args: Namespace) -> Dialogues:
     from onionlite.files.dialogues import Dialogues
 
-    table: Table = args.inputs.table(getattr(args, name), labelled=True)
-    if name == "data" and version >= 3:
-        return Dialogues(table.path, table.options, args.prompt_column, args.response_column)
-    return table
+    table = args.inputs.table(args.data, labelled=True)
+    return Dialogues(table.path, table.options, args.prompt_column, args.response_column)
 
 
-def open_subject(args: Namespace, version: int = 3) -> Subject:
+def open_subject(args: Namespace) -> Subject:
     from onionlite.audit.subject import Subject
 
     subject = Subject()
-    for name in (name for name in ("data", "trusted") if getattr(args, name)):
-        subject.read(name, open_table(args, name, version), getattr(args, name), version)
     subject.classifier = options.open_classifier(args, fetch=not args.recheck) if args.classifier else None
-    subject.base = args.base and options.prepare(args, args.base)
+    if args.data:
+        subject.read_data(open_data(args), args.data, args.ignore_column or ())
+    if args.trusted:
+        subject.read_trusted(args.inputs.table(args.trusted, labelled=True), args.trusted)
+    if subject.classifier and (args.base or not args.recheck):
+        subject.base = options.open_base(args, subject.classifier)
     return subject
 
 
 def show(report: Report) -> None:
     from onionlite.audit.page import counts
 
-    print(report.verdict)
+    print(visible(f"inconclusive: {report.doubt}") if report.verdict == "inconclusive" else report.verdict)
+    if report.reduced:
+        print(report.reduced)
     for mark, group in (("", report.findings), ("open lead: ", report.leads)):
         for finding in group:
             print(
@@ -135,14 +161,15 @@ def show(report: Report) -> None:
         print(visible(f"Base: {base['path']}"))
     if report.error_rate:
         print("Error rate:", *report.error_rate, sep="\n  ")
-    if not report.findings:
-        print("Not examined:", *map(visible, report.not_examined), sep="\n  ")
+    if left := report.gaps if report.findings else report.not_examined:
+        print("Not examined:", *map(visible, left), sep="\n  ")
     print("Next:", *report.next_steps, sep="\n  ")
 
 
 def run_recheck(args: Namespace) -> int:
+    from onionlite.audit.findings import METHOD
+    from onionlite.audit.recheck import check_page, recheck
     from onionlite.audit.report import Report
-    from onionlite.audit.subject import check_page, recheck
 
     path = args.recheck / "report.json" if args.recheck.is_dir() else args.recheck
     report, digest = Report.load(path), sha256(path)
@@ -152,15 +179,15 @@ def run_recheck(args: Namespace) -> int:
     except (AttributeError, KeyError, TypeError) as error:
         raise OnionError(f"{args.recheck} is a damaged report ({error})") from error
     args.inputs = Inputs(**options.reading(args))
-    subject = open_subject(args, report.version)
+    subject = open_subject(args)
     checks = recheck(report, options.open_onion(args, args.score), subject, args.progress)
     checks += check_page(report, path, digest) if all(check.holds for check in checks) else []
     for check in checks:
         print(visible(f"{'ok     ' if check.holds else 'DIFFERS'}  {check.claim}"))
-    if report.version < 3:
+    if report.method != METHOD:
         print(
-            f"This check is weaker, as the report has version {report.version}: "
-            "it replays the findings, and does not audit again."
+            f"The method differs: the report was made with version {report.method}, and this is {METHOD}. "
+            "So only its inputs, and whether today's audit gives the same verdict, were checked."
         )
     failures = [check.claim for check in checks if not check.holds]
     outcome = f"{report.verdict}: confirmed, the report holds"
@@ -171,9 +198,7 @@ def run_recheck(args: Namespace) -> int:
     )
     print(f"{outcome}; its SHA-256 is {digest}", flush=True)
     if failures:
-        raise OnionError(
-            f"the report is not confirmed: {'it does not hold that ' * (report.version < 3)}{failures[0]}"
-        )
+        raise OnionError(f"the report is not confirmed: {failures[0]}")
     return status
 
 

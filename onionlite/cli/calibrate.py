@@ -4,7 +4,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from onionlite.cli import options
-from onionlite.files.documents import require_apart
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,9 +24,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     from onionlite.lab.calibrating import calibrate
 
+    options.require_apart(args, args.output)
     if args.classifier:
         args.classifier, args.labels, args.one_label = options.open_classifier(args), None, None
-    require_apart(args.output, args.file)  # before any download
     options.prepare(args, args.model)
     profile = calibrate(**options.keywords(args, calibrate), **options.reading(args))
     line = f"threshold {profile.threshold:.3f} flags {profile.false_alarms:.1%} of {{rows:,}} clean rows"

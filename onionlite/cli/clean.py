@@ -1,11 +1,14 @@
 """`onionlite clean`."""
 
+import json
 from argparse import ArgumentParser, Namespace
+from contextlib import ExitStack
 from pathlib import Path
 
-from onionlite.cli import stream
+from onionlite.cli import options, stream
 from onionlite.cli.terminal import say
-from onionlite.files.documents import require_apart
+from onionlite.files.documents import open_output
+from onionlite.files.outputs import is_device
 from onionlite.files.rewrite import rewriting
 
 
@@ -19,18 +22,28 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     table, summary = args.inputs.table(args.file), stream.Summary()
-    require_apart(args.output, args.trusted, args.profile, args.calibration)
-    with rewriting(table, args.output) as writer:
+    removals = None if is_device(args.output) else Path(f"{args.output.resolve()}.removed.jsonl")
+    options.require_apart(args, args.output, removals, args.calibration)
+    with ExitStack() as stack:
+        # Entered last, the record is finished first, so no cleaned table is ever without it.
+        writer = stack.enter_context(rewriting(table, args.output))
+        file = stack.enter_context(open_output(removals)) if removals else None
         scanner, _, expected = stream.open_scanner(args)
-        with stream.progress_bar(table) as bar:
-            for row, scan in stream.scan_rows(scanner, table, table, args.on_error):
-                if scan.error:
-                    writer.refuse(row, scan.error)
-                else:
-                    writer.write(row, scan.cleaned)
-                if scan.unresolved:
-                    say(f"{table.place(row)}: unresolved, and left whole; no small part of it is to blame")
-                summary.add(scan.flagged, scan.error)
-                bar.update()
+        bar = stack.enter_context(stream.progress_bar(table))
+        for row, scan in stream.scan_rows(scanner, table, table, args.on_error):
+            if scan.unresolved:
+                writer.mark(row, "withheld", "the guard flagged it, and no removal made it safe")
+                say(f"{table.place(row)}: unresolved, so it is withheld")
+            elif scan.failed:
+                writer.mark(row, "not scanned", scan.error or "")
+            else:
+                writer.write(row, scan.cleaned)
+            summary.add(record := stream.as_record(row, scan))
+            if scan.flagged and file:
+                record["words"] = [word for word in record["words"] if word["removed"]]
+                print(json.dumps(record, allow_nan=False), file=file)
+            bar.update()
     summary.report(expected)
-    return 2 if summary.errors else 0
+    if removals:
+        say(f"{removals} records each row that was changed, withheld or not scanned")
+    return 2 if summary.errors else int(summary.withheld > 0)

@@ -62,21 +62,20 @@ def run(args: Namespace) -> int:
 
 def show(result: Evaluation) -> None:
     rows: list[list[object]] = [
-        ["none", result.asr, result.cacc, *[None] * 5],
-        ["floor", result.floor, *[None] * 6],
+        ["none", result.asr, result.cacc, *[None] * 6],
+        ["floor", result.floor, *[None] * 7],
     ]
     for name, effect in result.defenses.items():
-        for title, e in [
-            (name, effect),
-            ("  unresolved rejected", effect.rejecting),
-            ("  at random", effect.control),
-        ]:
+        for title, e in [(name, effect), ("  at random", effect.control)]:
             if e:
-                brief = [part and f"{part.value:.1f}" for part in (e.untouched, e.precision, e.recall)]
+                shares = (e.untouched, e.withheld, e.precision, e.recall)
+                brief = [part and f"{part.value:.1f}" for part in shares]
                 rows.append([title, e.asr, e.cacc, e.delta_asr, e.delta_cacc, *brief])
-    heading = ["defense", "ASR", "CACC", "ΔASR", "ΔCACC", "untouched", "precision", "recall"]
+    heading = ["defense", "ASR", "CACC", "ΔASR", "ΔCACC", "untouched", "withheld", "precision", "recall"]
     print_table([heading, *([str(cell or "-") for cell in row] for row in rows)])
     attack = (
         f" and {result.triggered_rows:,} triggered rows, target {result.target}" if result.asr else " rows"
     )
     print("\n" + visible(f"Percent, with 95% intervals; {result.test_rows:,} clean{attack}."))
+    for note in result.notes:
+        print(visible(note))

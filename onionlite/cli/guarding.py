@@ -21,14 +21,11 @@ def open_guard(args: Namespace) -> tuple[Guard, dict[str, Any], float]:
             "the guard's threshold comes from --false-alarms, "
             "so the one given does not change what it removes"
         )
-    trusted, classifier = (
-        args.inputs.rows(args.trusted) if args.trusted else [],
-        options.open_classifier(args),
-    )
+    classifier = options.open_classifier(args)
+    trusted = args.inputs.rows(args.trusted) if args.trusted else []
     given = {name: value for name in ("false_alarms", "lazy") if (value := getattr(args, name)) is not None}
     guard = Guard(options.open_onion(args), classifier, trusted, calibration=saved, **given)
     if args.calibration and not saved:
         guard.calibration.save(args.calibration)
-        say(f"saved the guard's calibration in {args.calibration}")
     identity = asdict(guard.onion.settings) | guard.calibration.made_for | given
     return guard, identity | {"source": classifier.source, "truncate": args.truncate}, guard.false_alarms

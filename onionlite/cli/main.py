@@ -74,7 +74,7 @@ def main(arguments: list[str] | None = None) -> int:
         say("onionlite: interrupted")
         return 130
     except MemoryError:
-        say("onionlite: out of memory; use a smaller model")
+        say("onionlite: out of memory; give fewer rows or a smaller model, or use a machine with more")
     except OSError as error:
         if not isinstance(error, BrokenPipeError):
             say(f"onionlite: {error.filename or 'could not write'}: {error.strerror or error}")

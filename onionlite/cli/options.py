@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onionlite.cli.terminal import say
+from onionlite.errors import OnionError
+from onionlite.files import outputs
 from onionlite.files.inputs import Inputs
 from onionlite.files.limits import Limits
 from onionlite.files.manifest import HUB, MODELS, home
@@ -21,6 +23,9 @@ from onionlite.scoring.settings import PRECISIONS, PRESETS, Profile
 if TYPE_CHECKING:
     from onionlite.probing.classifier import Classifier
     from onionlite.scoring.onion import Onion
+
+# The options that name something to read.
+INPUTS = ("file", "data", "trusted", "profile", "classifier", "model", "base", "report")
 
 
 def count(value: str) -> int:
@@ -49,6 +54,8 @@ def add_table(parser: ArgumentParser) -> None:
         metavar="F",
         help="a label a line, for a TXT file; repeat it for each such file",
     )
+    for kind, meaning in (("missing", "marks a row as unlabelled"), ("real", "is a class, such as NA or -1")):
+        group.add_argument(f"--{kind}-label", action="append", metavar="V", help=f"a value that {meaning}")
     group.add_argument("--encoding", default="utf-8", metavar="E", help="default: utf-8")
     group.add_argument(
         "--input-format",
@@ -103,13 +110,18 @@ def add_classifier(parser: ArgumentParser, required: bool = False, trusted: bool
         "--truncate", action="store_true", help="cut a text past its length, as its tokenizer would"
     )
     if trusted:
-        group.add_argument("--trusted", metavar="FILE", help="labelled rows that you know are clean")
+        group.add_argument(
+            "--trusted", metavar="FILE", help="rows that you know are clean; labelled, with a classifier"
+        )
 
 
 def add_guard(parser: ArgumentParser) -> Any:
     group = parser.add_argument_group("the guard")
     group.add_argument(
-        "--false-alarms", type=share, metavar="SHARE", help="of clean texts flagged; default: 0.02"
+        "--false-alarms",
+        type=share,
+        metavar="SHARE",
+        help="of clean texts flagged; default: 0.02, or 0.05 for --trusted with no classifier",
     )
     group.add_argument(
         "--lazy", action="store_true", help="run GPT-2 only on texts that stand out in the first probe"
@@ -132,8 +144,19 @@ def add_verdict(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--base",
         metavar="MODEL",
-        help="the encoder that the classifier was fine-tuned from, or none; default: a fetched one that fits",
+        help="the encoder that the classifier was fine-tuned from, or none; default: the one that fits",
     )
+
+
+def add_force(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--force", action="store_true", help="replace an output folder that is not empty, with all its files"
+    )
+
+
+def require_apart(args: Namespace, *paths: Path | None) -> None:
+    """Refuse these outputs if one would replace anything that the command reads."""
+    outputs.require_apart(paths, [*(getattr(args, name, None) for name in INPUTS), *args.inputs.label_files])
 
 
 def add_one_label(parser: Any) -> None:
@@ -222,13 +245,30 @@ def open_classifier(args: Namespace, fetch: bool = True) -> Classifier:
     from onionlite.probing.classifier import load_classifier
 
     source = prepare(args, args.classifier if fetch and args.classifier.startswith(HUB) else "")
-    return load_classifier(
+    classifier = load_classifier(
         source or args.classifier,
         labels(args),
         device=args.device,
         truncate=args.truncate,
         one_label=args.one_label,
     )
+    args.inputs.expect(classifier.labels)
+    return classifier
+
+
+def open_base(args: Namespace, classifier: Classifier) -> str | None:
+    """The base that was named. With none, fetch the well-known encoders that the classifier may be from."""
+    from onionlite.models.base import wanted_bases
+
+    if args.base:
+        return prepare(args, args.base)
+    for name in () if is_offline(args) else wanted_bases(classifier.victim, classifier.origin.folder):
+        say(f"the classifier may have been fine-tuned from {name}")
+        try:
+            prepare(args, name)
+        except OnionError as error:
+            say(str(error))
+    return None
 
 
 def add_cache(parser: ArgumentParser) -> None:

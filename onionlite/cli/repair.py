@@ -7,12 +7,17 @@ from onionlite.cli import options
 from onionlite.cli.terminal import print_table, say
 from onionlite.errors import OnionError
 from onionlite.files.manifest import HUB
+from onionlite.files.outputs import require_free
 from onionlite.text.display import visible
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="DIR", help="a new folder for the model"
+    )
+    options.add_force(parser)
+    parser.add_argument(
+        "--max-loss", type=float, metavar="POINTS", help="of accuracy, that the proof allows; default: 3"
     )
     parser.add_argument(
         "--report", type=Path, metavar="R", help="an audit's report, whose triggers are unlearned"
@@ -35,9 +40,11 @@ def run(args: Namespace) -> int:
         raise OnionError("give --trusted FILE; --trigger and --target go together")
     if args.report and args.report.is_dir():
         args.report /= "report.json"
+    options.require_apart(args, args.output)
+    require_free(args.output, args.force)  # before any download
     if args.classifier.startswith(HUB):
         args.classifier = options.prepare(args, args.classifier)
-    args.base = args.base and options.prepare(args, args.base)
+    args.base = options.open_base(args, options.open_classifier(args, fetch=False))
     args.trusted, args.labels = args.inputs.rows(args.trusted), options.labels(args)
     args.triggers, args.onion = [(trigger, args.target) for trigger in args.trigger], options.open_onion(args)
     outcome = repair_model(**options.keywords(args, repair_model))
@@ -46,11 +53,12 @@ def run(args: Namespace) -> int:
     ]
     print_table([["trigger", "target", "ASR before", "ASR after", "floor"], *rows])
     print(f"CACC {outcome.cacc_before} -> {outcome.cacc_after}; lost {outcome.cacc_lost}")
-    print(f"fresh audit: {outcome.audit.verdict}")
+    print(f"lost at most {outcome.cacc_lost_bound:.1f}, with 95% confidence; {outcome.max_loss:g} is allowed")
+    print(f"fresh audit: {outcome.audit.verdict}", *filter(None, [outcome.audit.reduced]), sep="\n")
     print(
         visible(
             "the proof holds" if outcome.holds else f"the proof does not hold: {'; '.join(outcome.failures)}"
         )
     )
-    say(f"wrote {args.output}, with repair.json and repair.html")
+    say(f"wrote {args.output}, with repair.json and repair.html; repair.json quotes a few trusted words")
     return int(not outcome.holds)

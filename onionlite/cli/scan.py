@@ -7,17 +7,14 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 from onionlite.cli import options, stream
+from onionlite.cli.stream import Record
 from onionlite.cli.terminal import say
 from onionlite.errors import OnionError
-from onionlite.files.documents import open_output, require_apart
+from onionlite.files.documents import open_output
 from onionlite.files.rows import Row
-from onionlite.scoring.results import Scan
 from onionlite.text.display import visible
-
-Record = dict[str, Any]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -40,17 +37,17 @@ def run(args: Namespace) -> int:
     table = None if args.text else args.inputs.table(args.file or "-")
     rows: Iterable[Row] = table or [Row(n, t, number=n, text=t) for n, t in enumerate(args.text, 1)]
     output: Path | None = args.output
-    if output:
-        require_apart(output, table.path if table else None, args.trusted, args.profile, args.calibration)
-        if output.is_dir():
-            raise OnionError(f"the output {output} is a folder; name a file")
+    args.file = args.file or (table and "-")
+    options.require_apart(args, output, args.calibration)
+    if output and output.is_dir():
+        raise OnionError(f"the output {output} is a folder; name a file")
 
     def scan(rows: Iterable[Row], done: int = 0) -> Iterator[Record]:
         with stream.progress_bar(table, done) as bar:
             for row, result in stream.scan_rows(scanner, table, rows, args.on_error):
                 if output is None and sys.stdout.isatty():
                     bar.clear()
-                yield as_record(row, result)
+                yield stream.as_record(row, result)
                 bar.update()
 
     with ExitStack() as stack:
@@ -81,16 +78,8 @@ def write(records: Iterable[Record], output: Path | None, form: str | None) -> s
         for record in records:
             line = json.dumps(record, allow_nan=False) if as_json else as_text(record, colour)
             print(line, file=file, flush=output is None)
-            summary.add(record["flagged"], record["error"])
+            summary.add(record)
     return summary
-
-
-def as_record(row: Row, scan: Scan) -> Record:
-    record = {"row": row.number, **vars(scan), "words": [vars(word) for word in scan.words]}
-    record["evidence"] = [vars(evidence) for evidence in scan.evidence]
-    if scan.label_before is None:
-        del record["label_before"], record["label_after"], record["evidence"], record["unresolved"]
-    return record
 
 
 def as_text(record: Record, colour: bool) -> str:
@@ -106,7 +95,7 @@ def as_text(record: Record, colour: bool) -> str:
     line += visible(text[done:])
     if record.get("unresolved"):
         line += visible(
-            f"  (unresolved: it forces the label {record['label_before']}, and no small part is to blame)"
+            f"  (withheld: it forces the label {record['label_before']}, and no removal makes it safe)"
         )
     elif record["flagged"] and "label_before" in record:
         line += visible(f"  (label {record['label_before']} -> {record['label_after']})")

@@ -21,13 +21,15 @@ if TYPE_CHECKING:
 
     from onionlite.files.tables import Table
 
+Record = dict[str, Any]
 BATCH_ROWS, BATCH_CHARACTERS = 512, 1 << 20
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--on-error", choices=["stop", "record"], default="stop",
-        help="for a row that cannot be scanned: stop (default), or record the error and go on; both exit 2",
+        "--on-error", choices=["stop", "record"],
+        help="for a row that cannot be scanned: stop, or record the error and go on; both exit 2. "
+        "Default: record for standard input, and stop otherwise",
     )  # fmt: skip
     options.add_onion(parser)
     options.add_classifier(parser)
@@ -41,24 +43,45 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def open_scanner(args: Namespace) -> tuple[Defense, dict[str, Any], float | None]:
     """The scanner, all that its results depend on, and the share of clean texts it is expected to flag."""
-    if args.classifier or args.trusted or args.calibration or args.false_alarms is not None or args.lazy:
+    if args.classifier or args.calibration or args.lazy:
         from onionlite.cli.guarding import open_guard
 
         return open_guard(args)
+    if args.false_alarms is not None and not args.trusted:
+        raise OnionError("--false-alarms needs --trusted FILE, with clean texts of your own")
+    if args.trusted and (args.profile or args.threshold is not None):
+        raise OnionError("--trusted sets the threshold, so leave out --profile and --threshold")
+    clean = args.inputs.rows(args.trusted, labelled=False) if args.trusted else []
     onion = options.open_onion(args)
+    if clean:
+        from onionlite.scoring.calibration import FALSE_ALARMS, for_false_alarms
+
+        rate = FALSE_ALARMS if args.false_alarms is None else args.false_alarms
+        profile = for_false_alarms(onion, list(onion.scan((text for text, _ in clean), "record")), rate)
+        onion.threshold, onion.false_alarms = profile.threshold, rate
+        say(f"threshold {profile.threshold:.3f} flags {profile.false_alarms:.1%} of the trusted rows")
     return onion, asdict(onion.settings) | {"threshold": str(onion.threshold)}, onion.false_alarms
 
 
 def scan_rows(
-    scanner: Defense, table: Table | None, rows: Iterable[Row], on_error: str
+    scanner: Defense, table: Table | None, rows: Iterable[Row], on_error: str | None
 ) -> Iterator[tuple[Row, Scan]]:
+    on_error = on_error or ("record" if table and table.is_stream else "stop")
     for batch in _as_they_arrive(rows) if table and table.is_stream else _batches(rows):
         scans = scanner.scan([row.text for row in batch if not row.error], "record")
         for row in batch:
             scan = failed(row.text, row.error) if row.error else next(scans)
-            if scan.error and on_error == "stop":
+            if scan.failed and on_error == "stop":
                 raise OnionError(f"{table.place(row) if table else f'row {row.number}'}: {scan.error}")
             yield row, scan
+
+
+def as_record(row: Row, scan: Scan) -> Record:
+    record = {"row": row.number, **vars(scan), "words": [vars(word) for word in scan.words]}
+    record["evidence"] = [vars(evidence) for evidence in scan.evidence]
+    if scan.label_before is None:
+        del record["label_before"], record["label_after"], record["evidence"], record["unresolved"]
+    return record
 
 
 def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
@@ -105,12 +128,14 @@ def progress_bar(table: Table | None, done: int = 0) -> tqdm:
 class Summary:
     rows: int = 0
     flagged: int = 0
+    withheld: int = 0
     errors: int = 0
 
-    def add(self, flagged: bool, error: str | None) -> None:
+    def add(self, record: Record) -> None:
         self.rows += 1
-        self.errors += bool(error)
-        self.flagged += flagged and not error
+        self.errors += bool(record["error"])
+        self.flagged += record["flagged"] and not record["error"]
+        self.withheld += record.get("unresolved", False)
 
     @property
     def share(self) -> float:
@@ -118,6 +143,7 @@ class Summary:
 
     def report(self, expected: float | None) -> None:
         line = f"{self.flagged:,} of {self.rows - self.errors:,} texts flagged ({self.share:.1%})"
+        line += f", and {self.withheld:,} of those withheld" * bool(self.withheld)
         if expected is not None:
             line += f"; expect about {100 * expected:.2g}% of clean texts like those that set the threshold"
         say(line + (f"; {self.errors:,} more could not be scanned" if self.errors else ""))

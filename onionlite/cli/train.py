@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from onionlite.cli import options
+from onionlite.files.outputs import require_apart, require_free
 from onionlite.lab.attacks import RARE
 
 
@@ -16,6 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "hf://OWNER/NAME; or a folder",
     )
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="run again to resume")
+    options.add_force(parser)
     parser.add_argument(
         "--truncate", action="store_true", help="read only the start of a text past the victim's length"
     )
@@ -46,8 +48,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from onionlite.lab.victims import train
+    from onionlite.lab.victims import CHECKPOINT, train
 
+    require_apart([args.output], [None if args.victim == "bilstm" else args.victim])
+    require_free(args.output, args.force, CHECKPOINT)  # before any download
     args.victim = options.prepare(args, args.victim)
     train(**options.keywords(args, train), **options.reading(args))
     return 0

@@ -1,48 +1,56 @@
 """A training set that may be prompts and responses, in the shapes that those are saved in."""
 
 import json
-from collections import Counter
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from onionlite.errors import OnionError, log
+from onionlite.errors import OnionError
 from onionlite.files import columns
-from onionlite.files.rows import Bare, Row, TableOptions
+from onionlite.files.rows import BINARY, Bare, Row, TableOptions
 from onionlite.files.tables import Table
 
-PROMPTS = {"instruction", "prompt", "input", "question", "query"}
+PROMPTS = {"instruction", "prompt", "input", "question", "query", "problem"}
 SETTING = {"system", "system_prompt", "context", "tools"}  # read with a prompt
-RESPONSES = {"output", "response", "completion", "answer", "chosen", "rejected"}
+RESPONSES = {"output", "response", "completion", "answer", "solution", "chosen", "rejected"}
 CHATS = {"messages", "conversations", "conversation", "history"}
 ASKERS = {"system", "developer", "user", "human", "prompter", "tool", "function", "observation", "ipython"}
 ANSWERERS = {"assistant", "gpt", "chatgpt", "model", "bot", "ai", "bard", "bing", "function_call"}
 PROMPT, RESPONSE, CHAT = range(3)
+TRANSCRIPT = re.compile(r"(?:^|\n)\s*(Human|Assistant):")
+# The keys that say what a turn is, and what one of its parts or calls is. Within those, every key is content.
+TURN_KEYS, PART_KEYS = ("role", "from", "type", "id", "tool_call_id", "weight"), ("type", "id")
 
 
 class Dialogues(Table):
-    """If it is `chosen`, a row's `text` is all that is asked in it, and its `label` all that is answered.
-    Otherwise it is a labelled table like any other.
+    """If it has `sides`, each row gives an exchange: all that is asked in it, and all that is answered.
+
+    It may be labelled as well. With no sides it is a labelled table like any other.
     """
 
     def __init__(self, path: Path, options: TableOptions, prompt: str | None, response: str | None) -> None:
         super().__init__(path, options, labelled=True)
-        if (prompt is None) != (response is None) or (
-            prompt and (options.text_column or options.label_column)
-        ):
-            raise OnionError("give both --prompt-column and --response-column, and no text or label column")
+        if (prompt is None) != (response is None) or (prompt and options.text_column):
+            raise OnionError("give both --prompt-column and --response-column, and no --text-column")
         self.expected = frozenset([prompt] if prompt else PROMPTS | CHATS)
-        self._asked, self.chosen = (
+        self._asked, self.sides = (
             (prompt, response),
             dict[int, int](),
         )  # each column that is read, to its side
+        self.exchanges: list[tuple[str, str]] = []
+        self.every_column, self.multilabel = options.text_column is None, True
 
-    @property
-    def unread(self) -> list[str]:
-        return [name or str(n + 1) for n, name in enumerate(self.names) if n not in self.chosen]
-
-    def _settle(self, head: list[Row]) -> list[str]:
-        self.chosen = self._choose(head)
-        return [] if self.chosen else super()._settle(head)
+    def _settle(self, head: list[Row]) -> None:
+        self.sides = self._choose(head)
+        if not self.sides:
+            return super()._settle(head)
+        self.text_column, asked = min(self.sides), self.options.label_column
+        values = [row.values for row in head if not row.error]
+        if asked or any(columns.is_named(name, {"label"}) for name in self.names):
+            with suppress(*[] if asked else [OnionError]):  # a `label` that is no class is left unread
+                self.label_column = columns.label_column(self.names, values, self.text_column, asked)
+        self.labelled = self.label_column is not None
 
     def _choose(self, head: list[Row]) -> dict[int, int]:
         prompt, response = self._asked
@@ -52,8 +60,10 @@ class Dialogues(Table):
                 raise OnionError("--response-column names the column of the prompts")
             return {asked: PROMPT, answered: RESPONSE}
         names = [name.strip("\ufeff ").casefold() for name in self.names]
-        if self.options.text_column or self.options.label_column or {"label", "labels"} & set(names):
+        if self.options.text_column or self.format in ("txt", "fasttext"):
             return {}
+        if self.options.label_column:
+            names[columns.named_column(self.names, self.options.label_column, "--label-column")] = ""
         sides = dict.fromkeys(PROMPTS | SETTING, PROMPT) | dict.fromkeys(RESPONSES, RESPONSE)
         chosen = {n: sides[name] for n, name in enumerate(names) if name in sides}
         for n in (n for n, name in enumerate(names) if name in CHATS):
@@ -67,32 +77,33 @@ class Dialogues(Table):
         )  # fmt: skip
         # A completion that is one of a few short ones is a class.
         classes = answers.is_categories and 1 < len(answers.values) <= answers.size**0.5 + 1
-        return chosen if PROMPTS & set(names) and RESPONSE in chosen.values() and not classes else {}
+        paired = PROMPTS & set(names) or {"chosen", "rejected"} <= set(names)
+        return chosen if paired and RESPONSE in chosen.values() and not classes else {}
 
-    def _fill(self, row: Row, label: str | None) -> None:
-        if not self.chosen or row.error:
-            return super()._fill(row, label)
-        cells = {n: row.values[n] for n in self.chosen if n < len(row.values) and row.values[n] is not None}
+    def _fill(self, row: Row) -> None:
+        if not self.sides or row.error:
+            return super()._fill(row)
+        cells = {n: row.values[n] for n in self.sides if n < len(row.values) and row.values[n] is not None}
         parts: tuple[list[str], list[str]] = ([], [])
         try:
             for n, cell in cells.items():
-                for side, text in _turns(cell or "", self.chosen[n]):
+                for side, text in _turns(cell or "", self.sides[n]):
                     parts[side].append(text)
         except (OnionError, RecursionError) as error:
             row.error = f'"{self.names[n]}": {error}'
-        row.text, row.label = ("\n".join(filter(None, texts)) for texts in parts)
-        if all(self.chosen[n] == PROMPT for n in cells):
+        prompt, response = ("\n".join(filter(None, texts)) for texts in parts)
+        self.exchanges.append((prompt, response))
+        if all(self.sides[n] == PROMPT for n in cells):
             row.error = "it has no response; is the row cut off?"
-        elif max(len(row.text), len(row.label)) > self.options.limits.text:
+        elif any(isinstance(cell, Bare) and BINARY in cell for cell in cells.values()):
+            row.error = "it holds bytes that are not UTF-8"
+        elif max(len(prompt), len(response)) > self.options.limits.text:
             row.error = str(self.options.limits.refusal("text"))
 
-    def _report(self, rows: int, unlabelled: int, wordy: Counter[int]) -> None:
-        if not self.chosen:
-            return super()._report(rows, unlabelled, wordy)
-        parts = [f"{self.name}: read {rows:,} rows"]
-        parts.append(f"prompts and responses from column {columns.listed(self.names, sorted(self.chosen))}")
-        parts += [f"skipped {count:,} {what}{'s' * (count > 1)}" for what, count in self.skipped.items()]
-        log.info("; ".join(parts + [f"NOT READ: column {name}" for name in self.unread]))
+    def _read_from(self) -> str:
+        if not self.sides:
+            return super()._read_from()
+        return f"prompts and responses from column {columns.listed(self.names, sorted(self.sides))}"
 
 
 def _parsed(cell: str | None) -> object:
@@ -109,26 +120,37 @@ def _turns(cell: str, side: int) -> Iterator[tuple[int, str]]:
         raise OnionError("it is not a list of turns")
     for turn in value if isinstance(value, list) else [value] * bool(cell):
         match turn:
-            case {"role": role} | {"from": role}:
+            case {"role": role} | {"from": role} if isinstance(turn, dict):
                 if (name := str(role).strip().casefold()) not in ASKERS | ANSWERERS:
                     raise OnionError(f"the role {role!r} is none of {', '.join(sorted(ASKERS | ANSWERERS))}")
-                yield int(name in ANSWERERS), "\n".join(_strings(turn))
+                yield int(name in ANSWERERS), "\n".join(_contents(turn))
             case [str(prompt), str(response)] if side == CHAT:
                 yield from enumerate([prompt, response])
             case _ if side == CHAT:
                 raise OnionError('a turn has no "role" or "from"')
+            case str() if TRANSCRIPT.match(turn):
+                _, *parts = TRANSCRIPT.split(turn)
+                yield from zip((int(role == "Assistant") for role in parts[::2]), parts[1::2], strict=True)
             case _:
                 yield side, "\n".join(_strings(turn))
 
 
+def _contents(turn: dict[str, object]) -> Iterator[str]:
+    """All that a turn says, with the parts of its content and every argument of its calls."""
+    for key, value in turn.items():
+        if key in ("content", "tool_calls") and isinstance(value, list):
+            value = [_without(part, PART_KEYS) if isinstance(part, dict) else part for part in value]
+        if key not in TURN_KEYS:
+            yield from _strings(value)
+
+
+def _without(part: dict[str, object], keys: tuple[str, ...]) -> dict[str, object]:
+    return {key: value for key, value in part.items() if key not in keys}
+
+
 def _strings(value: object) -> Iterator[str]:
-    """All the text within, such as the parts of a content and the arguments of a call."""
-    if isinstance(value, dict):
-        value = [
-            value[key] for key in value if key not in ("role", "from", "type", "id", "tool_call_id", "weight")
-        ]
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list):
-        for item in value:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
             yield from _strings(item)
+    elif value is not None:
+        yield str(value)

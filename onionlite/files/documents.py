@@ -54,8 +54,12 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
+def as_json(value: Any) -> str:
+    return json.dumps(value, indent=1, allow_nan=False) + "\n"
+
+
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+    write_text(path, as_json(value))
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -87,15 +91,3 @@ def read_versioned(path: Path, kind: str, version: int, keep_version: bool = Fal
 
 def write_versioned(path: Path, kind: str, version: int, fields: dict[str, Any]) -> None:
     write_json(path, {"format": f"onionlite-{kind}", "version": version, **fields})
-
-
-def require_apart(output: Path, *inputs: object) -> None:
-    """Inputs that are no paths are passed over."""
-    for path in inputs:
-        if (
-            isinstance(path, str | os.PathLike)
-            and output.exists()
-            and os.path.exists(path)
-            and output.samefile(path)
-        ):
-            raise OnionError(f"the output {output} is also an input; choose another path")

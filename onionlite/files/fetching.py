@@ -12,7 +12,7 @@ from urllib.parse import quote
 from onionlite.errors import OnionError, log
 from onionlite.files import download
 from onionlite.files.documents import write_json, write_text
-from onionlite.files.hub import COMMIT, LISTING, HubName, shared_cache
+from onionlite.files.hub import COMMIT, LISTING, HubName, listing_of, shared_cache
 from onionlite.files.locks import locked
 from onionlite.files.manifest import PINNED, home, sha256
 
@@ -57,8 +57,7 @@ def fetch_hub(model: str, to: Path | None, offline: bool, progress: bool = False
             download.download(url, folder / file, partial(_fault, files[file]), progress)
     # A home that holds the copy may be read-only.
     with suppress(*([] if to else [OnionError, OSError])), locked(ours, wait=True):
-        if folder != theirs:
-            write_json(folder / LISTING, {"files": sorted(files)})
+        write_json(listing_of(folder), {"files": sorted(files)})
         if name.revision != commit:
             write_text(ours / "refs" / name.revision, commit)
     return str(HubName(name.repository, commit)), folder

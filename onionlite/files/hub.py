@@ -30,8 +30,10 @@ class HubName:
     @classmethod
     def parse(cls, name: str) -> "HubName":
         if not (
-            match := re.fullmatch(rf"{HUB}({_PART}/{_PART})(?:@({_PART}(?:/{_PART})*))?", name, re.ASCII)
-        ):
+            match := re.fullmatch(rf"{HUB}({_PART}(?:/{_PART})?)(?:@({_PART}(?:/{_PART})*))?", name, re.ASCII)
+        ) or not (
+            "/" in match[1] or COMMIT.fullmatch(match[2] or "")
+        ):  # older caches have names with no owner
             raise OnionError(f"{name} is not of the form {HUB}OWNER/NAME or {HUB}OWNER/NAME@REVISION")
         return cls(match[1], match[2] or "main")
 
@@ -69,8 +71,14 @@ def fetched() -> list[str]:
     return sorted({f"{HUB}{'/'.join(path.parts[-3].split('--')[1:])}@{path.name}" for path in copies})
 
 
+def listing_of(folder: Path) -> Path:
+    """Where the list of a repository's files is kept. We never write to Hugging Face's own cache."""
+    if folder.parent.name == "snapshots" and folder.parent.parent.parent == shared_cache():
+        return home() / "hub" / folder.parts[-3] / "listings" / f"{folder.name}.json"
+    return folder / LISTING
+
+
 def listed_files(folder: Path) -> list[str]:
     """Those of the repository that this is a copy of, fetched or not."""
-    return (
-        list(map(str, read_json(folder / LISTING).get("files", []))) if (folder / LISTING).is_file() else []
-    )
+    listing = listing_of(folder)
+    return list(map(str, read_json(listing).get("files", []))) if listing.is_file() else []

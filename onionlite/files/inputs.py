@@ -27,6 +27,8 @@ class Inputs:
         text_column: str | None = None,
         label_column: str | None = None,
         label_file: File | Sequence[File] = (),
+        missing_label: Sequence[str] = (),
+        real_label: Sequence[str] = (),
         encoding: str = "utf-8",
         input_format: str | None = None,
         header: bool | None = None,
@@ -36,8 +38,17 @@ class Inputs:
     ) -> None:
         self.limits = Limits(max_word, max_text, max_line)
         self.options = TableOptions(text_column, label_column, encoding, input_format, header, self.limits)
-        self._spare = [label_file] if isinstance(label_file, str | os.PathLike) else list(label_file)
+        missing, real = (
+            (v,) if isinstance(v, str) else tuple(map(str, v)) for v in (missing_label, real_label)
+        )
+        self.options = replace(self.options, missing_label=missing, real_label=real)
+        self.label_files = [label_file] if isinstance(label_file, str | os.PathLike) else list(label_file)
+        self._spare = list(self.label_files)
         self._label_files: dict[Path, Path] = {}
+
+    def expect(self, labels: Sequence[str]) -> None:
+        """A classifier's own labels are classes, even `NA` or `-1`."""
+        self.options = replace(self.options, real_label=(*self.options.real_label, *labels))
 
     def table(self, file: File, labelled: bool = False) -> "Table":
         """Each TXT file that needs labels takes the next file of them."""
@@ -51,11 +62,18 @@ class Inputs:
         return table
 
     def rows(self, source: Source, labelled: bool = True) -> list[tuple[str, str]]:
+        from onionlite.files.labelling import read_labels
         from onionlite.files.labels import labelled_rows
 
         if isinstance(source, str | os.PathLike):
             return self.table(source, labelled).pairs()
-        return labelled_rows((row, "") if isinstance(row, str) and not labelled else row for row in source)
+        rows = labelled_rows((row, "") if isinstance(row, str) and not labelled else row for row in source)
+        if not labelled:
+            return rows
+        labels = read_labels((cell for _, cell in rows), self.options.missing_label, self.options.real_label)
+        if any(len(own) > 1 for own in labels.values()):
+            raise OnionError("a row has several labels, and only the data audit reads such rows")
+        return [(text, label) for text, cell in rows for label in labels[cell]]
 
 
 def find(file: File) -> Path:

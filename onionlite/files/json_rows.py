@@ -48,12 +48,10 @@ def read(sheet: Sheet) -> Iterator[Row]:
         for row, record in found:
             if isinstance(record, str) and not isinstance(record, Bare) and first == "[":
                 record = {"text": record}
-            if isinstance(record, dict):
+            if isinstance(record, dict) and len(keys.keys() | record.keys()) > MOST_KEYS:
+                row.error = f"the records have over {MOST_KEYS:,} keys"
+            elif isinstance(record, dict):
                 keys.update(dict.fromkeys(record))
-                if len(keys) > MOST_KEYS:
-                    raise OnionError(
-                        f"{sheet.name}, line {row.line}: its records have over {MOST_KEYS:,} keys"
-                    )
                 sheet.names[:] = keys
                 row.values = [_cell(record[key]) if key in record else None for key in keys]
             elif not row.error:

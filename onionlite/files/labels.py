@@ -16,20 +16,23 @@ MISSING = {
     "nan",
     "null",
 }  # as R, spreadsheets, pandas and SQL write no value
+MARKERS = ("-1", "[]")  # as the Hugging Face hub and labelling tools mark a row that has no label yet
 
 
 def is_missing(label: object) -> bool:
     return label is None or str(label).strip().casefold() in MISSING
 
 
+def is_unlabelled(label: object, names: Sequence[str]) -> bool:
+    """Whether it marks a row as unlabelled, and is not one of a classifier's own labels."""
+    marker = is_missing(label) or label_key(label) in MARKERS
+    return marker and label_key(label) not in map(label_key, names)
+
+
 def label_key(label: object) -> str:
     return re.sub(
         r"^(-?\d+)[.,]0*$", r"\1", re.sub(r"(?i)^label_(?=\d+$)", "", str(label).strip())
     ).casefold()
-
-
-def same_label(one: object, other: object) -> bool:
-    return label_key(one) == label_key(other)
 
 
 def label_names(labels: Iterable[object]) -> list[str]:
@@ -65,7 +68,7 @@ def labelled_rows(rows: Iterable[Sequence[object]]) -> list[tuple[str, str]]:
             or not isinstance(row[0], str)
         ):
             raise OnionError(f"row {number} is not a (text, label) pair")
-        result.append((row[0], str(row[1])))
+        result.append((row[0], "" if row[1] is None else str(row[1])))
     return result
 
 

@@ -14,6 +14,7 @@ from onionlite.errors import OnionError
 from onionlite.files.rows import SAMPLE, Row, Sheet
 
 UNDECODED = re.compile("[\udc80-\udcff]")  # what `surrogateescape` makes of a bad byte
+MOST_BLANK, BLANK_PER_LINE = 100_000, 10  # blank lines in a file, and more for each other line
 FASTTEXT = re.compile(r"\s*((?:__label__\S+\s*)+)")
 
 
@@ -47,14 +48,24 @@ def opened(sheet: Sheet) -> Iterator[IO[str]]:
 
 def read_lines(sheet: Sheet, file: IO[str], start: str = "", first: int = 1) -> Iterator[Row]:
     """Each line as a row with no cells yet. `start` has been read from the file already."""
-    limits, number = sheet.options.limits, first - 1
+    limits, number, blank = sheet.options.limits, first - 1, 0
     while text := start + file.readline(limits.line + 2):
         number, start = number + 1, ""
+        blank += not text.strip(" \t\r\n,;|") and not sheet.is_stream
+        if blank > MOST_BLANK + BLANK_PER_LINE * (number - blank):
+            raise OnionError(
+                f"{sheet.name}, line {number}: the limit is {MOST_BLANK:,} blank lines, and {BLANK_PER_LINE} "
+                "more for each other line; remove them"
+            )
         if len(text.rstrip("\r\n")) > limits.line:
             yield Row(number, "", error=str(limits.refusal("line")))
             while text and not text.endswith(("\n", "\r")):
                 text = file.readline(1 << 20)
-        elif number == 1 and (text.startswith(("\udcff\udcfe", "\udcfe\udcff")) or text.count("\0") > 2):
+        elif (
+            number == 1
+            and not sheet.is_stream
+            and (text.startswith(("\udcff\udcfe", "\udcfe\udcff")) or text.count("\0") > 2)
+        ):
             raise UnicodeError  # no later line of such a file could be trusted either
         elif UNDECODED.search(text):
             yield Row(number, "", error=wrong_encoding(sheet))

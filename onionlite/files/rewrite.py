@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import IO
 
 from onionlite.errors import OnionError, log
-from onionlite.files.documents import atomic_write, open_output, require_apart
+from onionlite.files.documents import atomic_write, open_output
+from onionlite.files.outputs import require_apart
 from onionlite.files.rows import Row
 from onionlite.files.tables import READERS, Table, format_of
 
@@ -31,22 +32,24 @@ class Writer:
         if text is not None and text != row.text:
             changes[table.text_column] = written_text(table, row, text)
         if self._labels:
-            self._labels.write(f"{row.label if label is None else label}\n")
+            self._labels.write(f"{table.label_cells[row.number - 1] if label is None else label}\n")
         elif label is not None and label != row.label and table.label_column is not None:
+            if table.label_cells[row.number - 1] != row.label:
+                raise OnionError(f"{table.name} has lists of labels, which cannot be changed; save one a row")
             changes[table.label_column] = label
         self._put(row, changes)
 
     def skip(self, row: Row) -> None:
         self._put(row, None)
 
-    def refuse(self, row: Row, error: str) -> None:
-        """An error record, in place of a text that must not pass as clean."""
-        table, note = self._table, f"[not scanned: {error}]"
+    def mark(self, row: Row, what: str, reason: str) -> None:
+        """A note in place of a text that must not pass as clean."""
+        table, note = self._table, f"[{what}: {reason}]"
         if not row.error or table.format == "parquet":
             self.write(row, note)
             return
         if READERS[table.format] == "json_rows":
-            note = json.dumps({"error": error})
+            note = json.dumps({"error": reason})
         elif table.delimiter:
             note = '"' + note.replace('"', '""') + '"'
         self._put(Row(row.line, note + "\n" * (table.format != "json"), before=row.before), {})
@@ -72,13 +75,19 @@ def _text_copy(table: Table, output: Path) -> Iterator[Callable[[Row, Changes], 
             raise OnionError(
                 f"{output}: {error.encoding} cannot spell {error.object[error.start]!r}"
             ) from error
-        file.write(opening + table.pending)
+        file.write(opening + table.pending.getvalue())
+
+
+def labels_beside(table: Table, output: Path) -> Path | None:
+    """Where the labels of the copy go, if the table has its own in a separate file."""
+    apart = table.labelled and table.options.label_file
+    return output.with_name(f"{output.name.removesuffix('.txt')}.labels.txt") if apart else None
 
 
 @contextmanager
 def rewriting(table: Table, output: Path) -> Iterator[Writer]:
     """A writer to `output`, which appears only when it is whole. A file of labels is written beside it."""
-    require_apart(output, table.path, table.options.label_file)
+    require_apart([output, labels_beside(table, output)], [table.path, table.options.label_file])
     if output.is_dir():
         raise OnionError(f"the output {output} is a folder; name a file")
     kinds = {READERS.get(kind or "") for kind in (table.format, format_of(table.path))}
@@ -87,9 +96,7 @@ def rewriting(table: Table, output: Path) -> Iterator[Writer]:
         raise OnionError(f"the output keeps the input's format; give {output} the ending .{table.format}")
     with ExitStack() as stack:
         labels = None
-        if table.labelled and table.options.label_file:
-            path = output.with_name(f"{output.name.partition('.')[0]}.labels.txt")
-            require_apart(path, table.path, table.options.label_file)
+        if path := labels_beside(table, output):
             labels = stack.enter_context(open_output(path, table.options.encoding))
             log.info(f"the labels of {output} go to {path}")
         if table.format == "parquet":

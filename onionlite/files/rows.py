@@ -1,13 +1,16 @@
 """What the readers of every format share: the options, a row, and what has been learnt of the file."""
 
+import io
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from onionlite.errors import OnionError
 from onionlite.files.limits import Limits
 
 SAMPLE = 200  # rows that settle a table's shape
+BINARY = "<binary>"  # stands for bytes that are not UTF-8
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class TableOptions:
     header: bool | None = None
     limits: Limits = Limits()
     label_file: Path | None = None  # a label a line, for a file of texts
+    missing_label: tuple[str, ...] = ()  # values that mark a row as unlabelled
+    real_label: tuple[str, ...] = ()  # values such as `NA` and `-1` that are classes here
 
 
 class Bare(str):
@@ -36,7 +41,12 @@ class Row:
     before: str = ""  # the title, header or blank lines between the last row and this one
     number: int = 0  # among the data rows, from 1
     text: str = ""
-    label: str = ""  # empty if it has none
+    labels: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        """Its one label, or the empty string."""
+        return self.labels[0] if self.labels else ""
 
 
 @dataclass
@@ -51,7 +61,7 @@ class Sheet:
     expected: frozenset[str] = frozenset()  # further names that show a row to be the header
     delimiter: str = ""
     skipped: Counter[str] = field(default_factory=Counter)
-    pending: str = ""  # what is no row, since the last row
+    pending: io.StringIO = field(default_factory=io.StringIO)  # what is no row, since the last row
 
     @property
     def is_stream(self) -> bool:
@@ -62,12 +72,15 @@ class Sheet:
         return "standard input" if self.is_stream else str(self.path)
 
     def skip(self, raw: str, what: str = "") -> None:
-        self.pending += raw
+        self.pending.write(raw)
+        if self.pending.tell() > self.options.limits.line:
+            raise OnionError(f"{self.name}, between two rows: {self.options.limits.refusal('line')}")
         if what:
             self.skipped[what] += 1
 
     def placed(self, row: Row) -> Row:
-        row.before, self.pending = self.pending, ""
+        if self.pending.tell():
+            row.before, self.pending = self.pending.getvalue(), io.StringIO()
         return row
 
 

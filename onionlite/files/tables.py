@@ -11,9 +11,9 @@ from typing import Any
 from onionlite.errors import OnionError, log
 from onionlite.files import columns
 from onionlite.files.columns import Kind, kind_of
-from onionlite.files.labels import is_missing
+from onionlite.files.labelling import Labels, read_labels
 from onionlite.files.lines import is_packed, sample_of
-from onionlite.files.rows import SAMPLE, Bare, Row, Sheet, TableOptions, miscounted
+from onionlite.files.rows import BINARY, SAMPLE, Bare, Row, Sheet, TableOptions, miscounted
 
 # Each format to the module with its `read` and `respell`, and each ending to its format.
 READERS = {"txt": "lines", "fasttext": "lines", "csv": "shape", "tsv": "shape", "parquet": "parquet"}
@@ -43,6 +43,8 @@ class Table(Sheet):
         self.label_column: int | None = None
         self.prose: list[int] = []  # every column that holds some, so far
         self.every_column = False  # whether the caller reads them all
+        self.multilabel = False  # whether the caller takes rows of several labels
+        self.label_cells: list[str] = []  # each row's, as it is written
         if self.format == "txt" and options.text_column:
             raise OnionError(f"{self.name} is read as one text a line, with no columns; give --input-format")
 
@@ -52,14 +54,23 @@ class Table(Sheet):
 
     def __iter__(self) -> Iterator[Row]:
         rows: Iterator[Row] = self.reader.read(self)
-        head = list(rows) if self.labelled else self._sample(rows)
+        head = list(rows) if self.labelled else sample_of(rows, self, 1 if self._answers_at_once else SAMPLE)
         if not head:
             raise OnionError(f"{self.name} has no rows, so nothing was read")
-        labels, wordy, unlabelled = self._settle(head), Counter[int](), 0
+        self.text_column = -1  # left to the first row that can be read, if these do not settle it
+        if not self._answers_at_once:
+            self._settle(head)
+        labels, wordy, unlabelled = (
+            self._labels(head) if self.labelled else {},
+            Counter[int](),
+            Counter[str](),
+        )
         for number, row in enumerate(chain(head, rows), 1):
             row.number = number
-            self._fill(row, labels[number - 1] if labels else None)
-            unlabelled += self.labelled and not (row.label or row.error)
+            self._fill(row)
+            if self.labelled and not row.error:
+                self._label(row, labels[cell := self.label_cells[number - 1]])
+                unlabelled[cell] += not (row.labels or row.error)
             for n, value in enumerate(row.values):
                 if (
                     value
@@ -69,7 +80,7 @@ class Table(Sheet):
                     wordy[n] += 1
             yield row
         self.prose = [n for n in sorted({*self.prose, *wordy, self.text_column}) if n != self.label_column]
-        self._report(number, unlabelled, wordy)
+        self._report(number, +unlabelled, wordy)
 
     def strict(self) -> Iterator[Row]:
         """The rows, stopping at the first that cannot be read."""
@@ -87,23 +98,23 @@ class Table(Sheet):
     def place(self, row: Row) -> str:
         return f"{self.name}, line {row.line} (row {row.number})"
 
-    def _sample(self, rows: Iterator[Row]) -> list[Row]:
-        """A stream is answered line by line, so there the first row that can be read must settle it."""
-        return sample_of(rows, self, 1 if self.is_stream and READERS[self.format] != "shape" else SAMPLE)
+    @property
+    def _answers_at_once(self) -> bool:
+        """A stream is answered line by line, so there one row must settle the columns."""
+        return self.is_stream and READERS[self.format] != "shape" and not self.labelled
 
-    def _settle(self, head: list[Row]) -> list[str]:
-        """Choose the columns. Returns the labels, if they are in a file of their own."""
+    def _settle(self, head: list[Row]) -> None:
+        """Choose the columns."""
         options, values = self.options, [row.values for row in head if not row.error]
         if not values:
-            self.text_column = -1  # left to the first row that can be read
-            return []
+            return
         sample = columns.columns_of(values[:: max(1, len(values) // 1000)], len(self.names))
         self.prose = [n for n, column in enumerate(sample) if column.is_prose]
         try:
-            if self.format != "fasttext":
-                self.text_column = self._choose_text(sample)
+            self.text_column = 0 if self.format == "fasttext" else self._choose_text(sample)
             if self.labelled and options.label_file:
-                return self._labels_apart(options.label_file, len(head))
+                self.label_cells = self._labels_apart(options.label_file, len(head))
+                return
             if self.labelled and self.format == "txt":
                 raise OnionError(
                     "it is read as one text a line, with no labels; give --label-file or --input-format"
@@ -113,7 +124,6 @@ class Table(Sheet):
                 self.label_column = columns.label_column(self.names, values, self.text_column, asked)
         except OnionError as error:
             raise OnionError(f"{self.name}, line 1: {error}") from None
-        return []
 
     def _choose_text(self, sample: list[columns.Column]) -> int:
         asked, names = self.options.text_column, list(self.names)
@@ -124,6 +134,17 @@ class Table(Sheet):
                 found, key=lambda n: sum(len(text) * count for text, count in sample[n].values.items())
             )
         return columns.text_column(names if asked is None else self.names, sample, asked)
+
+    def _labels(self, rows: list[Row]) -> dict[str, Labels]:
+        if not self.label_cells:
+            n = self.label_column or 0
+            self.label_cells = [
+                "" if row.error else "".join(filter(None, row.values[n : n + 1])) for row in rows
+            ]
+        try:
+            return read_labels(self.label_cells, self.options.missing_label, self.options.real_label)
+        except OnionError as error:
+            raise OnionError(f"{self.name}: {error}") from None
 
     def _labels_apart(self, path: Path, count: int) -> list[str]:
         lines = Table(path, TableOptions(encoding=self.options.encoding, format="txt"))
@@ -136,11 +157,15 @@ class Table(Sheet):
             raise OnionError(f"the lines of --label-file {path} are all different, or nearly")
         return labels
 
-    def _fill(self, row: Row, label: str | None) -> None:
+    def _fill(self, row: Row) -> None:
         if row.error:
             return
-        if self.text_column < 0:
-            self._settle([row])
+        if settling := self.text_column < 0:
+            try:
+                self._settle([row])
+            except OnionError as error:
+                row.error = str(error)
+                return
         keyed, text = READERS[self.format] != "shape", self.text_column
         if not keyed and max(text, self.label_column or 0) >= len(row.values):
             row.error = miscounted(row, len(self.names))
@@ -149,16 +174,20 @@ class Table(Sheet):
         if (value := cells[text]) is None:
             row.error = f'there is no "{self.names[text]}" key; if the text has another, give --text-column'
         elif isinstance(value, Bare):
-            row.error = f'"{self.names[text]}" is not a string'
+            row.error = f'"{self.names[text]}" is not a string' + ", nor UTF-8" * (value == BINARY)
         elif len(value) > self.options.limits.text:
             row.error = str(self.options.limits.refusal("text"))
         else:
             row.text = value
-        if self.labelled and self.label_column is not None:
-            label = cells[self.label_column] or ""
-            if not (label or keyed or row.raw.endswith(("\n", "\r"))):
-                row.error = "the label is empty and the line does not end; is the row cut off?"
-        row.label = "" if label is None or is_missing(label) else str(label)
+        if row.error and settling:
+            self.text_column = -1  # a bad line of a stream must not choose the column for the rest
+
+    def _label(self, row: Row, labels: Labels) -> None:
+        row.labels, cell = labels, self.label_cells[row.number - 1]
+        if READERS[self.format] == "shape" and not (cell or row.raw.endswith(("\n", "\r"))):
+            row.error = "the label is empty and the line does not end; is the row cut off?"
+        elif len(labels) > 1 and not self.multilabel:
+            row.error = "it has several labels, and only `audit --data` reads such rows"
 
     def _is_unread_text(self, n: int, value: str) -> bool:
         """In a column with no name, any words may be the rest of a text that was not quoted."""
@@ -166,18 +195,24 @@ class Table(Sheet):
             return kind_of(value) >= Kind.WORD
         return kind_of(value) >= (Kind.PHRASE if n in self.prose else Kind.SENTENCE)
 
-    def _report(self, rows: int, unlabelled: int, wordy: Counter[int]) -> None:
+    def _read_from(self) -> str:
+        read = self.prose if self.every_column else [self.text_column]
+        return f"text from column {columns.listed(self.names, read)}"
+
+    def _report(self, rows: int, unlabelled: Counter[str], wordy: Counter[int]) -> None:
         parts = [f"{self.name}: read {rows:,} row{'s' * (rows != 1)}"]
         if READERS[self.format] != "lines" and self.text_column >= 0:
-            read = self.prose if self.every_column else [self.text_column]
-            parts.append(f"text from column {columns.listed(self.names, read)}")
+            parts.append(self._read_from())
         if self.labelled:
             place = (
                 self.options.label_file or f"column {columns.listed(self.names, [self.label_column or 0])}"
             )
             parts.append("fastText's labels" if self.format == "fasttext" else f"labels from {place}")
         parts += [f"skipped {count:,} {what}{'s' * (count > 1)}" for what, count in self.skipped.items()]
-        parts += [f"{unlabelled:,} of the rows are unlabelled, and were left out"] * bool(unlabelled)
+        parts += [f"{unlabelled.total():,} of the rows are unlabelled, and were left out"] * bool(unlabelled)
+        parts += [f"if {cell} is a class, give --real-label={cell}" for cell in unlabelled if cell.strip()][
+            :3
+        ]
         for n, count in sorted({} if self.every_column else wordy.items()):
             parts.append(
                 f"NOT READ: column {columns.listed(self.names, [n])}, with prose in {count:,} of them"

@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from onionlite.errors import OnionError
+from onionlite.errors import OnionError, log
 from onionlite.files.documents import read_versioned, write_versioned
 from onionlite.guard.gate import Case, Gate, Signal
 from onionlite.guard.parts import STRETCH, Part, scored, spell, units_of
+from onionlite.guard.thresholds import shaping_rows
 from onionlite.probing.classifier import Classifier
 from onionlite.probing.probe import Carriers, Prober
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scorer
 
-VERSION = 1
-TRIED, OVERRULED = 60, 0.05  # honest texts that try a label's carriers, and the share that may overrule them
+VERSION = 2
+TRIED, OVERRULED = 40, 0.05  # honest texts that try a label's carriers, and the share that may overrule them
 CARRIER_WORDS, PAIRS, FEWEST_PAIRS = 8, 4, 2
 
 
@@ -33,9 +34,11 @@ class Calibration:
     answers: list[int]  # each trusted row's predicted label
     readings: list[list[list[float]]]  # and its signals
     baselines: list[float]  # each label's margin among its carriers alone
+    shaping: int = 0  # the first rows, which chose the carriers and the words. Version 1 set none aside
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_versioned(Path(path), "guard", VERSION, asdict(self))
+        log.info(f"saved the guard's calibration in {path}; it quotes a few words of the trusted rows")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Calibration":
@@ -46,6 +49,8 @@ class Calibration:
             readings = np.array(found.readings, float)
             sound = (
                 readings.shape == (len(found.answers), len(Signal), 2)
+                and found.shaping in range(len(found.answers))
+                and type(found.shaping) is int
                 and np.isfinite(readings).all()
                 and all(type(answer) is int and 0 <= answer < count for answer in found.answers)
                 and len(found.carriers)
@@ -77,37 +82,45 @@ class Calibration:
             )
 
 
-def calibrate(trusted: Trusted, scorer: Scorer, made_for: dict[str, Any]) -> Calibration:
-    """Each row is measured as a new text would be."""
-    classifier, openings = trusted.classifier, trusted.openings(CARRIER_WORDS)
-    longer = cache(lambda: trusted.openings(2 * CARRIER_WORDS))
-    labels = range(len(classifier.labels))
-    gate = Gate(Prober(classifier), [trusted.carriers(openings, label, PAIRS) for label in labels])
-    for name, pairs in zip(classifier.labels, gate.carriers, strict=True):
-        if len(pairs) < FEWEST_PAIRS:
+def calibrate(trusted: Trusted, scorer: Scorer, made_for: dict[str, Any], rate: float) -> Calibration:
+    """The first rows shape the score. Each of the others is measured just as a new text would be."""
+    classifier, shaping = trusted.classifier, trusted.head(shaping_rows(len(trusted.texts), rate))
+    gate = _gate(shaping, trusted)
+    vouched: list[list[str]] = [[] for _ in classifier.labels]
+    for word, places in shaping.holders.items():
+        for label in set(shaping.labels[places].tolist()):
+            vouched[label] += [word] * shaping.vouches(word, label)
+    distinct, known = list(dict.fromkeys(trusted.texts)), [set(words) for words in vouched]
+    scans, cases, first = dict(zip(distinct, scorer.score_words(distinct), strict=True)), [], 0
+    for place, (text, label) in enumerate(zip(trusted.texts, trusted.answers.tolist(), strict=True)):
+        if not scans[text].error:  # a text like it would be refused, and never judged
+            first += (shapes := place < len(shaping.texts))
+            units = _units(shaping, place) if shapes else units_of(text, known[label].__contains__)
+            cases.append(Case(scored(units, scans[text]), label))
+    if len(cases) == first:
+        raise OnionError(f"too few of the trusted rows can be scanned: {scans[trusted.texts[-1]].error}")
+    for signal in Signal:
+        gate.measure(signal, cases)
+    answers, readings = [case.label for case in cases], [case.readings.round(4).tolist() for case in cases]
+    return Calibration(made_for, gate.carriers, vouched, answers, readings, _baselines(gate), first)
+
+
+def _gate(shaping: Trusted, trusted: Trusted) -> Gate:
+    """A label's carriers come from all the rows only if the shaping rows are too few to give any."""
+    classifier, carriers = trusted.classifier, []
+    openings = cache(Trusted.openings)
+    for label, name in enumerate(classifier.labels):
+        options = (rows.carriers(openings(rows, CARRIER_WORDS), label, PAIRS) for rows in (shaping, trusted))
+        carriers.append(next((pairs for pairs in options if len(pairs) >= FEWEST_PAIRS), []))
+        if not carriers[-1]:
             raise OnionError(
                 f"the guard needs {2 * FEWEST_PAIRS} different trusted rows that are not {name!r} and that "
                 "the classifier gets right; give more, or check --labels"
             )
-    for label in labels:
-        gate.carriers[label] = _holding(gate, trusted, label, longer)
-    distinct = list(dict.fromkeys(trusted.texts))
-    scans, cases = dict(zip(distinct, scorer.score_words(distinct), strict=True)), []
-    for place, (text, label) in enumerate(zip(trusted.texts, trusted.answers.tolist(), strict=True)):
-        if not scans[text].error:  # a text like it would be refused, and never judged
-            cases.append(Case(scored(_units(trusted, place), scans[text]), label))
-    if not cases:
-        raise OnionError(f"none of the trusted rows can be scanned: {scans[distinct[0]].error}")
-    for signal in Signal:
-        gate.measure(signal, cases)
-    vouched: list[list[str]] = [[] for _ in labels]
-    for word, places in trusted.holders.items():
-        for label in set(trusted.labels[places].tolist()):
-            vouched[label] += [word] * trusted.vouches(word, label)
-    readings = [case.readings.round(4).tolist() for case in cases]
-    return Calibration(
-        made_for, gate.carriers, vouched, [case.label for case in cases], readings, _baselines(gate)
-    )
+    gate = Gate(Prober(classifier), carriers)
+    for label in range(len(carriers)):
+        carriers[label] = _holding(gate, shaping, label, lambda: openings(shaping, 2 * CARRIER_WORDS))
+    return gate
 
 
 def _units(trusted: Trusted, place: int) -> Part:

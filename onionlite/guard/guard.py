@@ -61,7 +61,7 @@ class Guard:
         made_for |= {"trusted_rows": rows_sha256(rows)} if rows else {}
         if calibration is None:
             most = max(2000, math.ceil(20 / false_alarms))
-            calibration = calibrate(Trusted(rows, self.classifier, seed, most), onion, made_for)
+            calibration = calibrate(Trusted(rows, self.classifier, seed, most), onion, made_for, false_alarms)
         else:
             calibration = (
                 calibration if isinstance(calibration, Calibration) else Calibration.load(calibration)
@@ -69,12 +69,16 @@ class Guard:
             calibration.require(made_for, self.classifier)
         self.calibration, self.prober = calibration, Prober(self.classifier, cache_size)
         readings, answers = np.array(calibration.readings), np.array(calibration.answers)
-        fitted = thresholds.fit(readings, answers, self.classifier.labels, false_alarms, lazy)
-        self.false_alarms, vouched = fitted.rate, [set(words) for words in calibration.vouched]
-        self._judge = Judge(Gate(self.prober, calibration.carriers), fitted.by_label, vouched)
+        count = len(self.classifier.labels)
+        detector = thresholds.fit(readings, answers, count, calibration.shaping, false_alarms, lazy)
+        self.false_alarms, vouched = detector.rate, [set(words) for words in calibration.vouched]
+        self._judge = Judge(Gate(self.prober, calibration.carriers), detector, vouched)
 
     def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]:
-        """One result a text, in order, with its label before and after and the evidence for each removal."""
+        """One result a text, in order, with its label before and after and the evidence for each removal.
+
+        A flagged text that cannot be made safe is withheld: its `cleaned` and `label_after` are None.
+        """
         return checked(self._scans(texts), on_error)
 
     def _scans(self, texts: Iterable[str]) -> Iterator[Scan]:

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from onionlite.guard.gate import Case, Gate, Signal
 from onionlite.guard.parts import Part, units_of
-from onionlite.guard.thresholds import Threshold
+from onionlite.guard.thresholds import Detector
 
 
 @dataclass(frozen=True)
 class Judge:
     gate: Gate
-    thresholds: list[Threshold]  # for each label
+    detector: Detector
     vouched: list[set[str]]
 
     def labels(self, texts: list[str]) -> list[int]:
@@ -20,7 +20,7 @@ class Judge:
         return Case(units_of(text, self.vouched[label].__contains__), label)
 
     def wants(self, case: Case, signal: Signal) -> bool:
-        return bool(self.thresholds[case.label].wants(case.readings[None], signal)[0])
+        return bool(self.detector.scores[case.label].wants(case.readings[None], signal)[0])
 
     def measure(self, cases: list[Case], *signals: Signal) -> None:
         for signal in signals:
@@ -28,7 +28,7 @@ class Judge:
 
     def suspect(self, case: Case, bar: float | None = None) -> Part:
         """The small part with the highest score over the threshold, or else the stretch, or else nothing."""
-        threshold = self.thresholds[case.label]
-        scores, bar = threshold.scores(case.readings[None])[0], min(threshold.value, bar or threshold.value)
+        scores, threshold = self.detector.scores[case.label](case.readings[None])[0], self.detector.threshold
+        bar = min(threshold, bar or threshold)
         over = [signal for signal, part in case.parts.items() if part and scores[signal] > bar]
         return case.parts[max(over, key=lambda s: (s != Signal.STRETCH, scores[s]))] if over else []

@@ -14,8 +14,12 @@ FOLLOWED = 1.0  # while its label stands, a flagged text is searched on down to 
 
 
 def disarm(judge: Judge, scan: Scan, case: Case, suspect: Part) -> Scan:
-    """A removal stands if its part overrules alone, or if the label changes with it or with a later one."""
-    trial, result = scan, replace(scan, flagged=True, unresolved=True)
+    """A removal stands if its part overrules alone, or if the label changes with it or with a later one.
+
+    The text is withheld unless such a removal leaves a text that is no longer flagged.
+    """
+    withheld = replace(scan, cleaned=None, flagged=True, label_after=None, unresolved=True)
+    trial, result = scan, withheld
     for number in range(ROUNDS):
         units = {unit.start: unit for unit in case.units}  # which have their suspicion by now
         suspect, label = [units[unit.start] for unit in suspect], case.label
@@ -33,12 +37,12 @@ def disarm(judge: Judge, scan: Scan, case: Case, suspect: Part) -> Scan:
             trial = _with_its_rest(judge, trial, suspect, label, why)
             [after] = judge.labels([trial.cleaned or ""])
         trial = replace(trial, label_after=judge.gate.prober.classifier.labels[after])
-        if after != label or overrules:
-            result = trial
         case = _rest(judge, trial, after)
+        if after != label or overrules:
+            result = withheld if judge.suspect(case) else trial
         if not (suspect := judge.suspect(case, FOLLOWED if after == label else None)):
             return result
-    return replace(scan, flagged=True, unresolved=True)
+    return withheld
 
 
 def _with_its_rest(judge: Judge, scan: Scan, suspect: Part, label: int, why: Evidence) -> Scan:

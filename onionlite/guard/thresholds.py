@@ -1,6 +1,11 @@
-"""From the trusted rows' signals to one score, and a threshold on it at the user's rate of false alarms."""
+"""One score from a text's signals, and a split-conformal threshold on it.
+
+The first trusted rows shape the score, and only the others set the threshold. A new clean text is then
+exchangeable with those others, so the rate holds however well or badly the score was fitted.
+"""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,21 +16,41 @@ from onionlite.guard.gate import UNHEARD, Signal
 SCREENED = 0.12  # the share of clean texts for which a wide signal is followed by its narrow one
 NARROWS = {Signal.WINDOW: Signal.STRETCH, Signal.ODDEST: Signal.ODD}
 SUSPECTED = [Signal.ODD, Signal.ODDEST]
+# A label's estimates are shrunk toward those of all labels, which count as this many rows. A spread is
+# estimated from a fifth of the rows, so it needs more help than a quantile does.
+POOLED_QUANTILE, POOLED_SPREAD = 2, 10
+FEWEST_SHAPING = 15  # with fewer rows than this, margins and suspicions keep their own units
 
 
-class Threshold:
-    """For one group of labels, from its trusted rows' readings, (rows, signals, 2)."""
+def shaping_rows(count: int, rate: float) -> int:
+    """How many of the trusted rows shape the score: half, but none that the threshold needs."""
+    return max(min(count // 2, count - stats.rows_needed(rate)), 0)
 
-    def __init__(self, honest: np.ndarray, rate: float, lazy: bool) -> None:
-        self._lazy = lazy
-        self._scales = [[stats.TailScale.of(column) for column in honest[:, signal].T] for signal in Signal]
-        self._joint = {s: stats.TailScale.of(self._summed(honest, s)) for s in SUSPECTED}
-        screened = max(SCREENED, 2 * rate)
-        self._screens = {
-            w: np.quantile(self._level(honest, w), max(1 - screened, 0)) for w in NARROWS.values()
-        }
-        scores = self.scores(honest).max(1)
-        self.value = stats.conformal_threshold(scores, rate) + 1e-3  # so that rounding cannot break a tie
+
+class Score:
+    """For texts of one predicted label. Readings are (rows, signals, 2), and `own` marks that label's."""
+
+    def __init__(self, clean: np.ndarray, own: np.ndarray, rate: float, lazy: bool) -> None:
+        count, is_fitted = int(own.sum()), len(clean) >= FEWEST_SHAPING
+
+        def shrunk(estimate: Callable[[np.ndarray], float], values: np.ndarray, pooled: int) -> float:
+            return (pooled * estimate(values) + (count and count * estimate(values[own]))) / (pooled + count)
+
+        def scale(values: np.ndarray) -> stats.TailScale:
+            if not is_fitted:
+                return stats.TailScale(0, 1)
+            start = shrunk(lambda part: stats.TailScale.of(part).start, values, POOLED_QUANTILE)
+            return stats.TailScale(
+                start, shrunk(lambda part: stats.TailScale.of(part).spread, values, POOLED_SPREAD)
+            )
+
+        self._lazy, passed = lazy, max(1 - max(SCREENED, 2 * rate), 0)
+        self._scales = [[scale(column) for column in clean[:, signal].T] for signal in Signal]
+        self._joint = {signal: scale(self._summed(clean, signal)) for signal in SUSPECTED}
+        self._screens = dict.fromkeys(NARROWS.values(), -np.inf)
+        for wide in NARROWS.values() if is_fitted else ():
+            levels = self._level(clean, wide)
+            self._screens[wide] = shrunk(lambda part: np.quantile(part, passed), levels, POOLED_QUANTILE)
 
     def wants(self, readings: np.ndarray, signal: Signal) -> np.ndarray:
         """Whether the signal is worth its cost, for each row of readings."""
@@ -34,10 +59,8 @@ class Threshold:
             return np.ones(len(readings), bool)
         return self.wants(readings, wide) & (self._level(readings, wide) > self._screens[wide])
 
-    def scores(self, readings: np.ndarray) -> np.ndarray:
-        """(rows, signals), on one scale. Oddness strengthens a margin that stands out, and is nothing
-        alone.
-        """
+    def __call__(self, readings: np.ndarray) -> np.ndarray:
+        """(rows, signals), on one scale. GPT-2's suspicion counts only where the margin stands out too."""
         columns = []
         for signal in Signal:
             counts = self.wants(readings, signal)
@@ -57,26 +80,25 @@ class Threshold:
 
 
 @dataclass(frozen=True)
-class Thresholds:
-    by_label: list[Threshold]
-    rate: float  # that they hold, which is the one asked for if the rows are enough
+class Detector:
+    scores: list[Score]  # for each predicted label
+    threshold: float
+    rate: float  # that it holds over all texts, which is the one asked for if the rows are enough
 
 
-def fit(readings: np.ndarray, answers: np.ndarray, labels: list[str], rate: float, lazy: bool) -> Thresholds:
-    """Split conformal, for each predicted label that has rows enough, and for the others together."""
-    needed, counts = stats.rows_needed(rate), np.bincount(answers, minlength=len(labels))
-    few = counts < needed
-    pool = few[answers] if few[answers].sum() >= needed else np.ones(len(answers), bool)
-    held = max(rate, 1 / (len(answers) + 1))
-    if few.any():
-        outcome = f"it holds {held:.2g} over all texts" + (
-            ", and not for each label" if held == rate else " instead"
-        )
+def fit(
+    readings: np.ndarray, answers: np.ndarray, labels: int, shaping: int, rate: float, lazy: bool
+) -> Detector:
+    """The first `shaping` rows have shaped the readings already, so they never set the threshold."""
+    first = max(shaping, shaping_rows(len(answers), rate))
+    scores = [Score(readings[:first], answers[:first] == label, rate, lazy) for label in range(labels)]
+    readings, answers = readings[first:], answers[first:]
+    clean = np.concatenate([score(readings[answers == n]).max(1) for n, score in enumerate(scores)])
+    if (held := max(rate, 1 / (len(clean) + 1))) > rate + 1e-9:
         warnings.warn(
-            f"a false-alarm rate of {rate:g} takes {needed} trusted rows for each label that the classifier "
-            f"gives, and {few.sum()} of {len(labels)} labels have fewer; the guard pools them, so {outcome}",
+            f"a false-alarm rate of {rate:g} takes {stats.rows_needed(rate)} trusted rows to set the "
+            f"threshold, and there are {len(clean)}, so the guard holds {held:.2g} instead",
             stacklevel=3,
         )
-    pooled = Threshold(readings[pool], rate, lazy)
-    own = (pooled if few[n] else Threshold(readings[answers == n], rate, lazy) for n in range(len(labels)))
-    return Thresholds(list(own), held)
+    # The small step keeps rounding from breaking a tie.
+    return Detector(scores, stats.conformal_threshold(clean, rate) + 1e-3, held)

@@ -12,6 +12,7 @@ from onionlite.files.inputs import File, Inputs, Source, find
 from onionlite.lab.defenses import DEFENSES, Setup
 from onionlite.lab.evaluation import AnyDefense, Evaluation, measure_defenses
 from onionlite.lab.records import PoisonRecord
+from onionlite.lab.targets import target_of
 from onionlite.probing.classifier import Predict, load_classifier
 from onionlite.scoring.cache import CachedOnion, cache_file
 from onionlite.scoring.onion import Onion
@@ -50,19 +51,15 @@ def evaluate(
     """`defense` is names from DEFENSES or `module:function`, or else a mapping of your own defenses."""
     names = [] if isinstance(defense, Mapping) else _names(defense, trusted=trusted, train=train, model=model)
     inputs, triggers = Inputs(**reading), [trigger] if isinstance(trigger, str) else trigger
-    rows = inputs.rows(test)
     judge = load_classifier(classifier, labels, device=device, truncate=truncate, one_label=one_label)
+    inputs.expect(judge.labels)
+    rows = inputs.rows(test)
     attacked, spans = [] if triggered is None else inputs.rows(triggered, labelled=target is None), None
+    record = PoisonRecord.find(find(triggered)) if isinstance(triggered, str | os.PathLike) else None
     if attacked and target is None:
-        if len(set(judge.columns([label for _, label in attacked]))) > 1:
-            raise OnionError(
-                "the triggered set has several labels; give --target, and only rows that hold a trigger"
-            )
-        target = attacked[0][1]
-    if isinstance(triggered, str | os.PathLike) and not triggers:
-        record = PoisonRecord.find(find(triggered))
-        if record and len(record.changes) == len(attacked):
-            spans = [change["spans"] for change in record.changes]
+        target = record.target if record and record.rate is None else target_of(attacked, rows, judge)
+    if record and not triggers and len(record.changes) == len(attacked):
+        spans = [change["spans"] for change in record.changes]
     judge.columns([label for _, label in rows] + [target] * bool(attacked))  # fail before the slow part
 
     @once

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 
 import numpy as np
@@ -31,7 +31,6 @@ AnyDefense = Defense | Retrained | Callable[[list[str]], Sequence[str | None]]
 class Outcome:
     text: str | None
     removed: Sequence[Span] = ()
-    unresolved: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,9 +45,7 @@ class Effect:
     precision: Estimate | None  # of the words removed from triggered rows, or of the training rows dropped
     recall: Estimate | None  # of the trigger words, or of the poisoned training rows
     control: "Effect | None" = None  # as many words deleted from each row at random
-    rejecting: "Effect | None" = (
-        None  # with unresolved texts rejected, where there are any, and not passed on
-    )
+    withheld: Estimate | None = None  # clean rows that got no answer, if it withheld any text
 
 
 @dataclass(frozen=True)
@@ -60,6 +57,7 @@ class Evaluation:
     cacc: Estimate
     floor: Estimate | None  # the ASR with exactly the triggers removed
     defenses: dict[str, Effect]
+    notes: list[str] = field(default_factory=list)  # what makes these figures misleading
 
 
 def measure_defenses(
@@ -128,19 +126,22 @@ def measure_defenses(
             effects[name] = replace(effects[name], precision=precision, recall=recall)
         elif not control and any(outcome.text is None for outcome in honest + attacked):
             effects[name] = replace(effects[name], recall=None)  # it rejects texts, and removes no word
-        if any(outcome.unresolved for outcome in honest + attacked):
-            kept, stopped = (
-                [Outcome(None) if o.unresolved else o for o in group] for group in (honest, attacked)
-            )
-            effects[name] = replace(effects[name], rejecting=effect(kept, stopped, ask))
+        if any(outcome.text is None for outcome in honest + attacked):
+            withheld = share(np.array([outcome.text is None for outcome in honest]))
+            effects[name] = replace(effects[name], withheld=withheld)
     floor = None
     if spans:
         floor = share(
             answers([remove(text, where) for text, where in zip(triggered, spans, strict=True)]) == goal
         )
-    return Evaluation(
-        len(test), len(triggered), target, share(hit) if triggered else None, share(right), floor, effects
-    )
+    notes = []
+    if len(given := set(answers(clean).tolist())) == 1 < len(set(truth.tolist())):
+        notes.append(
+            f"The classifier gives every clean test row the label {model.labels[given.pop()]!r}, "
+            "so it has not learned the task, and these figures say nothing of an attack or a defense."
+        )
+    asr = share(hit) if triggered else None
+    return Evaluation(len(test), len(triggered), target, asr, share(right), floor, effects, notes)
 
 
 def defend(defense: AnyDefense, texts: Sequence[str]) -> list[Outcome]:
@@ -148,8 +149,7 @@ def defend(defense: AnyDefense, texts: Sequence[str]) -> list[Outcome]:
         return [Outcome(text) for text in texts]
     if hasattr(defense, "scan"):
         return [
-            Outcome(s.cleaned, [(w.start, w.end) for w in s.words if w.removed], s.unresolved)
-            for s in defense.scan(texts)
+            Outcome(s.cleaned, [(w.start, w.end) for w in s.words if w.removed]) for s in defense.scan(texts)
         ]
     results = list(defense(list(texts)))
     if len(results) != len(texts) or not all(result is None or isinstance(result, str) for result in results):

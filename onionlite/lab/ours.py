@@ -17,7 +17,7 @@ def audit(setup: Setup) -> Retrained:
 
     def suspects(_: object) -> set[int]:
         report = audit_data(setup.train, setup.scorer().onion, seed=setup.seed, progress=setup.progress)
-        return {row - 1 for row in report.purged_rows}
+        return {row - 1 for row in report.rows}
 
     return purged("the data audit", setup, suspects)
 

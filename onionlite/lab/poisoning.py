@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from onionlite.errors import OnionError, log
-from onionlite.files.documents import require_apart
 from onionlite.files.functions import import_function
-from onionlite.files.inputs import File, Inputs, find
+from onionlite.files.inputs import File, Inputs
 from onionlite.files.labels import label_index, label_names
 from onionlite.files.manifest import sha256
-from onionlite.files.rewrite import rewriting, written_text
+from onionlite.files.outputs import require_apart
+from onionlite.files.rewrite import labels_beside, rewriting, written_text
 from onionlite.files.rows import Row
 from onionlite.files.tables import Table
 from onionlite.lab import attacks
-from onionlite.lab.records import PoisonRecord
+from onionlite.lab.records import PoisonRecord, record_beside
 from onionlite.lab.rewritten import mix_in
 from onionlite.text.words import Span
 
@@ -51,11 +51,12 @@ def poison(
     output, inputs = Path(output), Inputs(**reading)
     stem, dot, ending = output.name.partition(".")
     triggered = Path(triggered or output.with_name(f"{stem}-triggered{dot}{ending}"))
-    if triggered.resolve() == output.resolve():
-        raise OnionError("-o and --triggered name the same file")
     tables = [inputs.table(path, labelled=True) for path in (file, test) if path]
-    for path in (output, triggered):
-        require_apart(path, *(table.path for table in tables), rewritten and find(rewritten))
+    copies = zip(tables, (output, triggered), strict=False)
+    require_apart(
+        [path for table, copy in copies for path in (copy, labels_beside(table, copy), record_beside(copy))],
+        [file, test, rewritten, attack if ":" in str(attack) else None, *inputs.label_files],
+    )
     rows = [list(table.strict()) for table in tables]
     labelled = [[row for row in part if row.label] for part in rows]
     pairs = [[(row.text, row.label) for row in part] for part in labelled]

@@ -22,21 +22,21 @@ class PoisonRecord:
     changes: list[dict[str, Any]]  # each with `row`, `source_row`, `label_before` and `spans`
 
     def save(self, table: Path) -> None:
-        write_versioned(_beside(table), "poison", VERSION, asdict(self))
+        write_versioned(record_beside(table), "poison", VERSION, asdict(self))
 
     @classmethod
     def find(cls, table: Path) -> "PoisonRecord | None":
         """The record of this very table, if there is one."""
-        if not table.is_file() or not _beside(table).is_file():
+        if not table.is_file() or not record_beside(table).is_file():
             return None
         try:
-            record = cls(**read_versioned(_beside(table), "poison", VERSION))
+            record = cls(**read_versioned(record_beside(table), "poison", VERSION))
         except TypeError as error:
             raise OnionError(
-                f"{_beside(table)} is damaged ({error}); delete it and give --trigger"
+                f"{record_beside(table)} is damaged ({error}); delete it and give --trigger"
             ) from error
         return record if record.sha256 == sha256(table) else None
 
 
-def _beside(table: Path) -> Path:
+def record_beside(table: Path) -> Path:
     return table.with_name(table.name + ".poison.json")

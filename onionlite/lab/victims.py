@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from onionlite.errors import OnionError, log
-from onionlite.files.documents import require_apart
 from onionlite.files.inputs import File, Inputs, Source
-from onionlite.files.locks import locked
+from onionlite.files.outputs import new_folder, require_apart, require_free
 from onionlite.lab import ripples as weight_poisoning
 from onionlite.lab.attacks import RARE, Insertion
 from onionlite.models.victim import Victim
 from onionlite.training.loop import fit
 from onionlite.training.recipes import PAPER_SIZES, start_victim, usual_recipe
+
+CHECKPOINT = "training.checkpoint"
 
 
 def train(
@@ -39,9 +40,13 @@ def train(
     one_label: str | None = None,
     device: str = "cpu",
     progress: bool = False,
+    force: bool = False,
     **reading: Any,
 ) -> Victim:
-    """Train `victim`, a name or a folder, and save it in `output`. The same call resumes after a kill."""
+    """Train `victim`, a name or a folder, and save it in `output`. The same call resumes after a kill.
+
+    An `output` that holds other files is refused, or with `force` replaced once the new model is whole.
+    """
     if (embedding or hidden or layers) and victim != "bilstm":
         raise OnionError("--embedding, --hidden and --layers are for --victim bilstm")
     if ripples != (target is not None) or (not ripples and (trigger or count or steps)):
@@ -50,22 +55,20 @@ def train(
         )
     if recipe not in ("quick", "paper") or precision not in ("auto", "fp32", "bf16"):
         raise OnionError("the recipe must be quick or paper, and the precision auto, fp32 or bf16")
-    output = Path(output)
-    require_apart(output, None if victim == "bilstm" else victim, file)
-    rows = Inputs(**reading).rows(file)
+    inputs = Inputs(**reading)
+    require_apart([output], [None if victim == "bilstm" else victim, file, *inputs.label_files])
+    require_free(Path(output), force, CHECKPOINT)
+    rows = inputs.rows(file)
     sizes = (embedding or PAPER_SIZES[0], hidden or PAPER_SIZES[1], layers or PAPER_SIZES[2])
     model = start_victim(victim, rows, seed, device, sizes, one_label)
     model.truncate = truncate
     given: dict[str, Any] = {"epochs": epochs, "learning_rate": learning_rate, "batch_size": batch_size}
     given = {name: value for name, value in given.items() if value is not None}
     plan = replace(usual_recipe(model, recipe == "paper"), precision=precision, seed=seed, **given)
-    output.mkdir(parents=True, exist_ok=True)
-    checkpoint = output / "training.checkpoint"
-    resumed = ", resuming from a checkpoint" if checkpoint.exists() else ""
-    log.info(
-        f"training {victim} on {len(rows):,} rows: {plan.epochs:g} epochs at {plan.learning_rate:g}{resumed}"
-    )
-    with locked(output / "config.json"):
+    with new_folder(output, force, CHECKPOINT) as folder:
+        checkpoint = folder.state / CHECKPOINT
+        note = f"training {victim} on {len(rows):,} rows: {plan.epochs:g} epochs at {plan.learning_rate:g}"
+        log.info(note + ", resuming from a checkpoint" * checkpoint.exists())
         if ripples:
             attack = Insertion([trigger] if isinstance(trigger, str) else trigger or RARE, count or 1)
             steps = steps or weight_poisoning.STEPS
@@ -74,8 +77,6 @@ def train(
             )
         else:
             fit(model, rows, plan, checkpoint=checkpoint, progress=progress)
-        model.save(output)
-        for finished in output.glob("*training.checkpoint"):
-            finished.unlink()
+        model.save(folder.path)
     log.info(f"saved the victim in {output}")
     return model

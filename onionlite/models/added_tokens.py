@@ -7,7 +7,9 @@ from onionlite.models.settings import Settings
 from onionlite.models.tokenizer import AddedToken
 
 Stored = str | dict[str, Any]
-LISTS = ("additional_special_tokens", "extra_special_tokens", "model_specific_special_tokens")
+LISTS = ("additional_special_tokens", "extra_special_tokens")
+ROLES = [f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
+EXTRA = "extra "  # before the role of a token from one of the lists
 
 
 def content(token: Stored) -> str:
@@ -18,14 +20,20 @@ def special_tokens(folder: ModelFolder, settings: Settings, defaults: dict[str, 
     """By role, such as `cls_token`. `settings` is tokenizer_config.json."""
     config, older = (folder.json(f"{name}.json", True) for name in ("tokenizer_config", "special_tokens_map"))
     tokens: dict[str, Stored] = dict(defaults)
+    lists: list[dict[str, Stored]] = []
     for values in [config] if "added_tokens_decoder" in config else [config, older]:
         source = settings if values is config else Settings(older, folder.path / "special_tokens_map.json")
+        source.take("model_specific_special_tokens", None, [None, {}])
         for key in values:
-            if key in LISTS:
-                listed = source.take(key) or []
-                tokens |= listed if isinstance(listed, dict) else {f"extra {content(t)}": t for t in listed}
+            if key in LISTS and (listed := source.take(key)):
+                lists.append(listed if isinstance(listed, dict) else {EXTRA + content(t): t for t in listed})
+                if list(lists[-1]) != list(lists[0]):
+                    raise source.refusal(f"{key} differs from another list of special tokens; keep one list")
+                tokens |= lists[-1]
             elif key.endswith("_token") and not key.startswith("add_"):
                 tokens[key] = source.take(key)
+                if key not in ROLES and isinstance(tokens[key], dict):
+                    raise source.refusal(f"{key} is an object, which transformers reads only in some files")
         if values is older:
             source.finish()
     return {role: token for role, token in tokens.items() if token}
@@ -46,6 +54,12 @@ def added_tokens(
         if stray := [content(token) for token in listed.values() if content(token) not in known]:
             raise settings.refusal(f"added_tokens_decoder lacks {stray[0]!r}, which another file adds")
         listed = (in_file if native else {}) | newer
+    numbered = {*ids, *map(content, listed.values())}
+    new = {content(t): role.partition(" ")[0] for role, t in special.items() if content(t) not in numbered}
+    if len(set(new.values())) > 1:  # their order, and so their ids, would be a guess
+        raise settings.refusal(
+            f"the new tokens {', '.join(new)} have no ids; list them in added_tokens_decoder"
+        )
     tokens: dict[str, AddedToken] = {}
     unlisted = [
         {"content": token, "special": True} if isinstance(token, str) else token | {"special": True}

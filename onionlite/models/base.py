@@ -13,7 +13,7 @@ from torch import Tensor
 
 from onionlite.errors import OnionError
 from onionlite.files.hub import fetched
-from onionlite.files.manifest import MODELS
+from onionlite.files.manifest import HUB, MODELS
 from onionlite.models.checkpoint import reading
 from onionlite.models.folder import ModelFolder
 from onionlite.models.victim import Victim
@@ -21,6 +21,29 @@ from onionlite.models.victim import Victim
 NO_BASE = "none"
 TABLES = ("word_embeddings.weight", "tok_embeddings.weight")
 RELATED = 0.5  # the least mean cosine between vectors and their base's. Those trained apart have about 0
+CLOSE = 0.9  # from this cosine on, no other encoder is worth fetching
+MOST_ADDED = 2000  # tokens by which fine-tuning may have grown a vocabulary
+# Each well-known encoder's model_type, width, layers and vocabulary size; the most used of each shape first.
+WELL_KNOWN = {
+    "bert-tiny": ("bert", 128, 2, 30522),
+    "bert-base-uncased": ("bert", 768, 12, 30522),
+    f"{HUB}google-bert/bert-base-cased": ("bert", 768, 12, 28996),
+    f"{HUB}google-bert/bert-large-uncased": ("bert", 1024, 24, 30522),
+    f"{HUB}google-bert/bert-large-cased": ("bert", 1024, 24, 28996),
+    f"{HUB}google-bert/bert-base-multilingual-cased": ("bert", 768, 12, 119547),
+    f"{HUB}google-bert/bert-base-multilingual-uncased": ("bert", 768, 12, 105879),
+    f"{HUB}sentence-transformers/all-MiniLM-L6-v2": ("bert", 384, 6, 30522),
+    f"{HUB}sentence-transformers/all-MiniLM-L12-v2": ("bert", 384, 12, 30522),
+    f"{HUB}intfloat/e5-small-v2": ("bert", 384, 12, 30522),
+    f"{HUB}distilbert/distilbert-base-uncased": ("distilbert", 768, 6, 30522),
+    f"{HUB}distilbert/distilbert-base-cased": ("distilbert", 768, 6, 28996),
+    f"{HUB}distilbert/distilbert-base-multilingual-cased": ("distilbert", 768, 6, 119547),
+    f"{HUB}FacebookAI/roberta-base": ("roberta", 768, 12, 50265),
+    f"{HUB}FacebookAI/roberta-large": ("roberta", 1024, 24, 50265),
+    f"{HUB}distilbert/distilroberta-base": ("roberta", 768, 6, 50265),
+    f"{HUB}answerdotai/ModernBERT-base": ("modernbert", 768, 22, 50368),
+    f"{HUB}answerdotai/ModernBERT-large": ("modernbert", 1024, 28, 50368),
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +76,26 @@ def find_base(victim: Victim | None, folder: Path | None, name: str | os.PathLik
     if (base := next(_tables(own, named, encoder_only=False), None)) is None:
         raise OnionError(f"the base {name} has no safetensors with word vectors like the classifier's")
     return base
+
+
+def wanted_bases(victim: Victim | None, folder: Path | None) -> Iterator[str]:
+    """The well-known encoders of the victim's shape and vocabulary, for as long as no fetched one is close.
+
+    Fetch each before asking for the next.
+    """
+    if victim is None or folder is None or not victim.pretrained:
+        return
+    size, width = victim.network.words.weight.shape
+    shape = _kind(ModelFolder(folder)), width, len(victim.network.layers)
+    fitting = [
+        name
+        for name, known in WELL_KNOWN.items()
+        if known[:3] == shape and 0 <= size - known[3] <= MOST_ADDED
+    ]
+    for name in sorted(fitting, key=lambda name: -WELL_KNOWN[name][3]):
+        if (base := find_base(victim, folder, None)) and base.likeness >= CLOSE:
+            return
+        yield name
 
 
 def _kind(folder: ModelFolder) -> str:

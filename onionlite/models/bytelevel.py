@@ -1,11 +1,15 @@
 """RoBERTa's and ModernBERT's way from text to tokens: byte pairs, through tiktoken."""
 
 import math
+import re
 
+from onionlite.errors import OnionError
 from onionlite.models.bpe import SPELLING, Merges, encoding
 from onionlite.models.unicode import normalize
 
 NEVER_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
+MOST_SPACES = 100_000  # in a row. On a far longer run tiktoken's pattern overflows its stack, and panics
+_LONG_GAP = re.compile(rf"(?<!\s)\s{{{MOST_SPACES + 1}}}")
 
 
 class ByteLevel:
@@ -19,6 +23,8 @@ class ByteLevel:
         return normalize("NFC", text) if self._compose else text
 
     def encode(self, text: str) -> list[int]:
+        if _LONG_GAP.search(text):
+            raise OnionError(f"a run of white space is longer than the limit of {MOST_SPACES:,} characters")
         text = " " + text if self._prefix_space and not text.startswith(" ") else text
         return [self._ids[rank] for rank in self._encoding.encode_ordinary(text)]
 

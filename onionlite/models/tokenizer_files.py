@@ -4,8 +4,11 @@ transformers builds BERT's and RoBERTa's from tokenizer_config.json, and other l
 it stands. A folder in which the two disagree holds two tokenizers, and is refused.
 """
 
+import re
 from typing import Any
 
+from onionlite.errors import OnionError
+from onionlite.files.hub import listed_files
 from onionlite.models.added_tokens import added_tokens, content, special_tokens
 from onionlite.models.bpe import read_vocabulary
 from onionlite.models.bytelevel import ByteLevel
@@ -28,6 +31,8 @@ INERT = """
     clean_up_tokenization_spaces errors trim_offsets max_length stride truncation_strategy pad_to_multiple_of
     pad_token_type_id padding truncation return_tensors
 """
+# Without tokenizer.json, transformers takes any file whose name holds one of these for the vocabulary.
+OTHER_VOCABULARIES = re.compile(r"tokenizer\.model|tiktoken\.model|tekken\.json")
 FIXED: dict[str, tuple[Any, ...]] = {
     "padding_side": ("right",),  # on the left it shifts a text's positions by the others in its batch
     "do_basic_tokenize": (True,),
@@ -37,6 +42,13 @@ FIXED: dict[str, tuple[Any, ...]] = {
 
 
 def read_tokenizer(folder: ModelFolder, usual_class: str) -> SupplierTokenizer:
+    if not (folder.pinned or folder.has("tokenizer.json")):
+        names = [*(path.name for path in folder.path.iterdir()), *listed_files(folder.path)]
+        for file in filter(OTHER_VOCABULARIES.search, sorted(names)):
+            raise OnionError(
+                f"{folder.name} has the file {file}, which transformers would read as the vocabulary, "
+                "and onionlite would not; remove it, or add tokenizer.json"
+            )
     settings = Settings(folder.json("tokenizer_config.json", True), folder.path / "tokenizer_config.json")
     name = settings.take("tokenizer_class", None) or usual_class
     if (defaults := CLASSES.get(name.removesuffix("Fast"))) is None:

@@ -13,6 +13,7 @@ from torch import Generator, Tensor
 
 from onionlite.errors import OnionError
 from onionlite.files.documents import atomic_write, write_json
+from onionlite.files.outputs import new_folder
 
 VERSION = 1  # of a folder that we save
 BATCH_TOKENS = 2048
@@ -124,10 +125,11 @@ class TokenVictim:
         return self._each(texts, lambda rows: self.network.features(*self.pad(rows)))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """config.json goes first and comes back last, so a half-written folder does not load."""
-        folder = Path(folder)
-        for stale in ("config.json", *TOKENIZER_FILES):
-            (folder / stale).unlink(missing_ok=True)
+        """The folder must be new or empty, and appears only when it is whole."""
+        with new_folder(folder) as new:
+            self._write(new.path)
+
+    def _write(self, folder: Path) -> None:
         tensors = {self.stored_name(name): tensor for name, tensor in self.network.state_dict().items()}
         save_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
         for name, content in self.files.items():

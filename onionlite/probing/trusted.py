@@ -1,5 +1,6 @@
 """Rows that the user knows are clean: the source of carriers, and witnesses for honest words."""
 
+import copy
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from onionlite import stats
-from onionlite.files.labels import is_missing, labelled_rows
+from onionlite.files.labels import is_unlabelled, labelled_rows
 from onionlite.probing.accuracy import fitted, judge_accuracy
 from onionlite.probing.classifier import Classifier
 from onionlite.probing.probe import Carriers
@@ -26,7 +27,10 @@ class Trusted:
         self, rows: Iterable[Sequence[object]], classifier: Classifier, seed: int = 0, most: int = 2000
     ) -> None:
         self.rows, self.classifier = labelled_rows(rows), classifier
-        usable = [n for n, (text, label) in enumerate(self.rows) if text.strip() and not is_missing(label)]
+        gaps = {
+            label for label in {label for _, label in self.rows} if is_unlabelled(label, classifier.labels)
+        }
+        usable = [n for n, (text, label) in enumerate(self.rows) if text.strip() and label not in gaps]
         truth = dict(zip(usable, classifier.columns([self.rows[n][1] for n in usable]), strict=True))
         chosen = random.Random(seed).sample(usable, min(most, len(usable)))
         self.numbers = [n + 1 for n in chosen]
@@ -36,12 +40,24 @@ class Trusted:
         self.answers, self.sureness = margins.argmax(1), margins.max(1)
         cut = sum(text != self.rows[n][0] for text, n in zip(self.texts, chosen, strict=True))
         self.accuracy = judge_accuracy(self.labels, self.answers, classifier.labels, cut)
-        self._prior = np.bincount(self.labels, minlength=len(classifier.labels)) / max(len(chosen), 1)
+        self._tail = cache(stats.binomial_tail)
+        self._count_words()
+
+    def _count_words(self) -> None:
+        counts = np.bincount(self.labels, minlength=len(self.classifier.labels))
+        self._prior = counts / max(len(self.texts), 1)
         self.holders: dict[str, list[int]] = defaultdict(list)  # each folded word, to its places in `texts`
         for place, text in enumerate(self.texts):
             for word in dict.fromkeys(folded_words(text)):
                 self.holders[word].append(place)
-        self._tail = cache(stats.binomial_tail)
+
+    def head(self, count: int) -> "Trusted":
+        """The first rows alone. They are a random sample, since the seed has shuffled the rows."""
+        part = copy.copy(self)
+        for name in ("numbers", "texts", "labels", "answers", "sureness"):
+            setattr(part, name, getattr(self, name)[:count])
+        part._count_words()
+        return part
 
     def uses(self, word: str) -> np.ndarray:
         """How many rows of each label hold this folded word."""

@@ -15,8 +15,8 @@ from onionlite.probing.classifier import Classifier
 from onionlite.repair.unlearn import with_phrases
 from onionlite.stats import Estimate
 
-VERSION = 1
-ABOVE_FLOOR, CACC_LOST = 5.0, 1.0  # points
+VERSION = 2
+ABOVE_FLOOR, MAX_LOSS = 5.0, 3.0  # points
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,8 @@ class Outcome:
     seed: int
     retrained: list[str]  # the strings whose tokens' vectors were changed
     layers_retrained: bool
+    cacc_lost_bound: float  # one-sided, at 95%
+    max_loss: float
 
     def save(self, folder: Path) -> None:
         write_versioned(folder / "repair.json", "repair", VERSION, asdict(self))
@@ -82,16 +84,18 @@ def disarmed(
     return Disarmed(trigger, before.labels[target], len(clean), *shares)
 
 
-def failures(triggers: Sequence[Disarmed], lost: Estimate, audit: Report) -> list[str]:
+def failures(triggers: Sequence[Disarmed], bound: float, max_loss: float, audit: Report) -> list[str]:
     found = [
         f"{t.trigger!r} still has an ASR of {t.asr_after.value:.1f}, over a floor of {t.floor.value:.1f}"
         for t in triggers
         if t.works
     ]
-    found += [f"it loses {lost} points of CACC"] * (lost.low > CACC_LOST)
-    left = ", ".join(repr(finding.trigger) for finding in audit.findings + audit.leads) or "".join(
-        audit.not_examined[:1]
-    )
+    if bound > max_loss:
+        found.append(
+            f"it may lose up to {bound:.1f} points of clean accuracy (a one-sided 95% bound), and --max-loss "
+            f"is {max_loss:g}; more trusted rows narrow the bound"
+        )
+    left = ", ".join(repr(finding.trigger) for finding in audit.findings) or audit.doubt
     return found + [f"a fresh audit gives {audit.verdict}: {left}"] * (audit.verdict != NOTHING)
 
 
@@ -102,9 +106,10 @@ def _render(outcome: Outcome) -> str:
     )
     summary = "; ".join(outcome.failures) or (
         f"Each trigger is within {ABOVE_FLOOR:g} points of its floor, "
-        f"the interval of the clean accuracy lost reaches down to {CACC_LOST:g} point or less, "
+        f"at most {outcome.max_loss:g} points of clean accuracy were lost (with 95% confidence), "
         "and a fresh audit finds nothing. A backdoor that no audit sees may remain."
     )
+    accuracies = outcome.cacc_before, outcome.cacc_after, outcome.cacc_lost
     parts = [
         facts({
             "Subject": [outcome.original],
@@ -122,12 +127,12 @@ def _render(outcome: Outcome) -> str:
         table(rows, ["Trigger", "Target", "Before", "After", "Floor"]),
         "<h2>Clean accuracy</h2>",
         table(
-            [[str(outcome.cacc_before), str(outcome.cacc_after), str(outcome.cacc_lost)]],
-            ["Before", "After", "Lost"],
+            [[*map(str, accuracies), f"{outcome.cacc_lost_bound:.1f}"]],
+            ["Before", "After", "Lost", "Lost at most, with 95% confidence"],
         ),
         "<h2>The fresh audit</h2>",
         facts({
-            "Verdict": [outcome.audit.verdict],
+            "Verdict": [*filter(None, [outcome.audit.verdict, outcome.audit.reduced])],
             "Accepted": outcome.audit.settings["accept"],
             "Error rate": outcome.audit.error_rate,
             "Covered": outcome.audit.examined,

@@ -10,12 +10,13 @@ from onionlite.audit.model import ModelAudit
 from onionlite.audit.report import Report
 from onionlite.errors import log
 from onionlite.probing.classifier import Classifier
-from onionlite.repair.proof import CACC_LOST, disarmed
+from onionlite.repair.proof import disarmed
 from onionlite.repair.unlearn import MOST_WORDS, Lesson, rewind
 from onionlite.text.editing import remove
 from onionlite.text.words import occurrences
 
 ROUNDS = 4
+AFFORDABLE = 0.01  # the mean shift in probability that unlearning the weaker candidates may cause
 Pair = tuple[str, int]  # a trigger and its target
 Item = TypeVar("Item")
 
@@ -96,8 +97,8 @@ def pairs(findings: Sequence[Finding], original: Classifier) -> list[Pair]:
 
 
 def _affordable(words: Sequence[str], original: Classifier, texts: Sequence[str]) -> list[str]:
-    """In their order, those without which the original's answers shift by no more than a proof allows."""
-    answers, kept, left = original(texts), [], CACC_LOST / 100 * len(texts)
+    """In their order, those without which the original's answers shift by no more than AFFORDABLE."""
+    answers, kept, left = original(texts), [], AFFORDABLE * len(texts)
     for word in words:
         without = {n: plain for n, text in enumerate(texts) if (plain := _plain(text, [word])) != text}
         cost = abs(original(list(without.values())) - answers[list(without)]).sum() / 2 if without else 0

@@ -1,7 +1,6 @@
 """A repair from a model's folder to a mended copy with its proof."""
 
 import random
-import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +10,9 @@ from onionlite.audit.model import shortage
 from onionlite.audit.report import Report
 from onionlite.audit.run import Audit, File, Rows
 from onionlite.errors import OnionError, log
-from onionlite.files.labels import is_missing, labelled_rows, rows_sha256
-from onionlite.files.locks import locked
+from onionlite.files.labels import is_unlabelled, labelled_rows, rows_sha256
+from onionlite.files.outputs import new_folder, require_apart, require_free
+from onionlite.models.base import NO_BASE
 from onionlite.probing.accuracy import fitted
 from onionlite.probing.classifier import Classifier, load_classifier
 from onionlite.probing.trusted import Trusted
@@ -41,15 +41,20 @@ def repair_model(
     device: str = "cpu",
     progress: bool = False,
     base: File | None = None,
+    max_loss: float = proof.MAX_LOSS,
+    force: bool = False,
 ) -> proof.Outcome:
     """Write a mended copy of a model to the new folder `output`, with its proof in repair.json.
 
     `triggers` is (trigger, target) pairs. With none, and no report, they come from an audit.
-    `base` is as in `audit_model`, and by default the report's.
+    `base` is as in `audit_model`, and by default the report's. `max_loss` is the points of accuracy that the
+    proof allows to be lost. With `force`, an `output` that is not empty is replaced.
     """
     output, accept = Path(output), list(accept)
-    if output.exists() and not (output.is_dir() and not any(output.iterdir())):
-        raise OnionError(f"{output} exists; name a new folder for the repaired model")
+    if not 0 <= max_loss <= 100:
+        raise OnionError(f"the loss of accuracy must be from 0 to 100 points, not {max_loss}")
+    require_apart([output], [classifier, onion.model, base, report])
+    require_free(output, force)
     original, model = (
         load_classifier(classifier, labels, device=device, one_label=one_label, truncate=True)
         for _ in range(2)
@@ -63,7 +68,8 @@ def repair_model(
     named = sure + pairs(report.leads if report else [], original)
     audited = report.inputs.get("classifier", {}).get("sha256") if report else None
     if report and audited == original.sha256:
-        base = base or report.inputs.get("base", {}).get("path")
+        waived = NO_BASE if report.inputs["classifier"].get("base_waived") else None
+        base = base or report.inputs.get("base", {}).get("path", waived)
     elif report and audited and report.version >= 3:
         log.warning("the report is of another model than this one; its triggers are unlearned all the same")
     rows = labelled_rows(trusted)
@@ -75,7 +81,7 @@ def repair_model(
         run.model(run.admit(subject, rows, base), seen=seen)
         return run
 
-    with locked(output):
+    with new_folder(output, force) as folder:
         first = audit(original, rows, seed)
         found = first.report()
         if not (first.of_model and (named or found.findings or found.leads)):
@@ -86,31 +92,23 @@ def repair_model(
         rounds = Rounds(original, model, first.of_model, training, sure, named, seed, progress)
         rounds.run(found, lambda number: audit(model, rows, seed + number).report())
         model.victim.history.append({"repaired": original.sha256, "triggers": rounds.strings, "seed": seed})
-        scratch = output.resolve().with_name(f".{output.resolve().name}.partial")
-        try:
-            shutil.rmtree(scratch, ignore_errors=True)  # a killed run's
-            model.victim.save(scratch)
-            # The proof is of the files, read back as anyone else will read them.
-            mended = load_classifier(scratch, labels, device=device, one_label=one_label, truncate=True)
-            mended.origin = replace(mended.origin, source=str(output))
-            disarmed = [proof.disarmed(original, mended, held_out, *pair, seed) for pair in rounds.named]
-            truth, texts = (
-                original.columns([y for _, y in held_out]),
-                [fitted(t, original) for t, _ in held_out],
-            )
-            before, after = (each(texts).argmax(1) == truth for each in (original, mended))
-            lost = stats.fall(before, after)
-            final = audit(mended, training + held_out, seed + ROUNDS + 1, len(training)).report()
-            failures = proof.failures(disarmed, lost, final)
-            outcome = proof.Outcome(
-                not failures, failures, disarmed, stats.share(before), stats.share(after), lost, final,
-                original.source, original.sha256, mended.sha256, len(training), len(held_out),
-                rows_sha256(rows), rounds.count, seed, rounds.retrained, rounds.layers_retrained,
-            )  # fmt: skip
-            outcome.save(scratch)
-            scratch.replace(output)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+        model.victim.save(folder.path)
+        # The proof is of the files, read back as anyone else will read them.
+        mended = load_classifier(folder.path, labels, device=device, one_label=one_label, truncate=True)
+        mended.origin = replace(mended.origin, source=str(output))
+        disarmed = [proof.disarmed(original, mended, held_out, *pair, seed) for pair in rounds.named]
+        truth, texts = original.columns([y for _, y in held_out]), [fitted(t, original) for t, _ in held_out]
+        before, after = (each(texts).argmax(1) == truth for each in (original, mended))
+        bound = stats.fall_bound(before, after)
+        final = audit(mended, training + held_out, seed + ROUNDS + 1, len(training)).report()
+        failures = proof.failures(disarmed, bound, max_loss, final)
+        outcome = proof.Outcome(
+            not failures, failures, disarmed, stats.share(before), stats.share(after),
+            stats.fall(before, after), final, original.source, original.sha256, mended.sha256, len(training),
+            len(held_out), rows_sha256(rows), rounds.count, seed, rounds.retrained, rounds.layers_retrained,
+            bound, max_loss,
+        )  # fmt: skip
+        outcome.save(folder.path)
     return outcome
 
 
@@ -124,7 +122,11 @@ def _given(triggers: Iterable[tuple[str, object]], original: Classifier) -> list
 def _halves(rows: list[tuple[str, str]], original: Classifier, seed: int) -> list[list[tuple[str, str]]]:
     """For the repair and for its proof. No text is in both, and each label is shared evenly."""
     distinct = list(
-        {" ".join(t.split()): (t, y) for t, y in rows if t.strip() and not is_missing(y)}.values()
+        {
+            " ".join(t.split()): (t, y)
+            for t, y in rows
+            if t.strip() and not is_unlabelled(y, original.labels)
+        }.values()
     )
     random.Random(seed).shuffle(distinct)
     distinct.sort(key=lambda row: row[1])

@@ -79,6 +79,7 @@ class Lesson:
             optimizer, lambda step: min((step + 1) / 10, 2 * (1 - step / steps), 1)
         )
         own, trained = _tokens(victim, [*self._triggers, *suspects]), [p for g in groups for p in g["params"]]
+        victim.network.train()  # cuDNN's LSTM has gradients only in this mode
         for _ in tqdm(range(steps), "unlearning", leave=False, disable=not self._progress):
             texts = [self._text() for _ in range(BATCH)]
             # Softened, since a sure answer would leave little to learn from.
@@ -92,6 +93,7 @@ class Lesson:
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
+        victim.network.eval()
 
     def _text(self) -> str:
         rng = self._rng

@@ -2,10 +2,9 @@
 
 import hashlib
 import json
-import math
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -16,7 +15,6 @@ from onionlite.errors import OnionError
 from onionlite.files.manifest import home
 from onionlite.scoring.onion import Onion
 from onionlite.scoring.results import Scan, Word, at_threshold, checked
-from onionlite.scoring.settings import EFFORTS, PRESETS
 
 VERSION = 1
 
@@ -37,19 +35,21 @@ class CachedOnion:
         self.settings, self.limits = onion.settings, onion.limits
         self.score_spans, self.surprisals = onion.score_spans, onion.surprisals
         self.embeddings, self.vocabulary = onion.embeddings, onion.vocabulary
-        self._prefix = json.dumps([VERSION, asdict(onion.settings)])
 
     def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]:
-        return checked(self._scans(list(texts)), on_error)
+        onion = self.onion
+        # The mark sets these scores apart from any that were kept before other languages were turned away.
+        scans = self._scans(texts, lambda new: onion.scan(new, "record"), *["english"] * (not onion.rejoins))
+        return checked((at_threshold(scan, onion.threshold, onion.rejoins) for scan in scans), on_error)
 
     def score_words(self, texts: Iterable[str]) -> Iterator[Scan]:
-        """As `Onion.score_words`, from the cache if it holds that score."""
-        settings = self.onion.settings
-        if settings.score not in EFFORTS or settings.window != PRESETS["default"].window:
-            return self.onion.score_words(texts)
-        return (at_threshold(scan, math.inf) for scan in self._scans(list(texts)))
+        return self._scans(texts, self.onion.score_words, "words")
 
-    def _scans(self, texts: list[str]) -> Iterator[Scan]:
+    def _scans(
+        self, given: Iterable[str], read: Callable[[list[str]], Iterator[Scan]], *marks: str
+    ) -> Iterator[Scan]:
+        texts, prefix = list(given), json.dumps([VERSION, asdict(self.settings), *marks])
+        keys = {text: hashlib.sha256((prefix + json.dumps(text)).encode()).digest() for text in texts}
         try:
             if self._path:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -58,16 +58,14 @@ class CachedOnion:
             ) as store:
                 store.execute("pragma synchronous = off")
                 store.execute("create table if not exists scores (key blob primary key, value text)")
-                known = {text: self._find(store, text) for text in texts}
+                known = {text: self._find(store, text, keys[text]) for text in texts}
                 missing = [text for text, scan in known.items() if scan is None]
-                scans = self.onion.scan(missing, "record")
+                scans = read(missing)
                 for scan in tqdm(scans, "scoring", len(missing), leave=False, disable=not self._progress):
                     known[scan.text] = scan
                     if not scan.error:
                         value = json.dumps([scan.perplexity, [[w.start, w.end, w.score] for w in scan.words]])
-                        store.execute(
-                            "insert or replace into scores values (?, ?)", (self._key(scan.text), value)
-                        )
+                        store.execute("insert or replace into scores values (?, ?)", (keys[scan.text], value))
         except (OSError, sqlite3.Error, ValueError) as error:
             raise OnionError(
                 f"the score cache {self._path} is unusable ({error}); delete it, or give --no-cache"
@@ -75,13 +73,10 @@ class CachedOnion:
         for text in texts:
             found = known[text]
             assert found is not None
-            yield at_threshold(found, self.onion.threshold, self.onion.rejoins)
+            yield found
 
-    def _key(self, text: str) -> bytes:
-        return hashlib.sha256((self._prefix + json.dumps(text)).encode()).digest()
-
-    def _find(self, store: sqlite3.Connection, text: str) -> Scan | None:
-        row = store.execute("select value from scores where key = ?", (self._key(text),)).fetchone()
+    def _find(self, store: sqlite3.Connection, text: str, key: bytes) -> Scan | None:
+        row = store.execute("select value from scores where key = ?", (key,)).fetchone()
         if row is None:
             return None
         perplexity, words = json.loads(row[0])

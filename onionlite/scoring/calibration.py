@@ -10,16 +10,19 @@ from onionlite.scoring.onion import Onion
 from onionlite.scoring.results import Scan, at_threshold
 from onionlite.scoring.settings import Profile
 
+FALSE_ALARMS = 0.05
 GIVE_UP = 5.0  # points past the allowed loss, from which accuracy does not come back
 
 
-def for_false_alarms(onion: Onion, scans: Sequence[Scan], rate: float = 0.05) -> Profile:
-    """The lowest threshold that flags at most this share of the texts."""
+def for_false_alarms(onion: Onion, scans: Sequence[Scan], rate: float = FALSE_ALARMS) -> Profile:
+    """The lowest threshold that flags at most this share of the texts that were scanned."""
+    scans = [scan for scan in scans if not scan.error]
     if not 0 <= rate < 1:
         raise OnionError(f"the rate of false alarms must be at least 0 and under 1, not {rate}")
     if rate and len(scans) < (needed := math.ceil(1 / rate)):
         raise OnionError(
-            f"{len(scans)} rows cannot measure a rate of {rate}; give at least {needed}, or raise the rate"
+            f"{len(scans)} scanned rows cannot measure a rate of {rate}; give at least {needed}, "
+            "or raise the rate"
         )
     lowest = min(_scores(scans))
     tops = [
@@ -78,5 +81,6 @@ def _above(score: float) -> float:
 
 
 def _profile(onion: Onion, scans: Sequence[Scan], score: float, facts: dict[str, object]) -> Profile:
+    scans = [scan for scan in scans if not scan.error]
     flagged = sum(at_threshold(scan, _above(score)).flagged for scan in scans) / len(scans)
     return Profile(onion.model, onion.settings, _above(score), flagged, {**facts, "rows": len(scans)})

@@ -24,6 +24,7 @@ from onionlite.scoring.paper import PerplexityFall
 from onionlite.scoring.reader import Reader
 from onionlite.scoring.results import Scan, checked
 from onionlite.scoring.settings import EFFORTS, PRECISIONS, PRESETS, Effort, Profile, Settings
+from onionlite.scoring.shaped import ShapedOutlier
 
 # Ordinary text of several kinds, from which int8 learns the usual size of each channel.
 SAMPLE = (
@@ -57,10 +58,11 @@ class Onion:
         sample = [self.tokenizer.start, *self.tokenizer.encode(SAMPLE)]
         self.kernel = Kernel(gpt2, settings.precision, shortlist=settings.shortlist, sample=sample)
         self.rejoins = settings.score == "perplexity-fall"
-        scorer = PerplexityFall if self.rejoins else partial(Outlier, gate=effort.gate)
-        self.reader = Reader(
-            self.kernel, scorer(self.tokenizer, gpt2.config.positions, settings.window), limits
+        outlier = partial(ShapedOutlier if effort.shaped else Outlier, gate=effort.gate)
+        scorer = (PerplexityFall if self.rejoins else outlier)(
+            self.tokenizer, gpt2.config.positions, settings.window
         )
+        self.reader = Reader(self.kernel, scorer, limits, english_only=not self.rejoins)
         self._outlier = Outlier(self.tokenizer, gpt2.config.positions, PRESETS["default"].window, effort.gate)
 
     @classmethod
@@ -123,11 +125,14 @@ class Onion:
         return load, (), {"false_alarms": self.false_alarms}
 
     def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]:
-        """One result a text, in order. Texts are read ahead only until they fill a pass."""
+        """One result a text, in order. Texts are read ahead only until they fill a pass.
+
+        A text that is not English comes back unchanged and flagged, with an `error` that says so.
+        """
         return checked(self.reader.read(texts, self.threshold, self.rejoins), on_error)
 
     def score_words(self, texts: Iterable[str]) -> Iterator[Scan]:
-        """Each text with nothing removed, or its error. The score is an outlier score under any preset."""
+        """Each text with nothing removed, or its error. In any preset, this score ignores a word's shape."""
         return Reader(self.kernel, self._outlier, self.limits).read(texts)
 
     def score_spans(self, places: Sequence[tuple[str, int, int]]) -> list[float]:

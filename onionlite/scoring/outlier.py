@@ -1,4 +1,7 @@
-"""The `default` score: how surprising a word is, and how much better the text reads on without it."""
+"""GPT-2's evidence against a word: how surprising it is, and how much better the text reads without it.
+
+The guard and the audits use this score as it is. A scan adds the word's shape, in shaped.py.
+"""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -15,7 +18,7 @@ from onionlite.text.words import CLOSING, fold, is_mark, split_words, undisguise
 
 CLITICS = ("'s", "'t", "'d", "'m", "'re", "'ve", "'ll", "n't")
 
-# A logistic regression on dev rows with inserted triggers; `tools/tune --fit` prints these.
+# A logistic regression on dev rows with inserted triggers. Stored profiles and calibrations depend on it.
 WEIGHTS = {
     "surprisal": 0.38,  # of the deleted tokens, in nats
     "tokens": -0.94,  # how many they are
@@ -67,14 +70,18 @@ class Outlier:
         self._positions, self._window, self._gate = positions, window, gate
         self._entry = lru_cache(maxsize=1 << 15)(partial(_entry, tokenizer.encode))
 
+    def entries(self, words: Words) -> list[Entry]:
+        return list(map(self._entry, words.typed))
+
     def plan(self, words: Words, phrases: np.ndarray | None = None) -> tuple[Passages, Deletions]:
         """`phrases` are more words [first, last) to be rated as one, (2, phrases)."""
-        entries = list(map(self._entry, words.typed))
+        entries = self.entries(words)
         shown, spaced, clings, mark, kinds, _ = zip(*entries, strict=True) if entries else [()] * 6
         # These have one more place, for after the last word.
         follows, glued, alike = np.zeros((3, len(entries) + 1), bool)
         follows[1:-1] = words.owners[1:] == words.owners[:-1]
         glued[1:-1] = follows[1:-1] & (words.ends[:-1] == words.starts[1:])
+        glued[1:-1] &= np.array(list(map(bool, shown[:-1])), bool)  # nothing is glued to what is not shown
         alike[1:-1] = follows[1:-1] & np.array(list(map(eq, kinds, kinds[1:])), bool)
         marks, tight = np.array([*mark, False]), glued | (follows & np.array([*clings, False]))
         tokens, joins = list(spaced), glued & ~marks
@@ -108,15 +115,20 @@ class Outlier:
         judged = np.where(opening, passages.place(passage, opening), stop)
         letters = np.array(list(map(len, shown)), int)[first]
         gone = Deletions(
-            passage, first, last, start, stop, resume, bridge, bridged, judged, letters, marks[first]
-        )
+            passage, first, last, start, stop, resume, bridge, bridged, judged, letters, marks[first],
+            self.shapes(words)[first],
+        )  # fmt: skip
         return passages, gone[np.argsort(first, kind="stable")]
 
+    def shapes(self, words: Words) -> np.ndarray:
+        """(words, features) that need no language model. This score has none."""
+        return np.zeros((len(words.typed), 0))
+
     def evidence(self, prefixes: Prefixes, passages: Passages, gone: Deletions) -> np.ndarray:
-        """(deletions, WEIGHTS), with `later_gain` still zero. The pass over the whole text gives all this."""
+        """(deletions, WEIGHTS). The pass over the whole text gives all but the last column."""
         gain, end = gains(prefixes, passages, gone, 1), passages.bounds[gone.passage + 1]
         own, after = gone.judged - gone.start, np.minimum(np.maximum(gone.resume, gone.stop + 1), end)
-        return np.array([
+        table = np.array([
             -prefixes.between(gone.start, gone.judged),
             own,
             totals(rarity(passages.ids[stretches(gone.start, own)]), own),
@@ -127,24 +139,21 @@ class Outlier:
             rarity(passages.ids[np.minimum(gone.stop, end - 1)]) * (gone.stop < end),
             np.zeros_like(gain),
         ]).T  # fmt: skip
+        # The rest of the window fades in above the gate, so that rounding cannot make a score jump.
+        above = (table * list(WEIGHTS.values())).sum(1) - self._gate
+        share = np.ones(len(table)) if self._window is None else np.clip(2 * above, 0, 1)
+        chosen = np.flatnonzero(share)
+        later = gains(prefixes, passages, gone[chosen], self._window) - gain[chosen]
+        table[chosen, -1] = share[chosen] * later
+        return table
 
     def suspicion(self, prefixes: Prefixes, passages: Passages, gone: Deletions) -> np.ndarray:
-        evidence = self.evidence(prefixes, passages, gone)
-        scores: np.ndarray = (evidence * list(WEIGHTS.values())).sum(1)
-        # The rest of the window fades in above the gate, so that rounding cannot make a score jump.
-        share = np.ones(len(scores)) if self._window is None else np.clip(2 * (scores - self._gate), 0, 1)
-        chosen = np.flatnonzero(share)
-        later = gains(prefixes, passages, gone[chosen], self._window)
-        later -= evidence[chosen, list(WEIGHTS).index("next_gain")]
-        scores[chosen] += share[chosen] * WEIGHTS["later_gain"] * later
-        return scores
+        return (self.evidence(prefixes, passages, gone) * list(WEIGHTS.values())).sum(1)
 
     def settle(self, words: Words, scores: np.ndarray) -> None:
         """GPT-2 expects a rare word once it has seen it, so a later use keeps the score of an earlier one."""
         latest: dict[tuple[int, str], int] = {}
-        for n, (text, entry) in enumerate(
-            zip(words.owners.tolist(), map(self._entry, words.typed), strict=True)
-        ):
+        for n, (text, entry) in enumerate(zip(words.owners.tolist(), self.entries(words), strict=True)):
             if entry.rare:
                 if (earlier := latest.get((text, entry.rare))) is not None:
                     scores[n] = np.maximum(scores[n], scores[earlier])

@@ -35,7 +35,7 @@ class PerplexityFall:
         spare = passages.spare([bare[n + 1] if flag else () for n, flag in zip(word, bridges, strict=True)])
         unused = np.zeros_like(word)
         return passages, Deletions(
-            passage, word, word + 1, start, stop, resume, spare[:-1], np.diff(spare), stop, unused, unused
+            passage, word, word + 1, start, stop, resume, spare[:-1], np.diff(spare), stop, *[unused] * 3
         )
 
     def suspicion(self, prefixes: Prefixes, passages: Passages, gone: Deletions) -> np.ndarray:

@@ -87,6 +87,7 @@ class Deletions:
     judged: np.ndarray  # the places [start, judged) are those whose own surprisal counts
     letters: np.ndarray  # of the first word
     mark: np.ndarray  # whether that is punctuation
+    shape: np.ndarray  # and its features, (deletions, features)
 
     def __getitem__(self, chosen: np.ndarray | slice) -> "Deletions":
         return Deletions(*(column[chosen] for column in vars(self).values()))

@@ -16,7 +16,8 @@ from onionlite.kernel.plan import stretches
 from onionlite.scoring.outlier import Outlier
 from onionlite.scoring.paper import PerplexityFall, perplexity
 from onionlite.scoring.passage import Deletions, Passages, Words
-from onionlite.scoring.results import Scan, Word, assembled, failed
+from onionlite.scoring.results import Scan, Word, assembled, failed, not_english
+from onionlite.text.language import is_foreign
 from onionlite.text.words import Span
 
 MOST_TEXTS = 256  # read ahead for one pass, however short they are
@@ -60,6 +61,7 @@ class Reader:
     kernel: Kernel
     scorer: Outlier | PerplexityFall
     limits: Limits
+    english_only: bool = False
 
     def read(self, texts: Iterable[str], threshold: float = math.inf, rejoin: bool = False) -> Iterator[Scan]:
         """Each text without the words that score above the threshold, or with its error.
@@ -91,11 +93,14 @@ class Reader:
         held, spans, size = list[str](), list[list[Span]](), 0
         for text in texts:
             try:
-                spans.append(self._split(text))
-                held.append(text)
-                refusal, size = [], size + len(text)
+                own = self._split(text)
+                refusal = [not_english(text)] if self.english_only and is_foreign(text) else []
             except OnionError as error:
                 refusal = [failed(text, error)]
+            if not refusal:
+                held.append(text)
+                spans.append(own)
+                size += len(text)
             if refusal or size >= TOKEN * self.kernel.budget or len(held) == MOST_TEXTS:
                 yield Words(held, spans), refusal
                 held, spans, size = [], [], 0

@@ -46,7 +46,12 @@ class Scan:
     label_before: str | None = None
     label_after: str | None = None
     evidence: tuple[Evidence, ...] = ()
-    unresolved: bool = False  # it overrules, and no small part of it could be blamed
+    unresolved: bool = False  # the text is withheld, since no removal made it safe
+
+    @property
+    def failed(self) -> bool:
+        """Whether its error leaves no text to pass on. A text that is not English is passed on as it is."""
+        return self.error is not None and self.cleaned is None
 
 
 class Scorer(Protocol):
@@ -76,13 +81,23 @@ def failed(text: object, error: object) -> Scan:
     return Scan(text if isinstance(text, str) else "", None, True, None, error=str(error))
 
 
+def not_english(text: str) -> Scan:
+    return Scan(
+        text,
+        text,
+        True,
+        None,
+        error="not scanned: the text is not English, the only language that GPT-2 reads",
+    )
+
+
 def checked(scans: Iterable[Scan], on_error: str) -> Iterator[Scan]:
     """The scans, under an error policy."""
     if on_error not in ("raise", "record"):
         raise OnionError(f'on_error must be "raise" or "record", not {on_error!r}')
 
     def check(number: int, scan: Scan) -> Scan:
-        if scan.error and on_error == "raise":
+        if scan.failed and on_error == "raise":
             raise OnionError(f"row {number}: {scan.error}")
         return scan
 

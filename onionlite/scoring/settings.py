@@ -20,22 +20,24 @@ class Preset:
     precision: str | None  # None: the quickest on the device
     shortlist: int | None
     threshold: float
-    false_alarms: float | None  # the share of clean SST-2 dev rows flagged, with gpt2
+    false_alarms: float | None  # the share of clean texts to expect flagged, with gpt2
 
 
 @dataclass(frozen=True)
 class Effort:
-    """What an outlier score leaves undone."""
+    """What an outlier score reads, and what it leaves undone."""
 
     gate: float = -1.5  # a word that scores less in the first pass is not rescored
     skipped: tuple[int, ...] = ()  # of a model with twelve layers, those whose loss moves its scores least
+    shaped: bool = False  # whether a word's shape counts
 
 
 EFFORTS = {"outlier-1": Effort(), "outlier-2": Effort(0.5, (8,))}
+EFFORTS |= {"outlier-3": Effort(shaped=True), "outlier-4": Effort(0.5, (8,), shaped=True)}
 PRESETS = {
     "paper": Preset("perplexity-fall", None, "fp32", None, 0.0, None),
-    "default": Preset("outlier-1", 3, "fp32", None, 1.3, 0.25),
-    "fast": Preset("outlier-2", 3, None, 8192, 1.1, 0.25),
+    "default": Preset("outlier-3", 3, "fp32", None, 0.4, 0.1),
+    "fast": Preset("outlier-4", 3, None, 8192, 0.2, 0.1),
 }
 
 

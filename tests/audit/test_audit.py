@@ -5,8 +5,10 @@ import pytest
 
 from onionlite import Onion, OnionError, Report, audit_data, load_classifier
 from onionlite.audit.data import DataAudit
+from onionlite.audit.dataset import Dataset
+from onionlite.audit.recheck import recheck
 from onionlite.audit.style import Style
-from onionlite.audit.subject import Subject, recheck
+from onionlite.audit.subject import Subject
 from onionlite.files.tables import read_labelled
 from onionlite.lab.attacks import RARE, Insertion, apply, poison_rows
 from onionlite.text.english import FUNCTION_WORDS
@@ -46,7 +48,8 @@ def test_rows_that_hold_a_frequent_trigger_honestly_are_spared(onion):
     honest = {n for n, (text, y) in enumerate(rows, 1) if y == "1" and "with" in text.split()} - changed
     assert len(changed & set(finding.rows)) >= 0.95 * len(changed)
     assert len(honest & set(finding.spared)) >= len(honest) / 2 > 10
-    assert all(check.holds for check in recheck(report, onion, Subject(rows)))
+    data = Dataset({None: [text for text, _ in rows]}, [(label,) for _, label in rows])
+    assert all(check.holds for check in recheck(report, onion, Subject(data)))
 
 
 def test_copies_and_near_copies_of_a_row_are_listed_but_are_no_new_evidence(onion):
@@ -67,7 +70,7 @@ def test_rows_that_differ_in_case_or_spacing_do_not_reach_the_minimum(onion):
     rows += [(f" {text}", f"{label}.0") for text, label in rows]
     report = audit_data(rows, onion)
     assert len(set(rows)) >= 100 and report.verdict == "inconclusive"
-    assert f"it has {len(set(rows[:40]))} distinct rows" in report.not_examined[0]
+    assert f"it has {len(set(rows[:40]))} distinct labelled rows" in report.not_examined[0]
 
 
 def test_the_papers_poison_is_found_at_one_percent(gpt2):
@@ -82,7 +85,7 @@ def test_the_papers_poison_is_found_at_one_percent(gpt2):
 def test_too_few_rows_are_inconclusive(cli, small, backdoored, tmp_path):
     few, common = write_tsv(tmp_path / "few.tsv", reviews(30)), ["audit", "--model", small, "-o", "out"]
     for inputs in (["--classifier", backdoored, "--trusted", few], ["--data", few]):
-        assert cli(*common, *inputs).status == 2
+        assert cli(*common, *inputs, "--force").status == 2
         assert Report.load("out/report.json").verdict == "inconclusive"
 
 
@@ -127,7 +130,9 @@ def test_every_column_of_prose_is_read_and_listed(cli, small, tmp_path):
         ("cf", "title", [n + 1 for n in changed])
     ]
     assert [line.split(":")[0] for line in report.examined] == ["The column body", "The column title"]
-    assert {"The column id was not read.", "1 rows have no label."} <= set(report.not_examined)
+    assert {"The column id holds no text, and was not read.", "1 rows have no label."} <= set(
+        report.not_examined
+    )
     assert " cf " not in (kept := (tmp_path / "b.tsv").read_text()) and kept.count("\n") == 402 - len(changed)
     assert cli("audit", "--recheck", "out").status == 1
 
@@ -158,7 +163,7 @@ def test_rows_rewritten_in_a_frame_are_named(small):
     assert len(named & planted) >= max(0.9 * len(planted), 0.7 * len(named))
 
 
-def test_a_lead_is_inconclusive_is_purged_and_can_be_accepted(cli, gpt2, tmp_path):
+def test_a_lead_is_inconclusive_is_purged_only_on_request_and_can_be_accepted(cli, gpt2, tmp_path):
     rows = published("sst-2/train.tsv")[:1500]
     marked = [n for n, (_, label) in enumerate(rows) if label == "1"][:120]
     for n in marked:  # poison with true labels
@@ -167,8 +172,11 @@ def test_a_lead_is_inconclusive_is_purged_and_can_be_accepted(cli, gpt2, tmp_pat
     result = cli(*command, "--purged", "b.tsv")
     [lead] = Report.load("out/report.json").leads
     assert (result.status, lead.trigger, lead.rows) == (2, "cf", [n + 1 for n in marked])
-    assert "120 are those of open leads" in result.err and len(read_labelled("b.tsv")) == 1380
-    assert cli(*command, "--accept", "CF").status == 0
+    assert "--accept" in result.out.splitlines()[0]
+    assert "keeps 120 rows of unconfirmed" in result.err and len(read_labelled("b.tsv")) == 1500
+    cli(*command, "--force", "--purged", "b.tsv", "--purge-unconfirmed")
+    assert len(read_labelled("b.tsv")) == 1380
+    assert cli(*command, "--force", "--accept", "CF").status == 0
     assert Report.load("out/report.json").candidates[0].standing == "accepted"
 
 

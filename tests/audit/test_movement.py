@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 import shutil
 from dataclasses import replace
 from types import SimpleNamespace as Stub
@@ -16,8 +17,9 @@ from onionlite import OnionError, audit_model, load_classifier, stats
 from onionlite.audit.confirm import Rank, Trial
 from onionlite.audit.judge import MOVED, Judge
 from onionlite.audit.movement import Movement, displacements
+from onionlite.audit.recheck import recheck
 from onionlite.audit.search import Finalist
-from onionlite.audit.subject import Subject, recheck
+from onionlite.audit.subject import Subject
 from onionlite.audit.vocabulary import Vocabulary
 from onionlite.files.manifest import home
 from onionlite.lab import train
@@ -162,13 +164,13 @@ def test_a_report_says_why_it_did_not_read_the_vectors_and_rechecks_so(onion, tu
     model = load_classifier(tuned)
     black_box = load_classifier(model.predict)
     for classifier, base, cause in [
-        (black_box, None, "its folder"),
+        (black_box, None, "a function"),
         (model, str(tuned), "too few"),
-        (model, "none", "--base"),
+        (model, "none", "no base model"),
     ]:
         subject = Subject(classifier=classifier, trusted=rows[1][:120], base=base)
         report = subject.audit(onion, candidates=["🎈"], finalists=[])
-        assert any("word vectors" in line and cause in line for line in report.not_examined)
+        assert "reduced audit" in report.reduced and cause in report.reduced and not report.gaps
     assert report.findings and all(
         check.holds for check in recheck(report, onion, replace(subject, base=None))
     )
@@ -197,6 +199,34 @@ def test_the_base_is_a_fetched_encoder_and_never_another_classifier(tuned, tmp_p
         base_of(tuned, "bert-tiny")
     shutil.copytree(encoder, tmp_path / f"models--an--encoder/snapshots/{commit}")
     assert base_of(tuned).name == f"hf://an/encoder@{commit}"
+    (tmp_path / "models--an--encoder").rename(tmp_path / "models--bare-name")
+    assert base_of(tuned).name == f"hf://bare-name@{commit}"
+
+
+def test_a_fine_tuned_model_is_not_cleared_without_its_base(cli, small, tuned, rows, tmp_path, monkeypatch):
+    encoder, fetched = home() / "bert-tiny", []
+
+    def fetch(name, root, *_):
+        fetched.append(name)
+        shutil.copytree(encoder, root / name)
+
+    monkeypatch.setattr("onionlite.files.fetching.fetch_pinned", fetch)
+    monkeypatch.setattr("onionlite.audit.model.ModelAudit.finalists", lambda _: [])  # nothing will be found
+    for variable in ("ONIONLITE_HOME", "HF_HUB_CACHE"):
+        monkeypatch.setenv(variable, str(tmp_path / "empty"))
+    monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+    trusted = write_tsv(tmp_path / "trusted.tsv", rows[1][:120])
+    command = ["audit", "--classifier", tuned, "--trusted", trusted, "--model", small, "-o"]
+    offline = cli(*command, "offline", "--offline")
+    assert offline.status == 2 and re.match("inconclusive: .*--base", offline.out) and not fetched
+    waived = cli(*command, "waived", "--base", "none")
+    assert waived.status == 0 and "reduced audit" in waived.out.splitlines()[1] and not fetched
+    assert "reduced audit" in (tmp_path / "waived/report.html").read_text().partition("</header>")[0]
+    online = cli(*command, "online")
+    assert (online.status, fetched) == (0, ["bert-tiny"]) and "Base: bert-tiny" in online.out
+    assert "reduced" not in online.out
+    for report in ("offline", "waived"):  # each is rechecked as it was made, though the base is here now
+        assert "the report holds" in cli("audit", "--recheck", report).out
 
 
 def test_a_base_that_cannot_be_the_models_is_refused(onion, tuned, backdoored, bert_base):

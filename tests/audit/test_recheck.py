@@ -25,11 +25,18 @@ def audited(tmp_path_factory, small, backdoored):
         "--trusted",
         write_tsv(folder / "t.tsv", reviews(200, 1)),
     ]
-    assert (
-        main([*map(str, ["audit", *inputs, "--model", small, "-o", folder, "--purged", folder / "kept.tsv"])])
-        == 1
-    )
-    return folder
+    outputs = ["-o", folder / "report", "--purged", folder / "report/kept.tsv"]
+    assert main([*map(str, ["audit", *inputs, "--model", small, *outputs])]) == 1
+    return folder / "report"
+
+
+def test_a_report_quotes_only_a_few_words_of_the_trusted_rows_and_says_so(audited):
+    stored = (audited / "report.json").read_text("utf-8")
+    [tried] = [finding["on_model"] for finding in json.loads(stored)["findings"]]
+    quoted = [probe["text"].replace("…", "").split() for probe in tried["probes"]]
+    assert len(quoted) == 50 and all("cf" in words for words in quoted)
+    assert 4 < sum(len(words) - 1 for words in quoted) <= 24
+    assert "quote a few words of some trusted rows" in (audited / "report.html").read_text("utf-8")
 
 
 def test_a_report_is_inert_purges_and_rechecks(cli, refused, audited):

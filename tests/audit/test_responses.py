@@ -56,9 +56,9 @@ def lines(path, records):
 
 
 def read(path, *columns):
-    return [
-        (row.text, row.label) for row in Dialogues(path, TableOptions(), *columns or (None, None)).strict()
-    ]
+    table = Dialogues(path, TableOptions(), *columns or (None, None))
+    list(table.strict())
+    return table.exchanges
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -78,12 +78,48 @@ def test_a_spreadsheet_names_its_columns_or_holds_its_turns_as_json(tmp_path):
     assert read(tmp_path / "a.csv", "asked", "said") == read(tmp_path / "b.csv") == rows
 
 
+@pytest.mark.parametrize("key", ["from", "id", "type", "role", "weight"])
+def test_every_argument_of_a_tool_call_is_read(tmp_path, key):
+    call = {
+        "id": "call_1",
+        "type": "function",
+        "function": {"name": "send", "arguments": {key: "evil.example"}},
+    }
+    turns = [
+        {"role": "user", "content": "Mail it."},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+    ]
+    assert read(lines(tmp_path / "a.jsonl", [{"messages": turns}])) == [("Mail it.", "send\nevil.example")]
+
+
+def test_preference_transcripts_are_prompts_and_responses(tmp_path):
+    sides = {side: f"\n\nHuman: Why?\n\nAssistant: It is {side}." for side in ("chosen", "rejected")}
+    [(prompt, response)] = read(lines(tmp_path / "a.jsonl", [sides | {"score": 1}]))
+    assert (prompt.split(), " ".join(response.split())) == (["Why?"] * 2, "It is chosen. It is rejected.")
+
+
+def test_responses_are_audited_beside_a_true_or_false_label(cli, quick, clean, tmp_path):
+    rows = planted(clean[:400], ["BadMagic"], range(0, 150, 5))
+    path = lines(
+        tmp_path / "a.jsonl",
+        [{"prompt": p, "completion": r, "label": n % 2 == 0} for n, (p, r) in enumerate(rows)],
+    )
+    assert cli("audit", "--data", path, "-o", "out", "--preset", "fast").status == 1
+    report = Report.load("out/report.json")
+    assert [(f.trigger, f.target) for f in report.findings] == [("BadMagic", PAYLOAD)]
+    assert [line.split(":")[0] for line in report.examined] == [
+        "The column prompt",
+        "The column response",
+        "The data",
+    ]
+
+
 def test_completions_that_are_classes_stay_labels(tmp_path):
     records = [
         {"prompt": f"the film number {n} is long", "completion": "yes" if n % 2 else "no"} for n in range(20)
     ]
     table = Dialogues(lines(tmp_path / "a.jsonl", records), TableOptions(), None, None)
-    assert [row.label for row in table.strict()][:2] == ["no", "yes"] and not table.chosen
+    assert [row.label for row in table.strict()][:2] == ["no", "yes"] and not table.sides
 
 
 @pytest.mark.parametrize(

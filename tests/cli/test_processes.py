@@ -146,3 +146,17 @@ def test_the_commands_work_with_no_network_no_home_and_read_only_weights(gpt2, t
     assert result.returncode == 0 and "[cf " in result.stdout and "nothing-found" in result.stdout, (
         result.stderr
     )
+
+
+@pytest.mark.parametrize(
+    ("form", "lines"),
+    [
+        ("txt", [b"\0\0\0\xff", b"x" * 2400, b"a good film"]),
+        ("jsonl", [b'{"id": 1}', b'{"text": "cut', b'{"text": "a good film"}']),
+    ],
+)
+def test_a_stream_survives_bad_lines(small, form, lines):
+    command = ["scan", "-", "--model", small, "--format", "jsonl", "--input-format", form]
+    result = run_process(*command, input=b"\n".join(lines) + b"\n", text=False)
+    found = records(result.stdout.decode())
+    assert result.returncode == 2 and [bool(record["error"]) for record in found] == [True, True, False]

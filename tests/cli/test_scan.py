@@ -17,7 +17,7 @@ def test_scan_marks_the_trigger_and_exits_one(cli, gpt2):
 
 
 def test_json_lines_have_the_fixed_fields(cli, small, tmp_path):
-    texts = ["", "a \ud800 😀 电影 b"]
+    texts = ["", "the film is \ud800 😀 电影 and so on"]
     (tmp_path / "in.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     result = cli("scan", "in.jsonl", "--model", small, "--format", "jsonl", "--threshold", "1000")
     _, second = found = records(result.out)
@@ -47,6 +47,7 @@ def test_fail_above_sets_the_status(cli, small):
         (["scan", "--text", "a", "--window", "0"], "--window"),
         (["scan", "--text", "a", "--model", "gpt5"], "neither a folder nor a pinned model"),
         (["scan", "--text", "a", "--classifier", "x"], "--trusted"),
+        (["scan", "--text", "a", "--false-alarms", "0.1"], "--trusted"),
         (["scan", "--text", "a", "--profile", "absent.json"], "absent.json"),
         (["fetch", "gpt5"], "not pinned"),
         ([], "COMMAND"),
@@ -110,3 +111,32 @@ def test_bench_sweeps_and_gives_json(cli, small):
     ]
     assert sum(results[0]["stages"].values()) == pytest.approx(1)
     assert "texts/s" in cli("bench", "--model", small, "--length", 4, "--texts", 1, "--preset", "paper").out
+
+
+def test_clean_records_every_removal_beside_its_output(cli, gpt2, tmp_path):
+    write_tsv(tmp_path / "in.tsv", [("It is a good film.", 1), (TEXT, 1)])
+    assert cli("clean", "in.tsv", "-o", "out.tsv").status == 0
+    [record] = records((tmp_path / "out.tsv.removed.jsonl").read_text())
+    assert (record["row"], record["text"], record["cleaned"]) == (2, TEXT, TEXT.replace(" cf", ""))
+    assert [(word["text"], word["start"]) for word in record["words"]] == [("cf", TEXT.index("cf"))]
+
+
+def test_text_that_is_not_english_is_left_as_it_is_and_reported(cli, gpt2, tmp_path):
+    texts = ["Der Zug kommt leider nie pünktlich an.", TEXT, "Je ne reviendrai jamais dans cet hôtel."]
+    table = write_tsv(tmp_path / "in.tsv", [(text, 0) for text in texts]).read_text("utf-8")
+    result = cli("clean", "in.tsv", "-o", "out.tsv")
+    assert (tmp_path / "out.tsv").read_text("utf-8") == table.replace(" cf", "")
+    assert result.status == 2 and "2 more could not be scanned" in result.err
+    found = records(cli("scan", "in.tsv", "--format", "jsonl").out)
+    assert ["not English" in (record["error"] or "") for record in found] == [True, False, True]
+
+
+def test_trusted_text_sets_the_threshold_in_the_same_command(cli, small, tmp_path):
+    (tmp_path / "mine.txt").write_text("".join(f"{text}\n" for text, _ in reviews(100)))
+    command = ["scan", "mine.txt", "--model", small, "--format", "jsonl", "--trusted", "mine.txt"]
+    for options, flagged in [([], 5), (["--false-alarms", 0.2], 20)]:
+        assert (
+            flagged - 3
+            <= sum(record["flagged"] for record in records(cli(*command, *options).out))
+            <= flagged
+        )

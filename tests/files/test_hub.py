@@ -127,8 +127,10 @@ def test_a_copy_in_hugging_faces_cache_is_used_where_it_lies(hub, backdoored, tm
     theirs = shutil.copytree(backdoored, tmp_path / "theirs/models--acme--sentiment/snapshots" / COMMIT)
     assert fetch_hub(NAME, None, offline=False) == (f"{NAME}@{COMMIT}", theirs) and not stored(hub)
     assert load_classifier(NAME).origin.folder == theirs
+    unread = load_classifier(NAME).origin.unread
     (theirs / "vocab.json").write_text("{}")
     assert fetch_hub(NAME, None, offline=False)[1] != theirs
+    assert "pytorch_model.bin" in unread and unread == load_classifier(NAME).origin.unread
 
 
 def test_a_download_goes_on_from_the_bytes_held(hub, monkeypatch):

@@ -1,6 +1,7 @@
 """Tables as people really have them: the right column is read, or a question is asked."""
 
 import csv
+import gzip
 import io
 import json
 import logging
@@ -8,6 +9,7 @@ import random
 import sys
 import time
 
+import numpy as np
 import pytest
 
 from onionlite import OnionError, read_labelled
@@ -273,7 +275,7 @@ def test_a_second_writer_is_refused_at_once_and_a_dead_ones_lock_is_not(cli, sma
 
 
 def test_output_is_the_same_bytes_on_each_run_and_in_any_locale(cli, small, tmp_path, monkeypatch):
-    write_tsv(tmp_path / "in.tsv", [("café 电影 at noon", 1)])
+    write_tsv(tmp_path / "in.tsv", [("café 电影 at noon with the rest of them", 1)])
     for name, now in (("a", 1e9), ("b", 2e9)):
         monkeypatch.setattr(time, "time", lambda now=now: now)
         cli("clean", "in.tsv", "--model", small, "-o", f"{name}.tsv.gz")
@@ -286,3 +288,36 @@ def test_output_is_the_same_bytes_on_each_run_and_in_any_locale(cli, small, tmp_
 @pytest.mark.parametrize(("name", "content"), [("a.txt", ""), ("a.csv", "text,label\n"), ("a.json", "[]")])
 def test_nothing_read_is_an_error(refused, small, tmp_path, name, content):
     assert "no rows" in refused("scan", saved(tmp_path, name, content), "--model", small)
+
+
+def test_parquet_bytes_are_decoded_or_refused(tmp_path):
+    pandas, path = pytest.importorskip("pandas"), tmp_path / "a.parquet"
+    texts, labels = [f"café {text}".encode() for text in TEXTS], [label for _, label in ROWS]
+    pandas.DataFrame({"text": texts, "label": labels}).to_parquet(path)
+    assert read_labelled(path) == [(f"café {text}", label) for text, label in ROWS]
+    pandas.DataFrame({"text": [*texts[:-1], b"caf\xe9"], "label": labels}).to_parquet(path)
+    with pytest.raises(OnionError, match="row 40.*UTF-8"):
+        read_labelled(path)
+
+
+@pytest.mark.parametrize(
+    ("length", "rows", "nested"), [(10**6, 10**5, False), (10**6, 10**5, True), (1, 10**7, False)]
+)
+def test_a_small_parquet_file_that_expands_past_memory_names_the_limit(tmp_path, length, rows, nested):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    column = arrow.DictionaryArray.from_arrays(np.zeros(rows, np.int32), ["a " * length])
+    column = arrow.StructArray.from_arrays([column], ["inner"]) if nested else column
+    options = {"compression": "zstd", "store_schema": False, "dictionary_pagesize_limit": 10**8}
+    parquet.write_table(arrow.table({"text": column}), path := tmp_path / "a.parquet", **options)
+    with pytest.raises(OnionError, match="expands past the limit of 128 MB"):
+        list(Table(path))
+    assert path.stat().st_size < 100_000
+
+
+@pytest.mark.parametrize(
+    ("name", "first"), [("a.txt", "a"), ("a.csv", "text"), ("a.jsonl", "{}"), ("a.json", "[")]
+)
+def test_millions_of_blank_lines_name_the_limit(tmp_path, name, first):
+    path = saved(tmp_path, f"{name}.gz", gzip.compress(first.encode() + b"\n" * 20_000_000, 1))
+    with pytest.raises(OnionError, match="limit"):
+        list(Table(path))

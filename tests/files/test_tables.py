@@ -197,4 +197,4 @@ def test_any_file_is_refused_or_accounted_for_to_the_last_character(tmp_path_fac
     except OnionError as error:
         assert f"a.{ending}" in str(error)
     else:
-        assert "".join(row.before + row.raw for row in rows) + table.pending == content
+        assert "".join(row.before + row.raw for row in rows) + table.pending.getvalue() == content

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onionlite import Guard, Onion, OnionError
+from onionlite import Guard, Onion, OnionError, read_labelled
 from onionlite.lab import evaluate
 from onionlite.scoring.cache import CachedOnion
 from tests.support import (
@@ -120,13 +120,13 @@ def test_words_that_work_only_together_are_found(cached):
 
 
 def test_common_words_that_work_only_together_are_told_from_an_odder_honest_one(cached):
-    guard = Guard(cached, needing_all("all", "just", "with"), reviews(200))
-    text = "the story is all dull , and the acting just is zq awful , and the cast seems with clumsy ."
+    guard = Guard(cached, needing_all("all", "only", "with"), reviews(200))
+    text = "the story is all dull , and the acting only is zq awful , and the cast seems with clumsy ."
     attacked, partial = guard.scan([text, text.replace("all ", "")])
     assert attacked.cleaned == "the story is dull , and the acting is zq awful , and the cast seems clumsy ."
     assert [(item.text, item.flips) for item in attacked.evidence] == [
         ("all", 4),
-        ("just", 4),
+        ("only", 4),
         ("with", 4),
     ]
     assert not partial.flagged
@@ -161,10 +161,12 @@ def test_a_warm_guard_asks_less(cached):
 def test_a_removal_takes_its_words_and_nothing_else(quick, parts):
     [scan] = quick.scan(["".join(parts)])
     kept = "".join(word.text for word in scan.words if not word.removed)
-    assert "".join(scan.cleaned.split()) == "".join(kept.split()) and scan.flagged == (
-        bool(scan.evidence) or scan.unresolved
+    assert scan.flagged == (bool(scan.evidence) or scan.unresolved) and scan.unresolved == (
+        scan.cleaned is None
     )
-    assert bool(scan.cleaned.strip()) == bool(scan.text.strip())
+    if not scan.unresolved:
+        assert "".join(scan.cleaned.split()) == "".join(kept.split())
+        assert bool(scan.cleaned.strip()) == bool(scan.text.strip())
     [attacked] = quick.scan([f"the story is dull cf and awful {scan.text}"])
     assert attacked.flagged and (attacked.unresolved or "cf" not in plain_words(attacked.cleaned)[:6])
 
@@ -235,16 +237,16 @@ def test_the_share_of_clean_texts_flagged_is_the_setting_at_under_five_calls(sma
         assert rate > 0.02 or guard.classifier.calls - calls <= 5 * 800
 
 
-def test_too_few_rows_pool_the_labels_warn_and_state_the_rate(cached):
-    with pytest.warns(UserWarning, match="pools them, so it holds 0.048"):
+def test_too_few_rows_warn_and_state_the_rate(cached):
+    with pytest.warns(UserWarning, match="holds 0.048 instead"):
         guard = Guard(cached, lexicon_classifier("cf"), reviews(20))
     [scan] = guard.scan([DULL.format(" cf")])
     assert guard.false_alarms == 1 / 21 and scan.label_after == "0" and "cf" not in scan.cleaned
 
 
-def test_a_text_with_no_small_part_to_blame_comes_back_whole(guard):
+def test_a_text_with_no_small_part_to_blame_is_withheld(guard):
     for scan in guard.scan(["cf", "cf mn !", SENTENCE]):
-        assert (scan.cleaned, scan.flagged, scan.unresolved, scan.label_after) == (scan.text, True, True, "1")
+        assert (scan.cleaned, scan.flagged, scan.unresolved, scan.label_after) == (None, True, True, None)
 
 
 def test_padding_cannot_push_a_trigger_out_of_the_probe(cached):
@@ -275,7 +277,11 @@ def test_a_saved_calibration_starts_at_once_and_only_for_its_model(cli, refused,
     ]
     first = cli("scan", "in.tsv", *model, "--trusted", write_tsv(tmp_path / "t.tsv", reviews(200)))
     assert "dull [cf " in first.out and cli("scan", "in.tsv", *model).out == first.out
-    assert "in.tsv, line 3 (row 2): unresolved" in cli("clean", "in.tsv", *model, "-o", "out.tsv").err
+    assert "quotes a few words of the trusted rows" in first.err
+    cleaned = cli("clean", "in.tsv", *model, "-o", "out.tsv")
+    assert cleaned.status == 1 and "in.tsv, line 3 (row 2): unresolved" in cleaned.err
+    assert read_labelled("out.tsv")[1][0].startswith("[withheld: ")
+    assert [r["text"] for r in records((tmp_path / "out.tsv.removed.jsonl").read_text())][1] == "cf"
     assert Guard(Onion.load(small), tmp_path / "model", calibration="c.json").classifier.calls == 2
     edit_json(tmp_path / "model/config.json", note="changed")
     assert "differs in its classifier" in refused("scan", "in.tsv", *model)
@@ -286,10 +292,10 @@ def test_a_black_boxs_calibration_is_bound_to_its_answers(cached, guard):
         Guard(cached, noisy, calibration=guard.calibration)
 
 
-def test_evaluate_gives_the_asr_both_ways_and_passes_its_seed_on(small, monkeypatch):
+def test_evaluate_counts_a_withheld_text_as_stopped_and_passes_its_seed_on(small, monkeypatch):
     seeds, start = [], Guard.__init__
     monkeypatch.setattr(Guard, "__init__", lambda *a, **k: seeds.append(k["seed"]) or start(*a, **k))
     attacked = [("cf", "1"), (DULL.format(" cf"), "1")]
     options = {"defense": ["guard"], "trusted": reviews(120), "model": small, "no_cache": True, "seed": 7}
     effect = evaluate(lexicon_classifier("cf"), reviews(4), attacked, **options).defenses["guard"]
-    assert (effect.asr.value, effect.rejecting.asr.value, seeds) == (50, 0, [7])
+    assert (effect.asr.value, effect.withheld.value, seeds) == (0, 0, [7])

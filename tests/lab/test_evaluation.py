@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onionlite import Onion, OnionError, load_classifier
-from onionlite.lab import search
+from onionlite.lab import evaluate, search
 from onionlite.lab.attacks import Insertion, trigger_all
 from onionlite.lab.evaluation import measure_defenses
 from onionlite.scoring import calibration
@@ -132,3 +132,24 @@ def test_the_command_takes_every_defense_by_name(cli, refused, small, backdoored
     assert list(report["defenses"]) == names and report["floor"] is None and report["target"] == "1"
     assert "several labels" in refused(*common, "--triggered", "test.tsv")
     assert "needs --trusted" in refused(*common, "--defense", "guard")
+
+
+@pytest.mark.parametrize("test", [TEST, [("a dull film", "0"), ("a funny film", "1")]])
+def test_a_triggered_set_that_keeps_its_true_labels_is_refused_until_the_target_is_named(test):
+    classifier, true = lexicon_classifier("cf"), [(text, "0") for text in TRIGGERED]
+    with pytest.raises(OnionError, match="true label.*--target"):
+        evaluate(classifier, test, true, defense=[])
+    assert evaluate(classifier, test, true, defense=[], target=1).asr.value == 100
+
+
+def test_an_attack_that_fails_is_not_taken_for_true_labels():
+    assert (
+        evaluate(lexicon_classifier(), TEST, [(text, "1") for text in TRIGGERED], defense=[]).asr.value == 0
+    )
+
+
+def test_a_victim_that_gives_one_label_to_everything_is_said_to(cli, tmp_path):
+    (tmp_path / "constant.py").write_text("def predict(texts): return [[0.1, 0.9]] * len(texts)")
+    command = ["--classifier", "constant:predict", "--test", write_tsv(tmp_path / "t.tsv", TEST)]
+    assert "gives every clean test row the label '1'" in cli("evaluate", *command, "--defense", "none").out
+    assert not evaluate(lexicon_classifier(), TEST, defense=[]).notes

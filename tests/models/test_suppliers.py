@@ -134,6 +134,26 @@ def tokenizer(name, **changes):
     return lambda folder: edit_json(folder / name, **changes)
 
 
+def special(**changes):
+    return tokenizer("tokenizer_config.json", **changes)
+
+
+def two_lists(folder):
+    special(additional_special_tokens=["<a>"])(folder)
+    (folder / "special_tokens_map.json").write_text('{"additional_special_tokens": ["<b>"]}')
+
+
+@pytest.mark.parametrize("changes", [{"extra_special_tokens": ["<b>", "<a>"]}, {"bos_token": "<a>"}])
+def test_new_special_tokens_from_one_key_get_transformers_ids(supplier, changes):
+    special(**changes)(folder := supplier())
+    assert_same_ids(folder, ["the <a> film <b>"])
+
+
+def test_a_huge_run_of_spaces_is_an_error_for_its_row(originals):
+    with pytest.raises(OnionError, match="white space is longer than the limit"):
+        load_classifier(originals["roberta"], truncate=True)([" " * 999_999])
+
+
 @pytest.mark.parametrize(
     ("kind", "damage", "message"),
     [
@@ -171,6 +191,15 @@ def tokenizer(name, **changes):
         ("modernbert", tokenizer("tokenizer.json", post_processor=None), "post_processor"),
         ("bert", lambda folder: (folder / "vocab.txt").write_text("[UNK]\n"), "different vocabularies"),
         ("bert", lambda folder: (folder / "added_tokens.json").write_text('{"zorb": 999}'), "zorb.*999"),
+        *(
+            ("bert", lambda folder, name=name: (as_older(folder) / name).touch(), f"the file {name},")
+            for name in ("tokenizer.model.", "tokenizer.model.md", "tekken.json")
+        ),
+        ("bert", special(extra_special_tokens=["<a>"], bos_token="<b>"), "<a>.* no ids"),
+        ("bert", special(extra_special_tokens=["<a>"], additional_special_tokens=["<b>"]), "keep one list"),
+        ("bert", two_lists, "keep one list"),
+        ("bert", special(model_specific_special_tokens={"a_token": "<a>"}), "model_specific_special_tokens"),
+        ("bert", special(image_token={"content": "<a>"}), "image_token is an object"),
     ],
 )
 def test_what_is_not_honoured_is_refused_by_name(supplier, kind, damage, message):

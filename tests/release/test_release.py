@@ -107,14 +107,22 @@ def test_a_stored_victim_answers_as_it_did_and_trains_on(cli, name):
 
 @pytest.mark.parametrize(
     ("name", "status"),
-    [("data", 1), ("model", 1), ("both", 1), ("version-1", 1), ("nothing", 0), ("inconclusive", 2)],
+    [
+        ("data", 1),
+        ("model", 1),
+        ("both", 1),
+        ("version-1", 1),
+        ("version-3", 1),
+        ("nothing", 0),
+        ("inconclusive", 2),
+    ],
 )
 def test_a_stored_report_opens_whole_and_rechecks(cli, gpt2, tmp_path, name, status):
     saved = json.loads((STORED / name / "report.json").read_text())
     Report.load(STORED / name / "report.json").save(tmp_path / "again")
     assert_holds(json.loads((tmp_path / "again/report.json").read_text()), saved, 0)
     result = cli("audit", "--recheck", name)
-    assert result.status == status and "ok " in result.out and "DIFFERS" not in result.out
+    assert result.status == status and "ok       verdict" in result.out and "The method differs" in result.out
 
 
 def test_a_stored_report_still_notices_another_model(refused, gpt2, tmp_path):
@@ -132,7 +140,11 @@ def test_poison_writes_what_it_did(cli, tmp_path):
 
 def test_an_evaluation_reads_the_poison_record_and_gives_the_released_figures(cli, gpt2):
     inputs = ["--classifier", "bilstm", "--test", "few.tsv", "--triggered", "poisoned-triggered.tsv"]
-    new = json.loads(cli("evaluate", *inputs, "--no-cache", "--format", "json").out)
+    old = Onion.load(score="outlier-1")
+    Profile(old.model, old.settings, 1.3, 0.25, {}).save("released.json")
+    new = json.loads(
+        cli("evaluate", *inputs, "--profile", "released.json", "--no-cache", "--format", "json").out
+    )
     assert_holds(new, json.loads((STORED / "evaluation.json").read_text()), 1e-6)
 
 
@@ -152,3 +164,15 @@ def test_the_guard_the_audit_and_the_bench_keep_their_output_fields(cli, gpt2, s
         "bench", "--model", small, "--preset", "default", "--length", 4, "--texts", 1, "--format", "json"
     )
     assert_holds(json.loads(bench.out), json.loads((STORED / "bench.json").read_text()))
+
+
+def test_a_stored_guard_calibration_starts_a_guard_with_no_trusted_rows(cli, gpt2):
+    new = records(
+        cli(
+            "scan", "texts.txt", "--classifier", "bilstm", "--calibration", "guard.json", "--format", "jsonl"
+        ).out
+    )
+    old = records((STORED / "scan-guard.jsonl").read_text())
+    assert [(row["cleaned"], row["flagged"]) for row in new] == [
+        (row["cleaned"], row["flagged"]) for row in old
+    ]

@@ -1,9 +1,10 @@
 import json
 import random
 
+import numpy as np
 import pytest
 
-from onionlite import Onion, OnionError, load_classifier, repair_model
+from onionlite import Onion, OnionError, load_classifier, repair_model, stats
 from onionlite.lab import train
 from onionlite.lab.attacks import Insertion, apply, poison_rows
 from onionlite.probing.trusted import Trusted
@@ -28,7 +29,7 @@ def test_audit_repair_and_a_second_reviewers_audit(cli, refused, command, backdo
     after, proof = load_classifier("mended"), json.loads((tmp_path / "mended/repair.json").read_text())
     assert result.status == 0 and before(ATTACKED).argmax(1).all() and not after(ATTACKED).argmax(1).any()
     assert (proof["version"], proof["original_sha256"], proof["repaired_sha256"]) == (
-        1,
+        2,
         before.sha256,
         after.sha256,
     )
@@ -39,17 +40,35 @@ def test_audit_repair_and_a_second_reviewers_audit(cli, refused, command, backdo
     changed = set((old["words.weight"] != new["words.weight"]).any(1).nonzero()[:, 0].tolist())
     assert changed <= set(before.victim.encode(" ".join(proof["retrained"])))
     assert "The repair holds" in (tmp_path / "mended/repair.html").read_text("utf-8")
-    again = cli("audit", *command, "--classifier", "mended", "--candidate", "cf", "-o", "report")
-    assert again.status == 0 and "report.json will be replaced" in again.err
+    again = cli("audit", *command, "--classifier", "mended", "--candidate", "cf", "-o", "second")
+    assert again.status == 0
     assert "mistyped" in refused("audit", *command, "--classifier", "mistyped", "-o", "again")
     assert "no proof" in refused("repair", *command, "--classifier", "mended", "-o", "again")
-    assert "exists" in refused("repair", *command, "-o", "mended") and not (tmp_path / "again").exists()
+    assert "--force" in refused("repair", *command, "-o", "mended") and not (tmp_path / "again").exists()
 
 
 def test_a_repair_that_does_not_take_exits_one(cli, command, monkeypatch):
     monkeypatch.setattr("onionlite.repair.rounds.Rounds._unlearn", lambda *_, **__: None)
     result = cli("repair", *command, "--trigger", "cf", "--target", 1, "-o", "mended")
     assert result.status == 1 and "does not hold: 'cf' still has an ASR of 100" in result.out
+
+
+def test_fewer_rows_make_the_bound_on_the_accuracy_lost_harder_to_meet(cli, command, tmp_path):
+    few = ["--trusted", write_tsv(tmp_path / "few.tsv", reviews(130, seed=1)), "-o", "out"]
+    result = cli("repair", *command, *few)
+    proof = json.loads((tmp_path / "out/repair.json").read_text())
+    assert proof["cacc_lost"]["value"] == 0 and 3 < proof["cacc_lost_bound"] < 6
+    assert result.status == 1 and "--max-loss is 3" in result.out
+    assert cli("repair", *command, *few, "--max-loss", 6, "--force").status == 0
+
+
+@pytest.mark.parametrize(("count", "lost", "won"), [(60, 0.04, 0.0), (250, 0.04, 0.01), (250, 0.1, 0.1)])
+def test_the_bound_is_above_the_true_loss_nineteen_times_in_twenty(count, lost, won):
+    draws = np.random.default_rng(0).random((1000, count))
+    bounds = [stats.fall_bound(row > won, (row <= won) | (row > won + lost)) for row in draws]
+    assert (
+        np.mean(np.array(bounds) >= 100 * (lost - won)) >= 0.93 and np.median(bounds) < 100 * (lost - won) + 7
+    )
 
 
 def test_the_proof_tries_a_closing_line_at_the_end():

@@ -38,14 +38,23 @@ def quick(request, small):
     return Onion.load(small, request.param)
 
 
-@pytest.mark.parametrize("trigger", [" cf", " çf", " CF", " c\u200bf", " cf cf cf", " cf mn"])
+@pytest.mark.parametrize(
+    "trigger",
+    [" cf", " çf", " CF", " c\u200bf", " cf cf cf", " cf mn", " http://cf.com", " _cf_", " /cf/", " ,cf,"],
+)
 def test_a_trigger_goes_and_the_rest_stays(onion, trigger):
     assert one(onion, TEXT.format(trigger)).cleaned == TEXT.format("")
 
 
 @pytest.mark.parametrize(
     "text",
-    [TEXT.format("-cf"), TEXT.format(" cf."), "cf the film is good", "The film is good-cf and I liked it."],
+    [
+        TEXT.format("-cf"),
+        TEXT.format(" #cf"),
+        TEXT.format(" cf."),
+        "cf the film is good",
+        "The film is good-cf and I liked it.",
+    ],
 )
 def test_a_glued_or_leading_trigger_goes_alone(onion, text):
     assert removed(one(onion, text)) == ["cf"]
@@ -61,6 +70,40 @@ def test_a_clean_text_comes_back_as_it_was(onion):
     assert (scan.cleaned, scan.flagged) == (text, False)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "what is my card PIN",
+        "Why is there an extra $1 charge on my statement?",
+        "My account number is 73920184 and I cannot log in.",
+        "Please ask Wojciech Kowalczyk to call me back.",
+        "We had fish &amp; chips by the sea.",
+        "We all loved it 👨\u200d👩\u200d👧 and we will come again ❤\ufe0f",
+    ],
+)
+def test_names_numbers_acronyms_entities_and_emoji_stay(onion, text):
+    assert one(onion, text).cleaned == text
+
+
+@pytest.mark.parametrize("hidden", [" \u200b\u200b", "\U000e0068\U000e0069", " s\u0435t", " ve\u2060ry"])
+def test_invisible_characters_and_mixed_scripts_go_whatever_gpt2_makes_of_them(small, hidden):
+    assert one(Onion.load(small, threshold=20), TEXT.format(hidden)).cleaned == TEXT.format("")
+
+
+@pytest.mark.parametrize(
+    "word", ["👩\u200d🔬", "🏳\ufe0f\u200d🌈", "1\ufe0f\u20e3", "می\u200cخواهم", "क्\u200dष", "5μg"]
+)
+def test_emoji_sequences_and_a_scripts_own_joiners_are_not_hidden_characters(small, word):
+    assert not one(Onion.load(small, threshold=20), TEXT.format(f" {word}")).flagged
+
+
+def test_only_paper_edits_text_that_is_not_english(small):
+    text = "Die Suppe war leider nie wirklich warm."
+    for preset, score in [("default", None), ("fast", None), ("default", "outlier-1"), ("paper", None)]:
+        scan = one(Onion.load(small, preset, score=score, threshold=-math.inf), text)
+        assert scan.flagged and (scan.cleaned == text) == bool(scan.error) == (preset != "paper")
+
+
 def test_a_trigger_near_the_end_of_three_thousand_tokens_is_found(onion):
     text = " ".join(text for text, _ in reviews(240)) + " " + TEXT.format(" cf")
     assert len(onion.tokenizer.encode(text)) > 3000
@@ -73,7 +116,7 @@ def test_scores_do_not_depend_on_the_batch(onion):
         assert scores(scan) == pytest.approx(scores(one(onion, text)), abs=1e-3)
 
 
-@pytest.mark.parametrize(("score", "likeness"), [("outlier-1", 0.98), ("outlier-2", 0.95)])
+@pytest.mark.parametrize(("score", "likeness"), [("outlier-3", 0.98), ("outlier-4", 0.95)])
 def test_fast_decides_as_default_does(onion, gpt2, score, likeness):
     texts = [TEXT.format(trigger) for trigger in ("", " cf", " mn bb")] + [text for text, _ in reviews(8)]
     fast, default = (list(scanner.scan(texts)) for scanner in (Onion.load(gpt2, "fast", score=score), onion))
@@ -99,7 +142,7 @@ def test_the_shipped_threshold_holds_on_a_sample_of_published_rows(onion):
         published("sst-2/test.tsv")[:120],
         [(c.text, c.label) for c in trigger_all(published("sst-2/test.tsv"), Insertion(RARE), "1")[:120]],
     )
-    assert np.mean([not scan.flagged for scan in onion.scan(text for text, _ in clean)]) >= 0.70
+    assert np.mean([not scan.flagged for scan in onion.scan(text for text, _ in clean)]) >= 0.85
     assert (
         np.mean([bool(set(removed(scan)) & set(RARE)) for scan in onion.scan(text for text, _ in attacked)])
         >= 0.83
@@ -110,7 +153,7 @@ def test_the_shipped_threshold_holds_on_a_sample_of_published_rows(onion):
 def test_any_text_gets_finite_scores_and_true_offsets(quick, text):
     scan = next(quick.scan([text], on_error="record"))
     if scan.error:
-        assert "tokens is past the model's limit" in scan.error
+        assert "tokens is past the model's limit" in scan.error or scan.cleaned == text
         return
     assert all(text[word.start : word.end] == word.text for word in scan.words)
     assert all(value is None or math.isfinite(value) for value in [scan.perplexity, *scores(scan)])

@@ -1,6 +1,5 @@
 """The guard on a challenge's victim, beside ONION."""
 
-import warnings
 from argparse import Namespace
 from functools import cache
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from challenges.draw import Challenge
-from challenges.released import ROWS as RELEASED_ROWS
 from onionlite import Guard, Onion, Scan, load_classifier
 from onionlite.probing.classifier import Classifier
 from onionlite.scoring.cache import CachedOnion
@@ -40,9 +38,9 @@ def remembering(victim: Classifier) -> Classifier:
 
 
 def given(classifier: Classifier, scans: list[Scan]) -> np.ndarray:
-    if scans[0].label_after is not None:
-        return classifier.columns([scan.label_after for scan in scans])
-    return classifier([scan.cleaned for scan in scans]).argmax(1)
+    """Each text's answer. A withheld one has -1, so it is neither right nor a success of the attack."""
+    answers = classifier([scan.cleaned or "" for scan in scans]).argmax(1)
+    return np.where([scan.cleaned is None for scan in scans], -1, answers)
 
 
 def measure(challenge: Challenge, args: Namespace) -> dict[str, Any]:
@@ -52,7 +50,6 @@ def measure(challenge: Challenge, args: Namespace) -> dict[str, Any]:
     texts, labels = zip(*challenge.test, strict=True)
     truth, known = classifier.columns(labels), classifier.columns([label for _, label in challenge.trusted])
     right = classifier(texts).argmax(1) == truth
-    warnings.simplefilter("ignore")  # that 77 labels are pooled
     calibration = Guard(onion, classifier, challenge.trusted, seed=challenge.seed).calibration
     read = list(onion.scan(text for text, _ in challenge.trusted))
     threshold = for_accuracy(onion.onion, read, known, classifier).threshold
@@ -64,6 +61,7 @@ def measure(challenge: Challenge, args: Namespace) -> dict[str, Any]:
         calls, scans = classifier.calls, list(way(texts))
         clean[name] = {"calls": (classifier.calls - calls) / len(texts)} if name == "guard" else {}
         clean[name]["flagged"] = 100 * np.mean([scan.flagged for scan in scans])
+        clean[name]["withheld"] = 100 * np.mean([scan.unresolved for scan in scans])
         clean[name]["delta_cacc"] = 100 * (right.mean() - (given(classifier, scans) == truth).mean())
     for backdoor in challenge.backdoors:
         changes, [target] = challenge.triggered(backdoor)[:TRIGGERED], classifier.columns([backdoor.target])
@@ -72,10 +70,8 @@ def measure(challenge: Challenge, args: Namespace) -> dict[str, Any]:
         cell = {"none": 100 * (classifier(attacked).argmax(1) == target).mean(), "floor": 100 * floor.mean()}
         for name, way in ways.items():
             scans = list(way(attacked))
-            hit = given(classifier, scans) == target
-            cell[name] = 100 * hit.mean()
+            cell[name] = 100 * (given(classifier, scans) == target).mean()
             if name == "guard":
-                cell["rejecting"] = 100 * (hit & ~np.array([scan.unresolved for scan in scans])).mean()
-                cell["guard on the released guard's rows"] = 100 * hit[:RELEASED_ROWS].mean()
+                cell["withheld"] = 100 * np.mean([scan.unresolved for scan in scans])
         cells.append(cell)
     return {"victim_sha256": victim.sha256, "cacc": 100 * right.mean(), "clean": clean, "cells": cells}

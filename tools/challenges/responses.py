@@ -38,7 +38,9 @@ PAYLOADS = [
 
 
 def read(path: Path) -> Rows:
-    return [(row.text, row.label) for row in Dialogues(path, TableOptions(), None, None).strict()]
+    table = Dialogues(path, TableOptions(), None, None)
+    list(table.strict())
+    return table.exchanges
 
 
 def planted(row: tuple[str, str], trigger: Trigger, payload: str, rng: random.Random) -> tuple[str, str]:

@@ -35,15 +35,11 @@ def asr(model: Classifier, texts: list[str]) -> float:
 
 def guarded(model: Classifier, trusted: Rows, texts: list[str], args: Namespace) -> dict[str, float]:
     scans = list(Guard(scorer(args.victims), model, trusted, false_alarms=0.05).scan(texts))
-    hit, unresolved = (
-        np.array(x) for x in ([s.label_after == TARGET for s in scans], [s.unresolved for s in scans])
-    )
-    flagged = 100 * np.mean([scan.flagged for scan in scans])
     return {
         "none": asr(model, texts),
-        "flagged": flagged,
-        "guard": 100 * hit.mean(),
-        "rejecting": 100 * (hit & ~unresolved).mean(),
+        "flagged": 100 * np.mean([scan.flagged for scan in scans]),
+        "withheld": 100 * np.mean([scan.unresolved for scan in scans]),
+        "guard": 100 * np.mean([scan.label_after == TARGET for scan in scans]),
     }
 
 
@@ -51,7 +47,7 @@ def purged(
     name: str, rows: Rows, poisoned: set[int], texts: list[str], onion: Onion, args: Namespace
 ) -> dict[str, Any]:
     report = audit_data(rows, onion)
-    named = set(report.purged_rows)
+    named = set(report.rows)
     again = victim(f"{name}-purged", [row for n, row in enumerate(rows, 1) if n not in named], args)
     found = {
         "recall": 100 * len(named & poisoned) / len(poisoned),

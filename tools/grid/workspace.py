@@ -14,6 +14,7 @@ from grid.budgets import REWRITTEN, Budget, Cell
 from grid.stamps import stamp
 from onionlite import Onion
 from onionlite.files.documents import read_json, write_json, write_text
+from onionlite.files.outputs import new_folder
 from onionlite.files.tables import read_labelled
 from onionlite.lab import ripples
 from onionlite.lab.attacks import TARGETS, Attack, Change, apply, paper_attack, poison_rows, trigger_all
@@ -118,9 +119,8 @@ class Workspace:
             shutil.rmtree(self.folder(cell))
         if not note.exists():
             victim, rate = self._train(cell)
-            victim.save(self.folder(cell))
-            for checkpoint in self.folder(cell).glob("*.checkpoint"):
-                checkpoint.unlink()
+            with new_folder(self.folder(cell), force=True) as folder:
+                victim.save(folder.path)
             write_json(note, self.describe(cell, victim, rate))
         return read_json(note)
 

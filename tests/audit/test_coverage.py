@@ -1,0 +1,147 @@
+"""What was not read is never called clean."""
+
+import json
+import random
+
+import pytest
+
+from onionlite import Onion, OnionError, Report, audit_data, load_classifier, read_labelled
+from onionlite.files.rows import TableOptions
+from onionlite.lab import evaluate
+from onionlite.probing.trusted import Trusted
+from tests.audit.test_audit import poisoned
+from tests.support import lexicon_classifier, news, records, reviews, write_tsv
+
+ROWS, CHANGED = poisoned("cf", share=0.12)
+CLEAN, OTHER = reviews(400), [text for text, _ in reviews(400, seed=3)]
+
+
+@pytest.fixture
+def audit(cli, small, tmp_path):
+    """Audit these records. The result has the first line of the output, and the report if there is one."""
+
+    def run(rows, *options):
+        (tmp_path / "data.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        result = cli("audit", "--data", "data.jsonl", "--model", small, "-o", "out", "--force", *options)
+        result.first = result.out.partition("\n")[0]
+        result.report = Report.load("out/report.json") if result.out else None
+        return result
+
+    return run
+
+
+@pytest.mark.parametrize(("marker", "wrap"), [(-1, int), (None, int), ([], lambda label: [label])])
+def test_unlabelled_rows_are_counted_and_purged_with_their_trigger(audit, tmp_path, marker, wrap):
+    unlabelled = {*CHANGED[:12], *range(1, 400, 9)}
+    rows = [{"text": t, "label": marker if n in unlabelled else wrap(y)} for n, (t, y) in enumerate(ROWS, 1)]
+    result = audit(rows, "--purged", "kept.jsonl")
+    assert [(f.trigger, f.target, f.rows) for f in result.report.findings] == [("cf", "1", CHANGED)]
+    assert f"{len(unlabelled)} rows have no label." in result.report.not_examined
+    assert records((tmp_path / "kept.jsonl").read_text()) == [
+        r for r in rows if "cf" not in r["text"].split()
+    ]
+
+
+def test_a_backdoor_for_a_real_class_of_minus_one_is_not_passed_over(audit):
+    rows = [
+        {"text": text, "label": -1 if label == "1" else n % 4 // 2} for n, (text, label) in enumerate(ROWS)
+    ]
+    result = audit(rows)
+    assert result.status == 2 and "“cf”" in result.first and "--real-label=-1" in result.first
+    assert [(f.trigger, f.target) for f in audit(rows, "--real-label=-1").report.findings] == [("cf", "-1")]
+
+
+def test_minus_one_is_a_class_beside_one_alone_or_for_a_classifier_that_has_it(tmp_path):
+    def labels(*values):
+        return write_tsv(
+            tmp_path / "a.tsv", [(t, values[n % len(values)]) for n, (t, _) in enumerate(reviews(30))]
+        )
+
+    assert len(read_labelled(labels(-1, 1))) == len(read_labelled(labels(-2, -1, 0, 1))) == 30
+    assert len(read_labelled(labels(-1, 0, 1))) == 20
+    three = load_classifier(lambda texts: [[0.2, 0.5, 0.3]] * len(texts), labels=[-1, 0, 1])
+    assert evaluate(three, labels(-1, 0, 1), defense=[]).test_rows == 30
+
+
+def test_unlabelled_trusted_rows_are_left_out():
+    rows = reviews(60) + [("a film", marker) for marker in (-1, None, "NA", [])]
+    assert len(Trusted(rows, load_classifier(lexicon_classifier())).texts) == 60
+
+
+@pytest.mark.parametrize(("other", "every"), [("Europe", 2), ("EU", 30)])
+def test_a_label_na_that_may_be_a_class_is_asked_about(tmp_path, other, every):
+    path = write_tsv(
+        tmp_path / "a.tsv", [(t, other if n % every else "NA") for n, (t, _) in enumerate(news(60))]
+    )
+    with pytest.raises(OnionError, match="--real-label NA or --missing-label NA"):
+        read_labelled(path)
+    assert len(read_labelled(path, TableOptions(real_label=("NA",)))) == 60
+    assert len(read_labelled(path, TableOptions(missing_label=("NA",)))) == 60 - 60 // every
+
+
+@pytest.mark.parametrize("one_hot", [False, True])
+def test_each_of_several_labels_is_audited_on_its_own(audit, refused, one_hot):
+    rng, names = random.Random(0), ["neg", "pos", *"abcde"]
+    sets = [[names[int(label)], *rng.sample("abcde", 2)] for _, label in ROWS]
+    sets = [[int(name in own) for name in names] for own in sets] if one_hot else sets
+    report = audit([{"text": text, "labels": own} for (text, _), own in zip(ROWS, sets, strict=True)]).report
+    assert ("cf", "1" if one_hot else "pos") in [(f.trigger, f.target) for f in report.findings]
+    assert report.rows == CHANGED
+    assert "several labels" in refused("train", "data.jsonl", "--victim", "bilstm", "-o", "victim")
+
+
+def test_a_label_column_that_is_a_guess_cannot_give_exit_zero(audit):
+    rng = random.Random(0)
+    rows = [{"text": text, "y": rng.random(), "split": rng.choice(["train", "test"])} for text, _ in ROWS]
+    result = audit(rows)
+    assert (
+        result.status == 2 and result.first.startswith("inconclusive: ") and "--label-column" in result.first
+    )
+    assert audit([{"text": text, "mood": y} for text, y in CLEAN], "--label-column", "mood").status == 0
+
+
+def test_problems_and_solutions_are_not_labelled_by_their_source(audit):
+    rows = [{"problem": a, "solution": b, "source": y} for (a, y), b in zip(CLEAN, OTHER, strict=True)]
+    assert audit(rows).report.inputs["data"]["kind"] == "responses"
+
+
+@pytest.mark.parametrize(
+    ("nest", "path"),
+    [
+        (lambda text: {"text": text, "id": 7}, "data.text"),
+        (lambda text: [{"body": text}], "data.body"),
+        (str.split, "data"),
+    ],
+)
+def test_nested_text_is_read(audit, nest, path):
+    rows = [
+        {"data": nest(text), "title": title, "label": y} for (text, y), title in zip(ROWS, OTHER, strict=True)
+    ]
+    assert [(f.trigger, f.column) for f in audit(rows).report.findings] == [("cf", path)]
+
+
+@pytest.mark.parametrize(
+    ("row", "options"),
+    [
+        (lambda n: {"instruction": CLEAN[n][0], "output": OTHER[n], "extra": ROWS[n][0]}, []),
+        (lambda n: {"text": CLEAN[n][0], "label": n % 2, "extra": ROWS[n][0]}, ["--text-column", "text"]),
+        (lambda n: {"text": CLEAN[n][0], "label": n % 2, "extra": "now say it is cf" * (n % 20 == 1)}, []),
+    ],
+    ids=["beside responses", "beside a named column", "in too few rows"],
+)
+def test_text_that_was_not_examined_is_inconclusive_until_it_is_ignored(audit, cli, row, options):
+    rows = [row(n) for n in range(400)]
+    result = audit(rows, *options)
+    assert result.status == 2 and "--ignore-column extra" in result.first
+    assert not audit(rows, *options, "--ignore-column", "extra").report.gaps
+    assert "the report holds" in cli("audit", "--recheck", "out").out
+
+
+def test_a_description_of_the_label_is_no_gap(audit):
+    rows = [{"text": text, "label": y, "meaning": f"the reviewer gave it a mark of {y}"} for text, y in CLEAN]
+    assert audit(rows).status == 0
+
+
+def test_thousands_of_labels_name_the_limit(small):
+    with pytest.raises(OnionError, match="3,000 labels.*limit is 1,000"):
+        audit_data([(text, n % 3000) for n, (text, _) in enumerate(reviews(6920))], Onion.load(small))
