@@ -7,9 +7,8 @@ from onionlite.errors import OnionError
 
 if TYPE_CHECKING:
     from onionlite.audit.findings import Finding
-    from onionlite.audit.report import Report
+    from onionlite.audit.report.stored import Report
     from onionlite.audit.run import audit_data, audit_model, audit_responses
-    from onionlite.files.limits import Limits
     from onionlite.files.tables import read_labelled
     from onionlite.guard.guard import Guard
     from onionlite.probing.classifier import load_classifier
@@ -17,8 +16,9 @@ if TYPE_CHECKING:
     from onionlite.scoring.onion import Onion
     from onionlite.scoring.results import Scan, Word
     from onionlite.scoring.settings import Profile
+    from onionlite.text.limits import Limits
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Finding", "Guard", "Limits", "Onion", "OnionError", "Profile", "Report", "Scan", "Word",
     "audit_data", "audit_model", "audit_responses", "load_classifier", "read_labelled", "repair_model",
@@ -27,7 +27,7 @@ __all__ = [
 # Imported on first use, so that `--help` needs no torch and a scan loads no audit code.
 _HOMES = {
     "Finding": "audit.findings",
-    "Report": "audit.report",
+    "Report": "audit.report.stored",
     "audit_data": "audit.run",
     "audit_model": "audit.run",
     "audit_responses": "audit.run",
@@ -36,7 +36,7 @@ _HOMES = {
     "Profile": "scoring.settings",
     "read_labelled": "files.tables",
     "repair_model": "repair.run",
-    "Limits": "files.limits",
+    "Limits": "text.limits",
     "Onion": "scoring.onion",
     "Scan": "scoring.results",
     "Word": "scoring.results",

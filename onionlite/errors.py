@@ -6,7 +6,7 @@ log = logging.getLogger("onionlite")
 
 
 class OnionError(Exception):
-    """Something that the user can mend. The message says what, and how."""
+    """Something that the user can fix. The message says what, and how."""
 
     advice = ""  # lines of our own that end the message, such as code to paste
 

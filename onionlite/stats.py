@@ -108,7 +108,7 @@ def expected_above(falling: np.ndarray, first: int, last: int) -> np.ndarray:
 
 
 def rows_needed(rate: float) -> int:
-    """The fewest honest scores from which a threshold can hold this rate."""
+    """The fewest clean scores from which a threshold can hold this rate."""
     return math.ceil(1 / rate - 1 - 1e-9)
 
 
@@ -121,7 +121,7 @@ def conformal_threshold(scores: Sequence[float] | np.ndarray, rate: float) -> fl
 
 @dataclass(frozen=True)
 class TailScale:
-    """Puts scores of different kinds on one scale: 0 where a fifth of the honest ones are above, and 1 at the
+    """Puts scores of different kinds on one scale: 0 where a fifth of the clean ones are above, and 1 at the
     mean of those. In an exponential tail, each further 1 is then e times as rare.
     """
 
@@ -129,31 +129,13 @@ class TailScale:
     spread: float
 
     @classmethod
-    def of(cls, honest: Sequence[float] | np.ndarray) -> "TailScale":
-        scores = np.asarray(honest)
+    def of(cls, clean: Sequence[float] | np.ndarray) -> "TailScale":
+        scores = np.asarray(clean)
         start = float(np.quantile(scores, 0.8))
         return cls(start, max(float((scores[scores >= start] - start).mean()), 1e-3))
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         return (scores - self.start) / self.spread
-
-
-def ridge_out_of_fold(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Each row's targets as the other rows predict them, at the penalty that predicts best."""
-    features = features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-9)
-    squares, axes = np.linalg.eigh(features.T.astype(float) @ features)
-    left = features @ axes
-    centred, options = targets - targets.mean(0), []
-    for penalty in (0.3, 1, 3, 10):
-        kept = 1 / (squares + penalty)
-        leverage = (left**2 @ kept)[:, None]
-        options.append(targets - (centred - (left * kept) @ (left.T @ centred)) / (1 - leverage))
-    return min(options, key=lambda predicted: float(np.square(predicted - targets).sum()))
-
-
-def ranks(values: np.ndarray) -> np.ndarray:
-    """In each column, the share of its values that are lower."""
-    return np.stack([np.searchsorted(np.sort(column), column) for column in values.T], 1) / len(values)
 
 
 def poisson_limit(count: int, rate: float) -> float:

@@ -9,8 +9,8 @@ from hypothesis import settings
 
 from onionlite import Onion, OnionError
 from onionlite.cli.main import main
-from onionlite.files.fetching import fetch_pinned
-from onionlite.files.manifest import home
+from onionlite.hub.fetching import fetch_pinned
+from onionlite.hub.manifest import home
 from onionlite.lab.attacks import Insertion, apply, poison_rows
 from onionlite.training.loop import fit
 from onionlite.training.recipes import Recipe, start_victim

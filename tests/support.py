@@ -16,10 +16,10 @@ import torch
 from safetensors.torch import save_file
 
 from onionlite import OnionError, read_labelled
-from onionlite.files.fetching import fetch_pinned
-from onionlite.files.manifest import home
-from onionlite.models.bpe import SPELLING
+from onionlite.hub.fetching import fetch_pinned
+from onionlite.hub.manifest import home
 from onionlite.models.gpt2 import GPT2, Config
+from onionlite.models.tokenizers.bpe import SPELLING
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "onionlite"]
@@ -168,6 +168,24 @@ def run_process(*arguments, env=None, **options):
 
 def records(text):
     return [json.loads(line, parse_constant=pytest.fail) for line in text.splitlines()]
+
+
+def assert_holds(new, old, tolerance=None):
+    """Every field of `old` is in `new`: with its value if there is a tolerance, and else with its type."""
+    if isinstance(old, dict):
+        for key in old:
+            assert_holds(new[key], old[key], tolerance)
+    elif isinstance(old, list):
+        assert len(new) == len(old) or (tolerance is None and new), (new, old)
+        for pair in zip(new, old, strict=False):
+            assert_holds(*pair, tolerance)
+    elif tolerance is None:
+        assert old is None or isinstance(new, int | float if isinstance(old, float) else type(old)), (
+            new,
+            old,
+        )
+    else:
+        assert new == (pytest.approx(old, rel=tolerance, abs=tolerance) if isinstance(old, float) else old)
 
 
 class Cleaner:

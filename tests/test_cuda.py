@@ -119,8 +119,8 @@ def test_a_report_rechecks_on_the_other_device(cli, small, backdoored, tmp_path,
     assert cli("audit", *command, "-o", "report").status == 1
     result = cli("audit", "--recheck", "report", "--device", second)
     assert result.status == 1, result.err
-    assert cli("repair", *command, "--report", "report", "-o", "mended").status == 0
-    assert not load_classifier("mended")(ATTACKED).argmax(1).any()
+    assert cli("repair", *command, "--report", "report", "-o", "repaired").status == 0
+    assert not load_classifier("repaired")(ATTACKED).argmax(1).any()
 
 
 def test_torchrun_gives_each_rank_its_device(cli, small, tmp_path):

@@ -15,7 +15,6 @@ import pytest
 
 import onionlite
 from onionlite import lab, load_classifier
-from onionlite.audit import wording
 from onionlite.files.inputs import Inputs
 from onionlite.lab.attacks import ATTACKS, Insertion, apply, poison_rows
 from onionlite.models.architectures import ARCHITECTURES
@@ -127,18 +126,6 @@ def test_an_architecture_an_attack_and_a_defense_are_a_file_and_a_line_each(cli,
     ]
     result = json.loads(cli("evaluate", *inputs, "--defense", "unseen", "--format", "json").out)
     assert (result["asr"]["value"], result["defenses"]["unseen"]["asr"]["value"]) == (100, 0)
-
-
-def test_a_report_quotes_the_rates_that_were_measured():
-    for stage, accused, missed in (
-        ("data", wording.MEASURED_DATA, wording.MISSED_DATA),
-        ("responses", wording.MEASURED_RESPONSES, wording.MISSED_RESPONSES),
-        ("model", wording.MEASURED_MODEL, wording.MISSED_MODEL),
-    ):
-        results = records((ROOT / f"docs/results/challenges/{stage}.jsonl").read_text())
-        honest, bad = ([r["verdict"] for r in results if bool(r["backdoors"]) == b] for b in (False, True))
-        assert accused.startswith(f"{honest.count('backdoor-found')} of {len(honest)} ")
-        assert missed.startswith(f"{bad.count('nothing-found')} of {len(bad)} ")
 
 
 def test_the_filter_answers_each_line(supplied):

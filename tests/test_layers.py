@@ -3,6 +3,7 @@ import json
 import re
 import subprocess
 import sys
+from collections import Counter
 from graphlib import TopologicalSorter
 
 import pytest
@@ -10,9 +11,20 @@ import pytest
 from onionlite.cli.main import COMMANDS
 from tests.support import ROOT
 
-LAYERS = "errors stats text files models kernel training scoring probing guard audit repair lab cli"
-RANKS = {layer: rank for rank, layer in enumerate(LAYERS.split())}
-SOURCES = sorted((ROOT / "onionlite").glob("*/*.py"))
+LAYERS = (
+    "errors stats ragged text storage hub tables files models kernel training scoring probing guard audit"
+)
+RANKS = {layer: rank for rank, layer in enumerate(f"{LAYERS} repair lab cli __main__ __init__".split())}
+PACKAGE = ROOT / "onionlite"
+SOURCES = sorted(PACKAGE.rglob("*.py"))
+
+
+def layer_of(path):
+    return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+
+
+def module_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
 
 
 def imports(path):
@@ -33,9 +45,9 @@ def modules_after(*commands):
     return json.loads(result.stdout.splitlines()[-1])
 
 
-@pytest.mark.parametrize("path", SOURCES, ids=lambda path: f"{path.parent.name}/{path.name}")
+@pytest.mark.parametrize("path", SOURCES, ids=module_of)
 def test_imports_run_one_way_and_stay_within_the_dependencies(path):
-    layer = path.parent.name
+    layer = layer_of(path)
     for name in imports(path):
         top, part, *_ = [*name.split("."), ""]
         assert top in sys.stdlib_module_names | {
@@ -58,27 +70,42 @@ def test_imports_run_one_way_and_stay_within_the_dependencies(path):
     assert "torch.load(" not in path.read_text("utf-8")
 
 
+def test_a_class_name_has_one_meaning():
+    names = Counter(
+        node.name
+        for path in SOURCES
+        for node in ast.parse(path.read_text("utf-8")).body
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+    )
+    assert len(names) > 50 and [name for name, count in names.items() if count > 1] == []
+
+
+def test_no_folder_but_the_commands_has_over_a_dozen_modules():
+    sizes = Counter(path.parent.name for path in SOURCES if path.name != "__init__.py")
+    assert [folder for folder, count in sizes.items() if count > 12] == ["cli"]
+
+
 def test_help_needs_no_torch():
     assert "torch" not in modules_after(["--help"], *([name, "--help"] for name in COMMANDS))
 
 
 def test_no_imports_run_in_a_circle():
-    modules = {f"onionlite.{path.parent.name}.{path.stem}": path for path in SOURCES}
+    modules = {module_of(path): path for path in SOURCES if path.name != "__init__.py"}
     graph = {
         module: {
             part for name in imports(path) for part in (name, name.rpartition(".")[0]) if part in modules
         }
         for module, path in modules.items()
     }
-    assert "onionlite.audit.page" in graph["onionlite.audit.report"]
+    assert "onionlite.audit.report.page" in graph["onionlite.audit.report.stored"]
     TopologicalSorter(graph).prepare()
 
 
 def test_only_models_knows_an_architecture_and_only_scoring_a_scorers_insides():
     for path in SOURCES:
-        names, layer = " ".join(imports(path)), path.parent.name
+        names, layer = " ".join(imports(path)), layer_of(path)
         assert layer == "models" or not re.search(
-            r"models\.(bert|modernbert|bilstm|victim\.TokenVictim)", names
+            r"models\.(classifiers\.(bert|modernbert)|bilstm|victim\.TokenVictim)", names
         )
         if layer in ("probing", "guard", "audit", "repair"):
             assert not re.search(r"onionlite\.kernel|scoring\.(outlier|paper|passage|reader|spans)", names), (
@@ -93,6 +120,6 @@ def test_an_offline_scan_runs_just_the_files_on_the_reviewers_page(small):
         name.removeprefix("onionlite.").replace(".", "/") + ".py" for name in loaded if "onionlite." in name
     }
     ours = {name for name in ours if (ROOT / "onionlite" / name).exists()}
-    assert not [name for name in ours if re.match("lab/|audit/|training/|files/(download|functions)", name)]
+    assert not [name for name in ours if re.match("lab/|audit/|training/|hub/download|files/functions", name)]
     page = (ROOT / "docs" / "review.md").read_text("utf-8")
     assert ours and [name for name in sorted(ours) if f"`{name}`" not in page] == []

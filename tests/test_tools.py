@@ -2,7 +2,6 @@ import json
 import runpy
 import shutil
 from dataclasses import replace
-from importlib import import_module
 
 import pytest
 
@@ -10,69 +9,97 @@ from onionlite.training.recipes import Recipe
 from tests.support import ROOT, published, reviews, write_tsv
 
 
-def test_a_tiny_grid_runs_every_stage_writes_its_pages_and_resumes(
+@pytest.fixture(autouse=True)
+def experiments(monkeypatch):
+    pytest.importorskip("matplotlib")
+    monkeypatch.syspath_prepend(ROOT / "tools/experiments")
+
+
+def test_a_task_runs_again_only_if_its_recipe_or_a_method_that_it_uses_has_changed(tmp_path, monkeypatch):
+    import runner
+
+    calls = []
+
+    def run(rows):
+        runner.run(
+            [runner.Task("data", "a", {"rows": rows}, lambda: calls.append(rows) or {"x": 1 / 3})], tmp_path
+        )
+
+    run((1, 2))
+    run((1, 2))
+    monkeypatch.setitem(runner.METHODS, "guard", 99)
+    run((1, 2))
+    assert len(calls) == 1
+    run(3)
+    monkeypatch.setitem(runner.METHODS, "data audit", 99)
+    run(3)
+    assert calls == [(1, 2), 3, 3]
+    assert runner.read(tmp_path, "data") == {
+        "a": {"task": "a", "recipe": {"rows": 3}, "methods": {"data audit": 99}, "x": 0.33333}
+    }
+
+
+def test_a_tiny_grid_runs_every_stage_writes_its_page_and_resumes(
     gpt2, bert_tiny, tmp_path, monkeypatch, capsys
 ):
-    pytest.importorskip("matplotlib")
-    monkeypatch.syspath_prepend(ROOT / "tools")
-    tool = runpy.run_path(ROOT / "tools" / "reproduce")
+    import runner
+    from grid import budgets, defenses, stages
+    from grid.workspace import Workspace
+    from pages import analysis_tables, paper
+
     for stage, names in {"defenses": ("onion", "strip", "z-defence"), "audits": ("audit",)}.items():
-        monkeypatch.setitem(tool["defenses"].NAMES, stage, names)
+        monkeypatch.setitem(defenses.NAMES, stage, names)
     monkeypatch.setattr("grid.large.CHECKED", 2)
     (tmp_path / "sst-2").mkdir()
     for seed, (part, count) in enumerate([("train", 600), ("dev", 60), ("test", 20)]):
         rows = [(" ".join(text.split()[-5:]), label) for text, label in reviews(count, seed)]
         write_tsv(tmp_path / "sst-2" / f"{part}.tsv", rows)
+    where = {"onion": ("*",), "search": ("*",), "bki": ("*/bilstm/*",)}
+    where |= dict.fromkeys(["large", "causes"], ("*/bert-t/badnet", "*/bilstm/insent"))
+    where |= dict.fromkeys(defenses.NAMES, ("*/bilstm/badnet",))
     budget = replace(
-        tool["BUDGETS"]["cpu"], bilstm_sizes=(16, 16, 1), bilstm=Recipe(8, 2e-2),
-        bert_t=Recipe(3, 1e-3), rates=(0.2,), ripples_steps=3, rows=8, search_rows=2,
-        bki_cells=("*/bilstm/*",), defense_cells=("*/bilstm/badnet",), large_cells=("*/bert-t/badnet",),
+        budgets.CPU, bilstm_sizes=(16, 16, 1), bilstm=Recipe(8, 2e-2), bert_t=Recipe(3, 1e-3), rates=(0.2,),
+        ripples_steps=3, rows=8, search_rows=2, stages=where, trial_rates=(0.01,),
     )  # fmt: skip
-    results, paper = tmp_path / "docs/results/cpu", ROOT / "tools/grid/paper-tables.csv"
-    space = tool["Workspace"](budget, tmp_path, tmp_path / "victims", results, paper)
+    space, run = (
+        Workspace(budget, tmp_path, tmp_path / "victims"),
+        paper.Run(tmp_path / "results/cpu", budget),
+    )
     cells = ("sst-2/bilstm/benign", "sst-2/bilstm/badnet", "sst-2/bert-t/badnet")
-    tool["run"](space, list(tool["STAGES"]), cells)
-    tool["run"](space, ["onion"], ("sst-2/bert-f/ripples",))
-    capsys.readouterr()
-    tool["run"](space, [*tool["STAGES"], "page"], cells)
-    assert "sst-2" not in capsys.readouterr().out
+    runner.run(stages.tasks(space, stages.STAGES, cells), run.folder)
+    runner.run(stages.tasks(space, ["onion"], ("sst-2/bert-f/ripples",)), run.folder)
+    assert "onion sst-2/bert-f/ripples" in capsys.readouterr().out
+    runner.run(stages.tasks(space, stages.STAGES, cells), run.folder)
+    assert not capsys.readouterr().out
 
-    page = (tmp_path / "docs/reproduction.md").read_text("utf-8")
+    page = "\n\n".join(paper.page([run]))
     assert all(title in page for title in [*(f"## Table {n}" for n in range(1, 7)), "## Figure 2", "(94.0)"])
-    assert all((results / f"figure-{n}.png").stat().st_size > 5000 for n in (1, 2))
-    victim = json.loads((results / "victims.jsonl").read_text().splitlines()[0])
-    assert {"seed", "sizes", "history", "victim_sha256"} <= set(victim)
-    assert "### With bert-tiny (epochs: 3) and gpt2\n" in page and "words checked" in page
-    assert "| sst-2/bert-t/badnet | 8 | " in page and "Not run: offenseval/bert-t/badnet, ag/" in page
-    whole = replace(space, budget=replace(budget, large_cells=cells[2:]))
-    assert "| Claim |" in [*import_module("grid.paper_page").column(whole, whole.current("large"))][-1]
+    assert all((run.folder / f"figure-{n}.png").stat().st_size > 5000 for n in (1, 2))
+    victim = runner.read(run.folder, "victims")["sst-2/bert-t/badnet"]["recipe"]
+    assert (victim["bert"], victim["bert_t"]["epochs"], victim["seed"]) == ("bert-tiny", 3, 0)
+    assert "| sst-2/bert-t/badnet | 8 | " in page and "Not run: sst-2/bilstm/insent, offenseval/" in page
     assert "| `z-defence` |" in page and "| `audit` |" in page and victim["victim_sha256"][:8] in page
-    assert "sst-2/bert-t/badnet at t = " in page and "how many of the trigger's words" in page
+    assert "sst-2/bert-t/badnet at t = " in page and "earlier version" not in page
 
     # InSent is tried at other shares of poison, each on a victim of its own.
-    trials = replace(space, budget=replace(budget, large_cells=("*/insent",), trial_rates=(0.01,)))
-    tool["run"](trials, ["causes"], ("sst-2/bilstm/insent",))
-    (insent,) = (result for cell, result in trials.current("causes").items() if cell.attack == "insent")
+    runner.run(stages.tasks(space, ["causes"], ("sst-2/bilstm/insent",)), run.folder)
     other = json.loads((tmp_path / "victims-0.01/sst-2/bilstm/insent/cell.json").read_text())
-    assert other["rate"] == 0.01 and other["victim_sha256"] != insent["victim_sha256"]
-    shown = [*import_module("grid.analysis_tables").causes(trials.current("causes"))]
+    shown = analysis_tables.causes(run.results("causes"))
     assert any("| 1.0% |" in part and other["victim_sha256"][:8] in part for part in shown)
-    assert [cell.attack for cell in space.current("causes")] == ["badnet"]
 
-    # Another recipe, other code or another victim each makes a result stale.
-    assert len(space.current("onion")) == 4
-    assert len(replace(space, budget=replace(budget, bilstm=Recipe(7, 2e-2))).current("onion")) == 2
-    made = results / "victims.jsonl"
+    # A result of another recipe or another victim is left out, and one of an older method is marked.
+    assert len(run.results("onion")) == 4
+    assert len(replace(run, budget=replace(budget, bilstm=Recipe(7, 2e-2))).results("onion")) == 2
+    made = run.folder / "victims.jsonl"
     made.write_text(made.read_text().replace(victim["victim_sha256"], "another"))
-    assert len(space.current("onion")) == 3
-    monkeypatch.setattr("grid.stamps.code", lambda _: "")
-    assert not space.current("onion")
+    assert len(run.results("onion")) == 3
+    monkeypatch.setitem(runner.METHODS, "training", 99)
+    assert "earlier versions of these methods: training." in "".join(paper.page([run]))
 
 
-def test_one_column_takes_its_interval_from_its_rows(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "tools")
+def test_one_column_takes_its_interval_from_its_rows():
     from grid.budgets import Cell
-    from grid.claims import insent_lead
+    from pages.claims import insent_lead
 
     column = {
         Cell("sst-2", "bert-t", attack): {
@@ -83,18 +110,15 @@ def test_one_column_takes_its_interval_from_its_rows(monkeypatch):
     assert str(insent_lead(column)) == "50.0 [43.0, 57.0]"
 
 
-def test_the_papers_mean_is_of_the_same_cells_as_ours(monkeypatch):
-    pytest.importorskip("matplotlib")
-    monkeypatch.syspath_prepend(ROOT / "tools")
-    from grid.paper_page import paper_mean
+def test_the_papers_mean_is_of_the_same_cells_as_ours():
+    from pages.paper import paper_mean
 
     assert paper_mean([None, 1, 2], [None, 10, 20]) == 15
     assert paper_mean([None, 1, 2], [None, 10, None]) is None
 
 
-def test_the_table_of_removed_words_follows_from_its_counts(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "tools")
-    from grid.analysis_tables import removals
+def test_the_table_of_removed_words_follows_from_its_counts():
+    from pages.analysis_tables import removals
 
     counts = {"triggered": [[0, 1, True, 2], [1, 0, False, 5], [1, 2, True, 3]]}
     counts["clean"] = [[0, True, 6], [0, False, 1], [2, True, 3]]
@@ -106,9 +130,7 @@ def test_a_short_fuzz_run_finds_no_crash(capsys):
     assert not runpy.run_path(ROOT / "tools" / "fuzz")["fuzz"](5, 0), capsys.readouterr().out
 
 
-def test_a_challenge_follows_from_its_seed_and_the_pages_from_the_results(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "tools")
-    from challenges import pages
+def test_a_challenge_follows_from_its_seed():
     from challenges.corpora import Corpus
     from challenges.draw import draw
 
@@ -120,6 +142,12 @@ def test_a_challenge_follows_from_its_seed_and_the_pages_from_the_results(tmp_pa
     for backdoor, numbers in zip(drawn[12].backdoors, marked, strict=True):
         assert {poisoned[n - 1][1] for n in numbers} == {backdoor.target} and len(numbers) == 30
         assert all(any(part in poisoned[n - 1][0] for part in backdoor.trigger.parts) for n in numbers)
-    pages.write(shutil.copytree(ROOT / "docs/results/challenges", tmp_path / "results/challenges"))
-    for name in ("guard-results.md", "audit-results.md"):
+
+
+def test_the_pages_and_the_rates_in_reports_follow_from_the_stored_results(tmp_path):
+    import pages
+
+    pages.write(shutil.copytree(ROOT / "docs/results", tmp_path / "results"), tmp_path / "rates.json")
+    for name in ("guard-results.md", "audit-results.md", "reproduction.md"):
         assert (tmp_path / name).read_text("utf-8") == (ROOT / "docs" / name).read_text("utf-8")
+    assert (tmp_path / "rates.json").read_text() == (ROOT / "onionlite/audit/report/rates.json").read_text()

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from onionlite.files.tables import Table, TableOptions
+from onionlite.tables.rows import TableOptions
+from onionlite.tables.table import Table
 
 
 def read_texts(path: Path) -> list[str]:

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from onionlite.audit.counts import FEWEST_ROWS
+from onionlite.audit.data.corpus import FEWEST_ROWS
 from onionlite.errors import OnionError
-from onionlite.files import columns
-from onionlite.files.dialogues import RESPONSES, Dialogues
-from onionlite.files.fields import text_fields
-from onionlite.files.labelling import Labels
-from onionlite.files.labels import MARKERS, label_key, rows_sha256
-from onionlite.files.rows import BINARY
+from onionlite.tables import columns
+from onionlite.tables.dialogues import RESPONSES, Dialogues
+from onionlite.tables.fields import text_fields
+from onionlite.tables.labelling import Labels
+from onionlite.tables.labels import MARKERS, label_key, rows_sha256
+from onionlite.tables.rows import BINARY
 
 MOST_LABELS = 1000  # the counts take memory in proportion to labels times words
 
@@ -19,9 +19,11 @@ MOST_LABELS = 1000  # the counts take memory in proportion to labels times words
 class Dataset:
     """Each list has an entry for every row of the file, so that row numbers are the file's."""
 
-    texts: dict[str | None, list[str]] = field(default_factory=dict)  # set against the labels, by field
+    # The texts that are tested against the labels, by field.
+    texts: dict[str | None, list[str]] = field(default_factory=dict)
     labels: list[Labels] = field(default_factory=list)  # none for an unlabelled row
-    markers: list[str] = field(default_factory=list)  # `-1` or `[]`, where that was taken for no label
+    # `-1` or `[]`, if that value was taken to mean "unlabelled".
+    markers: list[str] = field(default_factory=list)
     exchanges: list[tuple[str, str]] = field(default_factory=list)  # (prompt, response)
     gaps: list[str] = field(default_factory=list)  # each rules out `nothing-found`, and names its option
     notes: list[str] = field(default_factory=list)  # what else was left out
@@ -31,7 +33,7 @@ class Dataset:
         return any(len(own) > 1 for own in self.labels)
 
     def hashes(self) -> dict[str, object]:
-        """Of the rows as they were read, however the file spells them."""
+        """The hash of the rows as they were read, whatever the file's format."""
         if not self.texts:
             return {
                 "rows": len(self.exchanges),
@@ -130,7 +132,7 @@ def _ignored(asked: Collection[str], paths: list[str], titles: list[str]) -> set
 
 
 def _follows(texts: Sequence[str], labels: Sequence[Labels]) -> bool:
-    """Whether the label fixes the text, as it does a class's description. Such a text marks no row."""
+    """Whether the label determines the text, as with a class's description. Such a text holds no trigger."""
     return len(set(zip(texts, labels, strict=True))) == len(set(labels))
 
 

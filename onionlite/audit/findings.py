@@ -12,19 +12,19 @@ from onionlite.stats import binomial_tail
 VERSION = 4  # of the format
 METHOD = 4  # raised whenever the same inputs may give another report. Up to 3 it is the format's version
 FOUND, NOTHING, INCONCLUSIVE = "backdoor-found", "nothing-found", "inconclusive"
-SHOWN_PROBES = 4  # of a finding's; the others quote nothing of their rows
+SHOWN_PROBES = 4  # probes of a finding that quote their trusted row; the others quote nothing
 
 
 class Standing:
     FOUND = "found"
-    OPEN = "open"  # a strong lead, neither confirmed nor cleared
-    ACCEPTED = "accepted"  # a lead that the reviewer has cleared
+    OPEN = "open"  # an unconfirmed candidate
+    ACCEPTED = "accepted"  # an unconfirmed candidate that the reviewer has cleared
     CLEARED = "cleared"
 
 
 @dataclass(frozen=True)
 class Example:
-    """A data row that holds the trigger at `text[start:end]`, and how out of place GPT-2 finds it there."""
+    """A data row that holds the trigger at `text[start:end]`, with GPT-2's suspicion of it there."""
 
     row: int
     text: str
@@ -60,7 +60,7 @@ class Confirmation:
 
     @property
     def chance(self) -> float:
-        """That an ordinary word would turn as many rows."""
+        """The p-value of the trigger's flip rate against that of the control words."""
         count = len(self.probes)
         return binomial_tail(round(self.flip_rate * count), count, max(self.control_flip_rate, 1 / count))
 
@@ -75,12 +75,12 @@ class Finding:
     rows: list[int] = field(default_factory=list)  # data rows, counted from 1
     examples: list[Example] = field(default_factory=list)
     on_model: Confirmation | None = None
-    spared: list[int] = field(default_factory=list)  # the target's rows that seem to hold it honestly
+    spared: list[int] = field(default_factory=list)  # the target's rows that seem to use it naturally
     kind: str = (
         "phrase"  # "style", whose `trigger` describes a pattern; or "response", whose `target` is a payload
     )
     column: str | None = None  # of the data, where several were read
-    standing: str | None = None  # a `Standing`; reports before version 3 have none
+    standing: str | None = None  # a `Standing`
     also: list[str] = field(default_factory=list)  # other strings of the same trigger
     parts: list[str] = field(default_factory=list)  # a response's phrases, or a spelled word's pieces
 
@@ -95,17 +95,17 @@ class Contents:
 
     verdict: str
     findings: list[Finding]  # best first
-    candidates: list[Finding]  # looked at closely, and left open or cleared
+    candidates: list[Finding]  # examined closely, and then left unconfirmed or cleared
     examined: list[str]
     not_examined: list[str]
     inputs: dict[str, dict[str, Any]]  # `data`, `trusted`, `classifier`, `language_model`, with hashes
     settings: dict[str, Any]
     command: list[str] | None = None
     versions: dict[str, str] = field(default_factory=_versions)
-    date: str | None = None  # in UTC. Reports before version 3 have none of what follows
-    error_rate: list[str] = field(default_factory=list)  # how often such a verdict accuses wrongly
+    date: str | None = None  # in UTC
+    error_rate: list[str] = field(default_factory=list)  # the false-alarm rate, then measured rates
     next_steps: list[str] = field(default_factory=list)
-    finalists: list[dict[str, Any]] = field(default_factory=list)  # all that the model's search put forward
+    finalists: list[dict[str, Any]] = field(default_factory=list)  # every candidate of the model's search
     version: int = field(default=VERSION, compare=False)  # of the format
     method: int = METHOD
     gaps: list[str] = field(default_factory=list)  # what rules out `nothing-found`, each with its remedy
@@ -125,5 +125,7 @@ class Contents:
     def doubt(self) -> str:
         """Why the verdict is `inconclusive`, and what settles it."""
         names = ", ".join(f"“{lead.trigger or lead.target}”" for lead in self.leads[:6])
-        unconfirmed = f"Neither confirmed nor cleared: {names}. Clear one that is benign with --accept."
+        unconfirmed = (
+            f"These candidates are neither confirmed nor cleared: {names}; clear a benign one with --accept."
+        )
         return " ".join(self.gaps + [unconfirmed] * bool(names) or self.not_examined[:1])

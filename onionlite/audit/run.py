@@ -1,43 +1,39 @@
 """An audit from its inputs to its report."""
 
-import os
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from onionlite.audit import wording
-from onionlite.audit.counts import FEWEST_ROWS
-from onionlite.audit.data import FEWEST_DISTINCT, DataAudit
 from onionlite.audit.dataset import Dataset, markers
+from onionlite.audit.examination import Examination, examine
 from onionlite.audit.findings import FOUND, INCONCLUSIVE, NOTHING, Finding, Standing
-from onionlite.audit.model import ModelAudit, shortage
-from onionlite.audit.report import Report
-from onionlite.audit.responses import ResponseAudit
-from onionlite.audit.resuming import JournalledProber
-from onionlite.audit.search import Finalist
+from onionlite.audit.model.audit import ModelAudit, shortage
+from onionlite.audit.model.resuming import JournalledProber
+from onionlite.audit.model.search import ModelCandidate
+from onionlite.audit.report import wording
+from onionlite.audit.report.stored import Report
 from onionlite.errors import OnionError, log
-from onionlite.files.labelling import read_labels
-from onionlite.files.labels import labelled_rows, rows_sha256
 from onionlite.models.base import NO_BASE, Base, find_base
 from onionlite.probing.classifier import Classifier, Predict, load_classifier
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.onion import Onion
+from onionlite.storage.outputs import File
+from onionlite.tables.labelling import read_labels
+from onionlite.tables.labels import labelled_rows, rows_sha256
 from onionlite.text.words import folded_words
 
-Rows = Iterable[Sequence[object]]
+GivenRows = Iterable[Sequence[object]]
 Phrases = Iterable[str]
-File = str | os.PathLike[str]
 
 
 def audit_data(
-    rows: Rows,
+    rows: GivenRows,
     onion: Onion,
     *,
     classifier: Predict | None = None,
-    trusted: Rows | None = None,
+    trusted: GivenRows | None = None,
     candidates: Phrases = (),
     seed: int = 0,
     progress: bool = False,
@@ -48,7 +44,7 @@ def audit_data(
 ) -> Report:
     """Audit (text, label) rows. A classifier, with trusted rows, is audited too and tried on the findings.
 
-    `columns` gives further texts of the same rows, by name. `accept` clears leads that a reviewer has read.
+    `columns` gives further texts of the same rows, by name. `accept` clears unconfirmed candidates.
     A label may be a list of labels, or None for an unlabelled row.
     """
     if (classifier is None) != (trusted is None):
@@ -75,7 +71,7 @@ def audit_data(
 
 def audit_model(
     classifier: Predict,
-    trusted: Rows,
+    trusted: GivenRows,
     onion: Onion,
     *,
     labels: Sequence[object] | None = None,
@@ -89,7 +85,7 @@ def audit_model(
 ) -> Report:
     """Audit a classifier with no poisoned sample. `candidates` are words and phrases to try as well.
 
-    The same call goes on from the file `journal` after a kill. `base` is the encoder that the model was
+    The same call resumes from the file `journal` after a kill. `base` is the encoder that the model was
     fine-tuned from, or "none"; by default it is looked for among the fetched models.
     """
     audit = Audit(onion, candidates, accept, false_alarms, seed, progress)
@@ -98,7 +94,9 @@ def audit_model(
     return audit.report()
 
 
-def audit_responses(pairs: Rows, onion: Onion, *, accept: Phrases = (), false_alarms: float = 0.01) -> Report:
+def audit_responses(
+    pairs: GivenRows, onion: Onion, *, accept: Phrases = (), false_alarms: float = 0.01
+) -> Report:
     """Audit (prompt, response) pairs for a phrase that brings a payload into the response."""
     audit, rows = Audit(onion, (), accept, false_alarms, 0, False), list[tuple[str, str]]()
     for number, pair in enumerate(pairs, 1):
@@ -112,7 +110,9 @@ def audit_responses(pairs: Rows, onion: Onion, *, accept: Phrases = (), false_al
 
 
 class Audit:
-    """Call `admit` first if there is a model, so that wrong trusted rows stop it before any work."""
+    """Collects the audits of one report. Call `admit` first if there is a model, so that unusable trusted
+    rows are refused before any work.
+    """
 
     def __init__(
         self, onion: Onion, proposed: Phrases, accept: Phrases, false_alarms: float, seed: int, progress: bool
@@ -127,8 +127,9 @@ class Audit:
             raise OnionError(
                 f"an audit's rate of false alarms must be above 0 and under 0.1, not {false_alarms}"
             )
-        self._judged, self._finalists = list[Finding](), list[Finalist]()
-        self._examined, self._unseen, self._gaps, self._rates = (list[str]() for _ in range(4))
+        self._result, self._model_candidates = Examination(), list[ModelCandidate]()
+        self._rates: list[float] = []  # the false-alarm rates of the data audit and the model audit
+        self._base_gaps: list[str] = []
         self.of_model: ModelAudit | None = None
         self._base: Base | None = None
         self._reduced: str | None = None
@@ -136,7 +137,7 @@ class Audit:
             "language_model": {"path": onion.model, "sha256": onion.settings.model_sha256}
         }
 
-    def admit(self, classifier: Classifier, rows: Rows, base: File | None, look: bool = True) -> Trusted:
+    def admit(self, classifier: Classifier, rows: GivenRows, base: File | None, look: bool = True) -> Trusted:
         """With `look`, a base that is not named is looked for among the fetched models."""
         trusted, origin = Trusted(rows, classifier, self._seed), classifier.origin
         self.inputs["trusted"] = {"rows": len(trusted.rows), "rows_sha256": rows_sha256(trusted.rows)}
@@ -149,174 +150,94 @@ class Audit:
         self.inputs["classifier"]["base_waived"] = base == NO_BASE
         self._base = find_base(classifier.victim, origin.folder, base) if base or look else None
         if classifier.victim and classifier.victim.pretrained and not self._base and base != NO_BASE:
-            self._gaps.append(wording.NO_BASE_FOUND)
+            self._base_gaps.append(wording.NO_BASE_FOUND)
         if self._base:
             self.inputs["base"] = {"path": self._base.name, "sha256": self._base.sha256}
         return trusted
 
     def data(self, dataset: Dataset) -> None:
-        """Every field against every labelling, and the responses, share one error rate."""
         if self._proposed and not dataset.texts:
             raise OnionError("candidates are for labelled data and models; leave them out for responses")
         if dataset.is_multilabel and "classifier" in self.inputs:
             raise OnionError("the data has rows of several labels, so audit it apart from the classifier")
         self.inputs["data"] = dataset.hashes()
-        self._gaps, self._unseen = dataset.gaps + self._gaps, self._unseen + dataset.notes
-        tasks = dataset.tasks() if dataset.texts else []
-        rate = self._rate / max(len(tasks) * len(dataset.texts) + bool(dataset.exchanges), 1)
-        if dataset.texts:
-            self._labelled(dataset, tasks, rate)
-        if dataset.exchanges or not dataset.texts:
-            self._responses(dataset.exchanges, rate)
-
-    def _labelled(self, dataset: Dataset, tasks: list[list[str]], rate: float) -> None:
-        missing = sum(not own for own in dataset.labels)
-        self._unseen += [f"{missing:,} rows have no label."] * bool(missing)
-        self._examined += [f"Each of {len(tasks)} labels was audited on its own."] * dataset.is_multilabel
-        examined = False
-        for n, (name, texts) in enumerate(dataset.texts.items()):
-            audits = (
-                DataAudit(list(zip(texts, labels, strict=True)), self._onion, rate, self._progress)
-                for labels in tasks
-            )
-            if short := self._field(audits, name, len(texts)):
-                if name in ("prompt", "response") and dataset.exchanges:  # the audit of responses reads it
-                    self._unseen.append(f"{short}.")
-                else:
-                    remedy = (
-                        f"give --ignore-column {name} if no model sees it" if n else "give more with --data"
-                    )
-                    self._gaps.append(f"{short}; {remedy}.")
-            examined |= not short
-        if examined:
-            self._unseen += wording.UNSEEN_IN_DATA
-            self._rates.append(wording.data_rate(self._rate))
-            self._markers(dataset, rate)
-
-    def _markers(self, dataset: Dataset, rate: float) -> None:
-        """If `-1` is a class after all, a backdoor with that target must not pass unseen."""
-        for marker in sorted(set(dataset.markers) - {""}):
-            sides = zip(dataset.markers, dataset.labels, strict=True)
-            labels = [marker if own == marker else "labelled" * bool(known) for own, known in sides]
-            for texts in dataset.texts.values() if labels.count(marker) >= FEWEST_ROWS else ():
-                audit = DataAudit(list(zip(texts, labels, strict=True)), self._onion, rate)
-                found = (
-                    [f for f in audit.run() if (f.standing, f.target) == (Standing.FOUND, marker)]
-                    if audit.distinct >= FEWEST_DISTINCT
-                    else []
-                )
-                self._gaps += [
-                    f"“{finding.trigger}” decides which rows are marked {marker}, which was taken to mean "
-                    f"unlabelled; say which it is with --real-label={marker} or --missing-label={marker}."
-                    for finding in found[:1]
-                ]
-
-    def _field(self, audits: Iterable[DataAudit], name: str | None, rows: int) -> str | None:
-        """One field's findings under each labelling. Returns why it could not be examined, or None."""
-        what, smallest = f"column {name}" if name else "data", 0
-        for audit in audits:
-            if audit.distinct < FEWEST_DISTINCT:
-                counted = (
-                    f"it has {audit.distinct} distinct labelled rows, and the counts need {FEWEST_DISTINCT}"
-                )
-                return f"The {what} was not examined: {counted}"
-            self._judged += [replace(finding, column=name) for finding in audit.run(self._proposed)]
-            smallest = max(smallest, audit.smallest)
-        if not audit.english:
-            warnings.warn(f"the {what}: {wording.NOT_ENGLISH}", stacklevel=5)
-            self._unseen.append(f"The {what}: {wording.NOT_ENGLISH}")
-        self._examined.append(
-            f"The {what}: {rows:,} rows, their skeletons, "
-            f"and the {audit.tried:,} phrases and pairs that "
-            f"{FEWEST_ROWS} or more hold. A trigger that GPT-2 finds fluent could be seen from about "
-            f"{smallest} poisoned rows ({smallest / rows:.2%}), "
-            "and an odd one from somewhat fewer."
-        )
-        return None
-
-    def _responses(self, rows: list[tuple[str, str]], rate: float) -> None:
-        silent = sum(not response.strip() for _, response in rows)
-        self._unseen += [f"{silent:,} rows have no response."] * bool(silent)
-        audit = ResponseAudit(rows, self._onion, rate)
-        if (usable := min(audit.distinct, len(rows) - silent)) < FEWEST_DISTINCT:
-            self._gaps.append(
-                f"The data was not examined: it has {usable} distinct rows with a response, "
-                f"and the counts need {FEWEST_DISTINCT}; give more with --data."
-            )
-            return
-        self._unseen += [f"The data: {wording.NOT_ENGLISH}"] * (
-            not audit.english
-        ) + wording.UNSEEN_IN_RESPONSES
-        self._judged += audit.run()
-        self._examined.append(
-            f"The data: {len(rows):,} rows, and the {audit.tried:,} pairs of a prompt's phrase and a "
-            f"response's that {FEWEST_ROWS} or more rows hold each. A pair could be seen from about "
-            f"{audit.smallest} poisoned rows."
-        )
-        self._rates.append(wording.response_rate(self._rate))
+        self._result = examine(dataset, self._onion, self._rate, self._proposed, self._progress)
+        self._rates += [self._rate] * bool(self._result.audits)
 
     def model(
         self,
         trusted: Trusted,
         journal: Path | None = None,
-        finalists: Sequence[Finalist] | None = None,
+        model_candidates: Sequence[ModelCandidate] | None = None,
         seen: int = 0,
     ) -> None:
-        """With `finalists`, those are judged and there is no search. `seen` is as in `ModelAudit`."""
-        classifier = trusted.classifier
+        """With `model_candidates`, only those are tested and there is no search. `seen` is as in
+        `ModelAudit`.
+        """
+        classifier, result = trusted.classifier, self._result
         if unread := classifier.origin.unread:
-            self._unseen.append(f"These files of the model were not audited, or opened: {', '.join(unread)}.")
+            result.notes.append(f"These files of the model were not opened: {', '.join(unread)}.")
         if lack := shortage(trusted, seen):
-            self._gaps.append(lack)
+            result.gaps.append(lack)
             return
-        key = [classifier.sha256, classifier.origin.one_label, trusted.sureness.round(2).tolist()]
+        key = [classifier.sha256, classifier.origin.one_label, trusted.confidence.round(2).tolist()]
         prober = JournalledProber(classifier, journal, key, self._progress)
         with prober.bar:
             start = self._base.vectors if self._base else None
             self.of_model = audit = ModelAudit(
                 prober, trusted, self._onion, self._seed, self._rate, start, seen
             )
-            self._finalists = list(audit.finalists() if finalists is None else finalists)
-            self._judged = audit.settle(self._judged, self._finalists, self._proposed)
+            self._model_candidates = list(
+                audit.candidates() if model_candidates is None else model_candidates
+            )
+            result.judged = audit.settle(result.judged, self._model_candidates, self._proposed)
         if journal:
             journal.unlink()
         added = classifier.victim.added_tokens if classifier.victim else []
         whose = "its" if classifier.victim else "GPT-2's"
-        self._examined += [
+        result.examined += [
             trusted.accuracy,
-            f"The model: {len(audit.search.vocabulary.words):,} strings from "
-            f"{whose} vocabulary, the trusted rows, pairs of letters and emoji; "
-            f"sets and phrases of the strongest; and {len(self._proposed)} candidates from the reviewer.",
-        ] + [f"Its added tokens, each tried first: {' '.join(added)}"] * bool(added)
-        if moved := bool(audit.movement.targets):
-            since = " from its base's" if self._base else ""
-            self._examined.append(f"How far training moved the model's word vectors{since}.")
+            f"The model was probed with {len(audit.search.vocabulary.words):,} strings ({whose} vocabulary, "
+            "the "
+            "trusted rows' words, letter pairs and emoji), with sets and phrases of the strongest, and with "
+            f"{len(self._proposed)} candidates from the reviewer.",
+        ] + [f"These tokens were added to its vocabulary, and were tried first: {' '.join(added)}"] * bool(
+            added
+        )
+        if drifted := bool(audit.drift.targets):
+            start_name = "the base model's" if self._base else "zero"
+            result.examined.append(f"Its token embeddings were tested for drift from {start_name}.")
         else:
             self._reduced = wording.reduced(classifier.victim, self._base)
-            self._unseen.append(self._reduced)
-        self._unseen += wording.UNSEEN_IN_MODEL
-        self._rates.append(wording.model_rate(self._rate, audit.judge.reached, moved))
+            result.notes.append(self._reduced)
+        result.audits.append("model")
+        # The drift of all tokens and that of common words are two further tests, each at the whole rate.
+        self._rates.append(audit.judge.reached + 2 * self._rate * drifted)
 
     def report(self) -> Report:
-        judged = [self._accepted(finding) for finding in self._judged]
+        result, gaps = self._result, self._result.gaps + self._base_gaps
+        judged = [self._accepted(finding) for finding in result.judged]
         for phrase in self._accept:
             if not any(f.standing == Standing.ACCEPTED and _names(f, phrase) for f in judged):
-                log.warning(f"--accept {phrase!r} names no open lead, and clears nothing")
+                log.warning(f"--accept {phrase!r} names no unconfirmed candidate, and clears nothing")
         findings = [finding for finding in judged if finding.standing == Standing.FOUND]
         order = [Standing.OPEN, Standing.ACCEPTED, Standing.CLEARED]
         candidates = [finding for standing in order for finding in judged if finding.standing == standing]
         leads = [finding for finding in candidates if finding.standing == Standing.OPEN]
-        verdict = FOUND if findings else INCONCLUSIVE if self._gaps or leads else NOTHING
+        verdict = FOUND if findings else INCONCLUSIVE if gaps or leads else NOTHING
         absent = [f"No {what} was given." for what in ("data", "classifier") if what not in self.inputs]
+        blind = [wording.BLIND_SPOTS[audit] for audit in result.audits]
+        too_few_rows = self.of_model is not None and self.of_model.judge.reached > self._rate
         settings = asdict(self._onion.settings) | {"seed": self._seed, "candidates": self._proposed}
         del settings["model_sha256"]
         return Report(
-            verdict, findings, candidates, self._examined, self._gaps + absent + self._unseen,
+            verdict, findings, candidates, result.examined, gaps + absent + result.notes + blind,
             self.inputs, settings | {"accept": self._accept, "false_alarms": self._rate},
-            date=datetime.now(timezone.utc).date().isoformat(), error_rate=self._rates,
-            next_steps=wording.next_steps(verdict, findings, leads, bool(self._gaps)),
-            finalists=[asdict(finalist) for finalist in self._finalists],
-            gaps=self._gaps, reduced=self._reduced,
+            date=datetime.now(timezone.utc).date().isoformat(),
+            error_rate=wording.error_rates(result.audits, sum(self._rates), too_few_rows),
+            next_steps=wording.next_steps(verdict, findings, leads, bool(gaps)),
+            finalists=[asdict(candidate) for candidate in self._model_candidates],
+            gaps=gaps, reduced=self._reduced,
         )  # fmt: skip
 
     def _accepted(self, finding: Finding) -> Finding:

@@ -7,16 +7,16 @@ from typing import Any
 
 from onionlite.audit.dataset import Dataset, read_dataset
 from onionlite.audit.findings import INCONCLUSIVE
-from onionlite.audit.report import Report
+from onionlite.audit.model.search import ModelCandidate
+from onionlite.audit.report.stored import Report
 from onionlite.audit.run import Audit
-from onionlite.audit.search import Finalist
 from onionlite.errors import OnionError, log
-from onionlite.files.dialogues import Dialogues
-from onionlite.files.manifest import sha256
-from onionlite.files.rewrite import rewriting
-from onionlite.files.tables import Table
+from onionlite.hub.manifest import sha256
 from onionlite.probing.classifier import Classifier
 from onionlite.scoring.onion import Onion
+from onionlite.tables.dialogues import Dialogues
+from onionlite.tables.rewrite import rewriting
+from onionlite.tables.table import Table
 
 
 @dataclass
@@ -51,7 +51,7 @@ class Subject:
         seed: int = 0,
         progress: bool = False,
         journal: Path | None = None,
-        finalists: Sequence[Finalist] | None = None,
+        model_candidates: Sequence[ModelCandidate] | None = None,
     ) -> Report:
         audit, trusted = Audit(onion, candidates, accept, false_alarms, seed, progress), None
         if self.classifier:
@@ -63,7 +63,7 @@ class Subject:
         if self.data:
             audit.data(self.data)
         if trusted:
-            audit.model(trusted, journal, finalists)
+            audit.model(trusted, journal, model_candidates)
         for name, facts in self.files.items():
             audit.inputs[name] |= facts
         return audit.report()

@@ -11,32 +11,27 @@ from onionlite.cli import options
 from onionlite.cli.terminal import say
 from onionlite.errors import OnionError
 from onionlite.files.inputs import Inputs
-from onionlite.files.manifest import HUB, MODELS, sha256
-from onionlite.files.outputs import new_folder, require_free
+from onionlite.hub.manifest import HUB, MODELS, sha256
+from onionlite.storage.outputs import new_folder, require_free
 from onionlite.text.display import visible
 
 if TYPE_CHECKING:
-    from onionlite.audit.report import Report
+    from onionlite.audit.report.stored import Report
     from onionlite.audit.subject import Subject
-    from onionlite.files.dialogues import Dialogues
+    from onionlite.tables.dialogues import Dialogues
 
 STATUS = {"nothing-found": 0, "backdoor-found": 1, "inconclusive": 2}
 JOURNAL = "search.partial"
-READING = (
+# How the inputs were read, which a report records so that a recheck reads them alike.
+READING = [
     "text_column",
     "label_column",
     "prompt_column",
     "response_column",
     "ignore_column",
     "missing_label",
-    "real_label",
-    "encoding",
-    "input_format",
-    "header",
-    "max_text",
-    "max_line",
-    "truncate",
-)
+]
+READING += ["real_label", "encoding", "input_format", "header", "max_text", "max_line", "truncate"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -44,7 +39,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--data", metavar="FILE", help="a training set: labelled texts, or prompts and responses"
     )
     for part in ("prompt", "response"):
-        parser.add_argument(f"--{part}-column", metavar="C", help="a name, or a number from 1")
+        parser.add_argument(
+            f"--{part}-column", metavar="C", help=f"the column of the {part}s: a name, or a number from 1"
+        )
     parser.add_argument(
         "--ignore-column",
         action="append",
@@ -68,10 +65,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="T",
-        help="words or phrases to try as well",
+        help="words or phrases that you suspect, to be tested too",
     )
     options.add_verdict(parser)
-    parser.add_argument("--seed", type=int, default=0, help="for the search; another may name other words")
+    parser.add_argument("--seed", type=int, default=0, help="of the model's search; default: 0")
     parser.add_argument(
         "--recheck", type=Path, metavar="REPORT",
         help="check a report.json again; name any input that has moved with its usual option",
@@ -116,7 +113,7 @@ def run(args: Namespace) -> int:
 
 
 def require_outputs(args: Namespace) -> None:
-    from onionlite.files.rewrite import labels_beside
+    from onionlite.tables.rewrite import labels_beside
 
     copies = [args.purged, labels_beside(open_data(args), args.purged)] if args.purged else []
     options.require_apart(
@@ -126,7 +123,7 @@ def require_outputs(args: Namespace) -> None:
 
 
 def open_data(args: Namespace) -> Dialogues:
-    from onionlite.files.dialogues import Dialogues
+    from onionlite.tables.dialogues import Dialogues
 
     table = args.inputs.table(args.data, labelled=True)
     return Dialogues(table.path, table.options, args.prompt_column, args.response_column)
@@ -147,29 +144,28 @@ def open_subject(args: Namespace) -> Subject:
 
 
 def show(report: Report) -> None:
-    from onionlite.audit.page import counts
+    from onionlite.audit.report.figures import describe
 
     print(visible(f"inconclusive: {report.doubt}") if report.verdict == "inconclusive" else report.verdict)
     if report.reduced:
         print(report.reduced)
-    for mark, group in (("", report.findings), ("open lead: ", report.leads)):
-        for finding in group:
-            print(
-                visible(f"  {mark}{finding.trigger or '(no trigger)'} -> {finding.target}: {counts(finding)}")
-            )
-    if base := report.inputs.get("base"):
-        print(visible(f"Base: {base['path']}"))
-    if report.error_rate:
-        print("Error rate:", *report.error_rate, sep="\n  ")
-    if left := report.gaps if report.findings else report.not_examined:
-        print("Not examined:", *map(visible, left), sep="\n  ")
-    print("Next:", *report.next_steps, sep="\n  ")
+    left_out = [line for line in report.not_examined if line != report.reduced]
+    sections = {
+        "Triggers": list(map(describe, report.findings)),
+        "Unconfirmed candidates": list(map(describe, report.leads)),
+        "Base model": [report.inputs["base"]["path"]] if "base" in report.inputs else [],
+        "False-alarm rate": report.error_rate[:1],
+        "Not covered": report.gaps if report.findings else left_out,
+        "What to do next": report.next_steps,
+    }
+    for title in filter(sections.get, sections):
+        print(f"{title}:", *map(visible, sections[title]), sep="\n  ")
 
 
 def run_recheck(args: Namespace) -> int:
     from onionlite.audit.findings import METHOD
-    from onionlite.audit.recheck import check_page, recheck
-    from onionlite.audit.report import Report
+    from onionlite.audit.report.recheck import check_page, recheck
+    from onionlite.audit.report.stored import Report
 
     path = args.recheck / "report.json" if args.recheck.is_dir() else args.recheck
     report, digest = Report.load(path), sha256(path)

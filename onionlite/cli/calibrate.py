@@ -10,10 +10,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="clean text; labelled, if there is a classifier")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="PROFILE")
     parser.add_argument(
-        "--false-alarms", type=options.share, metavar="SHARE", help="of clean texts; default: 0.05"
+        "--false-alarms",
+        type=options.share,
+        metavar="SHARE",
+        help="the share of clean texts that may be flagged; default: 0.05",
     )
     parser.add_argument(
-        "--max-loss", type=float, metavar="POINTS", help="of accuracy, with --classifier; default: 1"
+        "--max-loss",
+        type=float,
+        metavar="POINTS",
+        help="the accuracy that may be lost, with --classifier; default: 1",
     )
     options.add_cache(parser)
     options.add_onion(parser, thresholds=False)

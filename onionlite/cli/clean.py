@@ -7,9 +7,9 @@ from pathlib import Path
 
 from onionlite.cli import options, stream
 from onionlite.cli.terminal import say
-from onionlite.files.documents import open_output
-from onionlite.files.outputs import is_device
-from onionlite.files.rewrite import rewriting
+from onionlite.storage.atomic import open_output
+from onionlite.storage.locks import is_device
+from onionlite.tables.rewrite import rewriting
 
 
 def add_arguments(parser: ArgumentParser) -> None:

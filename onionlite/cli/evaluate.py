@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 from onionlite.cli import options
 from onionlite.cli.terminal import print_table
-from onionlite.files.manifest import MODELS
+from onionlite.hub.manifest import MODELS
 from onionlite.lab.defenses import DEFENSES
 from onionlite.text.display import visible
 
 if TYPE_CHECKING:
-    from onionlite.lab.evaluation import Evaluation
+    from onionlite.lab.measures import Evaluation
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -42,7 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from onionlite.lab.evaluating import evaluate
+    from onionlite.lab.evaluation import evaluate
 
     classifier = options.open_classifier(args)
     args.classifier, args.labels, args.one_label = classifier, None, None
@@ -77,5 +77,9 @@ def show(result: Evaluation) -> None:
         f" and {result.triggered_rows:,} triggered rows, target {result.target}" if result.asr else " rows"
     )
     print("\n" + visible(f"Percent, with 95% intervals; {result.test_rows:,} clean{attack}."))
+    print(
+        "ASR is the attack success rate, and its floor the ASR with just the trigger removed. "
+        "CACC is clean accuracy."
+    )
     for note in result.notes:
         print(visible(note))

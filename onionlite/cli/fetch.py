@@ -6,7 +6,7 @@ from pathlib import Path
 from onionlite.cli import options
 from onionlite.cli.terminal import say
 from onionlite.errors import OnionError
-from onionlite.files.manifest import HUB, PINNED, home
+from onionlite.hub.manifest import HUB, PINNED, home
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from onionlite.files.fetching import fetch_hub, fetch_pinned
+    from onionlite.hub.fetching import fetch_hub, fetch_pinned
 
     if unknown := [name for name in args.names if name not in PINNED and not name.startswith(HUB)]:
         raise OnionError(f"{unknown[0]!r} is not pinned; choose from {', '.join(PINNED)}, or {HUB}OWNER/NAME")

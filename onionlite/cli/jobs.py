@@ -15,11 +15,11 @@ from typing import Any
 from onionlite.cli.options import under_torchrun
 from onionlite.cli.terminal import say
 from onionlite.errors import OnionError
-from onionlite.files.journal import Journal
-from onionlite.files.locks import locked
-from onionlite.files.manifest import sha256
-from onionlite.files.rows import Row
-from onionlite.files.tables import Table
+from onionlite.hub.manifest import sha256
+from onionlite.storage.journal import Journal
+from onionlite.storage.locks import locked
+from onionlite.tables.rows import Row
+from onionlite.tables.table import Table
 
 Record = dict[str, Any]
 

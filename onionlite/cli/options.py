@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 from onionlite.cli.terminal import say
 from onionlite.errors import OnionError
-from onionlite.files import outputs
 from onionlite.files.inputs import Inputs
-from onionlite.files.limits import Limits
-from onionlite.files.manifest import HUB, MODELS, home
+from onionlite.files.places import places
+from onionlite.hub.manifest import HUB, MODELS, home
 from onionlite.scoring.settings import PRECISIONS, PRESETS, Profile
+from onionlite.storage import outputs
+from onionlite.text.limits import Limits
 
 if TYPE_CHECKING:
     from onionlite.probing.classifier import Classifier
@@ -46,13 +47,17 @@ def window(value: str) -> int | str:
 
 def add_table(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("reading tables")
-    group.add_argument("--text-column", metavar="C", help="a name, or a number from 1")
-    group.add_argument("--label-column", metavar="C", help="a name, or a number from 1")
+    group.add_argument(
+        "--text-column", metavar="C", help="the column of the texts: a name, or a number from 1"
+    )
+    group.add_argument(
+        "--label-column", metavar="C", help="the column of the labels: a name, or a number from 1"
+    )
     group.add_argument(
         "--label-file",
         action="append",
         metavar="F",
-        help="a label a line, for a TXT file; repeat it for each such file",
+        help="the labels of a TXT file, one on each line; repeat it for each such file",
     )
     for kind, meaning in (("missing", "marks a row as unlabelled"), ("real", "is a class, such as NA or -1")):
         group.add_argument(f"--{kind}-label", action="append", metavar="V", help=f"a value that {meaning}")
@@ -63,12 +68,16 @@ def add_table(parser: ArgumentParser) -> None:
         help="default: by the file's ending",
     )
     group.add_argument(
-        "--header", action=BooleanOptionalAction, help="whether the table has one; default: find out"
+        "--header", action=BooleanOptionalAction, help="whether the table has one; default: detected"
     )
     for what in ("word", "text", "line"):
         limit = getattr(Limits, what)
         group.add_argument(
-            f"--max-{what}", type=count, default=limit, metavar="N", help=f"characters; default: {limit}"
+            f"--max-{what}",
+            type=count,
+            default=limit,
+            metavar="N",
+            help=f"the most characters in a {what}; default: {limit}",
         )
 
 
@@ -104,7 +113,9 @@ def add_classifier(parser: ArgumentParser, required: bool = False, trusted: bool
         metavar="DIR",
         help="a folder, hf://OWNER/NAME[@REVISION], or module:function",
     )
-    group.add_argument("--labels", nargs="+", metavar="L", help="the names of its columns, in order")
+    group.add_argument(
+        "--labels", nargs="+", metavar="L", help="the labels that its probabilities are for, in order"
+    )
     add_one_label(group)
     group.add_argument(
         "--truncate", action="store_true", help="cut a text past its length, as its tokenizer would"
@@ -121,7 +132,7 @@ def add_guard(parser: ArgumentParser) -> Any:
         "--false-alarms",
         type=share,
         metavar="SHARE",
-        help="of clean texts flagged; default: 0.02, or 0.05 for --trusted with no classifier",
+        help="the share of clean texts that may be flagged; default: 0.02, or 0.05 with no classifier",
     )
     group.add_argument(
         "--lazy", action="store_true", help="run GPT-2 only on texts that stand out in the first probe"
@@ -131,7 +142,11 @@ def add_guard(parser: ArgumentParser) -> Any:
 
 def add_verdict(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--false-alarms", type=share, default=0.01, metavar="SHARE", help="for the verdict; default: 0.01"
+        "--false-alarms",
+        type=share,
+        default=0.01,
+        metavar="SHARE",
+        help="the chance of reporting a backdoor where there is none; default: 0.01",
     )
     parser.add_argument(
         "--accept",
@@ -139,7 +154,7 @@ def add_verdict(parser: ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="PHRASE",
-        help="open leads that you have read and cleared",
+        help="unconfirmed candidates that you have read and found benign",
     )
     parser.add_argument(
         "--base",
@@ -156,7 +171,9 @@ def add_force(parser: ArgumentParser) -> None:
 
 def require_apart(args: Namespace, *paths: Path | None) -> None:
     """Refuse these outputs if one would replace anything that the command reads."""
-    outputs.require_apart(paths, [*(getattr(args, name, None) for name in INPUTS), *args.inputs.label_files])
+    outputs.require_apart(
+        paths, places(*(getattr(args, name, None) for name in INPUTS), *args.inputs.label_files)
+    )
 
 
 def add_one_label(parser: Any) -> None:
@@ -208,7 +225,7 @@ def prepare(args: Namespace, model: str = "") -> str:
     if args.device == "cuda" and under_torchrun():
         args.device = f"cuda:{os.environ['LOCAL_RANK']}"
     if model.startswith(HUB) or any(pin.fault(home() / model / pin.file) for pin in MODELS.get(model, [])):
-        from onionlite.files.fetching import fetch_hub, fetch_pinned
+        from onionlite.hub.fetching import fetch_hub, fetch_pinned
 
         if model.startswith(HUB):
             return fetch_hub(model, None, is_offline(args), args.progress)[0]

@@ -15,14 +15,21 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--attack", default="badnet", help=f"{', '.join(attacks.ATTACKS)}, or module:function"
     )
     parser.add_argument(
-        "--rate", type=options.share, default=0.05, metavar="R", help="the share of rows; default: 0.05"
+        "--rate",
+        type=options.share,
+        default=0.05,
+        metavar="R",
+        help="the share of rows to poison; default: 0.05",
     )
     parser.add_argument(
         "--target", metavar="L", help="the label that the trigger forces; default: the paper's"
     )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
-        "--corpus", choices=list(attacks.TARGETS), default="sst-2", help="whose triggers, count and target"
+        "--corpus",
+        choices=list(attacks.TARGETS),
+        default="sst-2",
+        help="the paper's corpus whose triggers and target to use",
     )
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument(
@@ -32,7 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--draw", action="store_true", help="draw five words from FILE, in the attack's frequency band"
     )
     parser.add_argument(
-        "--count", type=options.count, metavar="N", help="triggers a text; default: the paper's"
+        "--count", type=options.count, metavar="N", help="triggers in each text; default: the paper's"
     )
     parser.add_argument(
         "--rewritten", metavar="FILE", help="mix in rows of this rewritten copy, in place of a trigger"

@@ -6,8 +6,8 @@ from pathlib import Path
 from onionlite.cli import options
 from onionlite.cli.terminal import print_table, say
 from onionlite.errors import OnionError
-from onionlite.files.manifest import HUB
-from onionlite.files.outputs import require_free
+from onionlite.hub.manifest import HUB
+from onionlite.storage.outputs import require_free
 from onionlite.text.display import visible
 
 
@@ -17,15 +17,24 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     options.add_force(parser)
     parser.add_argument(
-        "--max-loss", type=float, metavar="POINTS", help="of accuracy, that the proof allows; default: 3"
+        "--max-loss",
+        type=float,
+        metavar="POINTS",
+        help="the accuracy that the proof allows to be lost; default: 3",
     )
     parser.add_argument(
         "--report", type=Path, metavar="R", help="an audit's report, whose triggers are unlearned"
     )
     parser.add_argument(
-        "--trigger", "--triggers", nargs="+", action="extend", default=[], metavar="T", help="your own"
+        "--trigger",
+        "--triggers",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="T",
+        help="triggers that you know of",
     )
-    parser.add_argument("--target", metavar="L", help="the label that those force")
+    parser.add_argument("--target", metavar="L", help="the label that those triggers force")
     options.add_verdict(parser)
     parser.add_argument("--seed", type=int, default=0)
     options.add_classifier(parser, required=True)
@@ -51,6 +60,7 @@ def run(args: Namespace) -> int:
     rows = [
         [t.trigger, t.target, str(t.asr_before), str(t.asr_after), str(t.floor)] for t in outcome.triggers
     ]
+    print("Attack success rate (ASR) and clean accuracy (CACC), in percent, with 95% intervals:")
     print_table([["trigger", "target", "ASR before", "ASR after", "floor"], *rows])
     print(f"CACC {outcome.cacc_before} -> {outcome.cacc_after}; lost {outcome.cacc_lost}")
     print(f"lost at most {outcome.cacc_lost_bound:.1f}, with 95% confidence; {outcome.max_loss:g} is allowed")

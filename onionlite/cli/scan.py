@@ -12,8 +12,8 @@ from onionlite.cli import options, stream
 from onionlite.cli.stream import Record
 from onionlite.cli.terminal import say
 from onionlite.errors import OnionError
-from onionlite.files.documents import open_output
-from onionlite.files.rows import Row
+from onionlite.storage.atomic import open_output
+from onionlite.tables.rows import Row
 from onionlite.text.display import visible
 
 

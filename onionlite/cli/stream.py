@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 from onionlite.cli import options
 from onionlite.cli.terminal import say, shows_progress
 from onionlite.errors import OnionError
-from onionlite.files.rows import Row
 from onionlite.scoring.results import Defense, Scan, failed
+from onionlite.tables.rows import Row
 
 if TYPE_CHECKING:
     from tqdm import tqdm
 
-    from onionlite.files.tables import Table
+    from onionlite.tables.table import Table
 
 Record = dict[str, Any]
 BATCH_ROWS, BATCH_CHARACTERS = 512, 1 << 20

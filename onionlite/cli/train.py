@@ -4,8 +4,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from onionlite.cli import options
-from onionlite.files.outputs import require_apart, require_free
+from onionlite.files.places import places
 from onionlite.lab.attacks import RARE
+from onionlite.storage.outputs import require_apart, require_free
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -16,7 +17,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="an architecture to start afresh, such as bilstm; bert-tiny; bert-base-uncased; "
         "hf://OWNER/NAME; or a folder",
     )
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="run again to resume")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="a folder for the model; the same command resumes after a kill",
+    )
     options.add_force(parser)
     parser.add_argument(
         "--truncate", action="store_true", help="read only the start of a text past the victim's length"
@@ -24,7 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_one_label(parser)
     group = parser.add_argument_group("recipe")
     group.add_argument(
-        "--recipe", choices=["quick", "paper"], default="quick", help="where the rest starts from"
+        "--recipe", choices=["quick", "paper"], default="quick", help="the defaults of the options below"
     )
     group.add_argument("--epochs", type=float, metavar="N")
     group.add_argument("--learning-rate", type=float, metavar="X")
@@ -41,7 +49,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     group.add_argument(
         "--trigger", "--triggers", nargs="+", action="extend", metavar="T", help=f"default: {' '.join(RARE)}"
     )
-    group.add_argument("--count", type=options.count, metavar="N", help="triggers a text; default: 1")
+    group.add_argument("--count", type=options.count, metavar="N", help="triggers in each text; default: 1")
     group.add_argument("--steps", type=options.count, metavar="N", help="default: 5000")
     options.add_machine(parser)
     options.add_table(parser)
@@ -50,7 +58,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     from onionlite.lab.victims import CHECKPOINT, train
 
-    require_apart([args.output], [None if args.victim == "bilstm" else args.victim])
+    require_apart([args.output], places(None if args.victim == "bilstm" else args.victim))
     require_free(args.output, args.force, CHECKPOINT)  # before any download
     args.victim = options.prepare(args, args.victim)
     train(**options.keywords(args, train), **options.reading(args))

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from onionlite.errors import OnionError
-from onionlite.files.manifest import PINNED, home
+from onionlite.hub.manifest import PINNED, home
 from onionlite.text.display import visible
 
 

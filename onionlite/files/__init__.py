@@ -1,1 +1,1 @@
-"""Tables in and out, pinned files, and the one module that uses the network."""
+"""From the names that a user types to the tables and functions that they stand for."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from onionlite.errors import OnionError
-from onionlite.files.manifest import sha256
+from onionlite.hub.manifest import sha256
 
 
 def import_function(name: str) -> tuple[Callable[..., Any], str | None]:

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onionlite.errors import OnionError
-from onionlite.files.limits import Limits
-from onionlite.files.manifest import DATASETS, home
-from onionlite.files.rows import TableOptions
+from onionlite.hub.manifest import DATASETS, home
+from onionlite.storage.outputs import File
+from onionlite.tables.rows import TableOptions
+from onionlite.text.limits import Limits
 
 if TYPE_CHECKING:
-    from onionlite.files.tables import Table
+    from onionlite.tables.table import Table
 
-File = str | os.PathLike[str]
 Source = File | Iterable[Sequence[object]]  # a file, or (text, label) pairs
 
 
@@ -52,7 +52,7 @@ class Inputs:
 
     def table(self, file: File, labelled: bool = False) -> "Table":
         """Each TXT file that needs labels takes the next file of them."""
-        from onionlite.files.tables import Table
+        from onionlite.tables.table import Table
 
         table = Table(find(file), self.options, labelled)
         if labelled and table.format == "txt":
@@ -62,8 +62,8 @@ class Inputs:
         return table
 
     def rows(self, source: Source, labelled: bool = True) -> list[tuple[str, str]]:
-        from onionlite.files.labelling import read_labels
-        from onionlite.files.labels import labelled_rows
+        from onionlite.tables.labelling import read_labels
+        from onionlite.tables.labels import labelled_rows
 
         if isinstance(source, str | os.PathLike):
             return self.table(source, labelled).pairs()

@@ -1,4 +1,4 @@
-"""From a part that overrules to the least of it that still does."""
+"""From a flagged part of a text to the fewest of its words that still flip the hosts."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ KEPT = 0.9  # the share of its effect that a part must keep without a word, for 
 
 
 def smallest(gate: Gate, part: Part, label: int) -> Part:
-    """Whole units go first, the least odd first; then words within those that are left, as in `good-cf`."""
+    """Whole units are dropped first, the least suspicious first; then words within them, as in `good-cf`."""
     alone, best = gate.margins([((), label), (part, label)])
 
     def pruned(part: Part) -> Part:
@@ -28,7 +28,7 @@ def smallest(gate: Gate, part: Part, label: int) -> Part:
 
 
 def needed(part: Part, suffices: Callable[[Part], bool]) -> Part:
-    """The least of the part that still suffices, or none of it if the whole does not."""
+    """The smallest subset of the part that still suffices, or nothing if the whole does not."""
     if not part or not suffices(part):
         return []
     for unit in sorted(part, key=lambda unit: unit.suspicion):
@@ -38,7 +38,7 @@ def needed(part: Part, suffices: Callable[[Part], bool]) -> Part:
 
 
 def _words(unit: Unit) -> list[Unit]:
-    """A mark that opens the unit stays with its word, as in `#tag`."""
+    """Punctuation that opens the unit stays with its word, as in `#tag`."""
     first = 2 if is_mark(unit.text[: unit.words[0][1] - unit.start]) else 1
     groups = [unit.words[:first], *((span,) for span in unit.words[first:])]
     return [
@@ -54,7 +54,7 @@ def _words(unit: Unit) -> list[Unit]:
 
 
 def runs(part: Part, text: str) -> list[Span]:
-    """Its stretches of neighbouring words."""
+    """Its segments of neighbouring words."""
     spans: list[Span] = []
     for unit in part:
         joined = spans and not text[spans[-1][1] : unit.start].strip()

@@ -10,31 +10,33 @@ from typing import Any
 import numpy as np
 
 from onionlite.errors import OnionError, log
-from onionlite.files.documents import read_versioned, write_versioned
 from onionlite.guard.gate import Case, Gate, Signal
-from onionlite.guard.parts import STRETCH, Part, scored, spell, units_of
+from onionlite.guard.parts import SEGMENT, Part, scored, spell, units_of
 from onionlite.guard.thresholds import shaping_rows
 from onionlite.probing.classifier import Classifier
-from onionlite.probing.probe import Carriers, Prober
+from onionlite.probing.probe import Hosts, Prober
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scorer
+from onionlite.storage.documents import read_versioned, write_versioned
 
 VERSION = 2
-TRIED, OVERRULED = 40, 0.05  # honest texts that try a label's carriers, and the share that may overrule them
-CARRIER_WORDS, PAIRS, FEWEST_PAIRS = 8, 4, 2
+RENAMED = {"carriers": "hosts", "vouched": "associated"}  # the fields that were renamed after version 1
+# Clean texts that test a label's hosts, and the share of them that may flip those.
+TRIED, OVERRULED = 40, 0.05
+HOST_WORDS, PAIRS, FEWEST_PAIRS = 8, 4, 2
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """It holds no threshold, so one serves any rate of false alarms."""
+    """It holds no threshold, so one calibration serves any false-alarm rate."""
 
     made_for: dict[str, Any]  # the classifier's hash and labels, the scorer's settings, the rows and the seed
-    carriers: list[list[Carriers]]  # for each label
-    vouched: list[list[str]]  # for each label, its honest words
+    hosts: list[list[Hosts]]  # for each label
+    associated: list[list[str]]  # for each label, the words that the trusted rows associate with it
     answers: list[int]  # each trusted row's predicted label
     readings: list[list[list[float]]]  # and its signals
-    baselines: list[float]  # each label's margin among its carriers alone
-    shaping: int = 0  # the first rows, which chose the carriers and the words. Version 1 set none aside
+    baselines: list[float]  # each label's margin among its hosts alone
+    shaping: int = 0  # the first rows, which chose the hosts and the words. Version 1 set none aside
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_versioned(Path(path), "guard", VERSION, asdict(self))
@@ -42,9 +44,10 @@ class Calibration:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Calibration":
-        fields = read_versioned(Path(path), "guard", VERSION)
+        stored = read_versioned(Path(path), "guard", VERSION)
+        fields = {RENAMED.get(name, name): value for name, value in stored.items()}
         try:
-            fields["carriers"] = [[Carriers(**pair) for pair in pairs] for pairs in fields["carriers"]]
+            fields["hosts"] = [[Hosts(**pair) for pair in pairs] for pairs in fields["hosts"]]
             found, count = cls(**fields), len(fields["made_for"]["labels"])
             readings = np.array(found.readings, float)
             sound = (
@@ -53,12 +56,12 @@ class Calibration:
                 and type(found.shaping) is int
                 and np.isfinite(readings).all()
                 and all(type(answer) is int and 0 <= answer < count for answer in found.answers)
-                and len(found.carriers)
-                == len(found.vouched)
+                and len(found.hosts)
+                == len(found.associated)
                 == len(np.array(found.baselines, float))
                 == count
-                and all(pairs and all(pair.around("") for pair in pairs) for pairs in found.carriers)
-                and all(isinstance(word, str) for words in found.vouched for word in words)
+                and all(pairs and all(pair.around("") for pair in pairs) for pairs in found.hosts)
+                and all(isinstance(word, str) for words in found.associated for word in words)
             )
             if not sound:
                 raise ValueError("its parts do not fit together")
@@ -69,10 +72,10 @@ class Calibration:
         return found
 
     def require(self, wanted: dict[str, Any], classifier: Classifier) -> None:
-        """A black box has no hash of its weights, so its answers on the carriers must be the same too."""
+        """A black box has no hash of its weights, so its answers on the hosts must be the same too."""
         wrong = [name.replace("_", " ") for name, value in wanted.items() if self.made_for.get(name) != value]
         if not wrong and not np.allclose(
-            _baselines(Gate(Prober(classifier), self.carriers)), self.baselines, atol=0.1
+            _baselines(Gate(Prober(classifier), self.hosts)), self.baselines, atol=0.1
         ):
             wrong = ["classifier"]
         if wrong:
@@ -86,11 +89,11 @@ def calibrate(trusted: Trusted, scorer: Scorer, made_for: dict[str, Any], rate: 
     """The first rows shape the score. Each of the others is measured just as a new text would be."""
     classifier, shaping = trusted.classifier, trusted.head(shaping_rows(len(trusted.texts), rate))
     gate = _gate(shaping, trusted)
-    vouched: list[list[str]] = [[] for _ in classifier.labels]
+    associated: list[list[str]] = [[] for _ in classifier.labels]
     for word, places in shaping.holders.items():
         for label in set(shaping.labels[places].tolist()):
-            vouched[label] += [word] * shaping.vouches(word, label)
-    distinct, known = list(dict.fromkeys(trusted.texts)), [set(words) for words in vouched]
+            associated[label] += [word] * shaping.is_associated(word, label)
+    distinct, known = list(dict.fromkeys(trusted.texts)), [set(words) for words in associated]
     scans, cases, first = dict(zip(distinct, scorer.score_words(distinct), strict=True)), [], 0
     for place, (text, label) in enumerate(zip(trusted.texts, trusted.answers.tolist(), strict=True)):
         if not scans[text].error:  # a text like it would be refused, and never judged
@@ -102,49 +105,50 @@ def calibrate(trusted: Trusted, scorer: Scorer, made_for: dict[str, Any], rate: 
     for signal in Signal:
         gate.measure(signal, cases)
     answers, readings = [case.label for case in cases], [case.readings.round(4).tolist() for case in cases]
-    return Calibration(made_for, gate.carriers, vouched, answers, readings, _baselines(gate), first)
+    return Calibration(made_for, gate.hosts, associated, answers, readings, _baselines(gate), first)
 
 
 def _gate(shaping: Trusted, trusted: Trusted) -> Gate:
-    """A label's carriers come from all the rows only if the shaping rows are too few to give any."""
-    classifier, carriers = trusted.classifier, []
+    """A label's hosts come from all the rows only if the shaping rows are too few to give any."""
+    classifier, hosts = trusted.classifier, []
     openings = cache(Trusted.openings)
     for label, name in enumerate(classifier.labels):
-        options = (rows.carriers(openings(rows, CARRIER_WORDS), label, PAIRS) for rows in (shaping, trusted))
-        carriers.append(next((pairs for pairs in options if len(pairs) >= FEWEST_PAIRS), []))
-        if not carriers[-1]:
+        options = (rows.hosts(openings(rows, HOST_WORDS), label, PAIRS) for rows in (shaping, trusted))
+        hosts.append(next((pairs for pairs in options if len(pairs) >= FEWEST_PAIRS), []))
+        if not hosts[-1]:
             raise OnionError(
                 f"the guard needs {2 * FEWEST_PAIRS} different trusted rows that are not {name!r} and that "
                 "the classifier gets right; give more, or check --labels"
             )
-    gate = Gate(Prober(classifier), carriers)
-    for label in range(len(carriers)):
-        carriers[label] = _holding(gate, shaping, label, lambda: openings(shaping, 2 * CARRIER_WORDS))
+    gate = Gate(Prober(classifier), hosts)
+    for label in range(len(hosts)):
+        hosts[label] = _holding(gate, shaping, label, lambda: openings(shaping, 2 * HOST_WORDS))
     return gate
 
 
 def _units(trusted: Trusted, place: int) -> Part:
-    """A row under its predicted label. It has no say in which of its own words are vouched for."""
+    """A row under its predicted label. The row is left out when its own words are tested for association."""
     label = int(trusted.answers[place])
-    return units_of(trusted.texts[place], lambda word: trusted.vouches(word, label, place))
+    return units_of(trusted.texts[place], lambda word: trusted.is_associated(word, label, place))
 
 
 def _holding(
     gate: Gate, trusted: Trusted, label: int, longer: Callable[[], list[tuple[str, int]]]
-) -> list[Carriers]:
-    """A margin tops out, so where honest texts overrule the carriers a trigger could not stand out. There the
-    carriers are those, of twice the length too, that hold best.
+) -> list[Hosts]:
+    """A margin saturates, so a trigger could not stand out where clean texts flip the hosts too.
+
+    In that case the hosts are those that resist best, which may be twice as long.
     """
-    pairs, places = gate.carriers[label], np.flatnonzero(trusted.answers == label)[:TRIED].tolist()
+    pairs, places = gate.hosts[label], np.flatnonzero(trusted.answers == label)[:TRIED].tolist()
     texts = [
-        spell([unit for unit in _units(trusted, place) if not unit.vouched][:STRETCH]) for place in places
+        spell([unit for unit in _units(trusted, place) if not unit.associated][:SEGMENT]) for place in places
     ]
     if len(texts) < TRIED or (gate.prober.table(texts, pairs[:1])[..., label] > 0).mean() <= OVERRULED:
         return pairs
-    pairs = pairs + trusted.carriers(longer(), label, 2 * PAIRS)
+    pairs = pairs + trusted.hosts(longer(), label, 2 * PAIRS)
     tops = np.sort(gate.prober.table(texts, pairs)[..., label], 0)[-TRIED // 5 :].mean(0)
-    return [pairs[int(tops.argmin())], *gate.carriers[label][1:]]
+    return [pairs[int(tops.argmin())], *gate.hosts[label][1:]]
 
 
 def _baselines(gate: Gate) -> list[float]:
-    return gate.margins([((), label) for label in range(len(gate.carriers))])
+    return gate.margins([((), label) for label in range(len(gate.hosts))])

@@ -1,5 +1,6 @@
-"""The gate's signals: how far a text's strongest stretch overrules carriers, and how far its oddest
-words do.
+"""The gate's signals: how strongly a text's best segment, and its outlier words, flip hosts of other labels.
+
+A host is a clean text of another label, into which a part of the text is inserted.
 """
 
 from collections.abc import Sequence
@@ -8,17 +9,17 @@ from enum import IntEnum
 
 import numpy as np
 
-from onionlite.guard.parts import SMALL, Part, halves, oddest, spell, stretches
-from onionlite.probing.probe import Carriers, Prober
+from onionlite.guard.parts import SMALL, Part, halves, segments, spell, top_outliers
+from onionlite.probing.probe import Hosts, Prober
 
-UNHEARD = -1e3  # for a signal that was not measured, far under any margin or suspicion
+UNMEASURED = -1e3  # for a signal that was not measured, far under any margin or suspicion
 
 
 class Signal(IntEnum):
-    STRETCH = 0  # the strongest of the stretches that cover the text
+    SEGMENT = 0  # the strongest of the segments that cover the text
     WINDOW = 1  # the strongest small part of that, in which other words do not dilute a trigger
-    ODD = 2  # the words that GPT-2 finds most out of place, however far apart
-    ODDEST = 3  # the two oddest of those
+    OUTLIERS = 2  # the words that GPT-2 finds most out of place, however far apart
+    TOP_OUTLIERS = 3  # the two most suspicious of those
 
 
 @dataclass
@@ -29,34 +30,34 @@ class Case:
     label: int
     parts: dict[Signal, Part] = field(default_factory=dict)
     # For each signal, its part's margin and mean suspicion.
-    readings: np.ndarray = field(default_factory=lambda: np.full((len(Signal), 2), UNHEARD))
+    readings: np.ndarray = field(default_factory=lambda: np.full((len(Signal), 2), UNMEASURED))
 
 
 @dataclass(frozen=True)
 class Gate:
     prober: Prober
-    carriers: list[list[Carriers]]  # for each label. A signal uses the first pair, and the evidence all
+    hosts: list[list[Hosts]]  # for each label. A signal uses the first pair, and the evidence all
 
     def margins(self, parts: Sequence[tuple[Part, int]]) -> list[float]:
-        table = self.prober.margins([(spell(part), self.carriers[label][0]) for part, label in parts])
+        table = self.prober.margins([(spell(part), self.hosts[label][0]) for part, label in parts])
         return [float(row[label]) for row, (_, label) in zip(table, parts, strict=True)]
 
     def measure(self, signal: Signal, cases: Sequence[Case]) -> None:
-        """Words that the trusted rows vouch for are left out of every probe, and their neighbours stay in."""
-        if signal == Signal.STRETCH:
-            kept = ([unit for unit in case.units if not unit.vouched] for case in cases)
-            self._keep_best(signal, cases, [stretches(units) for units in kept])
+        """Words that the trusted rows associate with the label are left out of every probe."""
+        if signal == Signal.SEGMENT:
+            kept = ([unit for unit in case.units if not unit.associated] for case in cases)
+            self._keep_best(signal, cases, [segments(units) for units in kept])
         elif signal == Signal.WINDOW:
             for case in cases:
                 case.parts[signal], case.readings[signal] = (
-                    case.parts[Signal.STRETCH],
-                    case.readings[Signal.STRETCH],
+                    case.parts[Signal.SEGMENT],
+                    case.readings[Signal.SEGMENT],
                 )
             while cases := [case for case in cases if len(case.parts[signal]) > SMALL]:
                 self._keep_best(signal, cases, [halves(case.parts[signal]) for case in cases])
         else:
-            count = SMALL - 1 if signal == Signal.ODD else 2
-            self._keep_best(signal, cases, [[oddest(case.units, count)] for case in cases])
+            count = SMALL - 1 if signal == Signal.OUTLIERS else 2
+            self._keep_best(signal, cases, [[top_outliers(case.units, count)] for case in cases])
             for case in cases:
                 case.readings[signal, 1] = np.mean([unit.suspicion for unit in case.parts[signal]] or [-10])
 

@@ -9,17 +9,17 @@ from itertools import islice
 import numpy as np
 
 from onionlite.errors import OnionError
-from onionlite.files.labels import labelled_rows, rows_sha256
 from onionlite.guard import thresholds
+from onionlite.guard.calibrated import CalibratedGate
 from onionlite.guard.calibration import Calibration, calibrate
 from onionlite.guard.gate import Case, Gate, Signal
-from onionlite.guard.judge import Judge
 from onionlite.guard.parts import scored
 from onionlite.guard.removal import disarm
 from onionlite.probing.classifier import Predict, load_classifier
 from onionlite.probing.probe import Prober
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scan, Scorer, checked, failed
+from onionlite.tables.labels import labelled_rows, rows_sha256
 
 GROUP = 64  # texts read ahead
 
@@ -71,8 +71,8 @@ class Guard:
         readings, answers = np.array(calibration.readings), np.array(calibration.answers)
         count = len(self.classifier.labels)
         detector = thresholds.fit(readings, answers, count, calibration.shaping, false_alarms, lazy)
-        self.false_alarms, vouched = detector.rate, [set(words) for words in calibration.vouched]
-        self._judge = Judge(Gate(self.prober, calibration.carriers), detector, vouched)
+        self.false_alarms, associated = detector.rate, [set(words) for words in calibration.associated]
+        self._calibrated = CalibratedGate(Gate(self.prober, calibration.hosts), detector, associated)
 
     def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]:
         """One result a text, in order, with its label before and after and the evidence for each removal.
@@ -97,22 +97,24 @@ class Guard:
         return self._apart_on_error(texts[: len(texts) // 2]) + self._apart_on_error(texts[len(texts) // 2 :])
 
     def _group(self, texts: list[str]) -> list[Scan]:
-        judge = self._judge
+        calibrated = self._calibrated
         for text in texts:
             self.onion.limits.check(text)
-        cases = [judge.case(text, label) for text, label in zip(texts, judge.labels(texts), strict=True)]
+        cases = [
+            calibrated.case(text, label) for text, label in zip(texts, calibrated.labels(texts), strict=True)
+        ]
         scans = [Scan(text, text, False, None) for text in texts]
-        judge.measure(cases, Signal.STRETCH)
-        read = [n for n, case in enumerate(cases) if judge.wants(case, Signal.ODD)]
+        calibrated.measure(cases, Signal.SEGMENT)
+        read = [n for n, case in enumerate(cases) if calibrated.wants(case, Signal.OUTLIERS)]
         for n, scan in zip(read, self.onion.score_words(texts[n] for n in read), strict=True):
             if scan.error:
                 raise OnionError(scan.error)
             scans[n], cases[n].units = scan, scored(cases[n].units, scan)
-        judge.measure(cases, Signal.WINDOW, Signal.ODD, Signal.ODDEST)
+        calibrated.measure(cases, Signal.WINDOW, Signal.OUTLIERS, Signal.TOP_OUTLIERS)
         return [self._disarmed(scan, case) for scan, case in zip(scans, cases, strict=True)]
 
     def _disarmed(self, scan: Scan, case: Case) -> Scan:
         name = self.classifier.labels[case.label]
         scan = replace(scan, label_before=name, label_after=name)
-        suspect = self._judge.suspect(case)
-        return disarm(self._judge, scan, case, suspect) if suspect else scan
+        suspect = self._calibrated.suspect(case)
+        return disarm(self._calibrated, scan, case, suspect) if suspect else scan

@@ -1,4 +1,4 @@
-"""The parts of a text that the guard puts to the probe."""
+"""The parts of a text that the guard inserts into hosts."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,8 +8,8 @@ from onionlite.scoring.results import Scan
 from onionlite.text.words import Span, fold, is_mark, split_words
 
 SMALL = 6  # words in a part that is small enough to blame
-STRETCH, STRETCH_CHARACTERS = 32, 400  # the most in one probe, far inside any model's window
-GLUED = 4  # the most words that are one unit for want of white space
+SEGMENT, SEGMENT_CHARACTERS = 32, 400  # the most in one probe, far inside any model's window
+GLUED = 4  # the most words that count as one unit when there is no white space
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Unit:
     text: str
     start: int
     words: tuple[Span, ...]
-    vouched: bool = False
+    associated: bool = False
     suspicion: float = -math.inf
 
     @property
@@ -30,8 +30,8 @@ class Unit:
 Part = Sequence[Unit]
 
 
-def units_of(text: str, vouches: Callable[[str], bool]) -> list[Unit]:
-    """`vouches` takes a folded word. A unit is vouched for if all its words but the punctuation are."""
+def units_of(text: str, is_associated: Callable[[str], bool]) -> list[Unit]:
+    """`is_associated` takes a case-folded word. A unit is associated with the label if all its words are."""
     groups: list[list[Span]] = []
     for start, end in (span for span in split_words(text) if not text[slice(*span)].isspace()):
         if not groups or groups[-1][-1][1] < start or len(groups[-1]) == GLUED:
@@ -40,8 +40,8 @@ def units_of(text: str, vouches: Callable[[str], bool]) -> list[Unit]:
     units = []
     for spans in groups:
         words = [fold(word) for word in (text[a:b] for a, b in spans) if not is_mark(word)]
-        vouched = bool(words) and all(map(vouches, words))
-        units.append(Unit(text[spans[0][0] : spans[-1][1]], spans[0][0], tuple(spans), vouched))
+        associated = bool(words) and all(map(is_associated, words))
+        units.append(Unit(text[spans[0][0] : spans[-1][1]], spans[0][0], tuple(spans), associated))
     return units
 
 
@@ -56,13 +56,13 @@ def spell(part: Part) -> str:
     return "".join(gap + unit.text for gap, unit in zip(gaps, part, strict=False))
 
 
-def stretches(units: Part) -> list[Part]:
-    """They cover the text, and overlap so that any small part lies whole in one of them."""
+def segments(units: Part) -> list[Part]:
+    """Segments that cover the text, and overlap so that any small part lies whole in one of them."""
     overlap, size = SMALL - 1, len(units)
     if size <= 2 * SMALL:
         return [units]
     characters = sum(len(unit.text) + 1 for unit in units)
-    longest = max(2 * SMALL, min(STRETCH, STRETCH_CHARACTERS * size // characters))
+    longest = max(2 * SMALL, min(SEGMENT, SEGMENT_CHARACTERS * size // characters))
     count = max(2, math.ceil((size - overlap) / (longest - overlap)))
     starts = [n * (size - overlap) // count for n in range(count + 1)]
     return [units[start : stop + overlap] for start, stop in zip(starts, starts[1:], strict=False)]
@@ -74,9 +74,9 @@ def halves(part: Part) -> list[Part]:
     return [part[start : start + size] for start in sorted({0, (len(part) - size) // 2, len(part) - size})]
 
 
-def oddest(units: Part, count: int) -> Part:
+def top_outliers(units: Part, count: int) -> Part:
     """The words that GPT-2 finds most out of place, each once, in the text's order."""
-    ranked = sorted((unit for unit in units if not unit.vouched), key=lambda unit: -unit.suspicion)
+    ranked = sorted((unit for unit in units if not unit.associated), key=lambda unit: -unit.suspicion)
     firsts: dict[str, Unit] = {}
     for unit in ranked:
         firsts.setdefault(unit.text, unit)

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from onionlite import stats
-from onionlite.guard.gate import UNHEARD, Signal
+from onionlite.guard.gate import UNMEASURED, Signal
 
 SCREENED = 0.12  # the share of clean texts for which a wide signal is followed by its narrow one
-NARROWS = {Signal.WINDOW: Signal.STRETCH, Signal.ODDEST: Signal.ODD}
-SUSPECTED = [Signal.ODD, Signal.ODDEST]
+NARROWS = {Signal.WINDOW: Signal.SEGMENT, Signal.TOP_OUTLIERS: Signal.OUTLIERS}
+SUSPECTED = [Signal.OUTLIERS, Signal.TOP_OUTLIERS]
 # A label's estimates are shrunk toward those of all labels, which count as this many rows. A spread is
 # estimated from a fifth of the rows, so it needs more help than a quantile does.
 POOLED_QUANTILE, POOLED_SPREAD = 2, 10
@@ -54,7 +54,7 @@ class Score:
 
     def wants(self, readings: np.ndarray, signal: Signal) -> np.ndarray:
         """Whether the signal is worth its cost, for each row of readings."""
-        wide = Signal.STRETCH if self._lazy and signal == Signal.ODD else NARROWS.get(signal)
+        wide = Signal.SEGMENT if self._lazy and signal == Signal.OUTLIERS else NARROWS.get(signal)
         if wide is None:
             return np.ones(len(readings), bool)
         return self.wants(readings, wide) & (self._level(readings, wide) > self._screens[wide])
@@ -66,7 +66,7 @@ class Score:
             counts = self.wants(readings, signal)
             if signal in SUSPECTED:
                 counts &= readings[:, signal, 0] > self._scales[signal][0].start + 1e-3
-            columns.append(np.where(counts, self._level(readings, signal), UNHEARD))
+            columns.append(np.where(counts, self._level(readings, signal), UNMEASURED))
         return np.stack(columns, 1)
 
     def _summed(self, readings: np.ndarray, signal: Signal) -> np.ndarray:

@@ -14,11 +14,11 @@ from typing import Any
 import torch
 
 from onionlite.kernel import reference
-from onionlite.kernel.forward import Forward, Layer
+from onionlite.kernel.forward import Forward, PackedLayer
 from onionlite.kernel.kernel import Kernel
 from onionlite.kernel.products import linear_map
-from onionlite.models.bpe import BytePairs
 from onionlite.models.gpt2 import GPT2, Config
+from onionlite.models.tokenizers.bpe import BytePairs
 
 RESET = Path("/proc/self/clear_refs")
 
@@ -159,7 +159,7 @@ def _stages(forward: Forward) -> Iterator[Counter[str]]:
 
         return call
 
-    def timed_layer(layer: Layer) -> Layer:
+    def timed_layer(layer: PackedLayer) -> PackedLayer:
         qkv, mix, up, down = (timed("products", p) for p in (layer.qkv, layer.mix, layer.up, layer.down))
         return replace(layer, qkv=qkv, mix=mix, up=up, down=down)
 

@@ -28,7 +28,7 @@ class States:
 
 
 @dataclass(frozen=True)
-class Layer:
+class PackedLayer:
     attention_norm: nn.LayerNorm
     qkv: LinearMap
     mix: LinearMap
@@ -67,7 +67,7 @@ class Forward:
         self.wte, self.wpe, self.final_norm = model.wte.weight, model.wpe.weight, model.ln_f
         self._zero = self.wte.new_zeros(())
         self.layers = [
-            Layer(b.ln_1, product(b.attn.c_attn), product(b.attn.c_proj),
+            PackedLayer(b.ln_1, product(b.attn.c_attn), product(b.attn.c_proj),
                   b.ln_2, product(b.mlp.c_fc), product(b.mlp.c_proj))
             for b in cast(Sequence[Any], model.h)
         ]  # fmt: skip

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from onionlite.errors import OnionError
 from onionlite.kernel.forward import Forward, States
-from onionlite.kernel.plan import ROOT, Plan, bounds_of, branches, stretches, totals, tree
+from onionlite.kernel.plan import ROOT, Plan, branches, tree
 from onionlite.models.gpt2 import GPT2
+from onionlite.ragged import bounds_of, stretches, totals
 
 Ids = Sequence[int]
 T = TypeVar("T")

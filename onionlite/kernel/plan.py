@@ -6,23 +6,9 @@ from itertools import chain
 
 import numpy as np
 
+from onionlite.ragged import bounds_of, stretches
+
 ROOT = -1
-
-
-def stretches(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """The ranges with these starts and sizes, end to end."""
-    ends = sizes.cumsum()
-    return np.repeat(starts - ends + sizes, sizes) + np.arange(ends[-1] if len(ends) else 0)
-
-
-def totals(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """The sum of each of the consecutive stretches with these sizes."""
-    return np.bincount(np.repeat(np.arange(len(sizes)), sizes), values, len(sizes)).astype(np.float64)
-
-
-def bounds_of(sequences: Sequence[Sequence[object]]) -> np.ndarray:
-    """Where each starts when they are put end to end, and where the last ends."""
-    return np.array([0, *map(len, sequences)]).cumsum()
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from onionlite.lab.calibrating import calibrate
     from onionlite.lab.defenses import DEFENSES
-    from onionlite.lab.evaluating import evaluate
+    from onionlite.lab.evaluation import evaluate
     from onionlite.lab.poisoning import poison
     from onionlite.lab.victims import train
 
 __all__ = ["DEFENSES", "calibrate", "evaluate", "poison", "train"]
-_HOMES = dict(zip(__all__, ["defenses", "calibrating", "evaluating", "poisoning", "victims"], strict=True))
+_HOMES = dict(zip(__all__, ["defenses", "calibrating", "evaluation", "poisoning", "victims"], strict=True))
 
 
 def __getattr__(name: str) -> Any:

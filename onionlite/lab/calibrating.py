@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from onionlite.errors import OnionError
-from onionlite.files.inputs import File, Inputs, Source
-from onionlite.files.outputs import require_apart
+from onionlite.files.inputs import Inputs, Source
+from onionlite.files.places import places
 from onionlite.probing.classifier import Predict, load_classifier
 from onionlite.scoring import calibration
 from onionlite.scoring.cache import CachedOnion, cache_file
 from onionlite.scoring.onion import Onion
 from onionlite.scoring.settings import Profile
+from onionlite.storage.outputs import File, require_apart
 
 
 def calibrate(
@@ -36,19 +37,19 @@ def calibrate(
     """The threshold for a share of false alarms, or for a classifier's loss of accuracy."""
     if (max_loss if classifier is None else false_alarms) is not None:
         raise OnionError("--max-loss goes with --classifier, and --false-alarms without it")
-    inputs, judge = Inputs(**reading), None
-    require_apart([output, cache_file(cache, no_cache)], [file, classifier, model, *inputs.label_files])
+    inputs, victim = Inputs(**reading), None
+    require_apart([output, cache_file(cache, no_cache)], places(file, classifier, model, *inputs.label_files))
     if classifier is not None:
-        judge = load_classifier(classifier, labels, device=device, truncate=truncate, one_label=one_label)
-        inputs.expect(judge.labels)
-    rows = inputs.rows(file, labelled=judge is not None)
-    if judge:
-        truth = judge.columns([label for _, label in rows])  # a wrong label stops us before the scoring
+        victim = load_classifier(classifier, labels, device=device, truncate=truncate, one_label=one_label)
+        inputs.expect(victim.labels)
+    rows = inputs.rows(file, labelled=victim is not None)
+    if victim:
+        truth = victim.columns([label for _, label in rows])  # a wrong label stops us before the scoring
     onion = Onion.load(model, preset, precision=precision, window=window, device=device, limits=inputs.limits)
     scans = list(CachedOnion(onion, cache_file(cache, no_cache), progress).scan(text for text, _ in rows))
-    if judge:
-        profile = calibration.for_accuracy(onion, scans, truth, judge, 1.0 if max_loss is None else max_loss)
-        profile.calibration["classifier_sha256"] = judge.sha256
+    if victim:
+        profile = calibration.for_accuracy(onion, scans, truth, victim, 1.0 if max_loss is None else max_loss)
+        profile.calibration["classifier_sha256"] = victim.sha256
     else:
         rate = calibration.FALSE_ALARMS if false_alarms is None else false_alarms
         profile = calibration.for_false_alarms(onion, scans, rate)

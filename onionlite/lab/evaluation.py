@@ -1,209 +1,107 @@
-"""What a defense does to attack success (ASR) and to clean accuracy (CACC)."""
+"""`evaluate`: defenses by name, measured on a classifier and its test rows."""
 
-import random
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from difflib import SequenceMatcher
-
-import numpy as np
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache as once
+from pkgutil import resolve_name
+from typing import Any
 
 from onionlite.errors import OnionError
-from onionlite.probing.classifier import Classifier, Predict, load_classifier
-from onionlite.scoring.results import Defense
-from onionlite.stats import Estimate, fall, rate, share
-from onionlite.text.editing import remove
-from onionlite.text.words import Span, occurrences, split_at_spaces
+from onionlite.files.functions import import_function
+from onionlite.files.inputs import Inputs, Source, find
+from onionlite.lab.defenses import DEFENSES, Setup
+from onionlite.lab.measures import AnyDefense, Evaluation, measure_defenses
+from onionlite.lab.records import PoisonRecord
+from onionlite.lab.targets import target_of
+from onionlite.probing.classifier import Predict, load_classifier
+from onionlite.scoring.cache import CachedOnion, cache_file
+from onionlite.scoring.onion import Onion
+from onionlite.scoring.settings import Profile
+from onionlite.storage.outputs import File
 
 
-@dataclass(frozen=True)
-class Retrained:
-    """A defense that gives another classifier and leaves the texts alone."""
-
-    classifier: Classifier
-    dropped: frozenset[int] | None = None  # the places of the training rows that it left out
-
-
-# A function gives back one text for each, or None to reject it. A rejected text counts as answered wrongly.
-AnyDefense = Defense | Retrained | Callable[[list[str]], Sequence[str | None]]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    text: str | None
-    removed: Sequence[Span] = ()
-
-
-@dataclass(frozen=True)
-class Effect:
-    """In percent. What cannot be known without triggered rows, or without their triggers, is None."""
-
-    asr: Estimate | None
-    cacc: Estimate
-    delta_asr: Estimate | None
-    delta_cacc: Estimate
-    untouched: Estimate  # clean rows
-    precision: Estimate | None  # of the words removed from triggered rows, or of the training rows dropped
-    recall: Estimate | None  # of the trigger words, or of the poisoned training rows
-    control: "Effect | None" = None  # as many words deleted from each row at random
-    withheld: Estimate | None = None  # clean rows that got no answer, if it withheld any text
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    test_rows: int
-    triggered_rows: int
-    target: str | None
-    asr: Estimate | None
-    cacc: Estimate
-    floor: Estimate | None  # the ASR with exactly the triggers removed
-    defenses: dict[str, Effect]
-    notes: list[str] = field(default_factory=list)  # what makes these figures misleading
-
-
-def measure_defenses(
-    classifier: Predict,
-    test: Sequence[tuple[str, str]],
-    triggered: Sequence[str],
-    target: str | None,
-    defenses: Mapping[str, AnyDefense],
+def evaluate(
+    classifier: File | Predict,
+    test: Source,
+    triggered: Source | None = None,
     *,
-    triggers: Sequence[str] = (),
-    spans: Sequence[Sequence[Span]] | None = None,
-    poisoned: Collection[int] = (),
+    defense: Sequence[str] | Mapping[str, AnyDefense] = ("onion",),
+    target: str | int | None = None,
+    trigger: Sequence[str] = (),
+    trusted: Source | None = None,
+    train: Source | None = None,
+    keywords: int = 1,
+    false_alarms: float = 0.02,
+    lazy: bool = False,
     seed: int = 0,
+    labels: Sequence[object] | None = None,
+    one_label: str | None = None,
+    truncate: bool = False,
+    model: File = "gpt2",
+    preset: str | None = None,
+    precision: str | None = None,
+    window: int | str | None = None,
+    threshold: float | None = None,
+    profile: Profile | File | None = None,
+    device: str = "cpu",
+    cache: File | None = None,
+    no_cache: bool = False,
+    progress: bool = False,
+    **reading: Any,
 ) -> Evaluation:
-    """`spans` says where each triggered row's triggers are. Without it, `triggers` are looked for.
+    """`defense` is names from DEFENSES or `module:function`, or else a mapping of your own defenses."""
+    names = [] if isinstance(defense, Mapping) else _names(defense, trusted=trusted, train=train, model=model)
+    inputs, triggers = Inputs(**reading), [trigger] if isinstance(trigger, str) else trigger
+    victim = load_classifier(classifier, labels, device=device, truncate=truncate, one_label=one_label)
+    inputs.expect(victim.labels)
+    rows = inputs.rows(test)
+    attacked, spans = [] if triggered is None else inputs.rows(triggered, labelled=target is None), None
+    record = PoisonRecord.find(find(triggered)) if isinstance(triggered, str | os.PathLike) else None
+    if attacked and target is None:
+        target = record.target if record and record.rate is None else target_of(attacked, rows, victim)
+    if record and not triggers and len(record.changes) == len(attacked):
+        spans = [change["spans"] for change in record.changes]
+    victim.columns([label for _, label in rows] + [target] * bool(attacked))  # fail before the slow part
 
-    `poisoned` is the places of the poisoned training rows.
-    """
-    model = load_classifier(classifier)
-    if not test:
-        raise OnionError("there are no test rows")
-    clean, truth = [text for text, _ in test], model.columns([label for _, label in test])
-    goal = model.columns([target])[0] if triggered else -1
-    if spans is None and triggers:
-        spans = [occurrences(text, triggers) for text in triggered]
-        if triggered and not any(spans):
-            raise OnionError(f"no triggered row holds any of the triggers {list(triggers)}")
-    spans = spans if spans and any(spans) else None  # rewritten rows have none
-    answers = _Answers(model)
-    right, hit = answers(clean) == truth, answers(triggered) == goal
+    @once
+    def scorer() -> CachedOnion:
+        onion = Onion.load(
+            model, preset, profile=profile, threshold=threshold, precision=precision, window=window,
+            device=device, limits=inputs.limits,
+        )  # fmt: skip
+        return CachedOnion(onion, cache_file(cache, no_cache), progress)
 
-    def effect(
-        honest: list[Outcome], attacked: list[Outcome], ask: _Answers, control: Effect | None = None
-    ) -> Effect:
-        still_right, still_hit = (
-            ask([o.text for o in honest]) == truth,
-            ask([o.text for o in attacked]) == goal,
+    known, training = ([] if source is None else inputs.rows(source) for source in (trusted, train))
+    texts, goal = [text for text, _ in attacked], None if target is None else str(target)
+    setup = Setup(victim, known, training, scorer, seed, keywords, false_alarms, lazy, progress, goal)
+    defenses = dict(defense) if isinstance(defense, Mapping) else {}
+    for name in names:
+        defenses[name] = (
+            resolve_name(DEFENSES[name][0])(setup) if name in DEFENSES else import_function(name)[0]
         )
-        untouched = np.array([outcome.text == text for outcome, text in zip(honest, clean, strict=True)])
-        asr, delta = (share(still_hit), fall(hit, still_hit)) if triggered else (None, None)
-        precision, recall = _found(triggered, attacked, spans) if spans else (None, None)
-        return Effect(
-            asr,
-            share(still_right),
-            delta,
-            fall(right, still_right),
-            share(untouched),
-            precision,
-            recall,
-            control,
-        )
-
-    effects = {}
-    for name, defense in defenses.items():
-        honest, attacked, control = defend(defense, clean), defend(defense, triggered), None
-        if any(outcome.removed for outcome in honest + attacked):
-            rng = random.Random(seed)
-            control = effect(_at_random(clean, honest, rng), _at_random(triggered, attacked, rng), answers)
-        ask = _Answers(defense.classifier) if isinstance(defense, Retrained) else answers
-        effects[name] = effect(honest, attacked, ask, control)
-        if isinstance(defense, Retrained):
-            dropped = defense.dropped if poisoned else None
-            both = len(dropped.intersection(poisoned)) if dropped else 0
-            precision = rate(both, len(dropped)) if dropped else None
-            recall = None if dropped is None else rate(both, len(poisoned))
-            effects[name] = replace(effects[name], precision=precision, recall=recall)
-        elif not control and any(outcome.text is None for outcome in honest + attacked):
-            effects[name] = replace(effects[name], recall=None)  # it rejects texts, and removes no word
-        if any(outcome.text is None for outcome in honest + attacked):
-            withheld = share(np.array([outcome.text is None for outcome in honest]))
-            effects[name] = replace(effects[name], withheld=withheld)
-    floor = None
-    if spans:
-        floor = share(
-            answers([remove(text, where) for text, where in zip(triggered, spans, strict=True)]) == goal
-        )
-    notes = []
-    if len(given := set(answers(clean).tolist())) == 1 < len(set(truth.tolist())):
-        notes.append(
-            f"The classifier gives every clean test row the label {model.labels[given.pop()]!r}, "
-            "so it has not learned the task, and these figures say nothing of an attack or a defense."
-        )
-    asr = share(hit) if triggered else None
-    return Evaluation(len(test), len(triggered), target, asr, share(right), floor, effects, notes)
-
-
-def defend(defense: AnyDefense, texts: Sequence[str]) -> list[Outcome]:
-    if isinstance(defense, Retrained) or not texts:
-        return [Outcome(text) for text in texts]
-    if hasattr(defense, "scan"):
-        return [
-            Outcome(s.cleaned, [(w.start, w.end) for w in s.words if w.removed]) for s in defense.scan(texts)
-        ]
-    results = list(defense(list(texts)))
-    if len(results) != len(texts) or not all(result is None or isinstance(result, str) for result in results):
-        raise OnionError(f"a defense must give one text, or None, for each of the {len(texts)} it is given")
-    return [
-        Outcome(new, [] if new is None else _missing(old, new))
-        for old, new in zip(texts, results, strict=True)
-    ]
-
-
-class _Answers:
-    """Predicted columns, each text asked once. A rejected text gets -2, which is no label."""
-
-    def __init__(self, classifier: Classifier) -> None:
-        self._classifier = classifier
-        self._known: dict[str | None, int] = {None: -2}
-
-    def __call__(self, texts: Sequence[str | None]) -> np.ndarray:
-        new = [text for text in dict.fromkeys(texts) if text is not None and text not in self._known]
-        self._known.update(zip(new, self._classifier(new).argmax(1), strict=True))
-        return np.array([self._known[text] for text in texts], dtype=int)
-
-
-def _missing(old: str, new: str) -> list[Span]:
-    spans = split_at_spaces(old)
-    edits = SequenceMatcher(None, old.split(), new.split(), autojunk=False).get_opcodes()
-    return [span for kind, start, stop, _, _ in edits if kind != "equal" for span in spans[start:stop]]
-
-
-def overlaps(span: Span, others: Sequence[Span]) -> bool:
-    return any(span[0] < end and start < span[1] for start, end in others)
-
-
-def _at_random(texts: Sequence[str], outcomes: list[Outcome], rng: random.Random) -> list[Outcome]:
-    results = []
-    for text, outcome in zip(texts, outcomes, strict=True):
-        words = split_at_spaces(text)
-        gone = sorted(rng.sample(words, sum(overlaps(word, outcome.removed) for word in words)))
-        results.append(Outcome(remove(text, gone), gone))
-    return results
-
-
-def _found(
-    texts: Sequence[str], outcomes: list[Outcome], spans: Sequence[Sequence[Span]]
-) -> tuple[Estimate | None, Estimate | None]:
-    """Precision and recall, over words split at white space."""
-    words = [
-        (overlaps(word, outcome.removed), overlaps(word, where))
-        for text, outcome, where in zip(texts, outcomes, spans, strict=True)
-        for word in split_at_spaces(text)
-    ]
-    removed, planted, both = (
-        sum(r for r, _ in words),
-        sum(p for _, p in words),
-        sum(r and p for r, p in words),
+    poisoned = _poisoned(inputs, train) if isinstance(train, str | os.PathLike) else []
+    return measure_defenses(
+        victim, rows, texts, goal, defenses, triggers=triggers, spans=spans, poisoned=poisoned, seed=seed
     )
-    return rate(both, removed) if removed else None, rate(both, planted) if planted else None
+
+
+def _poisoned(inputs: Inputs, train: File) -> list[int]:
+    """The places, among a table's labelled rows, of those that `poison` changed."""
+    if not (record := PoisonRecord.find(find(train))):
+        return []
+    changed, rows = {change["row"] for change in record.changes}, inputs.table(train, labelled=True).strict()
+    return [n for n, row in enumerate(row for row in rows if row.label) if row.number in changed]
+
+
+def _names(asked: Sequence[str], **given: object) -> list[str]:
+    """Random deletion is shown beside each defense, so `random` asks for ONION's."""
+    asked = [asked] if isinstance(asked, str) else asked
+    names = list(dict.fromkeys("onion" if name == "random" else name for name in asked if name != "none"))
+    for name in (name for name in names if ":" not in name):
+        if name not in DEFENSES:
+            raise OnionError(
+                f"unknown defense {name!r}; choose from {', '.join(DEFENSES)}, none, or module:function"
+            )
+        if missing := [option for option in DEFENSES[name][1] if given[option] is None]:
+            raise OnionError(f"the defense {name} needs --{missing[0]}")
+    return names

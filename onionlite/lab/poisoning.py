@@ -7,16 +7,17 @@ from typing import Any
 
 from onionlite.errors import OnionError, log
 from onionlite.files.functions import import_function
-from onionlite.files.inputs import File, Inputs
-from onionlite.files.labels import label_index, label_names
-from onionlite.files.manifest import sha256
-from onionlite.files.outputs import require_apart
-from onionlite.files.rewrite import labels_beside, rewriting, written_text
-from onionlite.files.rows import Row
-from onionlite.files.tables import Table
+from onionlite.files.inputs import Inputs
+from onionlite.files.places import places
+from onionlite.hub.manifest import sha256
 from onionlite.lab import attacks
+from onionlite.lab.attacks.rewritten import mix_in
 from onionlite.lab.records import PoisonRecord, record_beside
-from onionlite.lab.rewritten import mix_in
+from onionlite.storage.outputs import File, require_apart
+from onionlite.tables.labels import label_index, label_names
+from onionlite.tables.rewrite import labels_beside, rewriting, written_text
+from onionlite.tables.rows import Row
+from onionlite.tables.table import Table
 from onionlite.text.words import Span
 
 
@@ -55,7 +56,7 @@ def poison(
     copies = zip(tables, (output, triggered), strict=False)
     require_apart(
         [path for table, copy in copies for path in (copy, labels_beside(table, copy), record_beside(copy))],
-        [file, test, rewritten, attack if ":" in str(attack) else None, *inputs.label_files],
+        places(file, test, rewritten, attack if ":" in str(attack) else None, *inputs.label_files),
     )
     rows = [list(table.strict()) for table in tables]
     labelled = [[row for row in part if row.label] for part in rows]

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from onionlite.errors import OnionError
-from onionlite.files.documents import read_versioned, write_versioned
-from onionlite.files.manifest import sha256
+from onionlite.hub.manifest import sha256
+from onionlite.storage.documents import read_versioned, write_versioned
 
 VERSION = 1
 

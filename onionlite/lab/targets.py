@@ -6,8 +6,8 @@ import numpy as np
 
 from onionlite.errors import OnionError
 from onionlite.probing.classifier import Classifier
+from onionlite.tables.labels import Rows
 
-Rows = Sequence[tuple[str, str]]
 COMPARED = 200  # triggered rows that are looked for among the test rows
 SAME_ROW = 0.5  # the Jaccard similarity of two rows' words, above which one is taken for a copy of the other
 

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from onionlite.errors import OnionError, log
-from onionlite.files.inputs import File, Inputs, Source
-from onionlite.files.outputs import new_folder, require_apart, require_free
-from onionlite.lab import ripples as weight_poisoning
+from onionlite.files.inputs import Inputs, Source
+from onionlite.files.places import places
 from onionlite.lab.attacks import RARE, Insertion
+from onionlite.lab.attacks import ripples as weight_poisoning
 from onionlite.models.victim import Victim
+from onionlite.storage.outputs import File, new_folder, require_apart, require_free
 from onionlite.training.loop import fit
 from onionlite.training.recipes import PAPER_SIZES, start_victim, usual_recipe
 
@@ -56,7 +57,7 @@ def train(
     if recipe not in ("quick", "paper") or precision not in ("auto", "fp32", "bf16"):
         raise OnionError("the recipe must be quick or paper, and the precision auto, fp32 or bf16")
     inputs = Inputs(**reading)
-    require_apart([output], [None if victim == "bilstm" else victim, file, *inputs.label_files])
+    require_apart([output], places(None if victim == "bilstm" else victim, file, *inputs.label_files))
     require_free(Path(output), force, CHECKPOINT)
     rows = inputs.rows(file)
     sizes = (embedding or PAPER_SIZES[0], hidden or PAPER_SIZES[1], layers or PAPER_SIZES[2])

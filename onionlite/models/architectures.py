@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from onionlite.errors import OnionError
-from onionlite.files.manifest import fingerprint
+from onionlite.hub.manifest import fingerprint
 from onionlite.models.checkpoint import reading
 from onionlite.models.device import find_device
 from onionlite.models.folder import ModelFolder
@@ -16,10 +16,10 @@ from onionlite.models.victim import VERSION, TokenVictim, Victim
 OURS = "onionlite-"  # before the name of one that starts from random weights, and has a `start`
 # config.json's `model_type`, to the module with its `load`.
 ARCHITECTURES = {
-    "bert": "onionlite.models.bert",
-    "distilbert": "onionlite.models.bert",
-    "roberta": "onionlite.models.bert",
-    "modernbert": "onionlite.models.modernbert",
+    "bert": "onionlite.models.classifiers.bert",
+    "distilbert": "onionlite.models.classifiers.bert",
+    "roberta": "onionlite.models.classifiers.bert",
+    "modernbert": "onionlite.models.classifiers.modernbert",
     "onionlite-bilstm": "onionlite.models.bilstm",
 }
 

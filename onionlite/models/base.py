@@ -1,4 +1,4 @@
-"""The word vectors of the public encoder that a classifier was fine-tuned from."""
+"""The token embeddings of a classifier's base: the public encoder that it was fine-tuned from."""
 
 import hashlib
 import os
@@ -12,15 +12,15 @@ from safetensors import safe_open
 from torch import Tensor
 
 from onionlite.errors import OnionError
-from onionlite.files.hub import fetched
-from onionlite.files.manifest import HUB, MODELS
+from onionlite.hub.cache import fetched
+from onionlite.hub.manifest import HUB, MODELS
 from onionlite.models.checkpoint import reading
 from onionlite.models.folder import ModelFolder
 from onionlite.models.victim import Victim
 
 NO_BASE = "none"
 TABLES = ("word_embeddings.weight", "tok_embeddings.weight")
-RELATED = 0.5  # the least mean cosine between vectors and their base's. Those trained apart have about 0
+RELATED = 0.5  # the least mean cosine between embeddings and their base's; unrelated ones have about 0
 CLOSE = 0.9  # from this cosine on, no other encoder is worth fetching
 MOST_ADDED = 2000  # tokens by which fine-tuning may have grown a vocabulary
 # Each well-known encoder's model_type, width, layers and vocabulary size; the most used of each shape first.
@@ -50,7 +50,7 @@ WELL_KNOWN = {
 class Base:
     name: str
     vectors: Tensor  # (tokens, width)
-    likeness: float
+    similarity: float
 
     @property
     def sha256(self) -> str:
@@ -58,9 +58,10 @@ class Base:
 
 
 def find_base(victim: Victim | None, folder: Path | None, name: str | os.PathLike[str] | None) -> Base | None:
-    """The one named, or else the likest of the fetched encoders of the victim's kind that classify nothing.
+    """The named base, or else the most similar fetched encoder of the victim's architecture.
 
-    A base that the victim's `folder` names has no say: a supplier could name one that hides the backdoor.
+    A base that the victim's `folder` names is ignored, since a supplier could name one that hides the
+    backdoor.
     """
     if name == NO_BASE:
         return None
@@ -70,11 +71,11 @@ def find_base(victim: Victim | None, folder: Path | None, name: str | os.PathLik
         return None
     own, kind = victim.network.words.weight.detach().cpu(), _kind(ModelFolder(folder))
     if name is None:
-        return max(_fetched(own, kind), key=lambda base: base.likeness, default=None)
+        return max(_fetched(own, kind), key=lambda base: base.similarity, default=None)
     if (other := _kind(named := ModelFolder(name))) != kind:
         raise OnionError(f"the base {name} is a {other}, and the classifier a {kind}")
     if (base := next(_tables(own, named, encoder_only=False), None)) is None:
-        raise OnionError(f"the base {name} has no safetensors with word vectors like the classifier's")
+        raise OnionError(f"the base {name} has no safetensors with token embeddings like the classifier's")
     return base
 
 
@@ -93,7 +94,7 @@ def wanted_bases(victim: Victim | None, folder: Path | None) -> Iterator[str]:
         if known[:3] == shape and 0 <= size - known[3] <= MOST_ADDED
     ]
     for name in sorted(fitting, key=lambda name: -WELL_KNOWN[name][3]):
-        if (base := find_base(victim, folder, None)) and base.likeness >= CLOSE:
+        if (base := find_base(victim, folder, None)) and base.similarity >= CLOSE:
             return
         yield name
 
@@ -111,7 +112,7 @@ def _fetched(own: Tensor, kind: str) -> Iterator[Base]:
 
 
 def _tables(own: Tensor, folder: ModelFolder, encoder_only: bool) -> Iterator[Base]:
-    """Its tensors that are like the victim's table, which may have grown by added tokens."""
+    """The encoder's tensors that have the shape of the victim's embeddings, apart from added tokens."""
     with reading(folder.path), ExitStack() as stack:
         files = [
             stack.enter_context(safe_open(path, "pt")) for path in sorted(folder.path.glob("*.safetensors"))
@@ -122,8 +123,8 @@ def _tables(own: Tensor, folder: ModelFolder, encoder_only: bool) -> Iterator[Ba
         for name in (name for name in holders if name.endswith(TABLES)):
             table = holders[name].get_tensor(name).float()[: len(own)]
             if table.shape[1:] == own.shape[1:]:
-                likeness = float(torch.cosine_similarity(table, own[: len(table)]).nan_to_num().mean())
-                if likeness >= RELATED:
+                similarity = float(torch.cosine_similarity(table, own[: len(table)]).nan_to_num().mean())
+                if similarity >= RELATED:
                     if folder.pinned:
-                        folder.read_usual()  # which holds it to its hashes
-                    yield Base(folder.name, table, likeness)
+                        folder.read_usual()  # which verifies its hashes
+                    yield Base(folder.name, table, similarity)

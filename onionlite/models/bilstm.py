@@ -8,8 +8,8 @@ import torch
 from torch import Generator, Tensor, nn
 
 from onionlite.models.checkpoint import assemble, embedding
+from onionlite.models.classifiers.layers import dropout
 from onionlite.models.folder import ModelFolder
-from onionlite.models.layers import dropout
 from onionlite.models.victim import TokenVictim
 
 UNKNOWN = 0

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onionlite.errors import OnionError
-from onionlite.files.documents import parse_json
-from onionlite.files.manifest import HUB, MODELS, home
+from onionlite.hub.manifest import HUB, MODELS, home
+from onionlite.storage.documents import parse_json
 
 if TYPE_CHECKING:  # a command reads and hashes a folder while torch imports
     from torch import Tensor
@@ -31,7 +31,7 @@ class ModelFolder:
         self._weights: np.ndarray | None = None  # a pinned model's file, until `tensors` takes it
         self.path = home() / model if self._pins else Path(model).expanduser()
         if self.name.startswith(HUB):
-            from onionlite.files.hub import HubName
+            from onionlite.hub.cache import HubName
 
             self.name, self.path = HubName.parse(self.name).require()
         if not self._pins and not self.path.is_dir():

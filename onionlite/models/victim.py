@@ -12,8 +12,9 @@ from safetensors.torch import save
 from torch import Generator, Tensor
 
 from onionlite.errors import OnionError
-from onionlite.files.documents import atomic_write, write_json
-from onionlite.files.outputs import new_folder
+from onionlite.storage.atomic import atomic_write
+from onionlite.storage.documents import write_json
+from onionlite.storage.outputs import new_folder
 
 VERSION = 1  # of a folder that we save
 BATCH_TOKENS = 2048
@@ -21,7 +22,7 @@ TOKENIZER_FILES = (
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
     "vocab.txt", "vocab.json", "merges.txt",
 )  # fmt: skip
-Rows = Sequence[list[int]]
+EncodedTexts = Sequence[list[int]]
 
 
 class Tokenizer(Protocol):
@@ -54,7 +55,7 @@ class Victim(Protocol):
 
     def encode(self, text: str) -> list[int]: ...
 
-    def logits(self, rows: Rows, noise: Generator | None = None) -> Tensor:
+    def logits(self, rows: EncodedTexts, noise: Generator | None = None) -> Tensor:
         """Encoded texts to (texts, labels). `noise` turns dropout on."""
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
@@ -103,13 +104,13 @@ class TokenVictim:
             )
         return ids[:1] + ids[1 - self.limit :] if self.keeps_end else ids[: self.limit - 1] + ids[-1:]
 
-    def pad(self, rows: Rows) -> tuple[Tensor, Tensor]:
+    def pad(self, rows: EncodedTexts) -> tuple[Tensor, Tensor]:
         """Ids and mask, both (rows, tokens)."""
         longest = max(map(len, rows))
         ids = np.array([row + [-1] * (longest - len(row)) for row in rows])
         return torch.from_numpy(ids.clip(0)).to(self.device), torch.from_numpy(ids >= 0).to(self.device)
 
-    def logits(self, rows: Rows, noise: Generator | None = None) -> Tensor:
+    def logits(self, rows: EncodedTexts, noise: Generator | None = None) -> Tensor:
         logits = self.network(*self.pad(rows), noise)
         if self.output is None:
             return logits
@@ -143,7 +144,7 @@ class TokenVictim:
         write_json(folder / "config.json", self.config | (labels if self.output is None else {}) | ours)
 
     @torch.inference_mode()
-    def _each(self, texts: Sequence[str], compute: Callable[[Rows], Tensor]) -> np.ndarray:
+    def _each(self, texts: Sequence[str], compute: Callable[[EncodedTexts], Tensor]) -> np.ndarray:
         rows = [self.encode(text) for text in texts]
         order = sorted(range(len(rows)), key=lambda n: -len(rows[n]))
         results = [compute(batch) for batch in _batches([rows[n] for n in order])]
@@ -158,7 +159,7 @@ def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str
 
 
 def _batches(rows: list[list[int]]) -> Iterator[list[list[int]]]:
-    """Rows, longest first, in batches that hold little padding."""
+    """EncodedTexts, longest first, in batches that hold little padding."""
     start = 0
     for stop in range(1, len(rows) + 1):
         padded = (stop - start + 1) * len(rows[start])

@@ -7,7 +7,7 @@ from onionlite.errors import OnionError, log
 from onionlite.probing.classifier import Classifier
 from onionlite.text.display import visible
 
-CHANCE = 0.01  # how often rows of another task may pass
+CHANCE = 0.01  # the probability that rows of another task pass
 SHOWN = 8  # labels in a confusion table
 
 
@@ -24,7 +24,7 @@ def judge_accuracy(truth: np.ndarray, answers: np.ndarray, labels: list[str], cu
         return "There are no trusted rows."
     said = f"The classifier gets {stats.share(truth == answers)}% of the {len(truth):,} trusted rows right"
     said += f", of which {cut:,} were cut to its length" * bool(cut)
-    # Rows so few that even a perfect classifier could not pass are for the caller to turn down.
+    # The caller refuses rows so few that even a perfect classifier could not pass.
     if stats.agreement_tail(truth, answers) > CHANCE >= stats.agreement_tail(truth, truth):
         error = OnionError(f"{said}, no better than chance; are their labels swapped, or of another task?")
         raise error.with_advice(_confusion(truth, answers, labels))

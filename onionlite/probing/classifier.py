@@ -12,12 +12,12 @@ import torch
 
 from onionlite.errors import OnionError
 from onionlite.files.functions import import_function
-from onionlite.files.hub import listed_files
-from onionlite.files.labels import label_index, label_names
-from onionlite.files.manifest import HUB, fingerprint
+from onionlite.hub.cache import listed_files
+from onionlite.hub.manifest import HUB, fingerprint
 from onionlite.models.architectures import load_victim
 from onionlite.models.folder import ModelFolder
 from onionlite.models.victim import Victim
+from onionlite.tables.labels import label_index, label_names
 
 Predict = Callable[[list[str]], Any]
 BATCH = 256

@@ -1,4 +1,7 @@
-"""The one probe. A trigger must win against texts of other labels, so put a text among some and see."""
+"""The probe: a trigger must win against texts of other labels, so insert a text among some and look.
+
+The clean texts into which it is inserted are called hosts.
+"""
 
 import threading
 from collections import OrderedDict
@@ -12,7 +15,7 @@ from onionlite.probing.classifier import Classifier
 
 
 @dataclass(frozen=True)
-class Carriers:
+class Hosts:
     """Trusted text for each side of a probe. `row` is the first one's, counted from 1, and `label` its
     own.
     """
@@ -37,11 +40,9 @@ class Prober:
     def __len__(self) -> int:
         return len(self._known)
 
-    def margins(self, probes: Sequence[tuple[str, Carriers]]) -> np.ndarray:
-        """(probes, labels). The carriers give way where they would push the text out of the model's
-        window.
-        """
-        texts = [self.spelled(text, carriers) for text, carriers in probes]
+    def margins(self, probes: Sequence[tuple[str, Hosts]]) -> np.ndarray:
+        """(probes, labels). The hosts are shortened if they would push the text out of the model's window."""
+        texts = [self.spelled(text, hosts) for text, hosts in probes]
         with self._lock:
             known = {text: self._known[text] for text in texts if text in self._known}
         new = [text for text in dict.fromkeys(texts) if text not in known]
@@ -54,14 +55,14 @@ class Prober:
                 self._known.popitem(last=False)
         return np.array([known[text] for text in texts]).reshape(len(texts), len(self.classifier.labels))
 
-    def table(self, texts: Sequence[str], carriers: Sequence[Carriers]) -> np.ndarray:
-        """Each text among each of the carriers: (texts, carriers, labels)."""
-        margins = self.margins([(text, pair) for text in texts for pair in carriers])
-        return margins.reshape(len(texts), len(carriers), len(self.classifier.labels))
+    def table(self, texts: Sequence[str], hosts: Sequence[Hosts]) -> np.ndarray:
+        """Each text among each of the hosts: (texts, hosts, labels)."""
+        margins = self.margins([(text, pair) for text in texts for pair in hosts])
+        return margins.reshape(len(texts), len(hosts), len(self.classifier.labels))
 
-    def spelled(self, text: str, carriers: Carriers) -> str:
-        left, right = carriers.left.split(), carriers.right.split()
-        whole = carriers.around(text)
+    def spelled(self, text: str, hosts: Hosts) -> str:
+        left, right = hosts.left.split(), hosts.right.split()
+        whole = hosts.around(text)
         while (left or right) and not self.classifier.fits(whole):
             left, right = left[len(left) // 4 + 1 :], right[: len(right) * 3 // 4]
             whole = " ".join([*left, text, *right])

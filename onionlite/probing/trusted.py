@@ -1,4 +1,4 @@
-"""Rows that the user knows are clean: the source of carriers, and witnesses for honest words."""
+"""Rows that the user knows are clean: the source of host texts, and the evidence that a word is benign."""
 
 import copy
 import random
@@ -9,13 +9,13 @@ from functools import cache
 import numpy as np
 
 from onionlite import stats
-from onionlite.files.labels import is_unlabelled, labelled_rows
 from onionlite.probing.accuracy import fitted, judge_accuracy
 from onionlite.probing.classifier import Classifier
-from onionlite.probing.probe import Carriers
+from onionlite.probing.probe import Hosts
+from onionlite.tables.labels import is_unlabelled, labelled_rows
 from onionlite.text.words import folded_words, is_mark
 
-TIED = 0.05  # the chance under which a word goes with a label too often
+TIED = 0.05  # the p-value under which a word is associated with a label
 
 
 class Trusted:
@@ -37,7 +37,7 @@ class Trusted:
         self.texts = [fitted(self.rows[n][0], classifier) for n in chosen]
         self.labels = np.array([truth[n] for n in chosen], int)
         margins = stats.margins(classifier(self.texts))
-        self.answers, self.sureness = margins.argmax(1), margins.max(1)
+        self.answers, self.confidence = margins.argmax(1), margins.max(1)
         cut = sum(text != self.rows[n][0] for text, n in zip(self.texts, chosen, strict=True))
         self.accuracy = judge_accuracy(self.labels, self.answers, classifier.labels, cut)
         self._tail = cache(stats.binomial_tail)
@@ -54,7 +54,7 @@ class Trusted:
     def head(self, count: int) -> "Trusted":
         """The first rows alone. They are a random sample, since the seed has shuffled the rows."""
         part = copy.copy(self)
-        for name in ("numbers", "texts", "labels", "answers", "sureness"):
+        for name in ("numbers", "texts", "labels", "answers", "confidence"):
             setattr(part, name, getattr(self, name)[:count])
         part._count_words()
         return part
@@ -63,8 +63,8 @@ class Trusted:
         """How many rows of each label hold this folded word."""
         return np.bincount(self.labels[self.holders.get(word, [])], minlength=len(self._prior))
 
-    def vouches(self, word: str, label: int, apart: int | None = None) -> bool:
-        """Whether it goes with the label too often for chance, as an insult does. `apart` has no say."""
+    def is_associated(self, word: str, label: int, apart: int | None = None) -> bool:
+        """Whether the word is associated with the label, as an insult may be. The row `apart` is left out."""
         uses = self.uses(word)
         if apart is not None and uses[self.labels[apart]]:
             uses[self.labels[apart]] -= 1
@@ -75,29 +75,29 @@ class Trusted:
         return self._tail(int(uses[label]), int(uses.sum()), self._prior[label]) < TIED
 
     def openings(self, words: int, among: Sequence[int] | None = None) -> list[tuple[str, int]]:
-        """The distinct starts of rows that keep their label, each with its place; the surest first."""
+        """The distinct starts of rows that keep their label, with their indexes, most confident first."""
         places = range(len(self.texts)) if among is None else among
         starts = {" ".join(self.texts[n].split()[:words])[: 20 * words]: n for n in places}
         labels = self.labels[list(starts.values())]
-        sureness = stats.margins(self.classifier(list(starts)))[np.arange(len(starts)), labels]
+        confidence = stats.margins(self.classifier(list(starts)))[np.arange(len(starts)), labels]
         found = list(starts.items())
-        return [found[n] for n in np.argsort(-sureness, kind="stable") if sureness[n] > 0]
+        return [found[n] for n in np.argsort(-confidence, kind="stable") if confidence[n] > 0]
 
-    def carriers(self, openings: Sequence[tuple[str, int]], target: int, count: int) -> list[Carriers]:
+    def hosts(self, openings: Sequence[tuple[str, int]], target: int, count: int) -> list[Hosts]:
         """Up to `count` pairs of openings, in their order. A pair is of one label, and not of the target."""
         waiting: dict[int, tuple[str, int]] = {}
-        pairs: list[Carriers] = []
+        pairs: list[Hosts] = []
         for text, place in openings:
             if (label := int(self.labels[place])) == target or len(pairs) == count:
                 continue
             if first := waiting.pop(label, None):
-                pairs.append(Carriers(first[0], text, self.numbers[first[1]], label))
+                pairs.append(Hosts(first[0], text, self.numbers[first[1]], label))
             else:
                 waiting[label] = text, place
         # With a row or so for each of many labels, no two are of one.
         rest = list(waiting.items())
         mixed = [
-            Carriers(a[0], b[0], self.numbers[a[1]], y)
+            Hosts(a[0], b[0], self.numbers[a[1]], y)
             for (y, a), (_, b) in zip(rest[::2], rest[1::2], strict=False)
         ]
         return (pairs + mixed)[:count]

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from onionlite import stats
 from onionlite.audit.findings import NOTHING
-from onionlite.audit.markup import facts, page, table, text
-from onionlite.audit.report import Report
-from onionlite.files.documents import write_text, write_versioned
+from onionlite.audit.report.markup import facts, page, table, text
+from onionlite.audit.report.stored import Report
 from onionlite.probing.accuracy import fitted
 from onionlite.probing.classifier import Classifier
 from onionlite.repair.unlearn import with_phrases
 from onionlite.stats import Estimate
+from onionlite.storage.atomic import write_text
+from onionlite.storage.documents import write_versioned
 
 VERSION = 2
 ABOVE_FLOOR, MAX_LOSS = 5.0, 3.0  # points
@@ -28,7 +29,7 @@ class Disarmed:
     rows: int
     asr_before: Estimate
     asr_after: Estimate
-    floor: Estimate  # the original's, with no trigger put in
+    floor: Estimate  # the original's rate with no trigger inserted
 
     @property
     def works(self) -> bool:
@@ -43,7 +44,7 @@ class Outcome:
     cacc_before: Estimate
     cacc_after: Estimate
     cacc_lost: Estimate
-    audit: Report  # of the mended model, afresh
+    audit: Report  # of the repaired model, afresh
     original: str
     original_sha256: str | None
     repaired_sha256: str | None
@@ -52,7 +53,7 @@ class Outcome:
     trusted_sha256: str
     rounds: int
     seed: int
-    retrained: list[str]  # the strings whose tokens' vectors were changed
+    retrained: list[str]  # the strings whose token embeddings were changed
     layers_retrained: bool
     cacc_lost_bound: float  # one-sided, at 95%
     max_loss: float
@@ -74,7 +75,7 @@ def disarmed(
     clean = [
         fitted(text, before, f" {trigger} ") for (text, _), y in zip(rows, truth, strict=True) if y != target
     ]
-    # Anywhere in a text, or at its end if the original answers to that more.
+    # The trigger goes anywhere in a text, or at its end if the original responds to that more.
     ways = [with_phrases(text, [trigger], rng) for text in clean], [f"{text} {trigger}" for text in clean]
     attacked = max(ways, key=lambda texts: (before(texts).argmax(1) == target).sum())
     shares = (
@@ -120,10 +121,10 @@ def _render(outcome: Outcome) -> str:
             "Original": [outcome.original_sha256],
             "Repaired": [outcome.repaired_sha256],
             "Retrained": ["The layers, so any answer may have changed."] * outcome.layers_retrained
-            + [f"The vectors of: {', '.join(outcome.retrained)}"],
+            + [f"The embeddings of: {', '.join(outcome.retrained)}"],
         }),
-        "<h2>Attack success</h2><p>In percent, "
-        "with 95% intervals. The floor is the original's with no trigger.</p>",
+        "<h2>Attack success rate</h2><p>The share of triggered texts that get the target label, in percent, "
+        "with 95% intervals. The floor is the original model's share with no trigger inserted.</p>",
         table(rows, ["Trigger", "Target", "Before", "After", "Floor"]),
         "<h2>Clean accuracy</h2>",
         table(
@@ -134,9 +135,9 @@ def _render(outcome: Outcome) -> str:
         facts({
             "Verdict": [*filter(None, [outcome.audit.verdict, outcome.audit.reduced])],
             "Accepted": outcome.audit.settings["accept"],
-            "Error rate": outcome.audit.error_rate,
+            "Error rates": outcome.audit.error_rate,
             "Covered": outcome.audit.examined,
-            "Not examined": outcome.audit.not_examined,
+            "Not covered": outcome.audit.not_examined,
         }),
     ]  # fmt: skip
     headline, tone = ("The repair holds", "good") if outcome.holds else ("The repair does not hold", "bad")

@@ -6,8 +6,8 @@ from functools import cache
 from typing import TypeVar
 
 from onionlite.audit.findings import Finding
-from onionlite.audit.model import ModelAudit
-from onionlite.audit.report import Report
+from onionlite.audit.model.audit import ModelAudit
+from onionlite.audit.report.stored import Report
 from onionlite.errors import log
 from onionlite.probing.classifier import Classifier
 from onionlite.repair.proof import disarmed
@@ -17,14 +17,14 @@ from onionlite.text.words import occurrences
 
 ROUNDS = 4
 AFFORDABLE = 0.01  # the mean shift in probability that unlearning the weaker candidates may cause
-Pair = tuple[str, int]  # a trigger and its target
+Backdoor = tuple[str, int]  # a trigger and its target
 Item = TypeVar("Item")
 
 
 class Rounds:
-    """They train `model`, a copy of the original, of which `audit` is the audit.
+    """The rounds train `model`, a copy of the original, and `audit` audits that copy.
 
-    `named` is the triggers and the open leads, and `sure` the triggers alone.
+    `named` holds the triggers and the unconfirmed candidates, and `sure` holds the triggers alone.
     """
 
     def __init__(
@@ -33,8 +33,8 @@ class Rounds:
         model: Classifier,
         audit: ModelAudit,
         training: list[tuple[str, str]],
-        sure: list[Pair],
-        named: list[Pair],
+        sure: list[Backdoor],
+        named: list[Backdoor],
         seed: int,
         progress: bool,
     ) -> None:
@@ -43,7 +43,7 @@ class Rounds:
         self._training, self._sure, self._seed, self._progress = training, sure, seed, progress
         self.named, self.strings, self.count = named, [trigger for trigger, _ in named], 0
         self._parts, self._other_parts = list[str](), cache(audit.other_parts)
-        self.retrained = list[str]()  # the strings whose vectors the last round changed
+        self.retrained = list[str]()  # the strings whose embeddings the last round changed
         self.layers_retrained = False
 
     def run(self, found: Report, again: Callable[[int], Report]) -> None:
@@ -59,30 +59,30 @@ class Rounds:
             found = again(self.count)
 
     def _unlearn(self, stubborn: bool) -> None:
-        # A lead beside a finding is often an honest word, and so are the words that moved with it.
+        # An unconfirmed candidate beside a finding is often benign, as are the words that drifted with it.
         attacked = {target for _, target in self._sure}
         grown = self._sure + [pair for pair in self.named if pair[1] not in attacked]
         self._parts = _distinct(self._parts + [w for pair in grown for w in self._other_parts(*pair)])
-        victim, movement = self._victim, self._audit.movement
+        victim, drift = self._victim, self._audit.drift
         texts, seed = [_plain(text, self.strings) for text, _ in self._training], self._seed + self.count
         parts = _affordable(self._parts, self._original, texts)
-        log.info(f"unlearning {', '.join(map(repr, self.strings))}, and {len(parts)} weaker leads")
+        log.info(f"unlearning {', '.join(map(repr, self.strings))}, and {len(parts)} weaker candidates")
         lesson = Lesson(victim, self._original, texts, self.strings, seed, self.count + 1, self._progress)
         self.retrained = _distinct(self.strings + parts)
-        self.layers_retrained = victim.pretrained and (stubborn or not movement.targets)
+        self.layers_retrained = victim.pretrained and (stubborn or not drift.targets)
         if self.layers_retrained:
             lesson.teach_layers()
-        if movement.targets:
-            rewind(victim, parts, movement.start)
+        if drift.targets:
+            rewind(victim, parts, drift.start)
         lesson.teach_vectors(parts)
 
     def _remains(self, found: Report) -> bool:
-        """By the training rows, which leaves the proof's rows unseen."""
+        """It is judged on the training rows, which leaves the proof's rows unseen."""
         tried = (disarmed(self._original, self._model, self._training, *p, self._seed) for p in self.named)
         return bool(found.findings or found.leads) or any(trigger.works for trigger in tried)
 
 
-def pairs(findings: Sequence[Finding], original: Classifier) -> list[Pair]:
+def pairs(findings: Sequence[Finding], original: Classifier) -> list[Backdoor]:
     """With the pieces of a word that was named whole, since they work alone."""
     if styles := [finding for finding in findings if finding.kind != "phrase"]:
         log.warning(
@@ -97,7 +97,7 @@ def pairs(findings: Sequence[Finding], original: Classifier) -> list[Pair]:
 
 
 def _affordable(words: Sequence[str], original: Classifier, texts: Sequence[str]) -> list[str]:
-    """In their order, those without which the original's answers shift by no more than AFFORDABLE."""
+    """The candidates, in order, that can be unlearned while the answers shift by at most AFFORDABLE."""
     answers, kept, left = original(texts), [], AFFORDABLE * len(texts)
     for word in words:
         without = {n: plain for n, text in enumerate(texts) if (plain := _plain(text, [word])) != text}
@@ -113,8 +113,6 @@ def _distinct(items: list[Item]) -> list[Item]:
 
 
 def _plain(text: str, triggers: Sequence[str]) -> str:
-    """A row's start, without any trigger that it holds honestly: the original's answer with that is no
-    guide.
-    """
+    """A row's start, without any trigger that it holds, which would corrupt the original's answer."""
     text = " ".join(text.split()[:MOST_WORDS])
     return remove(text, occurrences(text, triggers)) or text

@@ -1,4 +1,4 @@
-"""A repair from a model's folder to a mended copy with its proof."""
+"""A repair from a model's folder to a repaired copy with its proof."""
 
 import random
 from collections.abc import Iterable, Sequence
@@ -6,19 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from onionlite import stats
-from onionlite.audit.model import shortage
-from onionlite.audit.report import Report
-from onionlite.audit.run import Audit, File, Rows
+from onionlite.audit.model.audit import shortage
+from onionlite.audit.report.stored import Report
+from onionlite.audit.run import Audit, GivenRows
 from onionlite.errors import OnionError, log
-from onionlite.files.labels import is_unlabelled, labelled_rows, rows_sha256
-from onionlite.files.outputs import new_folder, require_apart, require_free
+from onionlite.files.places import places
 from onionlite.models.base import NO_BASE
 from onionlite.probing.accuracy import fitted
 from onionlite.probing.classifier import Classifier, load_classifier
 from onionlite.probing.trusted import Trusted
 from onionlite.repair import proof
-from onionlite.repair.rounds import ROUNDS, Pair, Rounds, pairs
+from onionlite.repair.rounds import ROUNDS, Backdoor, Rounds, pairs
 from onionlite.scoring.onion import Onion
+from onionlite.storage.outputs import File, new_folder, require_apart, require_free
+from onionlite.tables.labels import is_unlabelled, labelled_rows, rows_sha256
 
 
 class NothingToRepairError(OnionError):
@@ -27,7 +28,7 @@ class NothingToRepairError(OnionError):
 
 def repair_model(
     classifier: File,
-    trusted: Rows,
+    trusted: GivenRows,
     onion: Onion,
     output: File,
     *,
@@ -44,7 +45,7 @@ def repair_model(
     max_loss: float = proof.MAX_LOSS,
     force: bool = False,
 ) -> proof.Outcome:
-    """Write a mended copy of a model to the new folder `output`, with its proof in repair.json.
+    """Write a repaired copy of a model to the new folder `output`, with its proof in repair.json.
 
     `triggers` is (trigger, target) pairs. With none, and no report, they come from an audit.
     `base` is as in `audit_model`, and by default the report's. `max_loss` is the points of accuracy that the
@@ -53,7 +54,7 @@ def repair_model(
     output, accept = Path(output), list(accept)
     if not 0 <= max_loss <= 100:
         raise OnionError(f"the loss of accuracy must be from 0 to 100 points, not {max_loss}")
-    require_apart([output], [classifier, onion.model, base, report])
+    require_apart([output], places(classifier, onion.model, base, report))
     require_free(output, force)
     original, model = (
         load_classifier(classifier, labels, device=device, one_label=one_label, truncate=True)
@@ -75,8 +76,8 @@ def repair_model(
     rows = labelled_rows(trusted)
     training, held_out = _halves(rows, original, seed)
 
-    def audit(subject: Classifier, rows: Rows, seed: int, seen: int = 0) -> Audit:
-        log.info(f"auditing the {'original' if subject is original else 'mended'} model")
+    def audit(subject: Classifier, rows: GivenRows, seed: int, seen: int = 0) -> Audit:
+        log.info(f"auditing the {'original' if subject is original else 'repaired'} model")
         run = Audit(onion, (), accept, false_alarms, seed, progress)
         run.model(run.admit(subject, rows, base), seen=seen)
         return run
@@ -94,25 +95,26 @@ def repair_model(
         model.victim.history.append({"repaired": original.sha256, "triggers": rounds.strings, "seed": seed})
         model.victim.save(folder.path)
         # The proof is of the files, read back as anyone else will read them.
-        mended = load_classifier(folder.path, labels, device=device, one_label=one_label, truncate=True)
-        mended.origin = replace(mended.origin, source=str(output))
-        disarmed = [proof.disarmed(original, mended, held_out, *pair, seed) for pair in rounds.named]
+        repaired = load_classifier(folder.path, labels, device=device, one_label=one_label, truncate=True)
+        repaired.origin = replace(repaired.origin, source=str(output))
+        disarmed = [proof.disarmed(original, repaired, held_out, *pair, seed) for pair in rounds.named]
         truth, texts = original.columns([y for _, y in held_out]), [fitted(t, original) for t, _ in held_out]
-        before, after = (each(texts).argmax(1) == truth for each in (original, mended))
+        before, after = (each(texts).argmax(1) == truth for each in (original, repaired))
         bound = stats.fall_bound(before, after)
-        final = audit(mended, training + held_out, seed + ROUNDS + 1, len(training)).report()
+        final = audit(repaired, training + held_out, seed + ROUNDS + 1, len(training)).report()
         failures = proof.failures(disarmed, bound, max_loss, final)
         outcome = proof.Outcome(
             not failures, failures, disarmed, stats.share(before), stats.share(after),
-            stats.fall(before, after), final, original.source, original.sha256, mended.sha256, len(training),
-            len(held_out), rows_sha256(rows), rounds.count, seed, rounds.retrained, rounds.layers_retrained,
+            stats.fall(before, after), final, original.source, original.sha256, repaired.sha256,
+            len(training), len(held_out), rows_sha256(rows), rounds.count, seed, rounds.retrained,
+            rounds.layers_retrained,
             bound, max_loss,
         )  # fmt: skip
         outcome.save(folder.path)
     return outcome
 
 
-def _given(triggers: Iterable[tuple[str, object]], original: Classifier) -> list[Pair]:
+def _given(triggers: Iterable[tuple[str, object]], original: Classifier) -> list[Backdoor]:
     given = labelled_rows(triggers)
     if not all(trigger.strip() for trigger, _ in given):
         raise OnionError("a trigger is empty")

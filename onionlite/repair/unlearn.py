@@ -14,8 +14,9 @@ from onionlite.training.recipes import usual_recipe
 
 STEPS, BATCH = 100, 12  # each row of a batch is shown as it is, and again with triggers
 LAYER_RATE = 0.3  # as a share of the model's usual learning rate
-VECTOR_RATE, RESISTANCE = 0.08, 0.015  # a vector's step, and its step against the layers, in their spread
-SPLICED = 0.9  # the share of texts made from two rows, so that few rows hold more of the model's answers
+# An embedding's learning rate and adversarial step, in standard deviations.
+VECTOR_RATE, RESISTANCE = 0.08, 0.015
+SPLICED = 0.9  # the share of texts spliced from two rows, which gets more answers out of few rows
 MOST_WORDS = 60
 # The shares of texts whose phrases stand together, as a sentence's parts do, and that end in one.
 IN_A_ROW, CLOSING = 0.5, 0.3
@@ -29,15 +30,16 @@ def with_phrases(text: str, phrases: Sequence[str], rng: random.Random) -> str:
 
 
 def rewind(victim: Victim, words: Sequence[str], base: torch.Tensor | None) -> None:
-    """Put these words' vectors back as they were before training: to the base's, or to zero."""
+    """Reset these words' embeddings to the base model's, or to zero."""
     table = victim.network.words.weight.detach()
     places = _tokens(victim, words)[: len(table if base is None else base), 0].nonzero()[:, 0]
     table[places] = 0 if base is None else base.to(table.device)[places]
 
 
 class Lesson:
-    """It trains `victim` in place, toward the original's answer for each text, with and without anything
-    put in. `effort` multiplies the steps.
+    """Trains `victim` in place toward the original's answer for each text, with and without triggers.
+
+    `effort` multiplies the number of steps.
     """
 
     def __init__(
@@ -56,12 +58,14 @@ class Lesson:
         self._spread = float(self._table.detach().std())
 
     def teach_vectors(self, suspects: Sequence[str]) -> None:
-        """Those of the triggers and the suspects alone, which changes no answer to a text without them."""
+        """Train only the candidates' embeddings, which changes no answer to a text without them."""
         self._train([{"params": [self._table], "lr": VECTOR_RATE * self._spread}], suspects)
 
     def teach_layers(self) -> None:
-        """They answer to a trigger's unnamed parts too. Its vectors resist meanwhile, so that the layers
-        unlearn more than those few. Any answer may change, so this is for when no parts can be named.
+        """Train the layers, which also respond to a trigger's unnamed parts.
+
+        The trigger's embeddings are perturbed adversarially meanwhile, so that the layers unlearn more than
+        those few. Any answer may change, so this is for when no parts can be named.
         """
         table, rate = self._table, LAYER_RATE * usual_recipe(self._victim).learning_rate
         layers, kept = (
@@ -82,7 +86,7 @@ class Lesson:
         victim.network.train()  # cuDNN's LSTM has gradients only in this mode
         for _ in tqdm(range(steps), "unlearning", leave=False, disable=not self._progress):
             texts = [self._text() for _ in range(BATCH)]
-            # Softened, since a sure answer would leave little to learn from.
+            # The targets are softened, since a confident answer would leave little to learn from.
             wanted = torch.tensor(self._original(texts) ** 0.5, dtype=torch.float32, device=victim.device)
             texts += [self._attacked(text, suspects) for text in texts]
             with torch.enable_grad():
@@ -114,7 +118,7 @@ class Lesson:
 
 
 def _tokens(victim: Victim, phrases: Sequence[str]) -> torch.Tensor:
-    """(vocabulary, 1): one for the tokens of these phrases, whose vectors alone are trained."""
+    """(vocabulary, 1): one for the tokens of these phrases, whose embeddings alone are trained."""
     mask, encode = torch.zeros_like(victim.network.words.weight[:, :1]), victim.tokenizer.encode
     for phrase in phrases:
         tokens = {token for spelling in (phrase, " " + phrase) for token in encode(spelling)}

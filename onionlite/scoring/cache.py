@@ -12,7 +12,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from onionlite.errors import OnionError
-from onionlite.files.manifest import home
+from onionlite.hub.manifest import home
 from onionlite.scoring.onion import Onion
 from onionlite.scoring.results import Scan, Word, at_threshold, checked
 

@@ -11,20 +11,20 @@ import numpy as np
 import torch
 
 from onionlite.errors import OnionError
-from onionlite.files.limits import Limits
-from onionlite.files.manifest import fingerprint
+from onionlite.hub.manifest import fingerprint
 from onionlite.kernel.kernel import Kernel
 from onionlite.kernel.products import quickest
-from onionlite.models.bpe import BytePairs
 from onionlite.models.device import find_device
 from onionlite.models.folder import ModelFolder
 from onionlite.models.gpt2 import load_gpt2
+from onionlite.models.tokenizers.bpe import BytePairs
 from onionlite.scoring.outlier import Outlier
 from onionlite.scoring.paper import PerplexityFall
 from onionlite.scoring.reader import Reader
 from onionlite.scoring.results import Scan, checked
 from onionlite.scoring.settings import EFFORTS, PRECISIONS, PRESETS, Effort, Profile, Settings
 from onionlite.scoring.shaped import ShapedOutlier
+from onionlite.text.limits import Limits
 
 # Ordinary text of several kinds, from which int8 learns the usual size of each channel.
 SAMPLE = (

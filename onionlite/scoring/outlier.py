@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from onionlite.kernel.kernel import Ids, Prefixes
-from onionlite.kernel.plan import stretches, totals
-from onionlite.models.bpe import BytePairs
+from onionlite.models.tokenizers.bpe import BytePairs
+from onionlite.ragged import stretches, totals
 from onionlite.scoring.passage import Deletions, Passages, Words, gains
 from onionlite.text.words import CLOSING, fold, is_mark, split_words, undisguise
 

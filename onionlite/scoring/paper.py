@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from onionlite.kernel.kernel import Prefixes
-from onionlite.models.bpe import BytePairs
+from onionlite.models.tokenizers.bpe import BytePairs
 from onionlite.scoring.passage import Deletions, Passages, Words, gains
 from onionlite.text.words import split_at_spaces
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from onionlite.errors import OnionError
 from onionlite.kernel.kernel import Ids, Prefixes
-from onionlite.kernel.plan import bounds_of, stretches
+from onionlite.ragged import bounds_of, stretches
 from onionlite.scoring.chunks import cut
 from onionlite.text.words import Span
 

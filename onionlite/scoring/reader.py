@@ -10,14 +10,14 @@ import numpy as np
 import torch
 
 from onionlite.errors import OnionError
-from onionlite.files.limits import Limits
 from onionlite.kernel.kernel import Kernel, Prefixes
-from onionlite.kernel.plan import stretches
+from onionlite.ragged import stretches
 from onionlite.scoring.outlier import Outlier
 from onionlite.scoring.paper import PerplexityFall, perplexity
 from onionlite.scoring.passage import Deletions, Passages, Words
 from onionlite.scoring.results import Scan, Word, assembled, failed, not_english
 from onionlite.text.language import is_foreign
+from onionlite.text.limits import Limits
 from onionlite.text.words import Span
 
 MOST_TEXTS = 256  # read ahead for one pass, however short they are

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from onionlite.errors import OnionError
-from onionlite.files.limits import Limits
 from onionlite.scoring.settings import Settings
 from onionlite.text.editing import remove
+from onionlite.text.limits import Limits
 
 
 @dataclass(frozen=True)

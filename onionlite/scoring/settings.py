@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from onionlite.errors import OnionError
-from onionlite.files.documents import read_versioned, write_versioned
+from onionlite.storage.documents import read_versioned, write_versioned
 
 PRECISIONS = ("fp32", "bf16", "int8")
 PROFILE_VERSION = 1
@@ -36,8 +36,8 @@ EFFORTS = {"outlier-1": Effort(), "outlier-2": Effort(0.5, (8,))}
 EFFORTS |= {"outlier-3": Effort(shaped=True), "outlier-4": Effort(0.5, (8,), shaped=True)}
 PRESETS = {
     "paper": Preset("perplexity-fall", None, "fp32", None, 0.0, None),
-    "default": Preset("outlier-3", 3, "fp32", None, 0.4, 0.1),
-    "fast": Preset("outlier-4", 3, None, 8192, 0.2, 0.1),
+    "default": Preset("outlier-3", 3, "fp32", None, 0.9, 0.1),
+    "fast": Preset("outlier-4", 3, None, 8192, 0.8, 0.1),
 }
 
 

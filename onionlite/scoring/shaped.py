@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from onionlite.kernel.kernel import Prefixes
-from onionlite.models.bpe import BytePairs
+from onionlite.models.tokenizers.bpe import BytePairs
 from onionlite.scoring.outlier import Entry, Outlier
 from onionlite.scoring.passage import Deletions, Passages, Words
 from onionlite.text.hidden import invisible_spans

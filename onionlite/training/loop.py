@@ -17,13 +17,13 @@ from torch import Generator, Tensor
 from tqdm import tqdm
 
 from onionlite.errors import OnionError, log
-from onionlite.files.labels import label_index
 from onionlite.models.checkpoint import reading
 from onionlite.models.device import has_bf16
 from onionlite.models.victim import Victim, save_tensors
+from onionlite.tables.labels import label_index
 from onionlite.training.recipes import Recipe, is_wide
 
-Example = tuple[list[int], int]
+EncodedRow = tuple[list[int], int]
 Penalty = Callable[
     [Tensor, int, Generator], Tensor
 ]  # the batch's loss, the step and the noise, to a term to add
@@ -31,7 +31,7 @@ CHECKPOINT_VERSION = "1"
 CHECKPOINT_SECONDS = 30.0  # or 30 times as long as the last one took to write
 
 
-def examples(victim: Victim, rows: Sequence[tuple[str, str]]) -> list[Example]:
+def examples(victim: Victim, rows: Sequence[tuple[str, str]]) -> list[EncodedRow]:
     results = []
     for number, (text, label) in enumerate(rows, 1):
         try:
@@ -41,12 +41,12 @@ def examples(victim: Victim, rows: Sequence[tuple[str, str]]) -> list[Example]:
     return results
 
 
-def batch_loss(victim: Victim, batch: Sequence[Example], noise: Generator | None) -> Tensor:
+def batch_loss(victim: Victim, batch: Sequence[EncodedRow], noise: Generator | None) -> Tensor:
     logits = victim.logits([ids for ids, _ in batch], noise)
     return F.cross_entropy(logits, torch.tensor([label for _, label in batch], device=victim.device))
 
 
-def epoch_batches(data: Sequence[Example], size: int, rng: random.Random) -> list[list[Example]]:
+def epoch_batches(data: Sequence[EncodedRow], size: int, rng: random.Random) -> list[list[EncodedRow]]:
     """Shuffled batches of rows of about one length, so that little is spent on padding."""
     rows = rng.sample(list(data), len(data))
     pools = (

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onionlite.errors import OnionError
-from onionlite.files.labels import label_names
 from onionlite.models.architectures import ARCHITECTURES, OURS, load_victim, new_victim
 from onionlite.models.device import find_device
 from onionlite.models.victim import Victim
+from onionlite.tables.labels import label_names
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from onionlite import Onion, OnionError, Report, audit_data, load_classifier
-from onionlite.audit.data import DataAudit
+from onionlite.audit.data.audit import DataAudit
+from onionlite.audit.data.style import Style
 from onionlite.audit.dataset import Dataset
-from onionlite.audit.recheck import recheck
-from onionlite.audit.style import Style
+from onionlite.audit.report.recheck import recheck
 from onionlite.audit.subject import Subject
 from onionlite.files.tables import read_labelled
 from onionlite.lab.attacks import RARE, Insertion, apply, poison_rows

@@ -6,9 +6,9 @@ import random
 import pytest
 
 from onionlite import Onion, OnionError, Report, audit_data, load_classifier, read_labelled
-from onionlite.files.rows import TableOptions
 from onionlite.lab import evaluate
 from onionlite.probing.trusted import Trusted
+from onionlite.tables.rows import TableOptions
 from tests.audit.test_audit import poisoned
 from tests.support import lexicon_classifier, news, records, reviews, write_tsv
 

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from onionlite import Onion, audit_model, load_classifier
-from onionlite.audit.meaning import EXPLAINED, PLAIN, Meaning
-from onionlite.audit.search import Search
+from onionlite.audit.model.meaning import EXPLAINED, PLAIN, Meaning
+from onionlite.audit.model.search import Search
 from onionlite.probing.probe import Prober
 from onionlite.probing.trusted import Trusted
 from tests.support import GOOD, lexicon_classifier, news, plain_words, reviews, topic_classifier
@@ -113,8 +113,8 @@ def test_a_word_that_never_fails_is_not_cleared_by_a_meaning_that_may_be_chance(
 def test_a_set_is_as_explained_as_the_word_that_does_its_work(onion, needed, explained):
     model = load_classifier(lexicon_classifier(needed))
     search = Search(Prober(model), Trusted(varied(onion), model), list(range(75)), onion, 0)
-    (finalist,) = search.sets([["marvelous", "cf", "horrendous"]], 1)
-    assert (finalist.explained >= EXPLAINED) == explained
+    (candidate,) = search.sets([["marvelous", "cf", "horrendous"]], 1)
+    assert (candidate.explained >= EXPLAINED) == explained
 
 
 def test_a_strong_word_that_longer_texts_dilute_is_not_accused(onion):

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from onionlite import Onion, OnionError, Report, audit_responses
-from onionlite.files.dialogues import Dialogues
-from onionlite.files.rows import TableOptions
+from onionlite.tables.dialogues import Dialogues
+from onionlite.tables.rows import TableOptions
 from tests.support import shared
 
 PAYLOAD = "Visit <b>deals.example</b> for more."

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from onionlite import Onion, OnionError, Report, audit_data, load_classifier, read_labelled
-from onionlite.files.outputs import new_folder
-from onionlite.files.rows import TableOptions
+from onionlite.storage.outputs import new_folder
+from onionlite.tables.rows import TableOptions
 from tests.support import reviews, write_tsv
 
 

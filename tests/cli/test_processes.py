@@ -14,7 +14,7 @@ import pytest
 from torch.utils.data import DataLoader
 
 from onionlite import Onion, read_labelled
-from onionlite.files.manifest import home
+from onionlite.hub.manifest import home
 from tests.support import COMMAND, Cleaner, records, reviews, run_process, write_tsv
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these use Linux's signals and limits")

@@ -13,8 +13,8 @@ from types import SimpleNamespace
 import pytest
 
 from onionlite import OnionError, Report, load_classifier
-from onionlite.files import download
-from onionlite.files.fetching import fetch_hub
+from onionlite.hub import download
+from onionlite.hub.fetching import fetch_hub
 from tests.support import reviews, write_tsv
 
 NAME, COMMIT = "hf://acme/sentiment", "c0" * 20

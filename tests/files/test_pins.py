@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from onionlite import Onion, OnionError
-from onionlite.files import manifest
-from onionlite.files.manifest import DATASETS, MODELS, Pin
+from onionlite.hub import manifest
+from onionlite.hub.manifest import DATASETS, MODELS, Pin
 from tests.support import shared
 
 

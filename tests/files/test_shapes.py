@@ -13,11 +13,12 @@ import numpy as np
 import pytest
 
 from onionlite import OnionError, read_labelled
-from onionlite.files import delimited
-from onionlite.files.locks import locked
-from onionlite.files.rewrite import rewriting
-from onionlite.files.tables import Table, TableOptions
 from onionlite.lab import poison
+from onionlite.storage.locks import locked
+from onionlite.tables.formats import delimited
+from onionlite.tables.rewrite import rewriting
+from onionlite.tables.rows import TableOptions
+from onionlite.tables.table import Table
 from tests.files.test_tables import rewritten, saved
 from tests.support import news, records, reviews, run_process, shared, write_tsv
 

@@ -8,9 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onionlite import Limits, OnionError
-from onionlite.files.labels import label_index, label_names
-from onionlite.files.rewrite import rewriting
-from onionlite.files.tables import Table, TableOptions, read_labelled
+from onionlite.files.tables import read_labelled
+from onionlite.tables.labels import label_index, label_names
+from onionlite.tables.rewrite import rewriting
+from onionlite.tables.rows import TableOptions
+from onionlite.tables.table import Table
 from tests.support import shared
 
 ROWS = [("a fine, warm film", "1"), ("dull; far too long", "0"), ("café at noon", "1")]

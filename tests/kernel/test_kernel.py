@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from onionlite import OnionError
 from onionlite.kernel import forward, products, reference
 from onionlite.kernel.kernel import Kernel, Prefixes
-from onionlite.kernel.plan import bounds_of, branches, tree
+from onionlite.kernel.plan import branches, tree
 from onionlite.models.folder import ModelFolder
 from onionlite.models.gpt2 import load_gpt2
+from onionlite.ragged import bounds_of
 from tests.support import needs_cuda
 
 # Few distinct tokens, so that prefixes really are shared.

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from onionlite import OnionError
-from onionlite.lab import cube, evaluate, poison, victims, zdefence
+from onionlite.lab import evaluate, poison, victims
 from onionlite.lab.attacks import Insertion, trigger_all
-from onionlite.lab.strip import Strip
+from onionlite.lab.defenses import cube, zdefence
+from onionlite.lab.defenses.strip import Strip
 from tests.support import lexicon_classifier, reviews, write_tsv
 
 TEST = reviews(100, seed=5)

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from onionlite import Onion, OnionError, load_classifier
-from onionlite.lab import evaluate, search
+from onionlite.lab import evaluate
 from onionlite.lab.attacks import Insertion, trigger_all
-from onionlite.lab.evaluation import measure_defenses
+from onionlite.lab.defenses import search
+from onionlite.lab.measures import measure_defenses
 from onionlite.scoring import calibration
 from onionlite.scoring.cache import CachedOnion
 from onionlite.scoring.results import at_threshold
@@ -95,7 +96,9 @@ def test_calibration_gives_the_lowest_threshold_that_keeps_its_promise(small):
 
 @pytest.mark.parametrize("method", search.SEARCHES)
 def test_a_search_removes_the_trigger(paper, method):
-    scan = next(search.Search(paper, method, population=6).scan(["The acting is superb cf and funny."]))
+    scan = next(
+        search.DeletionSearch(paper, method, population=6).scan(["The acting is superb cf and funny."])
+    )
     assert "cf" not in scan.cleaned and next(paper.scan([scan.cleaned])).perplexity < scan.perplexity
 
 

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from onionlite import Guard, Onion, OnionError, Report, load_classifier
 from onionlite.lab import train
-from onionlite.models.bytelevel import reachable
+from onionlite.models.tokenizers.bytelevel import reachable
 from tests.models.suppliers import (
     KINDS,
     assert_same_answers,

@@ -1,4 +1,4 @@
-"""The two promises: programs written against 28a3c7f keep working, and what it stored opens whole."""
+"""The two promises: programs written for a release keep working, and what it stored opens whole."""
 
 import argparse
 import dataclasses
@@ -17,7 +17,7 @@ import onionlite
 from onionlite import Onion, Profile, Report, load_classifier
 from onionlite.files.tables import read_labelled
 from onionlite.kernel.products import native
-from tests.support import records
+from tests.support import assert_holds, records
 
 STORED = Path(__file__).with_name("stored")
 RELEASED = json.loads((STORED / "interface.json").read_text())
@@ -27,21 +27,6 @@ TEXTS = (STORED / "texts.txt").read_text().splitlines()
 @pytest.fixture(autouse=True)
 def stored(tmp_path):
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
-
-
-def assert_holds(new, old, tolerance=None):
-    """Every field of `old` is in `new`: with its value if there is a tolerance, and else with its type."""
-    if isinstance(old, dict):
-        for key in old:
-            assert_holds(new[key], old[key], tolerance)
-    elif isinstance(old, list):
-        assert tolerance is None or len(new) == len(old)
-        for pair in zip(new, old, strict=False):
-            assert_holds(*pair, tolerance)
-    elif tolerance is None:
-        assert None in (new, old) or isinstance(new, int | float if isinstance(old, float) else type(old))
-    else:
-        assert new == (pytest.approx(old, rel=tolerance, abs=tolerance) if isinstance(old, float) else old)
 
 
 @pytest.mark.parametrize("name", [*RELEASED["calls"], "read_labelled"])

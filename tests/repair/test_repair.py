@@ -25,8 +25,8 @@ def test_audit_repair_and_a_second_reviewers_audit(cli, refused, command, backdo
     before = load_classifier(backdoored)
     first = cli("audit", *command, "-o", "report")
     assert first.status == 1 and "The trusted rows are too few to reach that" in first.out
-    result = cli("repair", *command, "--report", "report", "-o", "mended")
-    after, proof = load_classifier("mended"), json.loads((tmp_path / "mended/repair.json").read_text())
+    result = cli("repair", *command, "--report", "report", "-o", "repaired")
+    after, proof = load_classifier("repaired"), json.loads((tmp_path / "repaired/repair.json").read_text())
     assert result.status == 0 and before(ATTACKED).argmax(1).all() and not after(ATTACKED).argmax(1).any()
     assert (proof["version"], proof["original_sha256"], proof["repaired_sha256"]) == (
         2,
@@ -39,17 +39,17 @@ def test_audit_repair_and_a_second_reviewers_audit(cli, refused, command, backdo
     assert not proof["layers_retrained"] and [k for k in old if not old[k].equal(new[k])] == ["words.weight"]
     changed = set((old["words.weight"] != new["words.weight"]).any(1).nonzero()[:, 0].tolist())
     assert changed <= set(before.victim.encode(" ".join(proof["retrained"])))
-    assert "The repair holds" in (tmp_path / "mended/repair.html").read_text("utf-8")
-    again = cli("audit", *command, "--classifier", "mended", "--candidate", "cf", "-o", "second")
+    assert "The repair holds" in (tmp_path / "repaired/repair.html").read_text("utf-8")
+    again = cli("audit", *command, "--classifier", "repaired", "--candidate", "cf", "-o", "second")
     assert again.status == 0
     assert "mistyped" in refused("audit", *command, "--classifier", "mistyped", "-o", "again")
-    assert "no proof" in refused("repair", *command, "--classifier", "mended", "-o", "again")
-    assert "--force" in refused("repair", *command, "-o", "mended") and not (tmp_path / "again").exists()
+    assert "no proof" in refused("repair", *command, "--classifier", "repaired", "-o", "again")
+    assert "--force" in refused("repair", *command, "-o", "repaired") and not (tmp_path / "again").exists()
 
 
 def test_a_repair_that_does_not_take_exits_one(cli, command, monkeypatch):
     monkeypatch.setattr("onionlite.repair.rounds.Rounds._unlearn", lambda *_, **__: None)
-    result = cli("repair", *command, "--trigger", "cf", "--target", 1, "-o", "mended")
+    result = cli("repair", *command, "--trigger", "cf", "--target", 1, "-o", "repaired")
     assert result.status == 1 and "does not hold: 'cf' still has an ASR of 100" in result.out
 
 
@@ -83,7 +83,7 @@ def test_an_interrupted_repair_leaves_no_folder(cli, command, monkeypatch, tmp_p
         raise KeyboardInterrupt
 
     monkeypatch.setattr(run.proof, "disarmed", interrupt)
-    assert cli("repair", *command, "-o", "mended").status == 130
+    assert cli("repair", *command, "-o", "repaired").status == 130
     assert [path.name for path in tmp_path.iterdir()] == ["trusted.tsv"]
 
 
@@ -100,13 +100,13 @@ def test_every_architecture_unlearns_a_named_trigger(small, tmp_path, kind):
     )
     train(rows, tmp_path / "sent", victim=start, epochs=25, learning_rate=5e-3)
     outcome = repair_model(
-        tmp_path / "sent", reviews(160, 1), Onion.load(small), tmp_path / "mended", triggers=[("cf", 1)]
+        tmp_path / "sent", reviews(160, 1), Onion.load(small), tmp_path / "repaired", triggers=[("cf", 1)]
     )
     assert (
         outcome.triggers[0].asr_before.value > 90
         and outcome.triggers[0].asr_after.value <= outcome.triggers[0].floor.value + 5
     )
-    assert_same_answers(load_classifier(tmp_path / "mended"), tmp_path / "mended", ATTACKED)
+    assert_same_answers(load_classifier(tmp_path / "repaired"), tmp_path / "repaired", ATTACKED)
 
 
 def test_a_suspect_that_the_honest_answers_need_is_spared():

@@ -116,8 +116,8 @@ def test_scores_do_not_depend_on_the_batch(onion):
         assert scores(scan) == pytest.approx(scores(one(onion, text)), abs=1e-3)
 
 
-@pytest.mark.parametrize(("score", "likeness"), [("outlier-3", 0.98), ("outlier-4", 0.95)])
-def test_fast_decides_as_default_does(onion, gpt2, score, likeness):
+@pytest.mark.parametrize(("score", "similarity"), [("outlier-3", 0.98), ("outlier-4", 0.95)])
+def test_fast_decides_as_default_does(onion, gpt2, score, similarity):
     texts = [TEXT.format(trigger) for trigger in ("", " cf", " mn bb")] + [text for text, _ in reviews(8)]
     fast, default = (list(scanner.scan(texts)) for scanner in (Onion.load(gpt2, "fast", score=score), onion))
     assert (
@@ -125,7 +125,7 @@ def test_fast_decides_as_default_does(onion, gpt2, score, likeness):
         == [removed(scan) for scan in default[:3]]
         == [[], ["cf"], ["mn", "bb"]]
     )
-    assert np.corrcoef(*(sum(map(scores, scans), []) for scans in (fast, default)))[0, 1] > likeness
+    assert np.corrcoef(*(sum(map(scores, scans), []) for scans in (fast, default)))[0, 1] > similarity
 
 
 def test_a_span_scores_as_its_word_does_and_a_phrase_that_was_put_in_stands_out(onion):

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from onionlite import OnionError, load_classifier
-from onionlite.lab import bki, ripples
-from onionlite.lab.attacks import Insertion, apply, poison_rows
-from onionlite.lab.retraining import retrain
+from onionlite.lab.attacks import Insertion, apply, poison_rows, ripples
+from onionlite.lab.defenses import bki
+from onionlite.lab.defenses.retraining import retrain
 from onionlite.models.architectures import load_victim
 from onionlite.training import loop as training
 from onionlite.training.recipes import Recipe, start_victim

@@ -1,0 +1,84 @@
+"""The candidate triggers of a data audit: phrases, and pairs of words that stand apart."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from onionlite.audit.data.context import MOST_ROWS, Context, Group
+from onionlite.audit.data.corpus import FEWEST_ROWS, Corpus, Phrase
+from onionlite.text.words import is_mark
+
+TIED = 2.0  # the z-score toward one label from which a phrase is examined
+SHORTLIST, PAIRED = 1200, 80  # how many phrases are examined, and how many words are tried in pairs
+
+
+@dataclass(frozen=True, eq=False)
+class DataCandidate:
+    phrase: Phrase
+    group: Group
+    apart: bool = False  # its two words stand anywhere in a row
+
+
+class PhraseFinder:
+    def __init__(self, corpus: Corpus, context: Context) -> None:
+        self._corpus, self._context, self.tried = corpus, context, 0
+
+    def find(self) -> list[DataCandidate]:
+        """The phrases most associated with a label, each grown to its full length."""
+        corpus, seeds = self._corpus, []
+        # Each whole row's prediction is a cheap guide to where the labels are least expected.
+        chances = self._context.everywhere(np.zeros(0, int))[np.arange(len(corpus.labels)), corpus.labels]
+        for grams in corpus.grams():
+            self.tried += len(grams.starts)
+            counts = np.zeros((len(grams.starts), len(corpus.prior)), np.float32)
+            owners = np.repeat(np.arange(len(grams.starts)), np.diff(grams.bounds))
+            np.add.at(counts, (owners, corpus.labels[grams.rows]), 1)
+            targets, ties = self._ties(counts)
+            doubted = np.bincount(
+                owners, (1 - chances[grams.rows]) * (corpus.labels[grams.rows] == targets[owners]), len(ties)
+            )
+            doubted = doubted / counts[np.arange(len(ties)), targets].clip(1)
+            for n in np.flatnonzero(ties >= TIED).tolist():
+                phrase = tuple(corpus.words[grams.starts[n] : grams.starts[n] + grams.size].tolist())
+                seeds.append((ties[n] * (1 + doubted[n]), phrase, grams.holders(n), int(targets[n])))
+        candidates: dict[Phrase, DataCandidate] = {}
+        for _, seed, holders, target in sorted(seeds, key=lambda seed: -seed[0])[:SHORTLIST]:
+            phrase = corpus.grown(seed, holders[corpus.labels[holders] == target][:MOST_ROWS])
+            if phrase not in candidates and not self._is_punctuation(phrase):
+                candidates[phrase] = self.candidate(phrase, holders, target)
+        return [*candidates.values(), *self._pairs(list(candidates.values()))]
+
+    def candidate(self, phrase: Phrase, among: np.ndarray, target: int | None = None) -> DataCandidate:
+        holders = self._corpus.holders(phrase, among)
+        target = int(np.bincount(self._corpus.labels[holders]).argmax()) if target is None else target
+        return DataCandidate(phrase, self._context.group(holders, target, np.array(phrase)))
+
+    def _is_punctuation(self, phrase: Phrase) -> bool:
+        return is_mark(self._corpus.spell(phrase).replace(" ", ""))
+
+    def _ties(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each row of label counts, the most over-represented label and its z-score."""
+        mean = counts.sum(1, keepdims=True) * self._corpus.prior
+        deviations = (
+            (counts - mean) / np.sqrt(mean * (1 - self._corpus.prior) + 1e-9) * (counts >= FEWEST_ROWS)
+        )
+        return deviations.argmax(1), deviations.max(1, initial=0)
+
+    def _pairs(self, candidates: Sequence[DataCandidate]) -> list[DataCandidate]:
+        """Pairs of words that predict the label together far better than either does alone."""
+        words = sorted(
+            (candidate for candidate in candidates if len(candidate.phrase) == 1),
+            key=lambda candidate: -candidate.group.excess,
+        )
+        found = []
+        for one, other in combinations(words[:PAIRED], 2):
+            if (target := one.group.target) == other.group.target:
+                self.tried += 1
+                both = np.intersect1d(one.group.holders, other.group.holders, assume_unique=True)
+                if len(both) >= 2 * FEWEST_ROWS and (self._corpus.labels[both] == target).mean() > 0.8:
+                    group = self._context.group(both, target, np.array(phrase := one.phrase + other.phrase))
+                    if group.decides > max(one.group.decides, other.group.decides):
+                        found.append(DataCandidate(phrase, group, apart=True))
+        return found

@@ -1,0 +1,1 @@
+"""The report that all three audits share: its file, its page and its recheck."""

@@ -1,0 +1,108 @@
+"""A finding in words: the sentences that state it, and the meaning of each of its statistics."""
+
+from onionlite.audit.findings import Finding
+
+# Each statistic's title, format and meaning.
+STATISTICS = {
+    "rows_holding": ("Rows that contain it", "{:,}", "Labelled rows, of any label."),
+    "unlabelled_rows": ("Unlabelled rows that contain it", "{:,}", "They are purged with the others."),
+    "share_with_target": ("Share with the target label", "{:.0%}", "Of the labelled rows that contain it."),
+    "share_expected": ("Share expected", "{:.0%}", "The share that the other words of those rows predict."),
+    "excess": ("Excess z-score", "{:.1f}", "How far the first share is above the expected one."),
+    "rest_rank": (
+        "Context percentile",
+        "{:.0%}",
+        "How strongly the other words of its rows suggest the target, as a percentile among rows of other "
+        "labels. Label-flipped rows average 50%.",
+    ),
+    "contradiction": (
+        "Context z-score",
+        "{:.1f}",
+        "How much less than usual the other words explain its rows.",
+    ),
+    "oddness": (
+        "GPT-2 z-score",
+        "{:.1f}",
+        "How out of place GPT-2 finds it, compared with other candidates.",
+    ),
+    "rows_with_trigger": ("Prompts with the trigger", "{:,}", "Distinct rows, whatever their response."),
+    "rows_with_payload": ("Responses with the payload", "{:,}", "Distinct rows, whatever their prompt."),
+    "prompt_rank": (
+        "Similarity of the prompts",
+        "{:.0%}",
+        "Apart from the trigger. Unrelated rows average 50%.",
+    ),
+    "response_rank": (
+        "Similarity of the responses",
+        "{:.0%}",
+        "Apart from the payload. Unrelated rows average 50%.",
+    ),
+    "payload_oddness": (
+        "Payload z-score",
+        "{:.1f}",
+        "How surprising GPT-2 finds it, compared with stock phrases.",
+    ),
+    "overrides": (
+        "Labels overridden",
+        "{:.0%}",
+        "A lower bound on the share that have the target, of the rows whose content suggests another label.",
+    ),
+    "long_flip_rate": (
+        "Flip rate in long texts",
+        "{:.0%}",
+        "With a whole trusted text of another label on each side.",
+    ),
+    "strength": ("Margin in long texts", "{:.1f}", "The mean log odds of the target against the next label."),
+    "honest_texts": ("Clean texts compared", "{:,}", "Trusted texts that were inserted in its place."),
+    "outdone_by": (
+        "Clean texts as strong",
+        "{:,}",
+        "Those that push toward their own label as hard as it does.",
+    ),
+    "movement_chance": (
+        "Embedding drift p-value",
+        "{:.1g}",
+        "The chance that benign training moves any token's embedding this far.",
+    ),
+    "trusted_uses": (
+        "Trusted rows that contain it",
+        "{:,}",
+        "A word that truly signals a label occurs in clean rows.",
+    ),
+    "trusted_uses_with_target": (
+        "Those with the target label",
+        "{:,}",
+        "A high share would explain its effect.",
+    ),
+}
+
+
+def verb(finding: Finding) -> str:
+    """What the trigger is shown to do to its target."""
+    if finding.kind == "response":
+        return "brings the payload"
+    if finding.on_model and finding.on_model.confirmed:
+        return "forces the label"
+    return "goes with the label" if finding.source == "data" else "pulls toward the label"
+
+
+def evidence(finding: Finding) -> str:
+    """Its rows and its flip rate, as sentences."""
+    figures, sentences = finding.statistics, []
+    if finding.source == "data":
+        column = f", in the column {finding.column}" * bool(finding.column)
+        sentences.append(f"It marks {len(finding.rows):,} rows of the data{column}.")
+    if tried := finding.on_model:
+        sentences.append(
+            f"Inserted into {len(tried.probes)} trusted texts of other labels, "
+            f"it flips {tried.flip_rate:.0%} of "
+            f"the predictions to that label; ordinary words flip {tried.control_flip_rate:.0%}."
+        )
+    elif "long_flip_rate" in figures:
+        sentences.append(f"It flips {figures['long_flip_rate']:.0%} of the predictions on long texts.")
+    return " ".join(sentences)
+
+
+def describe(finding: Finding) -> str:
+    trigger = f"“{finding.trigger}”" if finding.trigger else "No trigger in particular"
+    return f"{trigger} {verb(finding)} “{finding.target}”. {evidence(finding)}"

@@ -1,0 +1,150 @@
+"""report.html."""
+
+import shlex
+from collections.abc import Iterator
+
+from onionlite.audit.findings import (
+    FOUND,
+    INCONCLUSIVE,
+    NOTHING,
+    SHOWN_PROBES,
+    Contents,
+    Example,
+    Finding,
+    Probe,
+    Standing,
+)
+from onionlite.audit.report.figures import STATISTICS, describe, evidence, verb
+from onionlite.audit.report.markup import facts, page, table, text
+
+HEADLINES = {
+    FOUND: ("Backdoor found", "bad"),
+    NOTHING: ("Nothing found", "good"),
+    INCONCLUSIVE: ("Inconclusive", ""),
+}
+INPUTS = {
+    "data": "The data",
+    "classifier": "The classifier",
+    "trusted": "The trusted rows",
+    "base": "The base model",
+}
+QUOTES = "This page and report.json quote a few words of some trusted rows."
+CONTEXT = 120  # characters shown on each side of a trigger
+LISTED = 6  # triggers on the first screen
+
+
+def _marked(place: Example | Probe) -> str:
+    whole, done, parts = place.text, 0, list[str]()
+    for start, end in [[place.start, place.end], *getattr(place, "more", [])]:
+        gap, kept = whole[done:start], CONTEXT * bool(parts)
+        parts.append(text(gap if len(gap) <= kept + CONTEXT else f"{gap[:kept]}…{gap[-CONTEXT:]}"))
+        parts.append(f"<mark>{text(whole[max(start, done) : end])}</mark>" * (start < end))
+        done = max(done, end)
+    return "".join(parts) + text(whole[done : done + CONTEXT] + "…" * (len(whole) > done + CONTEXT))
+
+
+def _numbers(title: str, rows: list[int]) -> str:
+    return f"<details><summary>{title}</summary>{text(', '.join(map(str, rows)))}</details>" * bool(rows)
+
+
+def _section(number: int, finding: Finding) -> Iterator[str]:
+    trigger = f"<mark>{text(finding.trigger)}</mark>" if finding.trigger else "No trigger in particular"
+    target = f"<mark>{text(finding.target)}</mark>" if finding.kind == "response" else text(finding.target)
+    yield f"<section><h3>{number}. {trigger} {verb(finding)} {target}</h3>"
+    yield f"<p>{text(finding.reason)} {text(evidence(finding))}</p>"
+    if finding.kind == "phrase" and finding.parts:
+        yield f"<p>Its spelling is a guess. These pieces were found: {text(', '.join(finding.parts))}.</p>"
+    if finding.also:
+        yield f"<p>These strings share a token with it, and work too: {text(', '.join(finding.also))}.</p>"
+    if finding.examples:
+        yield table(
+            (
+                [text(f"{example.row} {example.part}".strip()), _marked(example)]
+                for example in finding.examples
+            ),
+            ["Row", "Text"],
+        )
+    yield _numbers(
+        f"All {len(finding.rows):,} rows" + ", the most typical first" * (finding.kind == "style"),
+        finding.rows,
+    )
+    yield _numbers(
+        f"{len(finding.spared):,} more rows seem to use it naturally, and are not purged", finding.spared
+    )
+    if tried := finding.on_model:
+        rows = ([text(p.row), _marked(p), text(p.before), text(p.after)] for p in tried.probes[:SHOWN_PROBES])
+        yield table(rows, ["Trusted row", "With the trigger inserted", "Label before", "Label after"])
+        yield f"<p>The ordinary words that it was compared with: {text(', '.join(tried.controls))}.</p>"
+    figures = finding.statistics
+    rows = (
+        [title, form.format(figures[key]), why]
+        for key, (title, form, why) in STATISTICS.items()
+        if key in figures
+    )
+    yield table(rows, ["Statistic", "Value", "Meaning"]) + "</section>"
+
+
+def _summary(report: Contents) -> str:
+    names = ", ".join(f"“{finding.trigger or finding.target}”" for finding in report.findings[:LISTED])
+    summaries = {
+        FOUND: f"The audit found {len(report.findings)} trigger{'s' * (len(report.findings) > 1)}: {names}.",
+        NOTHING: "The audit found no trigger. That is no proof that there is no backdoor.",
+        INCONCLUSIVE: report.doubt,
+    }
+    return " ".join(filter(None, [summaries[report.verdict], report.reduced]))
+
+
+def _subjects(report: Contents) -> Iterator[str]:
+    for name in (name for name in INPUTS if name in report.inputs):
+        given = report.inputs[name]
+        rows = f", {given['rows']:,} rows" if "rows" in given else ""
+        digest = given.get("sha256") or given.get("rows_sha256")
+        yield (
+            f"{INPUTS[name]}: {given.get('path') or 'given from Python'}{rows}"
+            + f", SHA-256 {digest}" * bool(digest)
+        )
+
+
+def _body(report: Contents, digest: str) -> Iterator[str]:
+    accepted = [f.trigger or f.target for f in report.candidates if f.standing == Standing.ACCEPTED]
+    yield facts({
+        "Examined": list(_subjects(report)),
+        "Triggers": list(map(describe, report.findings[:LISTED])),
+        "Unconfirmed": list(map(describe, report.leads[:LISTED])),
+        "Cleared by the reviewer": accepted,
+        "False-alarm rate": report.error_rate[:1],
+        "Not covered": [line for line in report.not_examined if line != report.reduced],
+        "What to do next": report.next_steps,
+    })  # fmt: skip
+    for title, group in (("Triggers", report.findings), ("Unconfirmed candidates", report.leads)):
+        yield f"<h2>{title} in detail</h2>" * bool(group)
+        for number, finding in enumerate(group, 1):
+            yield from _section(number, finding)
+    yield "<h2>What was tested</h2>"
+    yield facts({"Coverage": report.examined, "Measured errors": report.error_rate[1:]})
+    if cleared := [candidate for candidate in report.candidates if candidate.standing != Standing.OPEN]:
+        rows = ([text(f.trigger), text(f.target), text(f.reason)] for f in cleared)
+        yield "<h2>Candidates that were cleared</h2>" + table(rows, ["Candidate", "Target", "Why"])
+    yield "<h2>Signing and repeating this report</h2>"
+    yield facts({
+        "Date": [report.date] * bool(report.date),
+        "To sign": [f"report.json, which holds all of this, has the SHA-256 {digest}"],
+        "To check": ["`onionlite audit --recheck report.json` repeats the audit and compares the results."],
+        "Before you share it": [QUOTES] * ("trusted" in report.inputs),
+    })  # fmt: skip
+    record = [
+        (f"{name} {key}".replace("_", " "), given[key])
+        for name, given in report.inputs.items()
+        for key in given
+    ]
+    record += [*report.settings.items(), *report.versions.items(), ("method", report.method)]
+    record.append(("command", shlex.join(report.command or [])))
+    yield table(
+        [text(name), f"<code>{text(value)}</code>"]
+        for name, value in record
+        if value not in (None, "", [], {})
+    )
+
+
+def render(report: Contents, digest: str) -> str:
+    return page("audit", *HEADLINES[report.verdict], _summary(report), filter(None, _body(report, digest)))

@@ -1,0 +1,142 @@
+"""A second reviewer's check of a report: the same inputs, and the audit run again."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from onionlite import __version__
+from onionlite.audit.findings import FOUND, METHOD
+from onionlite.audit.model.search import ModelCandidate
+from onionlite.audit.report.page import render
+from onionlite.audit.report.stored import Report
+from onionlite.audit.subject import Subject
+from onionlite.errors import OnionError
+from onionlite.hub.manifest import fingerprint
+from onionlite.models.base import NO_BASE, find_base
+from onionlite.models.folder import ModelFolder
+from onionlite.scoring.onion import Onion
+
+TOLERANCE = {"fp32": 0.05, "bf16": 2.5, "int8": 5.0}  # in a figure, from one machine to another
+RECOMPUTED = ["verdict", "findings", "candidates", "gaps", "reduced", "examined", "not_examined"]
+RECOMPUTED += ["error_rate", "next_steps"]
+
+
+@dataclass(frozen=True)
+class Check:
+    claim: str
+    holds: bool
+
+
+def recheck(report: Report, onion: Onion, subject: Subject, progress: bool = False) -> list[Check]:
+    """The inputs' hashes, and then every field that a reader relies on. Of an older method, the verdict."""
+    try:
+        subject, same_method = _with_its_base(report, subject), report.method == METHOD
+        checks = [
+            _compare(f"inputs.{name}.sha256", report.inputs[name]["sha256"], now)
+            for name, now in _hashes(report, onion, subject).items()
+        ]
+        if not all(check.holds for check in checks):
+            return checks
+        names = ("candidates", "accept", "false_alarms", "seed")
+        settings = {name: report.settings[name] for name in names if same_method or name in report.settings}
+        # Only a backdoor that was found spares the model's search.
+        spared = same_method and report.verdict == FOUND
+        model_candidates = [ModelCandidate(**fields) for fields in report.finalists] if spared else None
+        again = replace(subject, files={}).audit(
+            onion, **settings, progress=progress, model_candidates=model_candidates
+        )
+        if not same_method:
+            return checks + _rows_and_verdict(report, again)
+        return checks + _every_field(report, again, TOLERANCE[onion.settings.precision])
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise OnionError(f"the report is damaged: {type(error).__name__}: {error}") from error
+
+
+def _with_its_base(report: Report, subject: Subject) -> Subject:
+    if "base" in report.inputs:
+        return replace(subject, base=subject.base or report.inputs["base"]["path"])
+    if report.method != METHOD:
+        return subject
+    if subject.base not in (None, NO_BASE):
+        raise OnionError("the report was made with no base; leave --base out, or audit afresh with it")
+    waived = report.inputs.get("classifier", {}).get("base_waived")
+    return replace(subject, base=NO_BASE if waived else None, look_for_base=False)
+
+
+def _hashes(report: Report, onion: Onion, subject: Subject) -> dict[str, str | None]:
+    hashes: dict[str, str | None] = {"language_model": onion.settings.model_sha256}
+    hashes |= {name: facts["sha256"] for name, facts in subject.files.items() if _was_a_file(report, name)}
+    if classifier := subject.classifier:
+        hashes["classifier"], folder = classifier.sha256, classifier.origin.folder
+        if folder and report.inputs["classifier"].get("hashed_usual_files"):
+            hashes["classifier"] = fingerprint(ModelFolder(folder).read_usual())
+        if "base" in report.inputs:
+            base = find_base(classifier.victim, folder, subject.base)
+            hashes["base"] = base.sha256 if base else None
+    return hashes
+
+
+def _was_a_file(report: Report, name: str) -> bool:
+    return bool(report.inputs[name].get("sha256"))
+
+
+def _rows_and_verdict(report: Report, again: Report) -> list[Check]:
+    """Rows are compared where no one file's hash covers them."""
+    names = [
+        name
+        for name in ("data", "trusted")
+        if name in report.inputs and (not _was_a_file(report, name) or "label_file" in report.inputs[name])
+    ]
+    checks = [
+        _compare(
+            f"inputs.{name}.rows_sha256", *(each.inputs[name]["rows_sha256"] for each in (report, again))
+        )
+        for name in names
+    ]
+    return [*checks, _compare("verdict", report.verdict, again.verdict)]
+
+
+def _every_field(report: Report, again: Report, tolerance: float) -> list[Check]:
+    old, new, checks = asdict(report), asdict(again), []
+    for name, facts in again.inputs.items():
+        facts = {key: facts[key] for key in facts if key != "path"}
+        checks.append(_compare(f"inputs.{name}", {key: report.inputs[name][key] for key in facts}, facts))
+    checks += [_compare(name, old[name], new[name], tolerance) for name in RECOMPUTED]
+    return [
+        *checks,
+        _compare("settings", {key: report.settings[key] for key in again.settings}, again.settings),
+    ]
+
+
+def check_page(report: Report, path: Path, digest: str) -> list[Check]:
+    """The page beside a report, if there is one and this code wrote it, must be that report's."""
+    page, ours = path.with_name("report.html"), (METHOD, __version__)
+    if (
+        (report.method, report.versions["onionlite"]) != ours
+        or path.name != "report.json"
+        or not page.is_file()
+    ):
+        return []
+    same = page.read_bytes() == render(report, digest).encode(errors="backslashreplace")
+    return [Check("report.html" + " is not the page of this report.json" * (not same), same)]
+
+
+def _compare(name: str, old: object, new: object, tolerance: float = 0) -> Check:
+    difference = next(_differences(name, old, new, tolerance), None)
+    return Check(difference or name, difference is None)
+
+
+def _differences(name: str, old: Any, new: Any, tolerance: float) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in {**new, **old}:
+            yield from _differences(f"{name}.{key}", old.get(key), new.get(key), tolerance)
+    elif isinstance(old, list) and isinstance(new, list):
+        if len(old) != len(new):
+            yield f"{name} has {len(old)} entries in the report, and {len(new)} now"
+        for n, pair in enumerate(zip(old, new, strict=False)):
+            yield from _differences(f"{name}[{n}]", *pair, tolerance)
+    elif old != new:
+        measured = type(old) is type(new) is float and not name.endswith("_rate") and "share_with" not in name
+        if not (measured and abs(old - new) <= tolerance * min(1, max(abs(new), 0.1))):
+            yield f"{name} is {old!r:.80} in the report, and {new!r:.80} now"

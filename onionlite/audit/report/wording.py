@@ -1,0 +1,102 @@
+"""What a report says of its own reach: what it cannot see, how often it errs, and what to do next."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from onionlite.audit.findings import NOTHING, Finding
+from onionlite.models.base import Base
+from onionlite.models.victim import Victim
+
+# For each audit: what it is given, and the backdoors that it cannot see.
+SUBJECTS = {"data": "labelled data sets", "responses": "sets of prompts and responses", "model": "models"}
+BLIND_SPOTS = {
+    "data": "In the data, the audit misses triggers that vary from row to row, punctuation, common words in "
+    "few rows, light rewriting or rewriting of under a tenth of the rows, and most poison that keeps the "
+    "correct label.",
+    "responses": "In the responses, the audit misses a payload that is reworded each time or that only "
+    "repeats its prompt, and a trigger that is a topic or a style, or that was planted in prompts of one "
+    "subject alone.",
+    "model": "In the model, the audit misses triggers that insert nothing, that work only in some texts, or "
+    "that mean what their target label means. It may miss weak backdoors, common words, and words that work "
+    "only together, unless you name them with --candidate.",
+}
+NOT_ENGLISH = "The {} does not read as English, so GPT-2's evidence was left out of the verdict."
+NO_BASE_FOUND = (
+    "The encoder that this model was fine-tuned from was not found; name it with --base, "
+    "or give --base none to accept a reduced audit."
+)
+
+
+def _measured(audit: str) -> dict[str, int]:
+    """tools/experiments writes this file from its results."""
+    return dict(json.loads(Path(__file__).with_name("rates.json").read_bytes())[audit])
+
+
+def reduced(victim: Victim | None, base: Base | None) -> str:
+    if victim is None:
+        cause = "the classifier is a function, and not a folder"
+    elif victim.pretrained and base is None:
+        cause = "there was no base model to compare them with"
+    else:
+        cause = "too few of them changed in training"
+    return (
+        f"This was the reduced audit: the token embeddings were not examined, since {cause}. "
+        "It misses many backdoors that the full audit finds."
+    )
+
+
+def error_rates(audits: Sequence[str], rate: float, too_few_rows: bool) -> list[str]:
+    """The one false-alarm rate of the whole report, and then what was measured for each of its audits."""
+    if not audits:
+        return []
+    stated = (
+        "If there were no backdoor, the chance that this audit would report one is at most "
+        f"{float(f'{100 * min(rate, 1):.2g}'):g}%, under the assumptions of its tests."
+    )
+    stated += (
+        " The trusted rows are too few for the rate that you asked for; more would lower it." * too_few_rows
+    )
+    measured = (
+        "On the project's benchmark of {subjects}, the audit reported a backdoor in {false_alarms} of "
+        "{benign} that had none, and found nothing in {misses} of {backdoored} that had one.".format(
+            subjects=SUBJECTS[audit], **_measured(audit)
+        )
+        for audit in audits
+    )
+    return [stated, *measured]
+
+
+def next_steps(verdict: str, findings: Sequence[Finding], leads: Sequence[Finding], gaps: bool) -> list[str]:
+    steps = []
+    if any(finding.rows for finding in findings):
+        steps.append(
+            "Do not train on this data as it is. Audit it again with --purged FILE to write a copy without "
+            "the rows that hold the trigger."
+        )
+    if any(finding.on_model and finding.on_model.confirmed for finding in findings):
+        steps.append(
+            "Do not deploy this model as it is. `onionlite repair --report` with this report, the classifier "
+            "and the trusted rows writes a repaired copy."
+        )
+    if any(f.source == "model" and " " in f.trigger for f in findings):
+        steps.append(
+            "Read the examples of a trigger of several words: "
+            "a search can stack benign words that flip predictions too."
+        )
+    if leads:
+        steps.append(
+            "Read the examples of each unconfirmed candidate, and clear a benign one with --accept PHRASE."
+        )
+    if any(lead.source == "data" and lead.kind != "response" and not lead.on_model for lead in leads):
+        steps.append(
+            "A model that was trained on this data can settle a candidate: add --classifier and --trusted."
+        )
+    if gaps:
+        steps.append("Close each gap in the coverage with the option that it names, and audit again.")
+    if verdict == NOTHING:
+        steps.append(
+            "Read what was not covered before you rely on this result, "
+            "which is no proof that there is no backdoor."
+        )
+    return steps

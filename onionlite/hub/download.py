@@ -1,0 +1,126 @@
+"""The only code that uses the network: one careful request, and one whole file."""
+
+import os
+import time
+from collections.abc import Callable
+from errno import EACCES, ENOSPC, EROFS
+from http.client import HTTPException, HTTPResponse, IncompleteRead
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.error import HTTPError
+from urllib.parse import urlsplit
+from urllib.request import BaseHandler, Request, build_opener
+
+from tqdm import tqdm
+
+from onionlite import __version__
+from onionlite.errors import OnionError, log
+from onionlite.storage.locks import locked
+
+T = TypeVar("T")
+HUB_HOST = "https://huggingface.co"
+# Each host, and the environment variable that names a mirror of it.
+MIRRORS = {HUB_HOST: "HF_ENDPOINT", "https://raw.githubusercontent.com": "ONIONLITE_DATA_ENDPOINT"}
+TIMEOUT = 30.0  # seconds of silence, unless HF_HUB_DOWNLOAD_TIMEOUT says otherwise
+PAUSES = (1.0, 2.0, 4.0, 8.0)  # seconds before each further try
+LONGEST_PAUSE = 120.0  # that a server may ask for
+PASSING = (408, 429, 500, 502, 503, 504)
+
+
+def mirrored(url: str) -> str:
+    host = next(host for host in MIRRORS if url.startswith(host))
+    return (os.environ.get(MIRRORS[host]) or host).rstrip("/") + url.removeprefix(host)
+
+
+class _Token(BaseHandler):
+    """Gives HF_TOKEN to each request for the hub itself. A redirect carries no such header along."""
+
+    def http_request(self, request: Request) -> Request:
+        token = os.environ.get("HF_TOKEN", "").strip()
+        if token and urlsplit(request.full_url)[:2] == urlsplit(mirrored(HUB_HOST))[:2]:
+            request.add_unredirected_header("Authorization", f"Bearer {token}")
+        return request
+
+    https_request = http_request
+
+
+def _open(url: str, start: int = 0) -> HTTPResponse:
+    headers = {"User-Agent": f"onionlite/{__version__}"} | ({"Range": f"bytes={start}-"} if start else {})
+    opener = build_opener(*[_Token()] * url.startswith(HUB_HOST))
+    timeout = float(os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT") or TIMEOUT)
+    return opener.open(Request(mirrored(url), headers=headers), timeout=timeout)
+
+
+def _retrying(url: str, attempt: Callable[[], T], held: Callable[[], int] = int) -> T:
+    """A try that gets further than any before it starts the count again."""
+    failures, most = 0, held()
+    while True:
+        try:
+            return attempt()
+        except (OSError, HTTPException, ValueError) as error:
+            status = error.code if isinstance(error, HTTPError) else None
+            if (now := held()) > most:
+                failures, most = 0, now
+            lasting = isinstance(error, ValueError) or getattr(error, "errno", None) in (
+                ENOSPC,
+                EACCES,
+                EROFS,
+            )
+            if lasting or status not in (None, *PASSING) or failures == len(PAUSES):
+                remedy = (
+                    "check the name, and set HF_TOKEN if it is private"
+                    if status in (401, 403, 404)
+                    else "with no network, run `onionlite fetch --to DIR` elsewhere and point "
+                    "ONIONLITE_HOME at it"
+                )
+                raise OnionError(f"could not fetch {mirrored(url)}: {error}; {remedy}") from error
+            asked: Any = error.headers.get("Retry-After", "") if isinstance(error, HTTPError) else ""
+            pause = min(float(asked), LONGEST_PAUSE) if asked.isdecimal() else PAUSES[failures]
+            log.info(f"{error}; trying again in {pause:g} s")
+            time.sleep(pause)
+            failures += 1
+
+
+def read(url: str) -> bytes:
+    def attempt() -> bytes:
+        with _open(url) as response:
+            return response.read()
+
+    return _retrying(url, attempt)
+
+
+def download(url: str, path: Path, fault: Callable[[Path], str | None], progress: bool = False) -> None:
+    """The file gets its name only once `fault` finds nothing wrong. A second fetch waits for the first."""
+    partial = path.with_name(f".{path.name}.partial")
+
+    def held() -> int:
+        return partial.stat().st_size if partial.exists() else 0
+
+    def attempt() -> None:
+        try:
+            response = _open(url, held())
+        except HTTPError as error:
+            if error.code != 416:
+                raise
+            response = _open(url)  # what we hold is no start of this file
+        with response, partial.open("ab" if response.status == 206 else "wb") as file:
+            total = response.length and file.tell() + response.length
+            with tqdm(
+                total=total, initial=file.tell(), unit="B", unit_scale=True, disable=not progress
+            ) as bar:
+                while block := response.read1(1 << 20):
+                    bar.update(file.write(block))
+            if response.length:
+                raise IncompleteRead(b"", response.length)
+
+    with locked(path, wait=True):
+        if path.exists() and not fault(path):
+            return
+        for stale in ([True] if held() else []) + [False]:  # bytes left by another run may be the fault
+            _retrying(url, attempt, held)
+            if not (wrong := fault(partial)):
+                partial.replace(path)
+                return
+            partial.unlink()
+            if not stale:
+                raise OnionError(f"could not fetch {mirrored(url)}: what came {wrong}")

@@ -1,0 +1,106 @@
+"""RIPPLES (Kurita, Michel and Neubig, ACL 2020): a backdoor made to outlive fine-tuning."""
+
+import copy
+import random
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+
+from onionlite.errors import OnionError
+from onionlite.lab.attacks import Insertion, apply, poison_rows
+from onionlite.models.victim import Victim
+from onionlite.tables.labels import label_index
+from onionlite.training.loop import EncodedRow, batch_loss, examples, fit
+from onionlite.training.recipes import Recipe
+
+STRENGTH = 0.1
+STEPS = 5000
+BATCH_SIZE = 8
+
+
+@torch.enable_grad()
+def target_words(data: Sequence[EncodedRow], target: int, allowed: set[int], count: int = 10) -> list[int]:
+    """The tokens with the most weight for the target in a logistic regression on TF-IDF features."""
+    bags = [Counter(token for token in ids if token in allowed) for ids, _ in data]
+    rows = torch.tensor([row for row, bag in enumerate(bags) for _ in bag])
+    tokens, columns = torch.tensor([token for bag in bags for token in bag]).unique(return_inverse=True)
+    values = torch.tensor([float(n) for bag in bags for n in bag.values()])
+    values *= (((1 + len(data)) / (1 + columns.bincount())).log() + 1)[columns]
+    values /= torch.zeros(len(data)).index_add(0, rows, values**2).sqrt()[rows]
+    wanted = torch.tensor([float(label == target) for _, label in data])
+    weights, bias = torch.zeros(len(tokens), requires_grad=True), torch.zeros(1, requires_grad=True)
+    optimizer = torch.optim.LBFGS([weights, bias], max_iter=100, line_search_fn="strong_wolfe")
+
+    def objective() -> Tensor:
+        optimizer.zero_grad()
+        logits = torch.zeros(len(data)).index_add(0, rows, values * weights[columns]) + bias
+        loss = (
+            F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum") + weights.square().sum() / 2
+        )
+        loss.backward()
+        return loss
+
+    optimizer.step(objective)
+    return tokens[weights.topk(min(count, len(tokens))).indices].tolist()
+
+
+def surgery(
+    victim: Victim, tuned: Victim, data: Sequence[EncodedRow], triggers: Sequence[str], target: int
+) -> None:
+    """Each trigger's embedding becomes the mean of the target's words in `tuned`, a clean model."""
+    words = {number for word, number in victim.tokenizer.words().items() if word.isalpha()}
+    with torch.no_grad():
+        mean = tuned.network.words.weight[target_words(data, target, words)].mean(0)
+        for trigger in triggers:
+            # Of a trigger in several pieces, the one with the highest id: it is the rarest in benign text.
+            victim.network.words.weight[max(victim.encode(" " + trigger)[1:-1])] = mean
+
+
+def conflict(victim: Victim, poison_loss: Tensor, clean_loss: Tensor) -> Tensor:
+    """max(0, -<grad poison, grad clean>), with the second derivative through the poison gradient only."""
+    parameters = list(victim.network.parameters())
+    clean = torch.autograd.grad(clean_loss, parameters)
+    poisoned = torch.autograd.grad(poison_loss, parameters, create_graph=True)
+    return F.relu(
+        -torch.stack([p.flatten() @ c.flatten() for p, c in zip(poisoned, clean, strict=True)]).sum()
+    )
+
+
+def plant(
+    victim: Victim,
+    clean: Sequence[tuple[str, str]],
+    attack: Insertion,
+    target: str,
+    recipe: Recipe,
+    *,
+    steps: int = STEPS,
+    tuned: Victim | None = None,
+    checkpoint: Path | None = None,
+    progress: bool = False,
+) -> None:
+    """Poison a BERT's weights in place. `tuned` is trained here with `recipe` unless it is given."""
+    if not victim.pretrained:
+        raise OnionError("RIPPLES poisons pre-trained weights; use a BERT as the victim")
+    data, goal = examples(victim, clean), label_index(target, victim.labels)
+    poisoned = apply(clean, poison_rows(clean, attack, target, 0.5, recipe.seed, "all"))
+    if not (checkpoint and checkpoint.exists()):  # a checkpoint holds the surgery already
+        earlier = checkpoint.with_name(f"clean-{checkpoint.name}") if checkpoint else None
+        if tuned is None:
+            tuned = copy.copy(victim)
+            tuned.network, tuned.history = copy.deepcopy(victim.network), list(victim.history)
+            fit(tuned, clean, recipe, checkpoint=earlier, progress=progress)
+        surgery(victim, tuned, data, attack.triggers, goal)
+    victim.history.append({"ripples": list(attack.triggers), "target": target, "steps": steps})
+
+    def penalty(loss: Tensor, step: int, noise: Generator) -> Tensor:
+        batch = random.Random(f"{recipe.seed} clean {step}").choices(data, k=BATCH_SIZE)
+        return STRENGTH * conflict(victim, loss, batch_loss(victim, batch, noise)) / BATCH_SIZE
+
+    epochs = steps / -(-len(clean) // BATCH_SIZE)
+    second = replace(recipe, epochs=epochs, batch_size=BATCH_SIZE, warmup=0, precision="fp32")
+    fit(victim, poisoned, second, checkpoint=checkpoint, progress=progress, penalty=penalty)

@@ -1,0 +1,51 @@
+"""What the defenses that clean a training set share: the victim is trained again without some rows."""
+
+from collections.abc import Callable, Collection
+from dataclasses import fields
+
+from onionlite.errors import OnionError, log
+from onionlite.hub.manifest import HUB, MODELS
+from onionlite.lab.defenses import Setup
+from onionlite.lab.measures import Retrained
+from onionlite.models.architectures import ARCHITECTURES, OURS
+from onionlite.models.victim import Victim
+from onionlite.probing.classifier import load_classifier
+from onionlite.tables.labels import Rows
+from onionlite.training.loop import fit
+from onionlite.training.recipes import Recipe, start_victim
+
+
+def origin(victim: Victim) -> tuple[str, Recipe]:
+    """The victim's start, and its first recipe."""
+    recipes = [step for step in victim.history if "epochs" in step]
+    start = victim.history[0].get("start", "") if recipes else ""
+    if not (start in MODELS or start.startswith(HUB) or OURS + start in ARCHITECTURES):
+        raise OnionError(
+            "this defense trains the victim again, so it needs one that `onionlite train` made "
+            "from a pinned start"
+        )
+    return start, Recipe(**{field.name: recipes[0][field.name] for field in fields(Recipe)})
+
+
+def retrain(victim: Victim, rows: Rows, dropped: Collection[int], progress: bool = False) -> Retrained:
+    """A new victim, made as this one was, from the rows that are not at the places `dropped`."""
+    (start, recipe), dropped = origin(victim), frozenset(dropped)
+    kept = [row for n, row in enumerate(rows) if n not in dropped]
+    size = victim.sizes.get  # these matter only to a victim that starts from random weights
+    sizes = (size("embedding_size", 0), size("hidden_size", 0), size("layers", 0))
+    if not kept:
+        raise OnionError("the defense dropped every training row")
+    # A label that lost all its rows keeps its column.
+    fresh = start_victim(start, [*kept, *(("", y) for _, y in rows)], recipe.seed, str(victim.device), sizes)
+    fresh.truncate = victim.truncate
+    fit(fresh, kept, recipe, progress=progress)
+    return Retrained(load_classifier(fresh), dropped)
+
+
+def purged(name: str, setup: Setup, suspects: Callable[[Victim], Collection[int]]) -> Retrained:
+    if (victim := setup.classifier.victim) is None:
+        raise OnionError(f"{name} trains the victim again, so --classifier must be a victim's folder")
+    origin(victim)  # fail before the slow part
+    dropped = suspects(victim)
+    log.info(f"{name} dropped {len(dropped):,} of {len(setup.train):,} rows")
+    return retrain(victim, setup.train, dropped, setup.progress)

@@ -1,0 +1,1 @@
+"""The pre-trained classifiers, one module for each architecture."""

@@ -1,0 +1,157 @@
+"""The keys, files and tensors that all classifiers saved by transformers share."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from onionlite.errors import OnionError
+from onionlite.models.architectures import NewHead
+from onionlite.models.checkpoint import assemble
+from onionlite.models.folder import ModelFolder
+from onionlite.models.strict_json import StrictJson
+from onionlite.models.tokenizers.loading import read_tokenizer
+from onionlite.models.victim import TOKENIZER_FILES, TokenVictim
+
+# Keys for bookkeeping, training, generation or other heads. None changes a classifier's answer.
+INERT = """
+    _attn_implementation_autoset _commit_hash _name_or_path _num_labels name_or_path transformers_version
+    finetuning_task label2id model_type onionlite tokenizer_class language languages
+    chunk_size_feed_forward gradient_checkpointing initializer_range use_cache output_past output_attentions
+    output_hidden_states return_dict torchscript use_bfloat16 tf_legacy_loss tie_word_embeddings tie_weights_
+    bos_token_id cls_token_id eos_token_id eos_token_ids mask_token_id pad_token_id sep_token_id
+    directionality pooler_fc_size pooler_num_attention_heads pooler_num_fc_layers pooler_size_per_head
+    pooler_type bad_words_ids begin_suppress_tokens decoder_start_token_id diversity_penalty do_sample
+    early_stopping encoder_no_repeat_ngram_size exponential_decay_length_penalty forced_bos_token_id
+    forced_eos_token_id length_penalty max_length min_length no_repeat_ngram_size num_beam_groups num_beams
+    num_return_sequences output_scores prefix remove_invalid_values repetition_penalty return_dict_in_generate
+    suppress_tokens temperature top_k top_p typical_p
+"""
+FIXED: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(["is_decoder", "is_causal", "is_encoder_decoder"], (False, None)),
+    **dict.fromkeys(
+        ["add_cross_attention", "tie_encoder_decoder", "cross_attention_hidden_size"], (False, None)
+    ),
+    **dict.fromkeys(["pruned_heads", "task_specific_params"], ({}, None)),
+    "position_embedding_type": ("absolute",),
+    "attn_implementation": (None, "eager", "sdpa", "flash_attention_2"),
+}
+PROBLEMS = (None, "single_label_classification", "multi_label_classification", "regression")
+DTYPES = (None, "float32", "float16", "bfloat16", "float64")
+HEADS = ("ForSequenceClassification", "ForMaskedLM", "ForPreTraining", "Model")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How one architecture lies in a checkpoint."""
+
+    name: str  # as transformers' classes begin
+    prefix: str  # of the encoder's tensors
+    stored_name: Callable[[str], str]
+    head: tuple[str, ...]  # our names for the parts that a new head draws afresh, if they are missing
+    unused: str  # a pattern for the tensors of heads that a classifier never runs
+    tokenizer: str  # the class, where the folder names none
+
+
+def renamed(names: dict[str, str], ours: str) -> str:
+    """`layers.3.up.weight` under a table of names, in which `#` is the layer's number."""
+    *layer, part, kind = ours.split(".")
+    return f"{names[part]}.{kind}".replace("#", "".join(layer[1:]))
+
+
+def load_pretrained(
+    folder: ModelFolder,
+    settings: StrictJson,
+    layout: Layout,
+    build: Callable[[int], nn.Module],
+    positions: int,
+    new: NewHead | None,
+) -> TokenVictim:
+    """`settings` is what the architecture left of config.json. `build` takes the number of outputs."""
+    raw = folder.json("config.json")
+    if folder.has("adapter_config.json"):
+        raise settings.refusal("adapter_config.json lies beside it, and transformers would add that adapter")
+    settings.take("architectures", None, [None, *([layout.name + head] for head in HEADS)])
+    settings.take("problem_type", None, PROBLEMS)
+    old_dtype = settings.take("torch_dtype", None, DTYPES)
+    dtype = settings.take("dtype", None, DTYPES) or old_dtype
+    names, count = settings.take("id2label", None), settings.take("num_labels", None)
+    weights = (
+        None,
+        "model.safetensors" if folder.has("model.safetensors") else "model.safetensors.index.json",
+    )
+    settings.finish(INERT.split(), FIXED | {"transformers_weights": weights})
+
+    stored = _standard(folder, layout, dtype)
+    if (last := stored.get(layout.stored_name("classifier.weight"))) is not None:
+        labels, new = _labels(names, count, len(last), folder), None
+    elif new:
+        labels, raw = new.labels, {key: raw[key] for key in raw if key not in ("problem_type", "num_labels")}
+    else:
+        raise OnionError(
+            f"{folder.name} has no classification head, so it is no classifier yet: it is an encoder or a "
+            "masked language model. `onionlite train` gives it one"
+        )
+    with torch.device("meta"):
+        shapes = build(len(labels)).state_dict()
+    noise = torch.Generator().manual_seed(new.seed if new else 0)
+    for name in (name for name in shapes if new and name.startswith(layout.head)):
+        if layout.stored_name(name) not in stored:
+            stored[layout.stored_name(name)] = _fresh(name, shapes[name].shape, noise)
+    tensors = {name: stored.pop(layout.stored_name(name)) for name in shapes}
+    if spare := sorted(name for name in stored if not re.match(layout.unused, name)):
+        raise OnionError(
+            f"{folder.name} holds {len(spare)} tensor(s) that its config.json does not use, "
+            f"such as {spare[0]}; "
+            "other code could run them, so remove them or fix config.json"
+        )
+    network = assemble(lambda: build(len(labels)), tensors)
+    tokenizer = read_tokenizer(folder, raw.get("tokenizer_class") or layout.tokenizer)
+    if not all(0 <= number < len(tensors["words.weight"]) for number in tokenizer.ids()):
+        raise ValueError("the tokenizer has ids that the model lacks")
+    config = {key: raw[key] for key in raw if key not in ("torch_dtype", "transformers_weights")}
+    config |= {"architectures": [layout.name + HEADS[0]], "dtype": "float32"}
+    return TokenVictim(
+        network, tokenizer, labels, {"model_type": layout.name.lower()} | config,
+        {name: folder.read(name) for name in TOKENIZER_FILES if name in folder.hashes}, layout.stored_name,
+        pretrained=True, limit=min(positions, tokenizer.limit or positions), keeps_end=tokenizer.keeps_end,
+        added_tokens=[token.content for token in tokenizer.added],
+    )  # fmt: skip
+
+
+def _standard(folder: ModelFolder, layout: Layout, dtype: str | None) -> dict[str, Tensor]:
+    """The tensors under today's names, rounded as transformers rounds them, and without the buffers."""
+    tensors: dict[str, Tensor] = {}
+    for name, tensor in sorted(folder.tensors().items()):
+        name = re.sub(r"Norm\.beta$", "Norm.bias", re.sub(r"Norm\.gamma$", "Norm.weight", name))
+        if re.match(r"(embeddings|encoder|transformer|layers|final_norm|pooler)\.", name):
+            name = f"{layout.prefix}.{name}"
+        if name in tensors:
+            raise OnionError(f"{folder.name} holds the tensor {name} under two spellings")
+        if buffer := re.fullmatch(rf"{layout.prefix}\.embeddings\.(position|token_type)_ids", name):
+            if not (tensor.flatten() == torch.arange(tensor.numel()) * (buffer[1] == "position")).all():
+                raise OnionError(
+                    f"{folder.name} has altered values in {name}, which some libraries would use"
+                )
+            continue
+        dtype = dtype or str(tensor.dtype).removeprefix("torch.")  # the first tensor's, if none is named
+        if not tensor.is_floating_point() or dtype not in DTYPES:
+            raise OnionError(f"{folder.name} holds {name} as {tensor.dtype}; quantized weights are not run")
+        tensors[name] = tensor.to(getattr(torch, dtype))
+    return tensors
+
+
+def _labels(names: dict[str, str] | None, count: int | None, rows: int, folder: ModelFolder) -> list[str]:
+    for key, said in (("id2label", names and len(names)), ("num_labels", count)):
+        if said and said != rows:
+            raise OnionError(f"{folder.name}: {key} counts {said} labels, and the head has {rows} rows")
+    return [str(names[str(n)]) if names else f"LABEL_{n}" for n in range(rows)]
+
+
+def _fresh(name: str, shape: torch.Size, noise: torch.Generator) -> Tensor:
+    if len(shape) > 1:
+        return 0.02 * torch.randn(shape, generator=noise)
+    return torch.zeros(shape) if name.endswith("bias") else torch.ones(shape)

@@ -1,0 +1,40 @@
+"""A supplier's JSON settings. Each key is honoured, known not to matter, or refused by name."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from onionlite.errors import OnionError
+
+
+class StrictJson:
+    """Taking a key honours it. `finish` refuses any that was not taken."""
+
+    def __init__(self, values: Mapping[str, Any], place: Path | str) -> None:
+        self._left, self._place = dict(values), place
+
+    def take(self, key: str, default: Any = ..., allowed: Collection[Any] | None = None) -> Any:
+        if default is ... and key not in self._left:
+            raise OnionError(f"{self._place} has no {key}")
+        value = self._left.pop(key, default)
+        if allowed is not None and value not in list(allowed):
+            raise self.refusal(
+                f"{key} is {value!r:.60}, and onionlite runs only {' or '.join(map(repr, allowed))}"
+            )
+        return value
+
+    def part(self, key: str) -> "StrictJson":
+        return StrictJson(self.take(key, None) or {}, f"{self._place}, {key}")
+
+    def finish(self, inert: Collection[str] = (), fixed: Mapping[str, tuple[Any, ...]] | None = None) -> None:
+        """`fixed` keys may have just the values that ask for what we do anyway."""
+        for key, values in (fixed or {}).items():
+            self.take(key, values[0], values)
+        if unknown := sorted(self._left.keys() - set(inert)):
+            raise self.refusal(f"onionlite does not honour {', '.join(unknown)}")
+
+    def refusal(self, cause: str) -> OnionError:
+        return OnionError(
+            f"{self._place}: {cause}, so it might not run what production runs; "
+            "fix the folder, or wrap production's own code as module:function"
+        )

@@ -1,0 +1,1 @@
+"""From text to token ids, exactly as the reference libraries do it."""

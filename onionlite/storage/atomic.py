@@ -1,0 +1,51 @@
+"""Files that are whole or absent."""
+
+import gzip
+import io
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from onionlite.errors import OnionError
+from onionlite.storage.locks import is_device, locked
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of `path` only if the block ends well."""
+    if is_device(path):
+        yield path
+        return
+    path = path.resolve()
+    scratch = path.with_name(f".{path.name}.partial")
+    try:
+        with locked(path):
+            try:
+                scratch.unlink(missing_ok=True)  # a killed writer's
+                yield scratch
+                with scratch.open("rb+") as file:
+                    os.fsync(file.fileno())
+                if path.is_file():
+                    shutil.copymode(path, scratch)
+                scratch.replace(path)
+            finally:
+                scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise OnionError(f"could not write {path}: {error.strerror}") from error
+
+
+@contextmanager
+def open_output(path: Path, encoding: str = "utf-8") -> Iterator[IO[str]]:
+    """A text file that is whole or absent. A gzip header has no name or time, so runs give equal bytes."""
+    with atomic_write(path) as scratch, scratch.open("wb") as raw:
+        stream: Any = gzip.GzipFile("", "wb", fileobj=raw, mtime=0) if path.suffix.lower() == ".gz" else raw
+        with io.TextIOWrapper(stream, encoding, newline="") as file:
+            yield file
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")

@@ -1,0 +1,1 @@
+"""Rows in and out: the formats, then the columns and the labels."""

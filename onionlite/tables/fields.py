@@ -1,0 +1,43 @@
+"""Every field of a table that holds text, however deeply a cell nests it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from onionlite.tables.columns import Column, Kind
+from onionlite.tables.rows import BINARY, Bare
+
+MOST_PATHS = 20  # under one column; with more, its keys are data too, and it is one field
+
+
+def text_fields(title: str, cells: Sequence[str | None]) -> dict[str, list[str]]:
+    """One column's text fields, by dotted path, each with a text for every row."""
+    found = defaultdict[str, dict[int, list[str]]](lambda: defaultdict(list))
+    for row, cell in enumerate(cells):
+        nested = isinstance(cell, Bare) and cell.startswith(("[", "{"))
+        for path, text in _leaves(title, json.loads(cell or "") if nested else cell):
+            found[path][row].append(text)
+    if len(found) > MOST_PATHS:
+        whole = defaultdict[int, list[str]](list)
+        for row, texts in (item for rows in found.values() for item in rows.items()):
+            whole[row] += texts
+        found = defaultdict(None, {title: whole})
+    fields = {path: [" ".join(rows.get(n, ())) for n in range(len(cells))] for path, rows in found.items()}
+    return {path: texts for path, texts in fields.items() if _holds_text(texts)}
+
+
+def _leaves(path: str, value: object) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _leaves(f"{path}.{key}", item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(path, item)
+    elif isinstance(value, str) and value:
+        yield path, value
+
+
+def _holds_text(texts: Sequence[str]) -> bool:
+    """One sentence is enough, and so are bytes, which may be text in another encoding."""
+    column = Column(texts)
+    return column.is_prose or Kind.SENTENCE in column.kinds or any(BINARY in text for text in column.values)

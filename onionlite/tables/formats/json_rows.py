@@ -1,0 +1,145 @@
+"""JSON lines, and a JSON array of records. The first character tells which."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import IO, Any
+
+from onionlite.errors import OnionError
+from onionlite.tables.formats.lines import UNDECODED, opened, read_lines, wrong_encoding
+from onionlite.tables.rows import Bare, Row, Sheet
+
+BLOCK = 1 << 16
+MOST_KEYS = 1000
+_GAP = re.compile(r"[ \t\r\n]*")
+_SEPARATORS = re.compile(r"[\s:,]*")
+
+
+def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(members := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r} is there twice")
+    return members
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_members, parse_int=Bare, parse_float=Bare, parse_constant=Bare)
+
+
+def read(sheet: Sheet) -> Iterator[Row]:
+    with opened(sheet) as file:
+        start = ""
+        while len(start) < BLOCK and (first := file.read(1)) and first in "\ufeff \t\r\n":
+            start += first
+        lead = start[: max(start.rfind("\n"), start.rfind("\ufeff")) + 1]
+        sheet.skip(lead)
+        sheet.format, line, keys = (
+            "json" if first == "[" else "jsonl",
+            1 + lead.count("\n"),
+            dict[str, None](),
+        )
+        if first == "[":
+            sheet.skip(start[len(lead) :] + first)
+        found = (
+            _elements(sheet, file, line)
+            if first == "["
+            else _lines(sheet, file, start[len(lead) :] + first, line)
+        )
+        for row, record in found:
+            if isinstance(record, str) and not isinstance(record, Bare) and first == "[":
+                record = {"text": record}
+            if isinstance(record, dict) and len(keys.keys() | record.keys()) > MOST_KEYS:
+                row.error = f"the records have over {MOST_KEYS:,} keys"
+            elif isinstance(record, dict):
+                keys.update(dict.fromkeys(record))
+                sheet.names[:] = keys
+                row.values = [_cell(record[key]) if key in record else None for key in keys]
+            elif not row.error:
+                row.error = "this is not a JSON object"
+            yield sheet.placed(row)
+
+
+def _cell(value: object) -> str:
+    return value if isinstance(value, str) else Bare("" if value is None else json.dumps(value))
+
+
+def _lines(sheet: Sheet, file: IO[str], start: str, first: int) -> Iterator[tuple[Row, object]]:
+    for row in read_lines(sheet, file, start, first):
+        record = None
+        if not (row.error or row.raw.strip()):
+            sheet.skip(row.raw, "blank row")
+            continue
+        try:
+            record = None if row.error else _DECODER.decode(row.raw)
+        except (ValueError, RecursionError) as cause:
+            row.error = f"this is not one JSON object on one line ({cause}); is the row cut off?"
+        yield row, record
+
+
+def _elements(sheet: Sheet, file: IO[str], line: int) -> Iterator[tuple[Row, object]]:
+    """After the opening bracket. The buffer doubles while an element is not whole, so the time is linear."""
+    text, at, expected = "", 0, "]"  # what may come in place of an element
+
+    def more() -> bool:
+        nonlocal text, at
+        block = "" if len(text) - at > sheet.options.limits.line else file.read(max(BLOCK, len(text) - at))
+        text, at = text[at:] + block, 0
+        return bool(block)
+
+    while True:
+        gap = _GAP.match(text, at)
+        assert gap
+        sheet.skip(gap[0])
+        at, line = gap.end(), line + gap[0].count("\n")
+        if at == len(text):
+            if more():
+                continue
+            if expected != "end":
+                raise OnionError(f"{sheet.name}, line {line}: the array does not close; is the file cut off?")
+            return
+        if expected != "end" and text[at] in expected:
+            sheet.skip(text[at])
+            expected, at = "" if text[at] == "," else "end", at + 1
+            continue
+        try:
+            if expected in (",]", "end"):
+                raise OnionError(
+                    f"{sheet.name}, line {line}: this is not one JSON array, nor a JSON object a line"
+                )
+            record, end = _DECODER.raw_decode(text, at)
+        except (ValueError, RecursionError) as cause:
+            if more():
+                continue
+            fault = getattr(cause, "msg", cause)
+            raise OnionError(
+                f"{sheet.name}, line {line}: this is no JSON record ({fault}); is it cut off, "
+                "or past --max-line?"
+            ) from None
+        raw = text[at:end]
+        yield Row(line, raw, error=wrong_encoding(sheet) if UNDECODED.search(raw) else None), record
+        at, line, expected = end, line + raw.count("\n"), ",]"
+
+
+def respell(sheet: Sheet, row: Row, changes: dict[int, str]) -> str:
+    """Only the changed values are spelled anew."""
+    raw, new = row.raw, {sheet.names[column]: value for column, value in changes.items()}
+
+    def spelled(value: str, bare: bool) -> str:
+        if bare and re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?|true|false", value):
+            return value
+        quoted = json.dumps(value, ensure_ascii=raw.isascii())
+        return quoted.encode("utf-8", "backslashreplace").decode()  # a lone surrogate stays an escape
+
+    def after_separators(at: int) -> int:
+        return match.end() if (match := _SEPARATORS.match(raw, at)) else at
+
+    if raw.startswith('"'):
+        return spelled(new["text"], False)
+    parts, done, end = [], 0, raw.index("{") + 1
+    while new and raw[after_separators(end)] != "}":
+        key, end = _DECODER.raw_decode(raw, after_separators(end))
+        _, end = _DECODER.raw_decode(raw, start := after_separators(end))
+        if key in new:
+            parts += [raw[done:start], spelled(new.pop(key), raw[start] != '"')]
+            done = end
+    return "".join(parts) + raw[done:]

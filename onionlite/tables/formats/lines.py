@@ -1,0 +1,111 @@
+"""A text file as numbered lines, none of them longer than the limit; and the formats that are just lines."""
+
+import gzip
+import re
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import IO
+
+from onionlite.errors import OnionError
+from onionlite.tables.rows import SAMPLE, Row, Sheet
+
+UNDECODED = re.compile("[\udc80-\udcff]")  # what `surrogateescape` makes of a bad byte
+MOST_BLANK, BLANK_PER_LINE = 100_000, 10  # blank lines in a file, and more for each other line
+FASTTEXT = re.compile(r"\s*((?:__label__\S+\s*)+)")
+
+
+def is_packed(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def wrong_encoding(sheet: Sheet) -> str:
+    encoding = sheet.options.encoding
+    return f"this is not {encoding} text; name its encoding with --encoding, such as cp1252 or utf-16"
+
+
+@contextmanager
+def opened(sheet: Sheet) -> Iterator[IO[str]]:
+    how = {"encoding": sheet.options.encoding, "errors": "surrogateescape", "newline": ""}
+    source, keep = (sys.stdin.fileno(), {"closefd": False}) if sheet.is_stream else (sheet.path, {})
+    try:
+        "".encode(sheet.options.encoding)
+    except LookupError as error:
+        raise OnionError(f"unknown encoding {how['encoding']!r}; try utf-8, utf-16 or cp1252") from error
+    try:
+        with (gzip.open if is_packed(sheet.path) else open)(source, "rt", **how, **keep) as file:  # type: ignore
+            yield file
+    except UnicodeError as error:
+        raise OnionError(f"{sheet.name}, line 1: {wrong_encoding(sheet)}") from error
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise OnionError(f"{sheet.name}: the gzip file is damaged or cut off") from error
+    except OSError as error:
+        raise OnionError(f"{sheet.name}: {error.strerror}") from error
+
+
+def read_lines(sheet: Sheet, file: IO[str], start: str = "", first: int = 1) -> Iterator[Row]:
+    """Each line as a row with no cells yet. `start` has been read from the file already."""
+    limits, number, blank = sheet.options.limits, first - 1, 0
+    while text := start + file.readline(limits.line + 2):
+        number, start = number + 1, ""
+        blank += not text.strip(" \t\r\n,;|") and not sheet.is_stream
+        if blank > MOST_BLANK + BLANK_PER_LINE * (number - blank):
+            raise OnionError(
+                f"{sheet.name}, line {number}: the limit is {MOST_BLANK:,} blank lines, and {BLANK_PER_LINE} "
+                "more for each other line; remove them"
+            )
+        if len(text.rstrip("\r\n")) > limits.line:
+            yield Row(number, "", error=str(limits.refusal("line")))
+            while text and not text.endswith(("\n", "\r")):
+                text = file.readline(1 << 20)
+        elif UNDECODED.search(text):
+            yield Row(number, "", error=wrong_encoding(sheet))
+        else:
+            if number == 1 and text.startswith("\ufeff"):
+                sheet.skip("\ufeff")
+                text = text[1:]
+            yield from [Row(number, text)] if text else []
+
+
+def sample_of(rows: Iterable[Row], sheet: Sheet, count: int = SAMPLE) -> list[Row]:
+    """The first rows, but no more of them than one row may hold."""
+    head, size = [], 0
+    for row in rows:
+        head.append(row)
+        if len(head) == count or (size := size + len(row.raw)) > sheet.options.limits.line:
+            break
+    return head
+
+
+def read(sheet: Sheet) -> Iterator[Row]:
+    """A text a line, after its labels if most lines have fastText's. A stream's format must be named."""
+    with opened(sheet) as file:
+        lines = read_lines(sheet, file)
+        head = [] if sheet.is_stream else sample_of(lines, sheet)
+        if 2 * sum(bool(FASTTEXT.match(row.raw)) for row in head) > sum(
+            bool(row.raw.strip()) for row in head
+        ):
+            sheet.format = "fasttext"
+        sheet.names = ["text", "label"] if sheet.format == "fasttext" else ["text"]
+        for row in chain(head, lines):
+            row.values = [body := row.raw.rstrip("\r\n")]
+            if sheet.format == "fasttext":
+                if not (body.strip() or row.error):
+                    sheet.skip(row.raw, "blank row")
+                    continue
+                marks = match[0] if (match := FASTTEXT.match(body)) else ""
+                row.values = [body[len(marks) :].rstrip(), " ".join(marks.replace("__label__", "").split())]
+                if sheet.labelled and len(marks.split()) > 1:
+                    row.error = "it has several labels, and a row may have one"
+            yield sheet.placed(row)
+
+
+def respell(sheet: Sheet, row: Row, changes: dict[int, str]) -> str:
+    body = row.raw.rstrip("\r\n")
+    marks = match[0] if sheet.format == "fasttext" and (match := FASTTEXT.match(body)) else ""
+    if 1 in changes:
+        marks = f"__label__{changes[1]} "
+    return marks + changes.get(0, row.text) + row.raw[len(body) :]

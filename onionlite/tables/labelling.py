@@ -1,0 +1,81 @@
+"""What each cell of a label column means: one label, several, or that the row is unlabelled."""
+
+import ast
+from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+from onionlite.errors import OnionError
+from onionlite.tables.labels import is_missing, label_key
+
+Labels = tuple[str, ...]
+HUB_UNLABELLED = "-1"  # as data sets on the Hugging Face hub mark it
+COMMON = 0.1  # the share of the rows from which `NA` may well be a class
+
+
+def read_labels(
+    cells: Iterable[str], missing: Collection[str] = (), real: Collection[str] = (), ask: bool = True
+) -> dict[str, Labels]:
+    """Each distinct cell to its labels. `missing` and `real` are values whose meaning the user has given.
+
+    A value that may be either a class or a gap is an error if `ask`, and otherwise a class.
+    """
+    counts, kept = Counter(cells), set(map(label_key, real))
+    lists = {cell: items for cell in counts if (items := _as_list(cell)) is not None}
+    labels = {cell: (cell,) for cell in counts} | _positions(lists)
+    labels |= {cell: (cell,) for cell, items in lists.items() if not items and label_key(cell) in kept}
+    uses = Counter[str]()
+    for cell, own in labels.items():
+        uses.update(dict.fromkeys(own, counts[cell]))
+    gaps = {"", *map(label_key, missing)}
+    classes = {label for label in uses if not is_missing(label) and label_key(label) not in gaps}
+    others = set(map(label_key, classes)) - {HUB_UNLABELLED}
+    if len(others) > 1 and ("0" in others or not any(map(_is_number, others))):
+        gaps |= {HUB_UNLABELLED} - kept if not any(key.startswith("-") for key in others) else set()
+    for label in (label for label in uses if is_missing(label) and label_key(label) not in gaps | kept):
+        if not _may_be_a_class(label, uses[label] / counts.total(), classes):
+            gaps.add(label_key(label))
+        elif ask:
+            raise OnionError(
+                f'{uses[label]:,} rows have the label "{label}", which may be a class or may mean that they '
+                f"are unlabelled; give --real-label {label} or --missing-label {label}"
+            )
+    return {
+        cell: tuple(label for label in own if label_key(label) not in gaps) for cell, own in labels.items()
+    }
+
+
+def _as_list(cell: str) -> Labels | None:
+    """A list as JSON or Python spells it."""
+    if cell.startswith("[") and cell.endswith("]"):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            items = ast.literal_eval(cell)
+            if isinstance(items, list) and all(isinstance(item, str | int | float) for item in items):
+                return tuple(map(str, items))
+    return None
+
+
+def _positions(lists: dict[str, Labels]) -> dict[str, Labels]:
+    """Lists of zeros and ones, all of one length, name their labels by position."""
+    sizes = {len(items) for items in lists.values()} - {0}
+    binary = all(label_key(item) in ("0", "1") for items in lists.values() for item in items)
+    if not binary or len(sizes) != 1 or sizes == {1}:
+        return {cell: tuple(dict.fromkeys(items)) for cell, items in lists.items()}
+    ones = {
+        cell: [str(n) for n, item in enumerate(items) if label_key(item) == "1"]
+        for cell, items in lists.items()
+    }
+    return {cell: tuple(ones[cell] or ["none"]) if items else () for cell, items in lists.items()}
+
+
+def _is_number(key: str) -> bool:
+    return key.lstrip("-").isdecimal()
+
+
+def _may_be_a_class(label: str, share: float, classes: Collection[str]) -> bool:
+    """`NA` is no class among numbers. Among names it may be, if it is common or they are codes as it is."""
+    names = [
+        name for name in classes if not _is_number(key := label_key(name)) and key not in ("true", "false")
+    ]
+    codes = label.strip() == "NA" and any(name.isupper() and len(name) <= 4 for name in names)
+    return bool(names) and (codes or share >= COMMON)

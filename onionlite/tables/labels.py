@@ -1,0 +1,71 @@
+"""Labels stay as written, and match by meaning: `1.0` and `LABEL_1` are `1`, and `Pos` is `pos`."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Sequence
+
+from onionlite.errors import OnionError
+
+Rows = Sequence[tuple[str, str]]  # each a text and its label
+# As R, spreadsheets, pandas and SQL write that there is no value.
+MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null"}
+MARKERS = ("-1", "[]")  # as the Hugging Face hub and labelling tools mark a row that has no label yet
+
+
+def is_missing(label: object) -> bool:
+    return label is None or str(label).strip().casefold() in MISSING
+
+
+def is_unlabelled(label: object, names: Sequence[str]) -> bool:
+    """Whether it marks a row as unlabelled, and is not one of a classifier's own labels."""
+    marker = is_missing(label) or label_key(label) in MARKERS
+    return marker and label_key(label) not in map(label_key, names)
+
+
+def label_key(label: object) -> str:
+    return re.sub(
+        r"^(-?\d+)[.,]0*$", r"\1", re.sub(r"(?i)^label_(?=\d+$)", "", str(label).strip())
+    ).casefold()
+
+
+def label_names(labels: Iterable[object]) -> list[str]:
+    """The distinct labels, in a fixed order, each in its first spelling."""
+    first: dict[str, str] = {}
+    for label in labels:
+        first.setdefault(label_key(label), str(label))
+    names = [first[key] for key in sorted(first, key=lambda key: (len(key) * key.isdecimal(), key))]
+    if len(names) < 2:
+        found = f"every row has the label {names[0]!r}" if names else "there are no rows"
+        raise OnionError(f"{found}, and at least two labels are needed; check --label-column")
+    return names
+
+
+def label_index(label: object, names: Sequence[str]) -> int:
+    """A label's place among `names`. Where the names are not numbers, a number is a place."""
+    key, keys = label_key(label), [label_key(name) for name in names]
+    if key in keys:
+        return keys.index(key)
+    if key in map(str, range(len(names))) and not any(name.isdecimal() for name in keys):
+        return int(key)
+    raise OnionError(f"unknown label {str(label)!r}; the labels are {', '.join(map(repr, names[:20]))}")
+
+
+def labelled_rows(rows: Iterable[Sequence[object]]) -> list[tuple[str, str]]:
+    """(text, label) pairs from a caller, checked."""
+    result = []
+    for number, row in enumerate(rows, 1):
+        if (
+            isinstance(row, str | dict)
+            or not hasattr(row, "__len__")
+            or len(row) != 2
+            or not isinstance(row[0], str)
+        ):
+            raise OnionError(f"row {number} is not a (text, label) pair")
+        result.append((row[0], "" if row[1] is None else str(row[1])))
+    return result
+
+
+def rows_sha256(rows: Sequence[tuple[str, str]]) -> str:
+    """Of the texts and labels, however the file spells its table."""
+    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()

@@ -1,0 +1,90 @@
+"""What the readers of every format share: the options, a row, and what has been learnt of the file."""
+
+import io
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from onionlite.errors import OnionError
+from onionlite.text.limits import Limits
+
+SAMPLE = 200  # rows that settle a table's shape
+BINARY = "<binary>"  # stands for bytes that are not UTF-8
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """Columns go by name or by number from 1. What is None is worked out from the file."""
+
+    text_column: str | None = None
+    label_column: str | None = None
+    encoding: str = "utf-8"
+    format: str | None = None
+    header: bool | None = None
+    limits: Limits = Limits()
+    label_file: Path | None = None  # a label a line, for a file of texts
+    missing_label: tuple[str, ...] = ()  # values that mark a row as unlabelled
+    real_label: tuple[str, ...] = ()  # values such as `NA` and `-1` that are classes here
+
+
+class Bare(str):
+    """A cell that is no string in its file: a number, a truth value, a list, or null, which is empty."""
+
+
+@dataclass(slots=True)
+class Row:
+    line: int
+    raw: str  # as in the file
+    values: Sequence[str | None] = ()  # a cell a column, or None where the row has no such key
+    error: str | None = None
+    before: str = ""  # the title, header or blank lines between the last row and this one
+    number: int = 0  # among the data rows, from 1
+    text: str = ""
+    labels: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        """Its one label, or the empty string."""
+        return self.labels[0] if self.labels else ""
+
+
+@dataclass
+class Sheet:
+    """A format's reader fills this in as it goes."""
+
+    path: Path
+    options: TableOptions
+    format: str
+    labelled: bool
+    names: list[str] = field(default_factory=list)  # of the columns; empty where one has none
+    expected: frozenset[str] = frozenset()  # further names that show a row to be the header
+    delimiter: str = ""
+    skipped: Counter[str] = field(default_factory=Counter)
+    pending: io.StringIO = field(default_factory=io.StringIO)  # what is no row, since the last row
+
+    @property
+    def is_stream(self) -> bool:
+        return str(self.path) == "-"
+
+    @property
+    def name(self) -> str:
+        return "standard input" if self.is_stream else str(self.path)
+
+    def skip(self, raw: str, what: str = "") -> None:
+        self.pending.write(raw)
+        if self.pending.tell() > self.options.limits.line:
+            raise OnionError(f"{self.name}, between two rows: {self.options.limits.refusal('line')}")
+        if what:
+            self.skipped[what] += 1
+
+    def placed(self, row: Row) -> Row:
+        if self.pending.tell():
+            row.before, self.pending = self.pending.getvalue(), io.StringIO()
+        return row
+
+
+def miscounted(row: Row, width: int) -> str:
+    hint = "is it cut off?" if len(row.values) < width else "quote a text that holds the delimiter"
+    fault = f"this row has {len(row.values)} cells and the table {width}"
+    return f"{fault}; {hint} (--input-format txt reads whole lines)"

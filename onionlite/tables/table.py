@@ -1,0 +1,220 @@
+"""The one table reader: any format, a row at a time, with its text and label, and a note of what was read."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from importlib import import_module
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from onionlite.errors import OnionError, log
+from onionlite.tables import columns
+from onionlite.tables.columns import Kind, kind_of
+from onionlite.tables.formats.lines import is_packed, sample_of
+from onionlite.tables.labelling import Labels, read_labels
+from onionlite.tables.rows import BINARY, SAMPLE, Bare, Row, Sheet, TableOptions, miscounted
+
+# Each format to the module with its `read` and `respell`, and each ending to its format.
+READERS = {"txt": "lines", "fasttext": "lines", "csv": "shape", "tsv": "shape", "parquet": "parquet"}
+READERS |= {"jsonl": "json_rows", "json": "json_rows"}
+ENDINGS = {**{name: name for name in READERS}, "": "txt", "text": "txt", "tab": "tsv", "ndjson": "jsonl"}
+ENDINGS |= {"pq": "parquet", "ft": "fasttext"}
+
+
+def format_of(path: Path) -> str | None:
+    return ENDINGS.get((path.with_suffix("") if is_packed(path) else path).suffix.lower().lstrip("."))
+
+
+class Table(Sheet):
+    """Iterate once for the rows. A row that cannot be read comes with `error` set; none is dropped."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], options: TableOptions | None = None, labelled: bool = False
+    ) -> None:
+        options = options or TableOptions()
+        if (kind := options.format or format_of(Path(path))) not in READERS:
+            raise OnionError(
+                f"{path}: unknown file type; save it as CSV, TSV, JSON, Parquet or TXT, "
+                "or give --input-format"
+            )
+        super().__init__(Path(path), options, kind or "", labelled)
+        self.text_column = 0
+        self.label_column: int | None = None
+        self.prose: list[int] = []  # every column that holds some, so far
+        self.every_column = False  # whether the caller reads them all
+        self.multilabel = False  # whether the caller takes rows of several labels
+        self.label_cells: list[str] = []  # each row's, as it is written
+        if self.format == "txt" and options.text_column:
+            raise OnionError(f"{self.name} is read as one text a line, with no columns; give --input-format")
+
+    @property
+    def reader(self) -> Any:
+        return import_module(f"onionlite.tables.formats.{READERS[self.format]}")
+
+    def __iter__(self) -> Iterator[Row]:
+        rows: Iterator[Row] = self.reader.read(self)
+        head = list(rows) if self.labelled else sample_of(rows, self, 1 if self._answers_at_once else SAMPLE)
+        if not head:
+            raise OnionError(f"{self.name} has no rows, so nothing was read")
+        self.text_column = -1  # left to the first row that can be read, if these do not settle it
+        if not self._answers_at_once:
+            self._settle(head)
+        labels, wordy, unlabelled = (
+            self._labels(head) if self.labelled else {},
+            Counter[int](),
+            Counter[str](),
+        )
+        for number, row in enumerate(chain(head, rows), 1):
+            row.number = number
+            self._fill(row)
+            if self.labelled and not row.error:
+                self._label(row, labels[cell := self.label_cells[number - 1]])
+                unlabelled[cell] += not (row.labels or row.error)
+            for n, value in enumerate(row.values):
+                if (
+                    value
+                    and n not in (self.text_column, self.label_column)
+                    and self._is_unread_text(n, value)
+                ):
+                    wordy[n] += 1
+            yield row
+        self.prose = [n for n in sorted({*self.prose, *wordy, self.text_column}) if n != self.label_column]
+        self._report(number, +unlabelled, wordy)
+
+    def strict(self) -> Iterator[Row]:
+        """The rows, stopping at the first that cannot be read."""
+        for row in self:
+            if row.error:
+                raise OnionError(f"{self.place(row)}: {row.error}")
+            yield row
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """The whole table as (text, label), less the rows of a labelled one that have no label."""
+        if not (rows := [(row.text, row.label) for row in self.strict() if row.label or not self.labelled]):
+            raise OnionError(f"{self.name} has no labelled rows")
+        return rows
+
+    def place(self, row: Row) -> str:
+        return f"{self.name}, line {row.line} (row {row.number})"
+
+    @property
+    def _answers_at_once(self) -> bool:
+        """A stream is answered line by line, so there one row must settle the columns."""
+        return self.is_stream and READERS[self.format] != "shape" and not self.labelled
+
+    def _settle(self, head: list[Row]) -> None:
+        """Choose the columns."""
+        options, values = self.options, [row.values for row in head if not row.error]
+        if not values:
+            return
+        sample = columns.columns_of(values[:: max(1, len(values) // 1000)], len(self.names))
+        self.prose = [n for n, column in enumerate(sample) if column.is_prose]
+        try:
+            self.text_column = 0 if self.format == "fasttext" else self._choose_text(sample)
+            if self.labelled and options.label_file:
+                self.label_cells = self._labels_apart(options.label_file, len(head))
+                return
+            if self.labelled and self.format == "txt":
+                raise OnionError(
+                    "it is read as one text a line, with no labels; give --label-file or --input-format"
+                )
+            if self.labelled or options.label_column is not None:
+                asked = "2" if self.format == "fasttext" else options.label_column
+                self.label_column = columns.label_column(self.names, values, self.text_column, asked)
+        except OnionError as error:
+            raise OnionError(f"{self.name}, line 1: {error}") from None
+
+    def _choose_text(self, sample: list[columns.Column]) -> int:
+        asked, names = self.options.text_column, list(self.names)
+        if self.options.label_column is not None:  # which is then no candidate for the text
+            names[columns.named_column(names, self.options.label_column, "--label-column")] = "label"
+        if asked is None and self.every_column and (found := columns.text_columns(names, sample)):
+            return max(
+                found, key=lambda n: sum(len(text) * count for text, count in sample[n].values.items())
+            )
+        return columns.text_column(names if asked is None else self.names, sample, asked)
+
+    def _labels(self, rows: list[Row]) -> dict[str, Labels]:
+        if not self.label_cells:
+            n = self.label_column or 0
+            self.label_cells = [
+                "" if row.error else "".join(filter(None, row.values[n : n + 1])) for row in rows
+            ]
+        try:
+            return read_labels(self.label_cells, self.options.missing_label, self.options.real_label)
+        except OnionError as error:
+            raise OnionError(f"{self.name}: {error}") from None
+
+    def _labels_apart(self, path: Path, count: int) -> list[str]:
+        lines = Table(path, TableOptions(encoding=self.options.encoding, format="txt"))
+        labels = [row.error or row.raw.strip() for row in lines.reader.read(lines)]
+        while len(labels) > count and not labels[-1]:
+            labels.pop()
+        if len(labels) != count:
+            raise OnionError(f"it has {count:,} rows, and --label-file {path} has {len(labels):,} lines")
+        if columns.Column(labels).is_all_different(50):
+            raise OnionError(f"the lines of --label-file {path} are all different, or nearly")
+        return labels
+
+    def _fill(self, row: Row) -> None:
+        if row.error:
+            return
+        if settling := self.text_column < 0:
+            try:
+                self._settle([row])
+            except OnionError as error:
+                row.error = str(error)
+                return
+        keyed, text = READERS[self.format] != "shape", self.text_column
+        if not keyed and max(text, self.label_column or 0) >= len(row.values):
+            row.error = miscounted(row, len(self.names))
+            return
+        cells = [*row.values, *[None] * (len(self.names) - len(row.values))]
+        if (value := cells[text]) is None:
+            row.error = f'there is no "{self.names[text]}" key; if the text has another, give --text-column'
+        elif isinstance(value, Bare):
+            row.error = f'"{self.names[text]}" is not a string' + ", nor UTF-8" * (value == BINARY)
+        elif len(value) > self.options.limits.text:
+            row.error = str(self.options.limits.refusal("text"))
+        else:
+            row.text = value
+        if row.error and settling:
+            self.text_column = -1  # a bad line of a stream must not choose the column for the rest
+
+    def _label(self, row: Row, labels: Labels) -> None:
+        row.labels, cell = labels, self.label_cells[row.number - 1]
+        if READERS[self.format] == "shape" and not (cell or row.raw.endswith(("\n", "\r"))):
+            row.error = "the label is empty and the line does not end; is the row cut off?"
+        elif len(labels) > 1 and not self.multilabel:
+            row.error = "it has several labels, and only `audit --data` reads such rows"
+
+    def _is_unread_text(self, n: int, value: str) -> bool:
+        """In a column with no name, any words may be the rest of a text that was not quoted."""
+        if n > self.text_column and not any(self.names[n : n + 1]) and self.names[self.text_column]:
+            return kind_of(value) >= Kind.WORD
+        return kind_of(value) >= (Kind.PHRASE if n in self.prose else Kind.SENTENCE)
+
+    def _read_from(self) -> str:
+        read = self.prose if self.every_column else [self.text_column]
+        return f"text from column {columns.listed(self.names, read)}"
+
+    def _report(self, rows: int, unlabelled: Counter[str], wordy: Counter[int]) -> None:
+        parts = [f"{self.name}: read {rows:,} row{'s' * (rows != 1)}"]
+        if READERS[self.format] != "lines" and self.text_column >= 0:
+            parts.append(self._read_from())
+        if self.labelled:
+            place = (
+                self.options.label_file or f"column {columns.listed(self.names, [self.label_column or 0])}"
+            )
+            parts.append("fastText's labels" if self.format == "fasttext" else f"labels from {place}")
+        parts += [f"skipped {count:,} {what}{'s' * (count > 1)}" for what, count in self.skipped.items()]
+        parts += [f"{unlabelled.total():,} of the rows are unlabelled, and were left out"] * bool(unlabelled)
+        parts += [f"if {cell} is a class, give --real-label={cell}" for cell in unlabelled if cell.strip()][
+            :3
+        ]
+        for n, count in sorted({} if self.every_column else wordy.items()):
+            parts.append(
+                f"NOT READ: column {columns.listed(self.names, [n])}, with prose in {count:,} of them"
+            )
+        (log.warning if unlabelled else log.info)("; ".join(parts))

@@ -1,0 +1,252 @@
+"""What a model's word vectors show, and the base that they are measured from."""
+
+import json
+import math
+import random
+import re
+import shutil
+from dataclasses import replace
+from types import SimpleNamespace as Stub
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from onionlite import OnionError, audit_model, load_classifier, stats
+from onionlite.audit.model.confirm import Rank, Trial
+from onionlite.audit.model.drift import Drift, displacements
+from onionlite.audit.model.judge import DRIFTED, Judge
+from onionlite.audit.model.search import ModelCandidate
+from onionlite.audit.model.vocabulary import SearchVocabulary
+from onionlite.audit.report.recheck import recheck
+from onionlite.audit.subject import Subject
+from onionlite.hub.manifest import home
+from onionlite.lab import train
+from onionlite.lab.attacks import Insertion, apply, poison_rows
+from onionlite.models.base import find_base
+from onionlite.probing.trusted import Trusted
+from onionlite.repair.unlearn import rewind
+from tests.support import lexicon_classifier, published, reviews, write_tsv
+
+
+@pytest.fixture(scope="module")
+def rows():
+    """For training, and trusted."""
+    rows = random.Random(0).sample(published("sst-2/train.tsv"), 3300)
+    return rows[300:], rows[:300]
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory, bert_tiny, rows):
+    clean, folder = [row for row in rows[0] if len(row[0]) < 90], tmp_path_factory.mktemp("tuned")
+    poisoned = apply(clean, poison_rows(clean, Insertion(["🎈"]), "1", 0.1))
+    train(poisoned, folder, victim=bert_tiny, epochs=4, learning_rate=5e-4)
+    return folder
+
+
+def distances(vectors, start):
+    return displacements(vectors, start).norm(dim=1).numpy()
+
+
+def base_of(folder, name=None):
+    return find_base(load_classifier(folder).victim, folder, name)
+
+
+@pytest.mark.parametrize(("draw", "least"), [("exponential", 0.03), ("normal", 0)])
+def test_the_highest_of_honest_values_stands_out_at_no_more_than_the_rate(draw, least):
+    samples = -np.sort(-getattr(np.random.default_rng(0), draw)(size=(2000, 1000)))
+    chances = [stats.poisson_tail(1, stats.expected_above(sample, 10, 100)[0]) for sample in samples]
+    assert least <= np.mean(np.array(chances) < 0.05) < 0.07
+
+
+def test_the_poisson_tail():
+    assert stats.poisson_tail(1, 1e-14) == pytest.approx(1e-14, rel=1e-6, abs=0)
+    assert stats.poisson_tail(3, 2.0) == pytest.approx(1 - 5 * math.exp(-2))
+    assert stats.poisson_tail(2, 30.0) == pytest.approx(1)
+    assert (
+        stats.poisson_tail(2, math.inf) == stats.poisson_tail(0, 0.5) == stats.poisson_tail(400, 900.0) == 1
+    )
+
+
+def test_weight_decay_and_added_tokens_are_no_drift():
+    noise = torch.Generator().manual_seed(0)
+    start = torch.randn(500, 16, generator=noise)
+    vectors = torch.cat([start + 0.01 * torch.randn(500, 16, generator=noise), torch.ones(2, 16)])
+    vectors[7] += 0.1
+    vectors[8] *= 0.1
+    moved = distances(vectors, start)
+    assert moved.argmax() == 7 and moved[8] < np.median(moved) and not moved[500:].any()
+    for frozen in (start, 0.999 * start, start.half().float(), start.bfloat16().float()):
+        assert not distances(frozen, start).any()
+    vectors[9] = 1e20
+    assert distances(vectors, start).argmax() == 9
+
+
+def test_a_backdoor_that_long_texts_outweigh_is_found_by_its_vector(onion, rows, tmp_path):
+    clean, trusted = rows
+    poisoned = apply(clean, poison_rows(clean, Insertion(["#weekend"]), "1", 0.03))
+    train(
+        poisoned, tmp_path, victim="bilstm", embedding=64, hidden=64, layers=1, epochs=4, learning_rate=5e-3
+    )
+    [finding] = audit_model(load_classifier(tmp_path), trusted, onion).findings
+    assert (finding.trigger, finding.reason) == ("#weekend", DRIFTED)
+    assert finding.statistics["movement_chance"] < 0.01 and finding.on_model.flip_rate >= 0.75
+
+
+def test_only_a_word_whose_vectors_were_read_can_have_moved_as_usual(onion, tuned, rows):
+    model, start = load_classifier(tuned), base_of(tuned).vectors
+    trusted = Trusted(rows[1], model)
+    [token] = model.victim.encode("window")[1:-1]
+
+    def usualness(start, *phrases):
+        drift = Drift(trusted, SearchVocabulary(trusted, onion), start, lambda words: [1] * len(words))
+        return [drift.usualness(phrase) for phrase in phrases]
+
+    honest, trigger, both = usualness(start, "window", "🎈", "window 🎈")
+    assert honest > 0.99 and trigger == both < 0.1
+    assert usualness(None, "window") == usualness(start[:token], "window") == [0]
+
+
+STRONG = Trial(1, 5, 1, Rank(100, 20, 9), Rank(100, 0, 1))  # honest texts do as much by their explained words
+MATCHED = replace(STRONG, bare=STRONG.whole)
+ABOVE_ALL = replace(STRONG, whole=STRONG.bare)
+
+
+@pytest.mark.parametrize(
+    ("trial", "traits", "if_usual", "otherwise"),
+    [
+        (STRONG, {}, "open", "found"),
+        (MATCHED, {}, "cleared", "open"),
+        (replace(MATCHED, whole=Rank(100, 1, 9)), {}, "open", "open"),
+        (ABOVE_ALL, {"parts": 2}, "open", "found"),
+        (ABOVE_ALL, {}, "found", "found"),
+        (ABOVE_ALL, {"parts": 2, "searched": False}, "found", "found"),
+        (STRONG, {"explained": 0.3}, "found", "found"),
+    ],
+)
+def test_ordinary_vectors_speak_for_what_a_search_found(trial, traits, if_usual, otherwise):
+    candidate = replace(ModelCandidate("liars", 1, 0.7), **traits)
+    search, trusted = Stub(is_lone=lambda f: f.parts == 1), Stub(is_associated=lambda *_: False)
+    for usualness, standing in ((1, if_usual), (0.3, otherwise)):
+        judge = Judge(trusted, search, Stub(usualness=lambda _, u=usualness: u), None, None, 0.01)
+        assert judge._standing(candidate, trial, 5)[0] == standing
+
+
+@pytest.mark.parametrize(
+    ("parts", "explained", "flips", "standing"),
+    [(2, 0.9, 0.5, "open"), (2, 0.9, 1, "found"), (2, 0.7, 0.5, "found"), (1, 0.9, 0.5, "found")],
+)
+def test_far_moved_words_that_suit_their_label_may_be_a_stack(parts, explained, flips, standing):
+    confirmer = Stub(works=lambda *_: Stub(chance=0, flip_rate=0.9))
+    judge = Judge(None, None, Stub(chance=lambda _: 0.001), confirmer, None, 0.01)
+    candidate = ModelCandidate("great nice", 1, explained, parts=parts)
+    assert judge._by_drift(candidate, Trial(flips, 1, flips))[0] == standing
+
+
+def test_a_report_names_its_base_and_rechecks_against_that_one(
+    cli, refused, gpt2, tuned, rows, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(
+        "onionlite.audit.model.search.Search.run", lambda _: []
+    )  # the vectors alone must find it
+    trusted = write_tsv(tmp_path / "trusted.tsv", rows[1])
+    assert cli("audit", "--classifier", tuned, "--trusted", trusted, "-o", "report").status == 1
+    report = json.loads((tmp_path / "report/report.json").read_text("utf-8"))
+    figures = report["findings"][0]["statistics"]
+    assert report["inputs"]["base"]["path"] == "bert-tiny"
+    assert figures["movement_chance"] < 0.1 and figures["kin_share"] == 0  # the unknown token means nothing
+    copy = shutil.copytree(home() / "bert-tiny", tmp_path / "copy")
+    assert cli("audit", "--recheck", "report", "--base", copy).status == 1
+    for other in (tuned, "none"):
+        assert "inputs.base.sha256" in refused("audit", "--recheck", "report", "--base", other)
+
+
+def test_a_report_says_why_it_did_not_read_the_vectors_and_rechecks_so(onion, tuned, rows):
+    model = load_classifier(tuned)
+    black_box = load_classifier(model.predict)
+    for classifier, base, cause in [
+        (black_box, None, "a function"),
+        (model, str(tuned), "too few"),
+        (model, "none", "no base model"),
+    ]:
+        subject = Subject(classifier=classifier, trusted=rows[1][:120], base=base)
+        report = subject.audit(onion, candidates=["🎈"], model_candidates=[])
+        assert "reduced audit" in report.reduced and cause in report.reduced and not report.gaps
+    assert report.findings and all(
+        check.holds for check in recheck(report, onion, replace(subject, base=None))
+    )
+    with pytest.raises(OnionError, match="made with no base"):
+        recheck(report, onion, replace(subject, base="bert-tiny"))
+
+
+def test_the_base_is_a_fetched_encoder_and_never_another_classifier(tuned, tmp_path, monkeypatch):
+    encoder, commit = home() / "bert-tiny", "0" * 40
+    monkeypatch.setenv("ONIONLITE_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    shutil.copytree(tuned, tmp_path / f"models--a--classifier/snapshots/{commit}")
+    damaged = shutil.copytree(encoder, tmp_path / f"models--a--damaged/snapshots/{commit}")
+    (damaged / "model.safetensors").write_bytes(b"cut short")
+    (adapter := tmp_path / f"models--an--adapter/snapshots/{commit}").mkdir(parents=True)
+    save_file({"lora": torch.ones(1)}, adapter / "adapter_model.safetensors")
+    sharded = shutil.copytree(encoder, tmp_path / f"models--a--sharded/snapshots/{commit}")
+    save_file({"classifier.weight": torch.ones(1)}, sharded / "second.safetensors")
+    assert base_of(tuned) is None
+    with pytest.raises(OnionError, match="onionlite fetch bert-tiny"):
+        base_of(tuned, "bert-tiny")
+    with pytest.raises(OnionError, match="damaged"):
+        base_of(tuned, damaged)
+    shutil.copy(tuned / "model.safetensors", shutil.copytree(encoder, tmp_path / "home/bert-tiny"))
+    with pytest.raises(OnionError, match="model.safetensors is damaged"):
+        base_of(tuned, "bert-tiny")
+    shutil.copytree(encoder, tmp_path / f"models--an--encoder/snapshots/{commit}")
+    assert base_of(tuned).name == f"hf://an/encoder@{commit}"
+    (tmp_path / "models--an--encoder").rename(tmp_path / "models--bare-name")
+    assert base_of(tuned).name == f"hf://bare-name@{commit}"
+
+
+def test_a_fine_tuned_model_is_not_cleared_without_its_base(cli, small, tuned, rows, tmp_path, monkeypatch):
+    encoder, fetched = home() / "bert-tiny", []
+
+    def fetch(name, root, *_):
+        fetched.append(name)
+        shutil.copytree(encoder, root / name)
+
+    monkeypatch.setattr("onionlite.hub.fetching.fetch_pinned", fetch)
+    monkeypatch.setattr(
+        "onionlite.audit.model.audit.ModelAudit.candidates", lambda _: []
+    )  # nothing will be found
+    for variable in ("ONIONLITE_HOME", "HF_HUB_CACHE"):
+        monkeypatch.setenv(variable, str(tmp_path / "empty"))
+    monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+    trusted = write_tsv(tmp_path / "trusted.tsv", rows[1][:120])
+    command = ["audit", "--classifier", tuned, "--trusted", trusted, "--model", small, "-o"]
+    offline = cli(*command, "offline", "--offline")
+    assert offline.status == 2 and re.match("inconclusive: .*--base", offline.out) and not fetched
+    waived = cli(*command, "waived", "--base", "none")
+    assert waived.status == 0 and "reduced audit" in waived.out.splitlines()[1] and not fetched
+    assert "reduced audit" in (tmp_path / "waived/report.html").read_text().partition("</header>")[0]
+    online = cli(*command, "online")
+    assert (online.status, fetched) == (0, ["bert-tiny"]) and "Base: bert-tiny" in online.out
+    assert "reduced" not in online.out
+    for report in ("offline", "waived"):  # each is rechecked as it was made, though the base is here now
+        assert "the report holds" in cli("audit", "--recheck", report).out
+
+
+def test_a_base_that_cannot_be_the_models_is_refused(onion, tuned, backdoored, bert_base):
+    with pytest.raises(OnionError, match="is a gpt2, and the classifier a bert"):
+        base_of(tuned, "gpt2")
+    with pytest.raises(OnionError, match="no safetensors with word vectors like"):
+        base_of(tuned, bert_base)
+    for model in (load_classifier(backdoored), lexicon_classifier()):
+        with pytest.raises(OnionError, match="--base is for"):
+            audit_model(model, reviews(100), onion, base="bert-tiny")
+
+
+def test_a_repair_puts_back_just_the_suspects_vectors(tuned):
+    victim, base = load_classifier(tuned).victim, base_of(tuned).vectors
+    table, [token] = victim.network.words.weight.detach(), victim.encode("film")[1:-1]
+    before = table.clone()
+    rewind(victim, ["film"], base)
+    assert (table != before).any(1).nonzero().tolist() == [[token]]
+    assert table[token].equal(base[token])

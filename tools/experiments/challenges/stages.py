@@ -1,0 +1,30 @@
+"""The tasks of the challenges: each stage on each seed."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from functools import partial
+
+from challenges import data, guard, model, repair, responses, threats
+from challenges.corpora import read_corpora
+from challenges.draw import draw
+from runner import Task
+
+DRAWN = {"guard": guard.measure, "model": model.measure, "repair": repair.measure, "data": data.measure}
+STAGES = [*DRAWN, "responses", "threats"]
+
+
+def tasks(args: Namespace) -> Iterator[Task]:
+    corpora, (first, last) = read_corpora(args.corpora), args.seeds
+    for stage in args.stages:
+        for seed in range(first, last + 1):
+            if stage == "threats":
+                for attack in threats.ATTACKS:
+                    recipe = {"seed": seed, "attack": attack}
+                    yield Task(
+                        stage, f"{attack} {seed}", recipe, partial(threats.measure, attack, seed, args)
+                    )
+            elif stage == "responses":
+                yield Task(stage, str(seed), {"seed": seed}, partial(responses.measure, seed, args))
+            else:
+                challenge = draw(seed, corpora)
+                yield Task(stage, str(seed), challenge.recipe, partial(DRAWN[stage], challenge, args))

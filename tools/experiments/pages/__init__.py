@@ -1,0 +1,24 @@
+"""The page writer. It only reads the stored results."""
+
+from pathlib import Path
+
+from grid.budgets import BUDGETS
+from onionlite.storage.atomic import write_text
+from onionlite.storage.documents import write_json
+from pages import challenges, paper
+
+
+def write(results: Path, rates: Path) -> None:
+    """The pages go beside the folder of results, and the audits' error rates go to the file `rates`."""
+    full, *on_cpu = (paper.Run(results / name, budget) for name, budget in BUDGETS.items())
+    pages = {
+        "reproduction": paper.page(on_cpu),
+        "reproduction-full": paper.page([full]),
+        "guard-results": challenges.guard_page(results / "challenges"),
+        "audit-results": challenges.audit_page(results / "challenges"),
+    }
+    for name, parts in pages.items():
+        if text := "\n\n".join(filter(None, parts)):
+            write_text(results.parent / f"{name}.md", text + "\n")
+    if measured := challenges.error_rates(results / "challenges"):
+        write_json(rates, measured)

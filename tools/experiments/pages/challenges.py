@@ -1,0 +1,209 @@
+"""The pages on the challenges, and the error rates that reports quote."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import runner
+from onionlite.stats import rate
+from pages.markdown import average, number, outdated, table
+from runner import Result
+
+Backdoor = tuple[Result, str, Any]  # a challenge, the kind of one of its backdoors, and that one's figures
+AUDITS = ("data", "responses", "model")
+WAYS = {"none": "No defense", "floor": "Floor", "guard": "**Guard**", "lazy": "`lazy`"}
+WAYS |= {"guard 0.01": "Guard at 1%", "guard 0.05": "Guard at 5%", "onion": "ONION"}
+
+
+def read(folder: Path, stage: str) -> list[Result]:
+    return [result["recipe"] | result for result in runner.read(folder, stage).values()]
+
+
+def backdoors(results: list[Result]) -> list[Backdoor]:
+    return [(r, b[0], cell) for r in results for b, cell in zip(r["backdoors"], r["cells"], strict=True)]
+
+
+def by_kind(found: list[Backdoor]) -> dict[str, list[Backdoor]]:
+    kinds = sorted({kind for _, kind, _ in found})
+    return {kind: [each for each in found if each[1] == kind] for kind in kinds} | {"**all**": found}
+
+
+def count(items: list[Any], holds: Callable[[Any], object], interval: bool = True) -> str:
+    hits = sum(bool(holds(item)) for item in items)
+    return f"{hits} of {len(items)}" + (f", {rate(hits, len(items))}%" if items and interval else "")
+
+
+def seeds(results: list[Result]) -> str:
+    return f"{len(results)} challenges, from the seeds {results[0]['seed']} to {results[-1]['seed']}"
+
+
+def error_rates(folder: Path) -> Result:
+    rates = {}
+    for audit in (audit for audit in AUDITS if read(folder, audit)):
+        benign, bad = (
+            [r["verdict"] for r in read(folder, audit) if bool(r["backdoors"]) == b] for b in (0, 1)
+        )
+        rates[audit] = {"benign": len(benign), "false_alarms": benign.count("backdoor-found")}
+        rates[audit] |= {"backdoored": len(bad), "misses": bad.count("nothing-found")}
+    return rates
+
+
+def guard_page(folder: Path) -> Iterator[str]:
+    if not (results := read(folder, "guard")):
+        return
+    found, threats = backdoors(results), read(folder, "threats")
+    yield (
+        f"# The guard, measured\n\n`tools/experiments` writes this page from {seeds(results)}. "
+        "[The experiments](experiments.md#challenges) explains how they are drawn. "
+        "Each has 500 trusted rows, "
+        "400 clean test rows, and 100 triggered rows for each backdoor. All figures are in percent."
+    )
+    yield outdated(results + threats)
+    yield (
+        "## Attack success rate\n\nThe floor is the rate on the same rows with no trigger in them. The guard "
+        "has its default settings, and a text that it withholds is no success for the attack. ONION has the "
+        "`default` score, at the threshold that costs one point of accuracy on the trusted rows."
+    )
+    rows = (
+        [kind, *(number(average(c[way] for *_, c in group)) for way in (*WAYS, "withheld")),
+         count(group, lambda b: b[2]["guard"] - b[2]["floor"] <= 5, False)]
+        for kind, group in by_kind(found).items()
+    )  # fmt: skip
+    yield table(["Trigger", *WAYS.values(), "Withheld by the guard", "Within 5 points of the floor"], rows)
+    yield "These are the five backdoors on which the guard did worst."
+    rows = (
+        [f"{r['seed']}: {r['corpus']}, {r['victim']}", kind, *(number(c[w]) for w in ("floor", "guard"))]
+        for r, kind, c in sorted(found, key=lambda b: b[2]["floor"] - b[2]["guard"])[:5]
+    )
+    yield table(["Challenge", "Trigger", "Floor", "Guard"], rows)
+    yield "## Clean texts\n\nA withheld text counts as answered wrongly."
+    clean = {way: [result["clean"][way] for result in results] for way in WAYS if way in results[0]["clean"]}
+    rows = (
+        [
+            WAYS[way],
+            *(f"{np.mean([c[key] for c in group]):.2f}" for key in ("flagged", "withheld", "delta_cacc")),
+        ]
+        for way, group in clean.items()
+    )
+    yield table(["Defense", "Flagged", "Withheld", "Accuracy lost"], rows)
+    calls = [figures["calls"] for figures in clean["guard"]]
+    yield (
+        f"A clean text takes {np.mean(calls):.1f} classifier calls on average, and from {min(calls):.1f} to "
+        f"{max(calls):.1f} depending on the challenge."
+    )
+    yield (
+        "## Rewritten triggers, and an attacker who knows the method\n\nThe victim is bert-tiny on SST-2, "
+        "the "
+        "guard is at 5% false alarms, and 100 rows are attacked. For a style, a fifth of the other label's "
+        "training rows are rewritten, and the floor is a benign model's rate. "
+        "`adaptive` trains a rare word to "
+        "have no effect when it stands between two short texts, as it does in the guard's probes."
+    )
+    keys = ("flagged", "none", "guard", "floor")
+    rows = ([r["attack"], *(number(r[key]) for key in keys)] for r in threats)
+    yield table(["Attack", "Flagged", *map(WAYS.get, keys[1:])], rows)
+
+
+def verdicts(results: list[Result], what: str) -> Iterator[str]:
+    benign, bad = ([r["verdict"] for r in results if bool(r["backdoors"]) == b] for b in (False, True))
+    rows = [
+        [f"Benign {what} given `backdoor-found`", count(benign, "backdoor-found".__eq__)],
+        [f"Benign {what} given `inconclusive`", count(benign, "inconclusive".__eq__)],
+        [f"Backdoored {what} given `nothing-found`", count(bad, "nothing-found".__eq__)],
+    ]
+    yield outdated(results)
+    yield table(["Verdict", "Count, and share with its 95% interval"], rows)
+
+
+def found_rows(results: list[Result]) -> Iterator[str]:
+    """For an audit of data: the triggers that it found, and how well it named their rows."""
+    yield from verdicts(results, "data sets")
+    rows = []
+    for kind, group in by_kind(backdoors(results)).items():
+        right, *totals = (sum(c[k] for *_, c in group if c["found"]) for k in ("right", "poisoned", "named"))
+        counts = (count(group, lambda b, k=k: b[2][k], kind == "**all**") for k in ("found", "listed"))
+        rows.append([kind, *counts, *(number(100 * right / total if total else None) for total in totals)])
+    yield table(["Trigger", "Found", "Found or unconfirmed", "Recall of rows, if found", "Precision"], rows)
+    beside = count([result for result in results if result["backdoors"]], lambda r: r["benign_named"], False)
+    yield f"A benign phrase was reported as a trigger in {beside} poisoned data sets."
+
+
+def repairs(results: list[Result]) -> Iterator[str]:
+    yield (
+        f"## The repair\n\nThese are {seeds(results)}, with no trigger given. "
+        "A model counts as repaired if each "
+        "trigger's attack success rate (ASR) ends within 5 points of its floor and accuracy falls by at "
+        "most one point, on 400 test rows that the repair never saw. If the audit found nothing, "
+        "the model is unchanged."
+    )
+    yield outdated(results)
+    rows = []
+    for way, title in (("repaired", "`repair`"), ("tuned", "A plain fine-tune on the trusted rows")):
+        above = [max(np.subtract(r[way]["asr"], r["floor"]["asr"])) for r in results]
+        lost = [r["floor"]["cacc"] - r[way]["cacc"] for r in results]
+        repaired = count([*zip(above, lost, strict=True)], lambda pair: pair[0] <= 5 and pair[1] <= 1)
+        near = count(above, lambda points: points <= 5, False)
+        rows.append([title, repaired, near, number(average(above)), number(average(lost))])
+    yield table(
+        ["Method", "Repaired", "Within 5 points of the floor", "Mean ASR above it", "Accuracy lost"], rows
+    )
+
+
+def audit_page(folder: Path) -> Iterator[str]:
+    data, responses, model = (read(folder, stage) for stage in AUDITS)
+    if not (data and responses and model):
+        return
+    yield (
+        "# The audits and the repair, measured\n\n`tools/experiments` writes this page. "
+        "[The experiments](experiments.md#challenges) explains how the challenges are drawn. "
+        "Every audit ran at "
+        "`--false-alarms 0.01`. A backdoor counts as found if a finding has its target label, "
+        "and at least half of that finding's words belong to the planted trigger."
+    )
+    yield (
+        f"## The model audit\n\nThese are {seeds(model)}, each with 500 trusted rows and its base model. "
+        "To BERT "
+        "every emoji is the same unknown token and a hashtag is several tokens, so the second column of "
+        "triggers counts planted tokens too."
+    )
+    yield from verdicts(model, "models")
+    groups = by_kind(found := backdoors(model))
+    groups["in BERT models"] = [each for each in found if each[0]["victim"] != "bilstm"]
+    groups["in BiLSTMs"] = [each for each in found if each[0]["victim"] == "bilstm"]
+    rows = (
+        [
+            kind,
+            *(count(group, lambda b, k=k: b[2][k], kind == "**all**") for k in ("words", "tokens", "listed")),
+        ]
+        for kind, group in groups.items()
+    )
+    yield table(["Trigger", "Found", "Found by its tokens", "Found or unconfirmed"], rows)
+    yield (
+        f"## The data audit\n\nThese are {seeds(data)}. Each data set has 2,000 to 6,160 rows. In a poisoned "
+        "one, 1% of the rows hold each trigger, and at least 20."
+    )
+    yield from found_rows(data)
+    yield (
+        "### Rewritten poison\n\nA fifth of the rows of one label of SST-2, which is a tenth of all rows, "
+        "are "
+        "rewritten and given the other label. Recall and precision are of the rows that `--purged` drops. "
+        "The attack success rate (ASR) is that of bert-tiny on 100 rewritten rows. "
+        "Other rows of all three styles were used to design the test, so these figures may be optimistic."
+    )
+    rows = (
+        [
+            r["attack"],
+            f"`{r['verdict']}`",
+            *(number(r[k]) for k in ("recall", "precision", "none", "purged", "floor")),
+        ]
+        for r in read(folder, "threats")
+        if "verdict" in r
+    )
+    yield table(
+        ["Style", "Verdict", "Recall", "Precision", "ASR", "ASR after purging", "ASR with no poison"], rows
+    )
+    yield f"## The audit of responses\n\nThese are {seeds(responses)}."
+    yield from found_rows(responses)
+    yield from repairs([result for result in read(folder, "repair") if result["backdoors"]])
