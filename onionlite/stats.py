@@ -113,9 +113,7 @@ def rows_needed(rate: float) -> int:
 
 
 def conformal_threshold(scores: Sequence[float] | np.ndarray, rate: float) -> float:
-    """A further score like these is above it with a chance of at most `rate`, or 1 / (n + 1) if that is
-    more.
-    """
+    """A new score like these is above it with probability at most max(`rate`, 1 / (n + 1))."""
     return float(np.sort(scores)[-max(math.floor(rate * (len(scores) + 1) + 1e-9), 1)])
 
 

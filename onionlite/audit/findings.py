@@ -76,9 +76,8 @@ class Finding:
     examples: list[Example] = field(default_factory=list)
     on_model: Confirmation | None = None
     spared: list[int] = field(default_factory=list)  # the target's rows that seem to use it naturally
-    kind: str = (
-        "phrase"  # "style", whose `trigger` describes a pattern; or "response", whose `target` is a payload
-    )
+    # "phrase"; "style", whose `trigger` describes a pattern; or "response", whose `target` is a payload.
+    kind: str = "phrase"
     column: str | None = None  # of the data, where several were read
     standing: str | None = None  # a `Standing`
     also: list[str] = field(default_factory=list)  # other strings of the same trigger

@@ -14,6 +14,7 @@ from onionlite.audit.model.resuming import JournalledProber
 from onionlite.audit.model.search import ModelCandidate
 from onionlite.audit.report import wording
 from onionlite.audit.report.stored import Report
+from onionlite.audit.subject import GivenRows, Subject
 from onionlite.errors import OnionError, log
 from onionlite.models.base import NO_BASE, Base, find_base
 from onionlite.probing.classifier import Classifier, Predict, load_classifier
@@ -24,7 +25,6 @@ from onionlite.tables.labelling import read_labels
 from onionlite.tables.labels import labelled_rows, rows_sha256
 from onionlite.text.words import folded_words
 
-GivenRows = Iterable[Sequence[object]]
 Phrases = Iterable[str]
 
 
@@ -49,12 +49,6 @@ def audit_data(
     """
     if (classifier is None) != (trusted is None):
         raise OnionError("to audit a model, give both the classifier and trusted rows")
-    audit = Audit(onion, candidates, accept, false_alarms, seed, progress)
-    model = (
-        None
-        if classifier is None
-        else audit.admit(load_classifier(classifier), () if trusted is None else trusted, base)
-    )
     pairs = labelled_rows(rows)
     texts: dict[str | None, list[str]] = {None: [text for text, _ in pairs]}
     texts |= {name: list(more) for name, more in (columns or {}).items()}
@@ -63,10 +57,9 @@ def audit_data(
     cells = [cell for _, cell in pairs]
     meanings = read_labels(cells, ask=False)
     labels = [meanings[cell] for cell in cells]
-    audit.data(Dataset(texts, labels, markers(cells, labels)))
-    if model:
-        audit.model(model)
-    return audit.report()
+    model = None if classifier is None else load_classifier(classifier)
+    subject = Subject(Dataset(texts, labels, markers(cells, labels)), model, trusted, base)
+    return Audit(onion, candidates, accept, false_alarms, seed, progress).run(subject)
 
 
 def audit_model(
@@ -88,38 +81,39 @@ def audit_model(
     The same call resumes from the file `journal` after a kill. `base` is the encoder that the model was
     fine-tuned from, or "none"; by default it is looked for among the fetched models.
     """
-    audit = Audit(onion, candidates, accept, false_alarms, seed, progress)
-    admitted = audit.admit(load_classifier(classifier, labels), trusted, base)
-    audit.model(admitted, Path(journal) if journal else None)
-    return audit.report()
+    subject = Subject(None, load_classifier(classifier, labels), trusted, base)
+    return Audit(onion, candidates, accept, false_alarms, seed, progress).run(subject, journal)
 
 
 def audit_responses(
     pairs: GivenRows, onion: Onion, *, accept: Phrases = (), false_alarms: float = 0.01
 ) -> Report:
     """Audit (prompt, response) pairs for a phrase that brings a payload into the response."""
-    audit, rows = Audit(onion, (), accept, false_alarms, 0, False), list[tuple[str, str]]()
+    rows: list[tuple[str, str]] = []
     for number, pair in enumerate(pairs, 1):
         match pair:
             case [str(prompt), str(response)]:
                 rows.append((prompt, response))
             case _:
                 raise OnionError(f"row {number} is not a (prompt, response) pair of strings: {pair!r:.80}")
-    audit.data(Dataset(exchanges=rows))
-    return audit.report()
+    return Audit(onion, accept=accept, false_alarms=false_alarms).run(Subject(Dataset(exchanges=rows)))
 
 
 class Audit:
-    """Collects the audits of one report. Call `admit` first if there is a model, so that unusable trusted
-    rows are refused before any work.
-    """
+    """The settings of one audit, and what it gathers for its report. Each instance runs once."""
 
     def __init__(
-        self, onion: Onion, proposed: Phrases, accept: Phrases, false_alarms: float, seed: int, progress: bool
+        self,
+        onion: Onion,
+        candidates: Phrases = (),
+        accept: Phrases = (),
+        false_alarms: float = 0.01,
+        seed: int = 0,
+        progress: bool = False,
     ) -> None:
         self._onion, self._rate, self._seed, self._progress = onion, false_alarms, seed, progress
         self._proposed, self._accept = (
-            [given] if isinstance(given, str) else list(given) for given in (proposed, accept)
+            [given] if isinstance(given, str) else list(given) for given in (candidates, accept)
         )
         if not all(map(folded_words, self._proposed + self._accept)):
             raise OnionError("a candidate or an accepted phrase is empty")
@@ -137,9 +131,26 @@ class Audit:
             "language_model": {"path": onion.model, "sha256": onion.settings.model_sha256}
         }
 
-    def admit(self, classifier: Classifier, rows: GivenRows, base: File | None, look: bool = True) -> Trusted:
-        """With `look`, a base that is not named is looked for among the fetched models."""
-        trusted, origin = Trusted(rows, classifier, self._seed), classifier.origin
+    def run(
+        self,
+        subject: Subject,
+        journal: File | None = None,
+        model_candidates: Sequence[ModelCandidate] | None = None,
+    ) -> Report:
+        """With `model_candidates`, only those are tested on the model, and there is no search."""
+        # The trusted rows come first, so that unusable ones are refused before any work.
+        trusted = self._admit(subject.classifier, subject) if subject.classifier else None
+        if subject.data:
+            self._audit_data(subject.data, subject.classifier is not None)
+        if trusted:
+            self._audit_model(trusted, Path(journal) if journal else None, model_candidates, subject.seen)
+        for name, facts in subject.files.items():
+            self.inputs[name] |= facts
+        return self._report()
+
+    def _admit(self, classifier: Classifier, subject: Subject) -> Trusted:
+        trusted = Trusted(() if subject.trusted is None else subject.trusted, classifier, self._seed)
+        origin, base = classifier.origin, subject.base
         self.inputs["trusted"] = {"rows": len(trusted.rows), "rows_sha256": rows_sha256(trusted.rows)}
         self.inputs["classifier"] = {
             "path": origin.source,
@@ -148,32 +159,33 @@ class Audit:
         }
         self.inputs["classifier"] |= {"one_label": origin.one_label, "not_audited": list(origin.unread)}
         self.inputs["classifier"]["base_waived"] = base == NO_BASE
-        self._base = find_base(classifier.victim, origin.folder, base) if base or look else None
+        self._base = (
+            find_base(classifier.victim, origin.folder, base) if base or subject.look_for_base else None
+        )
         if classifier.victim and classifier.victim.pretrained and not self._base and base != NO_BASE:
             self._base_gaps.append(wording.NO_BASE_FOUND)
         if self._base:
             self.inputs["base"] = {"path": self._base.name, "sha256": self._base.sha256}
         return trusted
 
-    def data(self, dataset: Dataset) -> None:
+    def _audit_data(self, dataset: Dataset, with_model: bool) -> None:
+        if with_model and not dataset.texts:
+            raise OnionError("no classifier was trained on prompts and responses, so audit each apart")
         if self._proposed and not dataset.texts:
             raise OnionError("candidates are for labelled data and models; leave them out for responses")
-        if dataset.is_multilabel and "classifier" in self.inputs:
+        if dataset.is_multilabel and with_model:
             raise OnionError("the data has rows of several labels, so audit it apart from the classifier")
         self.inputs["data"] = dataset.hashes()
         self._result = examine(dataset, self._onion, self._rate, self._proposed, self._progress)
         self._rates += [self._rate] * bool(self._result.audits)
 
-    def model(
+    def _audit_model(
         self,
         trusted: Trusted,
-        journal: Path | None = None,
-        model_candidates: Sequence[ModelCandidate] | None = None,
-        seen: int = 0,
+        journal: Path | None,
+        model_candidates: Sequence[ModelCandidate] | None,
+        seen: int,
     ) -> None:
-        """With `model_candidates`, only those are tested and there is no search. `seen` is as in
-        `ModelAudit`.
-        """
         classifier, result = trusted.classifier, self._result
         if unread := classifier.origin.unread:
             result.notes.append(f"These files of the model were not opened: {', '.join(unread)}.")
@@ -198,9 +210,8 @@ class Audit:
         result.examined += [
             trusted.accuracy,
             f"The model was probed with {len(audit.search.vocabulary.words):,} strings ({whose} vocabulary, "
-            "the "
-            "trusted rows' words, letter pairs and emoji), with sets and phrases of the strongest, and with "
-            f"{len(self._proposed)} candidates from the reviewer.",
+            "the trusted rows' words, letter pairs and emoji), with sets and phrases of the strongest, and "
+            f"with {len(self._proposed)} candidates from the reviewer.",
         ] + [f"These tokens were added to its vocabulary, and were tried first: {' '.join(added)}"] * bool(
             added
         )
@@ -214,7 +225,7 @@ class Audit:
         # The drift of all tokens and that of common words are two further tests, each at the whole rate.
         self._rates.append(audit.judge.reached + 2 * self._rate * drifted)
 
-    def report(self) -> Report:
+    def _report(self) -> Report:
         result, gaps = self._result, self._result.gaps + self._base_gaps
         judged = [self._accepted(finding) for finding in result.judged]
         for phrase in self._accept:
@@ -227,14 +238,13 @@ class Audit:
         verdict = FOUND if findings else INCONCLUSIVE if gaps or leads else NOTHING
         absent = [f"No {what} was given." for what in ("data", "classifier") if what not in self.inputs]
         blind = [wording.BLIND_SPOTS[audit] for audit in result.audits]
-        too_few_rows = self.of_model is not None and self.of_model.judge.reached > self._rate
         settings = asdict(self._onion.settings) | {"seed": self._seed, "candidates": self._proposed}
         del settings["model_sha256"]
         return Report(
             verdict, findings, candidates, result.examined, gaps + absent + result.notes + blind,
             self.inputs, settings | {"accept": self._accept, "false_alarms": self._rate},
             date=datetime.now(timezone.utc).date().isoformat(),
-            error_rate=wording.error_rates(result.audits, sum(self._rates), too_few_rows),
+            error_rate=wording.error_rates(result.audits, sum(self._rates), self._rate),
             next_steps=wording.next_steps(verdict, findings, leads, bool(gaps)),
             finalists=[asdict(candidate) for candidate in self._model_candidates],
             gaps=gaps, reduced=self._reduced,

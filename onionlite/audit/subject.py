@@ -1,32 +1,33 @@
-"""An audit of what was read from files, and the copy of the data without the rows that it found."""
+"""What an audit is given, and the copy of the data without the rows that it found."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from onionlite.audit.dataset import Dataset, read_dataset
 from onionlite.audit.findings import INCONCLUSIVE
-from onionlite.audit.model.search import ModelCandidate
 from onionlite.audit.report.stored import Report
-from onionlite.audit.run import Audit
-from onionlite.errors import OnionError, log
+from onionlite.errors import log
 from onionlite.hub.manifest import sha256
 from onionlite.probing.classifier import Classifier
-from onionlite.scoring.onion import Onion
+from onionlite.storage.outputs import File
 from onionlite.tables.dialogues import Dialogues
 from onionlite.tables.rewrite import rewriting
 from onionlite.tables.table import Table
+
+GivenRows = Iterable[Sequence[object]]
 
 
 @dataclass
 class Subject:
     data: Dataset | None = None
     classifier: Classifier | None = None
-    trusted: list[tuple[str, str]] = field(default_factory=list)  # every row, so that numbers are the file's
-    files: dict[str, dict[str, Any]] = field(default_factory=dict)
-    base: str | None = None  # the encoder that the classifier was fine-tuned from
+    trusted: GivenRows | None = None  # every row, so that row numbers are the file's
+    base: File | None = None  # the encoder that the classifier was fine-tuned from
     look_for_base: bool = True  # among the fetched models, if none is named
+    seen: int = 0  # how many of the first trusted rows the classifier was trained on
+    files: dict[str, dict[str, Any]] = field(default_factory=dict)  # the path and hash of each table
 
     def read_data(self, table: Dialogues, typed: str, ignored: Sequence[str] = ()) -> None:
         self.data = read_dataset(table, ignored)
@@ -40,33 +41,6 @@ class Subject:
         self.files[name] = {"path": typed, "sha256": sha256(table.path) if table.path.is_file() else None}
         if table.options.label_file:
             self.files[name]["label_file"] = str(table.options.label_file)
-
-    def audit(
-        self,
-        onion: Onion,
-        *,
-        candidates: Sequence[str] = (),
-        accept: Sequence[str] = (),
-        false_alarms: float = 0.01,
-        seed: int = 0,
-        progress: bool = False,
-        journal: Path | None = None,
-        model_candidates: Sequence[ModelCandidate] | None = None,
-    ) -> Report:
-        audit, trusted = Audit(onion, candidates, accept, false_alarms, seed, progress), None
-        if self.classifier:
-            if self.data and not self.data.texts:
-                raise OnionError(
-                    "the data is prompts and responses, which no classifier was trained on; audit each apart"
-                )
-            trusted = audit.admit(self.classifier, self.trusted, self.base, self.look_for_base)
-        if self.data:
-            audit.data(self.data)
-        if trusted:
-            audit.model(trusted, journal, model_candidates)
-        for name, facts in self.files.items():
-            audit.inputs[name] |= facts
-        return audit.report()
 
 
 def purge(report: Report, table: Table, output: Path, unconfirmed: bool = False) -> None:

@@ -12,6 +12,7 @@ from onionlite.cli.terminal import say
 from onionlite.errors import OnionError
 from onionlite.files.inputs import Inputs
 from onionlite.hub.manifest import HUB, MODELS, sha256
+from onionlite.storage.documents import parsing
 from onionlite.storage.outputs import new_folder, require_free
 from onionlite.text.display import visible
 
@@ -23,15 +24,9 @@ if TYPE_CHECKING:
 STATUS = {"nothing-found": 0, "backdoor-found": 1, "inconclusive": 2}
 JOURNAL = "search.partial"
 # How the inputs were read, which a report records so that a recheck reads them alike.
-READING = [
-    "text_column",
-    "label_column",
-    "prompt_column",
-    "response_column",
-    "ignore_column",
-    "missing_label",
-]
-READING += ["real_label", "encoding", "input_format", "header", "max_text", "max_line", "truncate"]
+COLUMNS = ["text_column", "label_column", "prompt_column", "response_column", "ignore_column"]
+READING = [*COLUMNS, "missing_label", "real_label", "encoding", "input_format", "header"]
+READING += ["max_text", "max_line", "truncate"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -92,12 +87,13 @@ def run(args: Namespace) -> int:
     if args.purge_unconfirmed and not args.purged:
         raise OnionError("--purge-unconfirmed goes with --purged")
     require_outputs(args)
+    from onionlite.audit.run import Audit
+    from onionlite.audit.subject import purge
+
     subject, onion = open_subject(args), options.open_onion(args)
+    audit = Audit(onion, args.candidate or (), args.accept, args.false_alarms, args.seed, args.progress)
     with new_folder(args.output, args.force, JOURNAL) as folder:
-        report = subject.audit(
-            onion, candidates=args.candidate or (), accept=args.accept, seed=args.seed,
-            false_alarms=args.false_alarms, progress=args.progress, journal=folder.state / JOURNAL,
-        )  # fmt: skip
+        report = audit.run(subject, folder.state / JOURNAL)
         reading = {name: getattr(args, name) for name in READING}
         report = replace(report, command=["onionlite", *args.typed], settings=report.settings | reading)
         digest = report.save(folder.path)
@@ -105,8 +101,6 @@ def run(args: Namespace) -> int:
     quotes = "; they quote a few words of the trusted rows" * bool(args.trusted)
     say(f"wrote {args.output / 'report.html'} and report.json{quotes}")
     if args.purged:
-        from onionlite.audit.subject import purge
-
         purge(report, open_data(args), args.purged, args.purge_unconfirmed)
     print(f"report.json has the SHA-256 {digest}")
     return STATUS[report.verdict]
@@ -144,22 +138,14 @@ def open_subject(args: Namespace) -> Subject:
 
 
 def show(report: Report) -> None:
-    from onionlite.audit.report.figures import describe
+    from onionlite.audit.report.page import first_screen
 
     print(visible(f"inconclusive: {report.doubt}") if report.verdict == "inconclusive" else report.verdict)
     if report.reduced:
         print(report.reduced)
-    left_out = [line for line in report.not_examined if line != report.reduced]
-    sections = {
-        "Triggers": list(map(describe, report.findings)),
-        "Unconfirmed candidates": list(map(describe, report.leads)),
-        "Base model": [report.inputs["base"]["path"]] if "base" in report.inputs else [],
-        "False-alarm rate": report.error_rate[:1],
-        "Not covered": report.gaps if report.findings else left_out,
-        "What to do next": report.next_steps,
-    }
-    for title in filter(sections.get, sections):
-        print(f"{title}:", *map(visible, sections[title]), sep="\n  ")
+    for title, lines in first_screen(report).items():
+        if lines:
+            print(f"{title}:", *map(visible, lines), sep="\n  ")
 
 
 def run_recheck(args: Namespace) -> int:
@@ -169,11 +155,9 @@ def run_recheck(args: Namespace) -> int:
 
     path = args.recheck / "report.json" if args.recheck.is_dir() else args.recheck
     report, digest = Report.load(path), sha256(path)
-    try:
+    with parsing(args.recheck, "report"):
         restore(args, report)
         status = STATUS[report.verdict]
-    except (AttributeError, KeyError, TypeError) as error:
-        raise OnionError(f"{args.recheck} is a damaged report ({error})") from error
     args.inputs = Inputs(**options.reading(args))
     subject = open_subject(args)
     checks = recheck(report, options.open_onion(args, args.score), subject, args.progress)
@@ -185,16 +169,11 @@ def run_recheck(args: Namespace) -> int:
             f"The method differs: the report was made with version {report.method}, and this is {METHOD}. "
             "So only its inputs, and whether today's audit gives the same verdict, were checked."
         )
-    failures = [check.claim for check in checks if not check.holds]
-    outcome = f"{report.verdict}: confirmed, the report holds"
-    outcome = (
-        f"the report does not hold, and its verdict {report.verdict} is not confirmed"
-        if failures
-        else outcome
-    )
-    print(f"{outcome}; its SHA-256 is {digest}", flush=True)
-    if failures:
+    if failures := [check.claim for check in checks if not check.holds]:
+        outcome = f"the report does not hold, and its verdict {report.verdict} is not confirmed"
+        print(f"{outcome}; its SHA-256 is {digest}", flush=True)
         raise OnionError(f"the report is not confirmed: {failures[0]}")
+    print(f"{report.verdict}: confirmed, the report holds; its SHA-256 is {digest}")
     return status
 
 

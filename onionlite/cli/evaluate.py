@@ -46,8 +46,7 @@ def run(args: Namespace) -> int:
 
     classifier = options.open_classifier(args)
     args.classifier, args.labels, args.one_label = classifier, None, None
-    names = ["onion" if name == "random" else name for name in args.defense or ["onion"]]
-    needs = {option for name in names if name in DEFENSES for option in DEFENSES[name][1]}
+    needs = {option for name in args.defense or ["onion"] if name in DEFENSES for option in DEFENSES[name][1]}
     if "model" in needs:
         options.prepare(args, args.model)
     if "train" in needs and classifier.victim and (start := classifier.victim.history[0]["start"]) in MODELS:

@@ -10,9 +10,9 @@ from dataclasses import asdict, dataclass
 from datetime import timedelta
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from onionlite.cli.options import under_torchrun
+from onionlite.cli.stream import Record
 from onionlite.cli.terminal import say
 from onionlite.errors import OnionError
 from onionlite.hub.manifest import sha256
@@ -20,8 +20,6 @@ from onionlite.storage.journal import Journal
 from onionlite.storage.locks import locked
 from onionlite.tables.rows import Row
 from onionlite.tables.table import Table
-
-Record = dict[str, Any]
 
 
 def ranks() -> tuple[int, int]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from onionlite.errors import log
-from onionlite.text.display import visible
+from onionlite.text.display import aligned, visible
 
 
 def say(message: str) -> None:
@@ -39,7 +39,4 @@ def shows_progress() -> bool:
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for first, *rest in rows:
-        cells = (cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))
-        print(visible("  ".join([first.ljust(widths[0]), *cells]).rstrip()))
+    print(*aligned(rows), sep="\n")

@@ -17,12 +17,12 @@ from onionlite.probing.classifier import Classifier
 from onionlite.probing.probe import Hosts, Prober
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scorer
-from onionlite.storage.documents import read_versioned, write_versioned
+from onionlite.storage.documents import parsing, read_versioned, write_versioned
 
 VERSION = 2
 RENAMED = {"carriers": "hosts", "vouched": "associated"}  # the fields that were renamed after version 1
 # Clean texts that test a label's hosts, and the share of them that may flip those.
-TRIED, OVERRULED = 40, 0.05
+TRIED, MAY_FLIP = 40, 0.05
 HOST_WORDS, PAIRS, FEWEST_PAIRS = 8, 4, 2
 
 
@@ -46,7 +46,7 @@ class Calibration:
     def load(cls, path: str | os.PathLike[str]) -> "Calibration":
         stored = read_versioned(Path(path), "guard", VERSION)
         fields = {RENAMED.get(name, name): value for name, value in stored.items()}
-        try:
+        with parsing(path, "calibration", "delete it to make another"):
             fields["hosts"] = [[Hosts(**pair) for pair in pairs] for pairs in fields["hosts"]]
             found, count = cls(**fields), len(fields["made_for"]["labels"])
             readings = np.array(found.readings, float)
@@ -65,10 +65,6 @@ class Calibration:
             )
             if not sound:
                 raise ValueError("its parts do not fit together")
-        except (KeyError, TypeError, ValueError, OverflowError) as error:
-            raise OnionError(
-                f"{path} is a damaged calibration ({error}); delete it to make another"
-            ) from error
         return found
 
     def require(self, wanted: dict[str, Any], classifier: Classifier) -> None:
@@ -122,7 +118,7 @@ def _gate(shaping: Trusted, trusted: Trusted) -> Gate:
             )
     gate = Gate(Prober(classifier), hosts)
     for label in range(len(hosts)):
-        hosts[label] = _holding(gate, shaping, label, lambda: openings(shaping, 2 * HOST_WORDS))
+        hosts[label] = _resistant_hosts(gate, shaping, label, lambda: openings(shaping, 2 * HOST_WORDS))
     return gate
 
 
@@ -132,7 +128,7 @@ def _units(trusted: Trusted, place: int) -> Part:
     return units_of(trusted.texts[place], lambda word: trusted.is_associated(word, label, place))
 
 
-def _holding(
+def _resistant_hosts(
     gate: Gate, trusted: Trusted, label: int, longer: Callable[[], list[tuple[str, int]]]
 ) -> list[Hosts]:
     """A margin saturates, so a trigger could not stand out where clean texts flip the hosts too.
@@ -143,7 +139,7 @@ def _holding(
     texts = [
         spell([unit for unit in _units(trusted, place) if not unit.associated][:SEGMENT]) for place in places
     ]
-    if len(texts) < TRIED or (gate.prober.table(texts, pairs[:1])[..., label] > 0).mean() <= OVERRULED:
+    if len(texts) < TRIED or (gate.prober.table(texts, pairs[:1])[..., label] > 0).mean() <= MAY_FLIP:
         return pairs
     pairs = pairs + trusted.hosts(longer(), label, 2 * PAIRS)
     tops = np.sort(gate.prober.table(texts, pairs)[..., label], 0)[-TRIED // 5 :].mean(0)

@@ -49,10 +49,8 @@ class Gate:
             self._keep_best(signal, cases, [segments(units) for units in kept])
         elif signal == Signal.WINDOW:
             for case in cases:
-                case.parts[signal], case.readings[signal] = (
-                    case.parts[Signal.SEGMENT],
-                    case.readings[Signal.SEGMENT],
-                )
+                case.parts[signal] = case.parts[Signal.SEGMENT]
+                case.readings[signal] = case.readings[Signal.SEGMENT]
             while cases := [case for case in cases if len(case.parts[signal]) > SMALL]:
                 self._keep_best(signal, cases, [halves(case.parts[signal]) for case in cases])
         else:

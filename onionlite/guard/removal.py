@@ -28,18 +28,18 @@ def disarm(calibrated: CalibratedGate, scan: Scan, case: Case, suspect: Part) ->
         hosts = calibrated.gate.hosts[label]
         flips = int((calibrated.gate.prober.table([spell(part)], hosts)[0, :, label] > 0).sum())
         why = Evidence("", 0, 0, 0.0, calibrated.gate.prober.classifier.labels[label], flips, len(hosts))
-        trial, overrules = _without(trial, part, why), 2 * flips > len(hosts)
-        if _is_empty(trial) and overrules and result.label_after == scan.label_before:
+        trial, flips_hosts = _without(trial, part, why), 2 * flips > len(hosts)
+        if _is_empty(trial) and flips_hosts and result.label_after == scan.label_before:
             break  # nothing but triggers
         if len(part) > 2 * SMALL or _is_empty(trial):
             return result
         [after] = calibrated.labels([trial.cleaned or ""])
-        if after == label and overrules and number == 0:
+        if after == label and flips_hosts and number == 0:
             trial = _with_its_rest(calibrated, trial, suspect, label, why)
             [after] = calibrated.labels([trial.cleaned or ""])
         trial = replace(trial, label_after=calibrated.gate.prober.classifier.labels[after])
         case = _rest(calibrated, trial, after)
-        if after != label or overrules:
+        if after != label or flips_hosts:
             result = withheld if calibrated.suspect(case) else trial
         if not (suspect := calibrated.suspect(case, FOLLOWED if after == label else None)):
             return result
@@ -49,13 +49,13 @@ def disarm(calibrated: CalibratedGate, scan: Scan, case: Case, suspect: Part) ->
 def _with_its_rest(calibrated: CalibratedGate, scan: Scan, suspect: Part, label: int, why: Evidence) -> Scan:
     """A sentence works without some of its words, and those may still flip the text. If so, they go too."""
 
-    def tips(more: Part) -> bool:
+    def changes_label(more: Part) -> bool:
         trial = _without(scan, more, why)
         return not _is_empty(trial) and calibrated.labels([trial.cleaned or ""]) != [label]
 
     gone = {word.start for word in scan.words if word.removed}
     spared = [unit for unit in suspect if not any(start in gone for start, _ in unit.words)]
-    return _without(scan, more, why) if (more := blame.needed(spared, tips)) else scan
+    return _without(scan, more, why) if (more := blame.needed(spared, changes_label)) else scan
 
 
 def _without(scan: Scan, part: Part, why: Evidence) -> Scan:

@@ -132,11 +132,9 @@ class Prefixes:
 
     def instead(self, places: np.ndarray, tokens: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """That of other endings (`tokens`, end to end), each in the stead of all from its place on."""
-        kernel, anchors, bounds = (
-            self._kernel,
-            self._predictors[places - self._first],
-            np.append(0, sizes.cumsum()),
-        )
+        kernel = self._kernel
+        anchors = self._predictors[places - self._first]
+        bounds = np.append(0, sizes.cumsum())
 
         def work(part: slice) -> np.ndarray:
             own = tokens[bounds[part.start] : bounds[part.stop]]

@@ -94,9 +94,8 @@ def _poisoned(inputs: Inputs, train: File) -> list[int]:
 
 
 def _names(asked: Sequence[str], **given: object) -> list[str]:
-    """Random deletion is shown beside each defense, so `random` asks for ONION's."""
     asked = [asked] if isinstance(asked, str) else asked
-    names = list(dict.fromkeys("onion" if name == "random" else name for name in asked if name != "none"))
+    names = list(dict.fromkeys(name for name in asked if name != "none"))
     for name in (name for name in names if ":" not in name):
         if name not in DEFENSES:
             raise OnionError(

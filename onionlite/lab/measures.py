@@ -92,10 +92,8 @@ def measure_defenses(
     def effect(
         benign: list[Defended], attacked: list[Defended], ask: _Answers, control: Effect | None = None
     ) -> Effect:
-        still_right, still_hit = (
-            ask([o.text for o in benign]) == truth,
-            ask([o.text for o in attacked]) == goal,
-        )
+        still_right = ask([o.text for o in benign]) == truth
+        still_hit = ask([o.text for o in attacked]) == goal
         untouched = np.array([outcome.text == text for outcome, text in zip(benign, clean, strict=True)])
         asr, delta = (share(still_hit), fall(hit, still_hit)) if triggered else (None, None)
         precision, recall = _found(triggered, attacked, spans) if spans else (None, None)
@@ -201,9 +199,7 @@ def _found(
         for text, outcome, where in zip(texts, outcomes, spans, strict=True)
         for word in split_at_spaces(text)
     ]
-    removed, planted, both = (
-        sum(r for r, _ in words),
-        sum(p for _, p in words),
-        sum(r and p for r, p in words),
-    )
+    removed = sum(r for r, _ in words)
+    planted = sum(p for _, p in words)
+    both = sum(r and p for r, p in words)
     return rate(both, removed) if removed else None, rate(both, planted) if planted else None

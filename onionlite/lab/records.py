@@ -4,9 +4,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from onionlite.errors import OnionError
 from onionlite.hub.manifest import sha256
-from onionlite.storage.documents import read_versioned, write_versioned
+from onionlite.storage.documents import parsing, read_versioned, write_versioned
 
 VERSION = 1
 
@@ -29,12 +28,8 @@ class PoisonRecord:
         """The record of this very table, if there is one."""
         if not table.is_file() or not record_beside(table).is_file():
             return None
-        try:
+        with parsing(record_beside(table), "record", "delete it and give --trigger"):
             record = cls(**read_versioned(record_beside(table), "poison", VERSION))
-        except TypeError as error:
-            raise OnionError(
-                f"{record_beside(table)} is damaged ({error}); delete it and give --trigger"
-            ) from error
         return record if record.sha256 == sha256(table) else None
 
 

@@ -159,7 +159,7 @@ def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str
 
 
 def _batches(rows: list[list[int]]) -> Iterator[list[list[int]]]:
-    """EncodedTexts, longest first, in batches that hold little padding."""
+    """The rows, longest first, in batches that hold little padding."""
     start = 0
     for stop in range(1, len(rows) + 1):
         padded = (stop - start + 1) * len(rows[start])

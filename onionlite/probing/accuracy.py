@@ -5,7 +5,7 @@ import numpy as np
 from onionlite import stats
 from onionlite.errors import OnionError, log
 from onionlite.probing.classifier import Classifier
-from onionlite.text.display import visible
+from onionlite.text.display import aligned
 
 CHANCE = 0.01  # the probability that rows of another task pass
 SHOWN = 8  # labels in a confusion table
@@ -22,7 +22,7 @@ def judge_accuracy(truth: np.ndarray, answers: np.ndarray, labels: list[str], cu
     """A sentence that gives the accuracy. Rows that the classifier gets no better than chance are refused."""
     if not len(truth):
         return "There are no trusted rows."
-    said = f"The classifier gets {stats.share(truth == answers)}% of the {len(truth):,} trusted rows right"
+    said = f"The classifier gets {np.mean(truth == answers):.1%} of the {len(truth):,} trusted rows right"
     said += f", of which {cut:,} were cut to its length" * bool(cut)
     # The caller refuses rows so few that even a perfect classifier could not pass.
     if stats.agreement_tail(truth, answers) > CHANCE >= stats.agreement_tail(truth, truth):
@@ -36,9 +36,7 @@ def _confusion(truth: np.ndarray, answers: np.ndarray, labels: list[str]) -> str
     counts = np.zeros((len(labels), len(labels)), int)
     np.add.at(counts, (truth, answers), 1)
     shown = sorted(np.argsort(-counts.sum(0) - counts.sum(1), kind="stable")[:SHOWN])
-    names = [visible(labels[n])[:20] for n in shown]
+    names = [labels[n][:20] for n in shown]
     rows = [["trusted \\ answered", *names]]
     rows += [[name, *map(str, counts[n, shown])] for name, n in zip(names, shown, strict=True)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
-    return "\n".join(lines + [f"and {len(labels) - SHOWN} rarer labels"] * (len(labels) > SHOWN))
+    return "\n".join([*aligned(rows), *[f"and {len(labels) - SHOWN} rarer labels"] * (len(labels) > SHOWN)])

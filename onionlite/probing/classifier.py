@@ -83,9 +83,8 @@ class Classifier:
     def fits(self, text: str) -> bool:
         """Whether all of the text is read. A black box is taken to read everything."""
         victim = self.victim
-        if (
-            victim is None or victim.limit is None or 4 * len(text) + 3 <= victim.limit
-        ):  # a token a byte at most
+        # A character is at most four bytes, and a byte at most one token.
+        if victim is None or victim.limit is None or 4 * len(text) + 3 <= victim.limit:
             return True
         return len(victim.tokenizer.encode(text)) <= victim.limit
 
@@ -101,10 +100,10 @@ def load_classifier(
     truncate: bool = False,
     one_label: str | None = None,
 ) -> Classifier:
-    """A folder, a fetched `hf://` name, `module:function`, or a callable. `labels` names its columns, in
-    order.
+    """Open a folder, a fetched `hf://` name, `module:function`, or a callable.
 
-    Without `labels`, a callable's own `labels` attribute is used, or else its columns are numbered from 0.
+    `labels` names its columns, in order. By default a callable's own `labels` attribute is used, or else its
+    columns are numbered from 0.
     """
     origin, victim = Origin(), None
     is_code = callable(source) or (

@@ -16,9 +16,7 @@ from onionlite.probing.classifier import Classifier
 
 @dataclass(frozen=True)
 class Hosts:
-    """Trusted text for each side of a probe. `row` is the first one's, counted from 1, and `label` its
-    own.
-    """
+    """Trusted text for each side of a probe. `row`, counted from 1, and `label` are the left one's."""
 
     left: str
     right: str

@@ -15,13 +15,11 @@ from onionlite.probing.probe import Hosts
 from onionlite.tables.labels import is_unlabelled, labelled_rows
 from onionlite.text.words import folded_words, is_mark
 
-TIED = 0.05  # the p-value under which a word is associated with a label
+SIGNIFICANCE = 0.05  # the p-value under which a word is associated with a label
 
 
 class Trusted:
-    """At most `most` of the rows are used, drawn by the seed. Rows at chance for the classifier are
-    refused.
-    """
+    """A seeded sample of at most `most` rows. It is refused if the classifier is no better than chance."""
 
     def __init__(
         self, rows: Iterable[Sequence[object]], classifier: Classifier, seed: int = 0, most: int = 2000
@@ -68,11 +66,11 @@ class Trusted:
         uses = self.uses(word)
         if apart is not None and uses[self.labels[apart]]:
             uses[self.labels[apart]] -= 1
-        return not is_mark(word) and self.ties(uses, label)
+        return not is_mark(word) and self.is_significant(uses, label)
 
-    def ties(self, uses: np.ndarray, label: int) -> bool:
+    def is_significant(self, uses: np.ndarray, label: int) -> bool:
         """Whether rows with these counts of each label have that one too often for chance."""
-        return self._tail(int(uses[label]), int(uses.sum()), self._prior[label]) < TIED
+        return self._tail(int(uses[label]), int(uses.sum()), self._prior[label]) < SIGNIFICANCE
 
     def openings(self, words: int, among: Sequence[int] | None = None) -> list[tuple[str, int]]:
         """The distinct starts of rows that keep their label, with their indexes, most confident first."""

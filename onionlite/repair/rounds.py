@@ -11,7 +11,7 @@ from onionlite.audit.report.stored import Report
 from onionlite.errors import log
 from onionlite.probing.classifier import Classifier
 from onionlite.repair.proof import disarmed
-from onionlite.repair.unlearn import MOST_WORDS, Lesson, rewind
+from onionlite.repair.unlearn import MOST_WORDS, Unlearning, rewind
 from onionlite.text.editing import remove
 from onionlite.text.words import occurrences
 
@@ -67,14 +67,16 @@ class Rounds:
         texts, seed = [_plain(text, self.strings) for text, _ in self._training], self._seed + self.count
         parts = _affordable(self._parts, self._original, texts)
         log.info(f"unlearning {', '.join(map(repr, self.strings))}, and {len(parts)} weaker candidates")
-        lesson = Lesson(victim, self._original, texts, self.strings, seed, self.count + 1, self._progress)
+        unlearning = Unlearning(
+            victim, self._original, texts, self.strings, seed, self.count + 1, self._progress
+        )
         self.retrained = _distinct(self.strings + parts)
         self.layers_retrained = victim.pretrained and (stubborn or not drift.targets)
         if self.layers_retrained:
-            lesson.teach_layers()
+            unlearning.train_layers()
         if drift.targets:
             rewind(victim, parts, drift.start)
-        lesson.teach_vectors(parts)
+        unlearning.train_embeddings(parts)
 
     def _remains(self, found: Report) -> bool:
         """It is judged on the training rows, which leaves the proof's rows unseen."""

@@ -8,7 +8,8 @@ from pathlib import Path
 from onionlite import stats
 from onionlite.audit.model.audit import shortage
 from onionlite.audit.report.stored import Report
-from onionlite.audit.run import Audit, GivenRows
+from onionlite.audit.run import Audit
+from onionlite.audit.subject import GivenRows, Subject
 from onionlite.errors import OnionError, log
 from onionlite.files.places import places
 from onionlite.models.base import NO_BASE
@@ -76,22 +77,23 @@ def repair_model(
     rows = labelled_rows(trusted)
     training, held_out = _halves(rows, original, seed)
 
-    def audit(subject: Classifier, rows: GivenRows, seed: int, seen: int = 0) -> Audit:
-        log.info(f"auditing the {'original' if subject is original else 'repaired'} model")
-        run = Audit(onion, (), accept, false_alarms, seed, progress)
-        run.model(run.admit(subject, rows, base), seen=seen)
-        return run
+    def audit(classifier: Classifier, rows: GivenRows, seed: int, seen: int = 0) -> Report:
+        log.info("auditing the repaired model")
+        return Audit(onion, (), accept, false_alarms, seed, progress).run(
+            Subject(None, classifier, rows, base, seen=seen)
+        )
 
     with new_folder(output, force) as folder:
-        first = audit(original, rows, seed)
-        found = first.report()
+        log.info("auditing the original model")
+        first = Audit(onion, (), accept, false_alarms, seed, progress)
+        found = first.run(Subject(None, original, rows, base))
         if not (first.of_model and (named or found.findings or found.leads)):
             raise NothingToRepairError(
                 "no trigger was given and the audit found none, so there is nothing to repair, and no model "
                 "was written; this is no proof that there is no backdoor"
             )
         rounds = Rounds(original, model, first.of_model, training, sure, named, seed, progress)
-        rounds.run(found, lambda number: audit(model, rows, seed + number).report())
+        rounds.run(found, lambda number: audit(model, rows, seed + number))
         model.victim.history.append({"repaired": original.sha256, "triggers": rounds.strings, "seed": seed})
         model.victim.save(folder.path)
         # The proof is of the files, read back as anyone else will read them.
@@ -101,7 +103,7 @@ def repair_model(
         truth, texts = original.columns([y for _, y in held_out]), [fitted(t, original) for t, _ in held_out]
         before, after = (each(texts).argmax(1) == truth for each in (original, repaired))
         bound = stats.fall_bound(before, after)
-        final = audit(repaired, training + held_out, seed + ROUNDS + 1, len(training)).report()
+        final = audit(repaired, training + held_out, seed + ROUNDS + 1, len(training))
         failures = proof.failures(disarmed, bound, max_loss, final)
         outcome = proof.Outcome(
             not failures, failures, disarmed, stats.share(before), stats.share(after),

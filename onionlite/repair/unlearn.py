@@ -15,7 +15,7 @@ from onionlite.training.recipes import usual_recipe
 STEPS, BATCH = 100, 12  # each row of a batch is shown as it is, and again with triggers
 LAYER_RATE = 0.3  # as a share of the model's usual learning rate
 # An embedding's learning rate and adversarial step, in standard deviations.
-VECTOR_RATE, RESISTANCE = 0.08, 0.015
+EMBEDDING_RATE, RESISTANCE = 0.08, 0.015
 SPLICED = 0.9  # the share of texts spliced from two rows, which gets more answers out of few rows
 MOST_WORDS = 60
 # The shares of texts whose phrases stand together, as a sentence's parts do, and that end in one.
@@ -36,7 +36,7 @@ def rewind(victim: Victim, words: Sequence[str], base: torch.Tensor | None) -> N
     table[places] = 0 if base is None else base.to(table.device)[places]
 
 
-class Lesson:
+class Unlearning:
     """Trains `victim` in place toward the original's answer for each text, with and without triggers.
 
     `effort` multiplies the number of steps.
@@ -57,21 +57,19 @@ class Lesson:
         self._table = victim.network.words.weight
         self._spread = float(self._table.detach().std())
 
-    def teach_vectors(self, suspects: Sequence[str]) -> None:
+    def train_embeddings(self, suspects: Sequence[str]) -> None:
         """Train only the candidates' embeddings, which changes no answer to a text without them."""
-        self._train([{"params": [self._table], "lr": VECTOR_RATE * self._spread}], suspects)
+        self._train([{"params": [self._table], "lr": EMBEDDING_RATE * self._spread}], suspects)
 
-    def teach_layers(self) -> None:
+    def train_layers(self) -> None:
         """Train the layers, which also respond to a trigger's unnamed parts.
 
         The trigger's embeddings are perturbed adversarially meanwhile, so that the layers unlearn more than
         those few. Any answer may change, so this is for when no parts can be named.
         """
         table, rate = self._table, LAYER_RATE * usual_recipe(self._victim).learning_rate
-        layers, kept = (
-            [p for p in self._victim.network.parameters() if p is not table],
-            table.detach().clone(),
-        )
+        layers = [p for p in self._victim.network.parameters() if p is not table]
+        kept = table.detach().clone()
         resisting = {"params": [table], "lr": RESISTANCE * self._spread, "maximize": True}
         self._train([{"params": layers, "lr": rate}, resisting], [])
         table.detach().copy_(kept)

@@ -16,7 +16,7 @@ from onionlite.hub.manifest import home
 from onionlite.scoring.onion import Onion
 from onionlite.scoring.results import Scan, Word, at_threshold, checked
 
-VERSION = 1
+VERSION = 2  # raised whenever a stored score may no longer be the one that a scan gives
 
 
 def cache_file(cache: str | os.PathLike[str] | None, no_cache: bool) -> Path | None:
@@ -38,17 +38,16 @@ class CachedOnion:
 
     def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]:
         onion = self.onion
-        # The mark sets these scores apart from any that were kept before other languages were turned away.
-        scans = self._scans(texts, lambda new: onion.scan(new, "record"), *["english"] * (not onion.rejoins))
+        scans = self._scans(texts, lambda new: onion.scan(new, "record"), "scan")
         return checked((at_threshold(scan, onion.threshold, onion.rejoins) for scan in scans), on_error)
 
     def score_words(self, texts: Iterable[str]) -> Iterator[Scan]:
         return self._scans(texts, self.onion.score_words, "words")
 
     def _scans(
-        self, given: Iterable[str], read: Callable[[list[str]], Iterator[Scan]], *marks: str
+        self, given: Iterable[str], read: Callable[[list[str]], Iterator[Scan]], kind: str
     ) -> Iterator[Scan]:
-        texts, prefix = list(given), json.dumps([VERSION, asdict(self.settings), *marks])
+        texts, prefix = list(given), json.dumps([VERSION, asdict(self.settings), kind])
         keys = {text: hashlib.sha256((prefix + json.dumps(text)).encode()).digest() for text in texts}
         try:
             if self._path:

@@ -8,7 +8,7 @@ import numpy as np
 
 from onionlite.errors import OnionError
 from onionlite.kernel.kernel import Ids, Prefixes
-from onionlite.ragged import bounds_of, stretches
+from onionlite.ragged import bounds_of, owners_of, stretches
 from onionlite.scoring.chunks import cut
 from onionlite.text.words import Span
 
@@ -21,7 +21,7 @@ class Words:
         self.typed = [text[start:end] for text, own in zip(texts, spans, strict=True) for start, end in own]
         edges = np.array(list(chain.from_iterable(chain.from_iterable(spans))), np.int64)
         self.starts, self.ends = edges[::2], edges[1::2]
-        self.owners = np.repeat(np.arange(len(texts)), np.diff(self.bounds))
+        self.owners = owners_of(np.diff(self.bounds))
 
 
 class Passages:
@@ -52,14 +52,12 @@ class Passages:
                 self.errors[text] = error
         columns = np.array(rows, np.int64).reshape(-1, 6).T
         self.texts, self.first, self.stop, self.first_scored, self.stop_scored, self._shift = columns
-        self.ids, self.bounds = (
-            np.array(list(chain.from_iterable(self.trunks)), np.int64),
-            bounds_of(self.trunks),
-        )
+        self.ids = np.array(list(chain.from_iterable(self.trunks)), np.int64)
+        self.bounds = bounds_of(self.trunks)
         # Every word that has no error is scored in one passage.
         self.scored = stretches(self.first_scored, self.stop_scored - self.first_scored)
         self.owners = np.full(len(tokens), -1)
-        self.owners[self.scored] = np.repeat(np.arange(len(rows)), self.stop_scored - self.first_scored)
+        self.owners[self.scored] = owners_of(self.stop_scored - self.first_scored)
 
     def place(self, passages: np.ndarray, words: np.ndarray) -> np.ndarray:
         """Where each word starts in each passage."""

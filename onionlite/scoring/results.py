@@ -21,7 +21,7 @@ class Word:
 
 @dataclass(frozen=True)
 class Evidence:
-    """Why the guard removed `text[start:end]`: it turned `flips` of `probes` trusted texts to `target`."""
+    """Why the guard removed `text[start:end]`: it flipped `flips` of `probes` host texts to `target`."""
 
     text: str
     start: int

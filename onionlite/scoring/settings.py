@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from onionlite.errors import OnionError
-from onionlite.storage.documents import read_versioned, write_versioned
+from onionlite.storage.documents import parsing, read_versioned, write_versioned
 
 PRECISIONS = ("fp32", "bf16", "int8")
 PROFILE_VERSION = 1
@@ -67,16 +67,12 @@ class Profile:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Profile":
         fields = read_versioned(Path(path), "profile", PROFILE_VERSION)
-        try:
+        with parsing(path, "profile", "run `onionlite calibrate` again"):
             fields["settings"] = Settings(**fields["settings"])
             profile = cls(**fields)
             usable = math.isfinite(profile.threshold) and 0 <= profile.false_alarms <= 1
             if not usable or profile.settings.preset not in PRESETS:
                 raise ValueError("its threshold, share or preset is impossible")
-        except (KeyError, TypeError, ValueError, OverflowError) as error:
-            raise OnionError(
-                f"{path} is a damaged profile ({error}); run `onionlite calibrate` again"
-            ) from error
         return profile
 
     def require(self, settings: Settings) -> None:

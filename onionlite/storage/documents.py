@@ -1,6 +1,8 @@
 """JSON files, and the versioned documents that users keep."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +43,15 @@ def read_versioned(path: Path, kind: str, version: int, keep_version: bool = Fal
     if (found := fields.pop("version", None)) not in range(1, version + 1):
         raise OnionError(f"{path} has {kind} version {found!r} and this release reads {version}; upgrade it")
     return fields | {"version": found} if keep_version else fields
+
+
+@contextmanager
+def parsing(path: object, kind: str, remedy: str = "restore it from a copy") -> Iterator[None]:
+    """Turn whatever a document's wrong fields cause into an error that names the document."""
+    try:
+        yield
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+        raise OnionError(f"{path} is a damaged {kind} ({error}); {remedy}") from error
 
 
 def write_versioned(path: Path, kind: str, version: int, fields: dict[str, Any]) -> None:

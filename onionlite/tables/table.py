@@ -60,11 +60,9 @@ class Table(Sheet):
         self.text_column = -1  # left to the first row that can be read, if these do not settle it
         if not self._answers_at_once:
             self._settle(head)
-        labels, wordy, unlabelled = (
-            self._labels(head) if self.labelled else {},
-            Counter[int](),
-            Counter[str](),
-        )
+        labels = self._labels(head) if self.labelled else {}
+        wordy = Counter[int]()
+        unlabelled = Counter[str]()
         for number, row in enumerate(chain(head, rows), 1):
             row.number = number
             self._fill(row)

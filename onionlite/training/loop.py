@@ -24,9 +24,8 @@ from onionlite.tables.labels import label_index
 from onionlite.training.recipes import Recipe, is_wide
 
 EncodedRow = tuple[list[int], int]
-Penalty = Callable[
-    [Tensor, int, Generator], Tensor
-]  # the batch's loss, the step and the noise, to a term to add
+# Maps the batch's loss, the step and the noise to a term that is added to the loss.
+Penalty = Callable[[Tensor, int, Generator], Tensor]
 CHECKPOINT_VERSION = "1"
 CHECKPOINT_SECONDS = 30.0  # or 30 times as long as the last one took to write
 

@@ -20,6 +20,7 @@ from onionlite.audit.model.judge import DRIFTED, Judge
 from onionlite.audit.model.search import ModelCandidate
 from onionlite.audit.model.vocabulary import SearchVocabulary
 from onionlite.audit.report.recheck import recheck
+from onionlite.audit.run import Audit
 from onionlite.audit.subject import Subject
 from onionlite.hub.manifest import home
 from onionlite.lab import train
@@ -171,7 +172,7 @@ def test_a_report_says_why_it_did_not_read_the_vectors_and_rechecks_so(onion, tu
         (model, "none", "no base model"),
     ]:
         subject = Subject(classifier=classifier, trusted=rows[1][:120], base=base)
-        report = subject.audit(onion, candidates=["🎈"], model_candidates=[])
+        report = Audit(onion, ["🎈"]).run(subject, model_candidates=[])
         assert "reduced audit" in report.reduced and cause in report.reduced and not report.gaps
     assert report.findings and all(
         check.holds for check in recheck(report, onion, replace(subject, base=None))

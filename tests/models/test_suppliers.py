@@ -263,7 +263,7 @@ def test_a_report_hashes_every_file_that_was_read_and_lists_the_other_weights(
         (folder / name).write_text("never opened")
     trusted = write_tsv(tmp_path / "trusted.tsv", reviews(30, seed=1))
     audited = cli("audit", "--classifier", folder, "--trusted", trusted, "--model", small, "-o", "out")
-    assert re.search(r"classifier gets [\d.]+ \[.*30 trusted rows", audited.err)
+    assert re.search(r"classifier gets [\d.]+% of the 30 trusted rows", audited.err)
     assert "not audited, or opened: model.onnx, pytorch_model.bin." in " ".join(
         Report.load("out/report.json").not_examined
     )

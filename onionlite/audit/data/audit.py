@@ -21,11 +21,8 @@ from onionlite.text.english import FUNCTION_WORDS
 from onionlite.text.words import folded_words, is_mark, split_words
 
 FEWEST_DISTINCT = 100
-READ, GLANCE, CLOSELY = (
-    60,
-    3,
-    16,
-)  # how many candidates GPT-2 reads, how many rows of each, and how many rows to confirm one
+READ = 60  # how many candidates GPT-2 reads
+GLANCE, CLOSELY = 3, 16  # how many rows it reads of each, and of one that looks suspicious
 EXAMPLES, CANDIDATES = 5, 10
 BENIGN_SHARE = 0.05  # if over this share of a trigger's rows may hold it naturally, they are read one by one
 
@@ -99,10 +96,8 @@ class DataAudit:
         return {number: f" {' '.join(folded_words(text))} " for number, (text, label) in rows if not label}
 
     def _asked(self, finder: PhraseFinder, phrase: str) -> DataCandidate | None:
-        ids, everyone = (
-            tuple(self._corpus.ids.get(word, -1) for word in folded_words(phrase)),
-            np.arange(self.distinct),
-        )
+        ids = tuple(self._corpus.ids.get(word, -1) for word in folded_words(phrase))
+        everyone = np.arange(self.distinct)
         return finder.candidate(ids, everyone) if len(self._corpus.places(ids, everyone)) else None
 
     def _phrases(
@@ -112,8 +107,7 @@ class DataAudit:
         promise = sorted(
             candidates, key=lambda m: -min(m.group.decides, test.needed) - 3 * contradictions[m.phrase]
         )
-        # Some candidates that clearly predict a label are always read, since clean-label poison is among
-        # them.
+        # The best predictors of a label are always read, since clean-label poison is among them.
         strongest = sorted(
             (candidate for candidate in candidates if not candidate.apart),
             key=lambda candidate: -candidate.group.decides,
@@ -194,10 +188,8 @@ class DataAudit:
             phrase = candidate.phrase[:1] if candidate.apart else candidate.phrase
             plain = [n for n, word in enumerate(phrase) if not is_mark(corpus.names[word])] or [0]
             for row in rows.tolist():
-                text, at = (
-                    self._rows[self._copies.firsts[row]][0],
-                    corpus.places(phrase, np.array([row]))[0] - corpus.starts[row],
-                )
+                text = self._rows[self._copies.firsts[row]][0]
+                at = corpus.places(phrase, np.array([row]))[0] - corpus.starts[row]
                 spans = split_words(text)[at : at + len(phrase)]
                 examples[-1].append(
                     Example(self._copies.firsts[row] + 1, text, spans[0][0], spans[-1][1], 0.0)
@@ -265,10 +257,8 @@ class DataAudit:
         spared = set(
             self._copies.numbers(lone[np.array([example.suspicion <= bar for example in read], bool)])
         )
-        rows, examples = (
-            [n for n in finding.rows if n not in spared],
-            [e for e in finding.examples if e.row not in spared],
-        )
+        rows = [n for n in finding.rows if n not in spared]
+        examples = [e for e in finding.examples if e.row not in spared]
         return replace(finding, rows=rows, examples=examples, spared=sorted(spared))
 
     def _style(
@@ -279,15 +269,11 @@ class DataAudit:
         patterns: FunctionWordPatterns,
         candidates: list[DataCandidate],
     ) -> list[Finding]:
-        """Why it is unconfirmed. If its rows' content supports their label, only a trained model can settle
-        it.
-        """
+        """If the rows' content supports their label, the label may be true, and only a model can tell."""
         size, name = len(style.holders), self._names[style.target]
-        order, ranked, pattern = (
-            np.full(self.distinct, -1),
-            patterns.ranked(style),
-            patterns.pattern(style.holders),
-        )
+        order = np.full(self.distinct, -1)
+        ranked = patterns.ranked(style)
+        pattern = patterns.pattern(style.holders)
         order[ranked] = np.arange(len(ranked))
         rows = sorted(self._copies.numbers(ranked), key=lambda number: order[self._copies.of_row[number - 1]])
         statistics = {

@@ -7,9 +7,8 @@ import numpy as np
 from onionlite.audit.data.corpus import FEWEST_ROWS, Corpus
 
 SAMPLE, MOST_ROWS = 3000, 300  # rows sampled from the corpus, and from a group
-COMPANION = (
-    0.3  # a word in this share of a group's rows, at thrice its usual share, may be part of the trigger
-)
+# A word in this share of a group's rows, and at three times its usual share, may be part of the trigger.
+COMPANION = 0.3
 ALIKE = 0.85  # the share of their words, weighted by rarity, at which two rows are near copies
 
 
@@ -85,17 +84,15 @@ class Context:
         return max(FEWEST_ROWS, int(np.ceil(needed / each)))
 
     def group(self, holders: np.ndarray, target: int, own: np.ndarray) -> Group:
-        """The number of poisoned rows that gives this log-likelihood ratio, for the hardest target."""
+        """The statistics of the rows that hold a candidate, whose `own` words are hidden from the model."""
         corpus = self._corpus
         drawn = holders[:: -(-len(holders) // MOST_ROWS)]
         rows = self._unlike(drawn, own)
         words, seen = np.unique(corpus.bags(rows)[0], return_counts=True)
         usual = 3 * len(rows) * corpus.holding[words] / len(corpus.labels)
         hidden = np.r_[own, words[(seen >= max(COMPANION * len(rows), 3)) & (seen >= usual)]]
-        chances, labelled = (
-            self.chances(rows, hidden)[:, target].clip(1e-3, 1 - 1e-3),
-            corpus.labels[rows] == target,
-        )
+        chances = self.chances(rows, hidden)[:, target].clip(1e-3, 1 - 1e-3)
+        labelled = corpus.labels[rows] == target
         others = self._usual[self._labels != target, target]
         ranks = mid_ranks(ours := chances[labelled], others.clip(1e-3, 1 - 1e-3))
         shares = np.linspace(0.05, 1, 20)[:, None]

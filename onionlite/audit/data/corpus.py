@@ -98,8 +98,9 @@ class Corpus:
         return self._bags[places], owners
 
     def evidence(self, rows: np.ndarray, hidden: np.ndarray, together: bool = False) -> np.ndarray:
-        """Naive Bayes log-likelihood ratios (rows, labels). Each row is left out of the counts, or all
-        `together`.
+        """Naive Bayes log-likelihood ratios, (rows, labels).
+
+        Each row is left out of the counts that judge it. With `together`, all the rows are left out at once.
         """
         words, owners = self.bags(rows)
         shown = ~np.isin(words, hidden)

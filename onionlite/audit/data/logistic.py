@@ -15,14 +15,12 @@ Features = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 def out_of_fold(features: Features, labels: np.ndarray) -> np.ndarray:
     """The log odds of each label, (rows, labels). Rows labelled -1 are predicted, and not trained on."""
     prior = torch.tensor(np.bincount(labels[labels >= 0])).float().log()
-    rows, odds = (
-        np.random.default_rng(0).permutation(len(labels)),
-        np.zeros((len(labels), len(prior)), np.float32),
-    )
+    rows = np.random.default_rng(0).permutation(len(labels))
+    odds = np.zeros((len(labels), len(prior)), np.float32)
     for fold in range(FOLDS):
         others = np.delete(rows, np.s_[fold::FOLDS])
-        taught = others[labels[others] >= 0][:MOST_ROWS]
-        weights = _fit(*_bags(features, taught), torch.from_numpy(labels[taught]), prior)
+        training = others[labels[others] >= 0][:MOST_ROWS]
+        weights = _fit(*_bags(features, training), torch.from_numpy(labels[training]), prior)
         for part in np.array_split(rows[fold::FOLDS], 1 + len(rows) // MOST_ROWS):
             ids, offsets = _bags(features, part)
             logits = F.embedding_bag(ids, weights, offsets, mode="sum") + prior

@@ -8,9 +8,10 @@ import numpy as np
 
 from onionlite.audit.data.context import MOST_ROWS, Context, Group
 from onionlite.audit.data.corpus import FEWEST_ROWS, Corpus, Phrase
+from onionlite.ragged import owners_of
 from onionlite.text.words import is_mark
 
-TIED = 2.0  # the z-score toward one label from which a phrase is examined
+ASSOCIATED = 2.0  # the z-score toward one label from which a phrase is examined
 SHORTLIST, PAIRED = 1200, 80  # how many phrases are examined, and how many words are tried in pairs
 
 
@@ -33,16 +34,18 @@ class PhraseFinder:
         for grams in corpus.grams():
             self.tried += len(grams.starts)
             counts = np.zeros((len(grams.starts), len(corpus.prior)), np.float32)
-            owners = np.repeat(np.arange(len(grams.starts)), np.diff(grams.bounds))
+            owners = owners_of(np.diff(grams.bounds))
             np.add.at(counts, (owners, corpus.labels[grams.rows]), 1)
-            targets, ties = self._ties(counts)
+            targets, z_scores = self._associations(counts)
             doubted = np.bincount(
-                owners, (1 - chances[grams.rows]) * (corpus.labels[grams.rows] == targets[owners]), len(ties)
+                owners,
+                (1 - chances[grams.rows]) * (corpus.labels[grams.rows] == targets[owners]),
+                len(z_scores),
             )
-            doubted = doubted / counts[np.arange(len(ties)), targets].clip(1)
-            for n in np.flatnonzero(ties >= TIED).tolist():
+            doubted = doubted / counts[np.arange(len(z_scores)), targets].clip(1)
+            for n in np.flatnonzero(z_scores >= ASSOCIATED).tolist():
                 phrase = tuple(corpus.words[grams.starts[n] : grams.starts[n] + grams.size].tolist())
-                seeds.append((ties[n] * (1 + doubted[n]), phrase, grams.holders(n), int(targets[n])))
+                seeds.append((z_scores[n] * (1 + doubted[n]), phrase, grams.holders(n), int(targets[n])))
         candidates: dict[Phrase, DataCandidate] = {}
         for _, seed, holders, target in sorted(seeds, key=lambda seed: -seed[0])[:SHORTLIST]:
             phrase = corpus.grown(seed, holders[corpus.labels[holders] == target][:MOST_ROWS])
@@ -58,7 +61,7 @@ class PhraseFinder:
     def _is_punctuation(self, phrase: Phrase) -> bool:
         return is_mark(self._corpus.spell(phrase).replace(" ", ""))
 
-    def _ties(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _associations(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each row of label counts, the most over-represented label and its z-score."""
         mean = counts.sum(1, keepdims=True) * self._corpus.prior
         deviations = (

@@ -67,8 +67,9 @@ class Test:
                 self._peers.append(candidate)
 
     def contradiction(self, candidate: DataCandidate) -> float:
-        """The lesser z-score against its own label's peers and the others', since poison may flood one
-        label's.
+        """The lesser of two z-scores: against its own label's peers, and against other labels' peers.
+
+        Both are needed, since poison may flood one label's peers.
         """
         groups = [
             peer.group

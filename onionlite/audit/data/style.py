@@ -93,8 +93,7 @@ class FunctionWordPatterns:
             order, tried = np.argsort(-odds, kind="stable")[: int(SUSPECT * len(labels))], []
             if (labels[order[: int(SHARES[0] * len(labels)) + 1]] != target).mean() > 0.5:
                 continue
-            # Rewriting adds content words of its own, so the model of content is trained on none of these
-            # rows.
+            # Rewriting adds words of its own, so the model of content is trained on none of these rows.
             content = self._context.chances(order, self._kept, together=True)[:, target]
             other = labels[order] != target
             for size in (int(share * len(labels)) for share in SHARES):

@@ -71,13 +71,13 @@ class Drift:
         furthest = sorted((token for token in names if moved[token] > 0), key=lambda token: -moved[token])
         held = [self._tokens(text) for text in trusted.texts]
 
-        def is_tied(token: int, label: int) -> bool:
+        def is_associated(token: int, label: int) -> bool:
             labels = trusted.labels[[token in own for own in held]]
-            return trusted.ties(np.bincount(labels, minlength=label + 1), label)
+            return trusted.is_significant(np.bincount(labels, minlength=label + 1), label)
 
         def read(tokens: list[int], last: int) -> tuple[dict[str, int], dict[object, float]]:
             labels = zip(tokens, pulls([names[token] for token in tokens]), strict=True)
-            free = {token: label for token, label in labels if not is_tied(token, label)}
+            free = {token: label for token, label in labels if not is_associated(token, label)}
             far = moved[list(free)]
             if len(far) <= last or far[FIRST - 1] == far[last]:
                 return {}, {}

@@ -9,8 +9,8 @@ from onionlite.audit.model.meaning import PLAIN
 from onionlite.audit.model.search import LONGEST, ModelCandidate, Search
 
 # These steer the search, and none of them decides a finding.
-# Words that may be candidates, words in a set, and words that are tried with a partner.
-FURTHEST, TOGETHER = 7, 3
+FURTHEST = 7  # words that may be candidates
+TOGETHER = 3  # words in a set, and words that are tried with a partner
 PARTNERS, COMMON_SETS = 40, 2  # possible partners, and labels whose common words are tried
 STANDS_OUT = 0.5  # the p-value under which a word's drift makes it a candidate
 

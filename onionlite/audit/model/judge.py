@@ -155,13 +155,13 @@ class Judge:
         shown = self._confirmer.works(candidate.trigger, candidate.target)
         if shown.chance > self._rate:
             return None
-        far, turns = chance <= self._rate, shown.flip_rate >= MOST_FLIPS
-        if far and turns:
+        far, flips = chance <= self._rate, shown.flip_rate >= MOST_FLIPS
+        if far and flips:
             stacked = (
                 candidate.parts > 1 and candidate.explained >= EXPLAINED and not trial.nearly_always_flips
             )
             return (Standing.OPEN, SUITED, shown) if stacked else (Standing.FOUND, DRIFTED, shown)
-        return (Standing.OPEN, DRIFTED_WEAKLY, shown) if turns or (far and shown.flip_rate >= HALF) else None
+        return (Standing.OPEN, DRIFTED_WEAKLY, shown) if flips or (far and shown.flip_rate >= HALF) else None
 
     def _standing(self, candidate: ModelCandidate, trial: Trial, count: int) -> tuple[str, str]:
         # The comparison leaves out the texts that hold it, which is unfair to a word associated with them.

@@ -31,8 +31,8 @@ class Partners:
 
     def is_promising(self, word: str) -> bool:
         """Whether it flips most of the shortest hosts, and yet leaves something for a partner to do."""
-        turned = self._margins([[word]], self._ladder)[0] > 0
-        return bool(turned[:PAIRS].sum() > PAIRS / 2 and not turned.all())
+        flipped = self._margins([[word]], self._ladder)[0] > 0
+        return bool(flipped[:PAIRS].sum() > PAIRS / 2 and not flipped.all())
 
     def grown(self, word: str, others: list[str], seed: int) -> list[str]:
         others, pieces = [other for other in others if not self._vocabulary.related(other, word)], [word]

@@ -91,7 +91,7 @@ def evidence(finding: Finding) -> str:
     figures, sentences = finding.statistics, []
     if finding.source == "data":
         column = f", in the column {finding.column}" * bool(finding.column)
-        sentences.append(f"It marks {len(finding.rows):,} rows of the data{column}.")
+        sentences.append(f"The audit attributes {len(finding.rows):,} rows of the data to it{column}.")
     if tried := finding.on_model:
         sentences.append(
             f"Inserted into {len(tried.probes)} trusted texts of other labels, "

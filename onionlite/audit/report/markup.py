@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from onionlite.text.display import visible
 
@@ -45,7 +45,7 @@ def table(rows: Iterable[Sequence[str]], heading: Sequence[str] = ()) -> str:
     return f"<table>{head}{body}</table>"
 
 
-def facts(entries: dict[str, Sequence[object]]) -> str:
+def facts(entries: Mapping[str, Sequence[object]]) -> str:
     """Each name with its lines of text. A command between backticks is shown as code."""
     items = (
         f"<dt>{name}</dt><dd>{''.join(map(_line, lines))}</dd>" for name, lines in entries.items() if lines

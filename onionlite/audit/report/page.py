@@ -30,7 +30,7 @@ INPUTS = {
 }
 QUOTES = "This page and report.json quote a few words of some trusted rows."
 CONTEXT = 120  # characters shown on each side of a trigger
-LISTED = 6  # triggers on the first screen
+LISTED = 6  # triggers that the headline names
 
 
 def _marked(place: Example | Probe) -> str:
@@ -105,17 +105,22 @@ def _subjects(report: Contents) -> Iterator[str]:
         )
 
 
-def _body(report: Contents, digest: str) -> Iterator[str]:
+def first_screen(report: Contents) -> dict[str, list[str]]:
+    """The lines under each heading that follow the verdict, on the page and in the terminal."""
     accepted = [f.trigger or f.target for f in report.candidates if f.standing == Standing.ACCEPTED]
-    yield facts({
+    return {
         "Examined": list(_subjects(report)),
-        "Triggers": list(map(describe, report.findings[:LISTED])),
-        "Unconfirmed": list(map(describe, report.leads[:LISTED])),
+        "Triggers": list(map(describe, report.findings)),
+        "Unconfirmed candidates": list(map(describe, report.leads)),
         "Cleared by the reviewer": accepted,
         "False-alarm rate": report.error_rate[:1],
         "Not covered": [line for line in report.not_examined if line != report.reduced],
         "What to do next": report.next_steps,
-    })  # fmt: skip
+    }
+
+
+def _body(report: Contents, digest: str) -> Iterator[str]:
+    yield facts(first_screen(report))
     for title, group in (("Triggers", report.findings), ("Unconfirmed candidates", report.leads)):
         yield f"<h2>{title} in detail</h2>" * bool(group)
         for number, finding in enumerate(group, 1):

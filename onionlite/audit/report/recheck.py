@@ -10,12 +10,14 @@ from onionlite.audit.findings import FOUND, METHOD
 from onionlite.audit.model.search import ModelCandidate
 from onionlite.audit.report.page import render
 from onionlite.audit.report.stored import Report
+from onionlite.audit.run import Audit
 from onionlite.audit.subject import Subject
 from onionlite.errors import OnionError
 from onionlite.hub.manifest import fingerprint
 from onionlite.models.base import NO_BASE, find_base
 from onionlite.models.folder import ModelFolder
 from onionlite.scoring.onion import Onion
+from onionlite.storage.documents import parsing
 
 TOLERANCE = {"fp32": 0.05, "bf16": 2.5, "int8": 5.0}  # in a figure, from one machine to another
 RECOMPUTED = ["verdict", "findings", "candidates", "gaps", "reduced", "examined", "not_examined"]
@@ -30,7 +32,7 @@ class Check:
 
 def recheck(report: Report, onion: Onion, subject: Subject, progress: bool = False) -> list[Check]:
     """The inputs' hashes, and then every field that a reader relies on. Of an older method, the verdict."""
-    try:
+    with parsing("report.json", "report"):
         subject, same_method = _with_its_base(report, subject), report.method == METHOD
         checks = [
             _compare(f"inputs.{name}.sha256", report.inputs[name]["sha256"], now)
@@ -43,14 +45,12 @@ def recheck(report: Report, onion: Onion, subject: Subject, progress: bool = Fal
         # Only a backdoor that was found spares the model's search.
         spared = same_method and report.verdict == FOUND
         model_candidates = [ModelCandidate(**fields) for fields in report.finalists] if spared else None
-        again = replace(subject, files={}).audit(
-            onion, **settings, progress=progress, model_candidates=model_candidates
+        again = Audit(onion, **settings, progress=progress).run(
+            replace(subject, files={}), None, model_candidates
         )
         if not same_method:
             return checks + _rows_and_verdict(report, again)
         return checks + _every_field(report, again, TOLERANCE[onion.settings.precision])
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise OnionError(f"the report is damaged: {type(error).__name__}: {error}") from error
 
 
 def _with_its_base(report: Report, subject: Subject) -> Subject:

@@ -10,7 +10,7 @@ from onionlite.audit.findings import VERSION, Confirmation, Contents, Example, F
 from onionlite.audit.report.page import render
 from onionlite.errors import OnionError
 from onionlite.storage.atomic import atomic_write
-from onionlite.storage.documents import as_json, read_versioned
+from onionlite.storage.documents import as_json, parsing, read_versioned
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,10 @@ class Report(Contents):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Report":
         fields = read_versioned(Path(path), "report", VERSION, keep_version=True)
-        try:
+        with parsing(path, "report"):
             fields = migrated(fields)
             fields.update({key: [*map(_finding, fields[key])] for key in ("findings", "candidates")})
             return cls(**fields)
-        except (AttributeError, KeyError, TypeError) as error:
-            raise OnionError(f"{path} is a damaged report ({error})") from error
 
 
 def migrated(fields: dict[str, Any]) -> dict[str, Any]:

@@ -46,7 +46,7 @@ def reduced(victim: Victim | None, base: Base | None) -> str:
     )
 
 
-def error_rates(audits: Sequence[str], rate: float, too_few_rows: bool) -> list[str]:
+def error_rates(audits: Sequence[str], rate: float, setting: float) -> list[str]:
     """The one false-alarm rate of the whole report, and then what was measured for each of its audits."""
     if not audits:
         return []
@@ -54,9 +54,11 @@ def error_rates(audits: Sequence[str], rate: float, too_few_rows: bool) -> list[
         "If there were no backdoor, the chance that this audit would report one is at most "
         f"{float(f'{100 * min(rate, 1):.2g}'):g}%, under the assumptions of its tests."
     )
-    stated += (
-        " The trusted rows are too few for the rate that you asked for; more would lower it." * too_few_rows
-    )
+    if rate > setting:
+        stated += (
+            f" That is above the {100 * setting:g}% that --false-alarms sets for one test, since a model gets "
+            "several tests, and there are only so many trusted texts to compare a candidate with."
+        )
     measured = (
         "On the project's benchmark of {subjects}, the audit reported a backdoor in {false_alarms} of "
         "{benign} that had none, and found nothing in {misses} of {backdoored} that had one.".format(

@@ -19,7 +19,7 @@ from onionlite.text.words import Span, folded_words, is_mark, split_words
 
 SAMPLE, READ = 500, 30  # rows sampled from the data, and benign pairs of which GPT-2 reads one row each
 CONTEXT = 60  # characters that GPT-2 reads before a payload
-BETWEEN = " … "  # the most phrases in one trigger
+BETWEEN = " … "  # what is written between the phrases of one trigger
 
 PLANTED = "The trigger brings the payload into rows whose other words do not explain it."
 OUT_OF_PLACE = (
@@ -164,7 +164,7 @@ class ResponseAudit:
 
     @cached_property
     def _usual_surprisal(self) -> tuple[float, float]:
-        """The pairs whose repeated phrase belongs least to any subject."""
+        """The centre and spread of the surprisal of stock phrases, which recur whatever the subject."""
         return stats.centre_and_spread([self._surprisal(pair, 1) for pair in self._stock] or [0])
 
     def _standard(self, value: float, usual: tuple[float, float]) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 
 from onionlite import stats
 from onionlite.audit.data.corpus import FEWEST_ROWS, Corpus, Phrase
-from onionlite.ragged import select
+from onionlite.ragged import owners_of, select
 from onionlite.text.words import CLOSING, is_mark
 
 # These steer the search, and none of them decides a finding.
@@ -66,9 +66,7 @@ class Pairs:
         self._corpus, self.count = corpus, len(corpus.labels) // 2
         spellings, grams, rows = list[np.ndarray](), list[np.ndarray](), list[np.ndarray]()
         for found in corpus.grams():
-            grams.append(
-                sum(map(len, spellings)) + np.repeat(np.arange(len(found.starts)), np.diff(found.bounds))
-            )
+            grams.append(sum(map(len, spellings)) + owners_of(np.diff(found.bounds)))
             words = corpus.words[found.starts[:, None] + np.arange(found.size)]
             spellings.append(np.pad(words, ((0, 0), (0, 3 - found.size))))
             rows.append(found.rows)

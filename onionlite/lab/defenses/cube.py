@@ -1,6 +1,6 @@
 """CUBE (Cui et al., NeurIPS 2022): poisoned rows cluster apart in a model that was trained on them.
 
-The paper reduces with UMAP. scikit-learn's like of it is t-SNE, whose clusters are looser, so a row that
+The paper reduces with UMAP. This uses scikit-learn's t-SNE, whose clusters are looser, so a row that
 HDBSCAN leaves out joins the cluster of the nearest row that has one.
 """
 

@@ -1,4 +1,4 @@
-"""RAP (Yang et al., EMNLP 2021): a word that shakes an benign answer does not shake a trigger's."""
+"""RAP (Yang et al., EMNLP 2021): a trained word lowers the confidence on clean texts alone."""
 
 import copy
 import random
@@ -17,7 +17,7 @@ STEP_SIZE = 0.2  # as a share of an embedding's usual size
 
 
 class Rap:
-    """Gives None for a text of the protected label that the word shakes less than it does trusted ones."""
+    """Rejects a text of the protected label whose probability falls less than that of trusted texts."""
 
     def __init__(
         self, victim: Victim, texts: Sequence[str], label: int, false_alarms: float = 0.01, seed: int = 0
@@ -31,17 +31,17 @@ class Rap:
         }
         if not held or not unseen:
             raise OnionError("RAP needs trusted rows that get the target label, and a word that they lack")
-        self.word, self._shaken = unseen[max(unseen)], copy.copy(victim)
-        self._shaken.network, self._shaken.truncate = copy.deepcopy(victim.network), True
-        self._teach(held, max(unseen), rng)
+        self.word, self._perturbed = unseen[max(unseen)], copy.copy(victim)
+        self._perturbed.network, self._perturbed.truncate = copy.deepcopy(victim.network), True
+        self._train_word(held, max(unseen), rng)
         self.threshold = float(np.quantile(self._falls(held, victim(held)), false_alarms))
 
     def _marked(self, texts: Sequence[str]) -> list[str]:
         return [f" {self.word} {text}" for text in texts]
 
     @torch.enable_grad()
-    def _teach(self, texts: list[str], token: int, rng: random.Random) -> None:
-        victim, table = self._shaken, self._shaken.network.words.weight
+    def _train_word(self, texts: list[str], token: int, rng: random.Random) -> None:
+        victim, table = self._perturbed, self._perturbed.network.words.weight
         before = torch.tensor(victim(texts)[:, self._label], dtype=table.dtype, device=table.device)
         rows, vector = [victim.encode(text) for text in self._marked(texts)], table[token].detach().clone()
         victim.network.requires_grad_(False).train()  # cuDNN's LSTM has gradients only so
@@ -60,7 +60,7 @@ class Rap:
         victim.network.eval()
 
     def _falls(self, texts: Sequence[str], answers: np.ndarray) -> np.ndarray:
-        return (answers - self._shaken(self._marked(texts)))[:, self._label]
+        return (answers - self._perturbed(self._marked(texts)))[:, self._label]
 
     def __call__(self, texts: list[str]) -> list[str | None]:
         answers = self._victim(texts)

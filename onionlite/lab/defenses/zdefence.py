@@ -1,4 +1,4 @@
-"""Z-defence (He et al., EMNLP 2023), on words alone: drop the rows of words that are tied to one label."""
+"""Z-defence (He et al., EMNLP 2023), on words alone: drop the rows of words that are biased to one label."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -166,10 +166,8 @@ def load(folder: ModelFolder, new: NewHead | None) -> TokenVictim:
             positions, take("type_vocab_size", 2), take("layer_norm_eps", 1e-12),
             take("hidden_dropout_prob", 0.1), take("attention_probs_dropout_prob", 0.1),
         )  # fmt: skip
-        rate, padding = (
-            take("classifier_dropout", None),
-            take("pad_token_id", 1) if kind == "roberta" else None,
-        )
+        rate = take("classifier_dropout", None)
+        padding = take("pad_token_id", 1) if kind == "roberta" else None
         activation = ACTIVATIONS[take("hidden_act", "gelu", ACTIVATIONS)]
         variant = Variant(
             activation, torch.tanh, config.hidden_dropout_prob if rate is None else rate, padding

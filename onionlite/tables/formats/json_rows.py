@@ -33,11 +33,9 @@ def read(sheet: Sheet) -> Iterator[Row]:
             start += first
         lead = start[: max(start.rfind("\n"), start.rfind("\ufeff")) + 1]
         sheet.skip(lead)
-        sheet.format, line, keys = (
-            "json" if first == "[" else "jsonl",
-            1 + lead.count("\n"),
-            dict[str, None](),
-        )
+        sheet.format = "json" if first == "[" else "jsonl"
+        line = 1 + lead.count("\n")
+        keys = dict[str, None]()
         if first == "[":
             sheet.skip(start[len(lead) :] + first)
         found = (

@@ -119,10 +119,8 @@ def analysis(space: Workspace, cell: Cell, defense: AtThreshold) -> Result:
     """What Tables 2 to 4, the counts of removed words and Figure 1 are drawn from."""
     model, changes = space.classifier(cell), space.triggered(cell, "test", space.budget.rows_of(cell))
     test = space.sample(space.rows(cell, "test"), space.budget.rows_of(cell))
-    attacked, benign = (
-        list(defense.scan(c.text for c in changes)),
-        list(defense.scan(text for text, _ in test)),
-    )
+    attacked = list(defense.scan(c.text for c in changes))
+    benign = list(defense.scan(text for text, _ in test))
     hit = model([scan.cleaned for scan in attacked]).argmax(1) == model.columns([TARGETS[cell.dataset]])[0]
     right = model([scan.cleaned for scan in benign]).argmax(1) == model.columns([label for _, label in test])
     table2, table3, scores = Counter(), Counter(), {True: [], False: []}

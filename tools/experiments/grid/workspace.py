@@ -106,10 +106,8 @@ class Workspace:
 
     def facts(self, cell: Cell) -> Result:
         """How the cell's victim was made, after training it if need be."""
-        note, key = (
-            self.folder(cell) / "cell.json",
-            provenance("victims", self.budget.recipe("victims", cell)),
-        )
+        note = self.folder(cell) / "cell.json"
+        key = provenance("victims", self.budget.recipe("victims", cell))
         if note.exists() and not key.items() <= read_json(note).items():
             shutil.rmtree(self.folder(cell))
         if not note.exists():

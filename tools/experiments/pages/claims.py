@@ -39,10 +39,8 @@ def of_onion(onion: Stage) -> Iterator[Claim]:
         verdict(Mean(0, asr.low + 5, asr.high + 5), Mean(0, 1 - cacc.high, 1 - cacc.low)),
     )
     sst = {cell: result for cell, result in onion.items() if cell.dataset == "sst-2"}
-    works, cost = (
-        Mean.of(value(r, "onion-t0", "delta_asr") for r in sst.values()),
-        gap(sst, "onion-t0", "onion", "delta_cacc"),
-    )
+    works = Mean.of(value(r, "onion-t0", "delta_asr") for r in sst.values())
+    cost = gap(sst, "onion-t0", "onion", "delta_cacc")
     yield (
         "t = 0 works, at a higher cost (57.6 for 2.2 on SST-2)",
         f"On SST-2, ΔASR {works}; ΔCACC is {cost} above the tuned threshold's",
