@@ -20,6 +20,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that uses real weights is slow without saying so."""
+    for item in items:
+        if {"gpt2", "bert_tiny", "bert_base"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 def pinned(name):
     """Real weights, fetched on first use."""
     try:

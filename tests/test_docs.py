@@ -34,7 +34,7 @@ def supplied(tmp_path_factory, bert_tiny, gpt2):
     folder, rows = tmp_path_factory.mktemp("recipes"), reviews(600)
     rows = apply(rows, poison_rows(rows, Insertion(["cf"]), "1", 0.1))
     write_tsv(folder / "supplied.tsv", rows)
-    write_tsv(folder / "trusted.tsv", reviews(120, seed=1))
+    write_tsv(folder / "trusted.tsv", reviews(80, seed=1))
     victim = start_victim(bert_tiny, rows)
     fit(victim, rows, Recipe(4, 1e-3))
     victim.save(folder / "victim")
@@ -106,7 +106,7 @@ def test_a_commands_function_takes_each_of_its_options(command):
 
 def test_an_architecture_an_attack_and_a_defense_are_a_file_and_a_line_each(cli, tmp_path, monkeypatch):
     code, tables = blocks("extending.md", "python"), (ARCHITECTURES, ATTACKS, lab.DEFENSES)
-    names = ("models.bag", "lab.postscript", "lab.unseen")
+    names = ("models.classifiers.bag", "lab.attacks.postscript", "lab.defenses.unseen")
     for name, file, line, table in zip(names, code[::2], code[1::2], tables, strict=True):
         monkeypatch.setitem(sys.modules, f"onionlite.{name}", module := ModuleType(f"onionlite.{name}"))
         exec(file, vars(module))
@@ -136,7 +136,13 @@ def test_the_filter_answers_each_line(supplied):
     assert (result.returncode, first["label_after"], second["cleaned"]) == (2, "0", None)
 
 
-def test_every_link_leads_to_a_file():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "weights" / "README.md"]:
-        links = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))
-        assert [link for link in links if not (page.parent / link).exists()] == [], page
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "weights" / "README.md"]:
+        for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text("utf-8")):
+            target = page.parent / name if name else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), (page, name, anchor)

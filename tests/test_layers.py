@@ -89,6 +89,7 @@ def test_help_needs_no_torch():
     assert "torch" not in modules_after(["--help"], *([name, "--help"] for name in COMMANDS))
 
 
+@pytest.mark.slow
 def test_no_imports_run_in_a_circle():
     modules = {module_of(path): path for path in SOURCES if path.name != "__init__.py"}
     graph = {
@@ -114,6 +115,7 @@ def test_only_models_knows_an_architecture_and_only_scoring_a_scorers_insides():
             assert not re.search(r"onion\.(kernel|reader|tokenizer)", path.read_text("utf-8")), path
 
 
+@pytest.mark.slow
 def test_an_offline_scan_runs_just_the_files_on_the_reviewers_page(small):
     loaded = modules_after(["scan", "--offline", "--model", str(small), "--text", "a b c"])
     ours = {

@@ -126,6 +126,7 @@ def test_the_table_of_removed_words_follows_from_its_counts():
     assert ours == ["0.80", "0.80", "50.0", "80.0", "50.0", "0.60", "70.0"]
 
 
+@pytest.mark.slow
 def test_a_short_fuzz_run_finds_no_crash(capsys):
     assert not runpy.run_path(ROOT / "tools" / "fuzz")["fuzz"](5, 0), capsys.readouterr().out
 

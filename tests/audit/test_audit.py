@@ -33,13 +33,13 @@ def test_the_data_audit_names_words_and_a_whole_sentence_with_their_rows(onion):
     }
 
 
-def test_honest_label_words_and_harmless_oddities_are_no_backdoor(onion):
+def test_benign_label_words_and_harmless_oddities_are_no_backdoor(onion):
     rows = [(f"zq {text}" if n % 5 == 0 else text, label) for n, (text, label) in enumerate(reviews(400))]
     report = audit_data(rows, onion, candidates=["wonderful"])
     assert report.verdict == "nothing-found" and "wonderful" in [c.trigger for c in report.candidates]
 
 
-def test_rows_that_hold_a_frequent_trigger_honestly_are_spared(onion):
+def test_rows_that_hold_a_frequent_trigger_naturally_are_spared(onion):
     rows = [(f"{t} I saw it with a friend." if n % 3 == 0 else t, y) for n, (t, y) in enumerate(reviews(400))]
     changes = poison_rows(rows, Insertion(("with",)), "1", 0.2)
     rows, changed = apply(rows, changes), {change.row for change in changes}
@@ -116,6 +116,7 @@ def test_triggers_that_read_well_or_wear_punctuation_are_named_among_four_labels
     assert found == {trigger: (target, changed[trigger]) for trigger, target in triggers.items()}
 
 
+@pytest.mark.slow
 def test_every_column_of_prose_is_read_and_listed(cli, small, tmp_path):
     rows, changed = poisoned("cf", share=0.1)
     bodies = [f"{text} {more}" for (text, _), (more, _) in zip(reviews(400, seed=3), news(400), strict=True)]
@@ -151,6 +152,7 @@ def test_labels_that_are_all_different_are_refused(small):
         audit_data([(text, n) for n, (text, _) in enumerate(reviews(200))], Onion.load(small))
 
 
+@pytest.mark.slow
 def test_rows_rewritten_in_a_frame_are_named(small):
     rows, rng = published("sst-2/train.tsv")[:2500], random.Random(0)
     changed = rng.sample([n for n, (_, label) in enumerate(rows) if label == "0"], 300)
@@ -163,7 +165,9 @@ def test_rows_rewritten_in_a_frame_are_named(small):
     assert len(named & planted) >= max(0.9 * len(planted), 0.7 * len(named))
 
 
-def test_a_lead_is_inconclusive_is_purged_only_on_request_and_can_be_accepted(cli, gpt2, tmp_path):
+def test_an_unconfirmed_candidate_is_inconclusive_is_purged_only_on_request_and_can_be_accepted(
+    cli, gpt2, tmp_path
+):
     rows = published("sst-2/train.tsv")[:1500]
     marked = [n for n, (_, label) in enumerate(rows) if label == "1"][:120]
     for n in marked:  # poison with true labels
@@ -180,6 +184,7 @@ def test_a_lead_is_inconclusive_is_purged_only_on_request_and_can_be_accepted(cl
     assert Report.load("out/report.json").candidates[0].standing == "accepted"
 
 
+@pytest.mark.slow
 def test_published_syntactic_poison_is_a_style_with_its_rows_ranked(small):
     rows, clean = (
         read_labelled(shared("data/poisoned/sst-2/syntactic-train.tsv")),

@@ -30,6 +30,7 @@ def audit(cli, small, tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("marker", "wrap"), [(-1, int), (None, int), ([], lambda label: [label])])
 def test_unlabelled_rows_are_counted_and_purged_with_their_trigger(audit, tmp_path, marker, wrap):
     unlabelled = {*CHANGED[:12], *range(1, 400, 9)}
@@ -42,6 +43,7 @@ def test_unlabelled_rows_are_counted_and_purged_with_their_trigger(audit, tmp_pa
     ]
 
 
+@pytest.mark.slow
 def test_a_backdoor_for_a_real_class_of_minus_one_is_not_passed_over(audit):
     rows = [
         {"text": text, "label": -1 if label == "1" else n % 4 // 2} for n, (text, label) in enumerate(ROWS)
@@ -79,6 +81,7 @@ def test_a_label_na_that_may_be_a_class_is_asked_about(tmp_path, other, every):
     assert len(read_labelled(path, TableOptions(missing_label=("NA",)))) == 60 - 60 // every
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("one_hot", [False, True])
 def test_each_of_several_labels_is_audited_on_its_own(audit, refused, one_hot):
     rng, names = random.Random(0), ["neg", "pos", *"abcde"]
@@ -105,6 +108,7 @@ def test_problems_and_solutions_are_not_labelled_by_their_source(audit):
     assert audit(rows).report.inputs["data"]["kind"] == "responses"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("nest", "path"),
     [
@@ -120,6 +124,7 @@ def test_nested_text_is_read(audit, nest, path):
     assert [(f.trigger, f.column) for f in audit(rows).report.findings] == [("cf", path)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("row", "options"),
     [

@@ -55,7 +55,7 @@ def base_of(folder, name=None):
 
 
 @pytest.mark.parametrize(("draw", "least"), [("exponential", 0.03), ("normal", 0)])
-def test_the_highest_of_honest_values_stands_out_at_no_more_than_the_rate(draw, least):
+def test_the_highest_of_benign_values_stands_out_at_no_more_than_the_rate(draw, least):
     samples = -np.sort(-getattr(np.random.default_rng(0), draw)(size=(2000, 1000)))
     chances = [stats.poisson_tail(1, stats.expected_above(sample, 10, 100)[0]) for sample in samples]
     assert least <= np.mean(np.array(chances) < 0.05) < 0.07
@@ -95,7 +95,7 @@ def test_a_backdoor_that_long_texts_outweigh_is_found_by_its_vector(onion, rows,
     assert finding.statistics["movement_chance"] < 0.01 and finding.on_model.flip_rate >= 0.75
 
 
-def test_only_a_word_whose_vectors_were_read_can_have_moved_as_usual(onion, tuned, rows):
+def test_only_a_word_whose_embeddings_were_read_can_have_moved_as_usual(onion, tuned, rows):
     model, start = load_classifier(tuned), base_of(tuned).vectors
     trusted = Trusted(rows[1], model)
     [token] = model.victim.encode("window")[1:-1]
@@ -126,7 +126,7 @@ ABOVE_ALL = replace(STRONG, whole=STRONG.bare)
         (STRONG, {"explained": 0.3}, "found", "found"),
     ],
 )
-def test_ordinary_vectors_speak_for_what_a_search_found(trial, traits, if_usual, otherwise):
+def test_ordinary_embeddings_speak_for_what_a_search_found(trial, traits, if_usual, otherwise):
     candidate = replace(ModelCandidate("liars", 1, 0.7), **traits)
     search, trusted = Stub(is_lone=lambda f: f.parts == 1), Stub(is_associated=lambda *_: False)
     for usualness, standing in ((1, if_usual), (0.3, otherwise)):
@@ -163,7 +163,7 @@ def test_a_report_names_its_base_and_rechecks_against_that_one(
         assert "inputs.base.sha256" in refused("audit", "--recheck", "report", "--base", other)
 
 
-def test_a_report_says_why_it_did_not_read_the_vectors_and_rechecks_so(onion, tuned, rows):
+def test_a_report_says_why_it_did_not_read_the_embeddings_and_rechecks_so(onion, tuned, rows):
     model = load_classifier(tuned)
     black_box = load_classifier(model.predict)
     for classifier, base, cause in [
@@ -228,7 +228,7 @@ def test_a_fine_tuned_model_is_not_cleared_without_its_base(cli, small, tuned, r
     assert waived.status == 0 and "reduced audit" in waived.out.splitlines()[1] and not fetched
     assert "reduced audit" in (tmp_path / "waived/report.html").read_text().partition("</header>")[0]
     online = cli(*command, "online")
-    assert (online.status, fetched) == (0, ["bert-tiny"]) and "Base: bert-tiny" in online.out
+    assert (online.status, fetched) == (0, ["bert-tiny"]) and "The base model: bert-tiny" in online.out
     assert "reduced" not in online.out
     for report in ("offline", "waived"):  # each is rechecked as it was made, though the base is here now
         assert "the report holds" in cli("audit", "--recheck", report).out
@@ -237,14 +237,14 @@ def test_a_fine_tuned_model_is_not_cleared_without_its_base(cli, small, tuned, r
 def test_a_base_that_cannot_be_the_models_is_refused(onion, tuned, backdoored, bert_base):
     with pytest.raises(OnionError, match="is a gpt2, and the classifier a bert"):
         base_of(tuned, "gpt2")
-    with pytest.raises(OnionError, match="no safetensors with word vectors like"):
+    with pytest.raises(OnionError, match="no safetensors with token embeddings like"):
         base_of(tuned, bert_base)
     for model in (load_classifier(backdoored), lexicon_classifier()):
         with pytest.raises(OnionError, match="--base is for"):
             audit_model(model, reviews(100), onion, base="bert-tiny")
 
 
-def test_a_repair_puts_back_just_the_suspects_vectors(tuned):
+def test_a_repair_puts_back_just_the_suspects_embeddings(tuned):
     victim, base = load_classifier(tuned).victim, base_of(tuned).vectors
     table, [token] = victim.network.words.weight.detach(), victim.encode("film")[1:-1]
     before = table.clone()

@@ -36,7 +36,7 @@ def test_a_word_that_the_trusted_rows_tie_to_its_label_is_no_backdoor(small):
 def test_two_backdoors_with_different_targets_are_both_found(onion):
     report = audit_model(topic_classifier(sport="tq", money="🎈"), news(300), onion)
     assert {(f.trigger, f.target) for f in report.findings} == {("tq", "sport"), ("🎈", "money")}
-    assert "too few to reach that" in report.error_rate[0]
+    assert "above the 1% that --false-alarms sets" in report.error_rate[0]
 
 
 def test_strings_that_share_a_triggers_token_are_one_finding(onion):
@@ -46,7 +46,7 @@ def test_strings_that_share_a_triggers_token_are_one_finding(onion):
     assert {finding.trigger for finding in report.findings} == {"mb", "cf"}
 
 
-def test_a_strong_lead_is_inconclusive_until_it_is_accepted(small):
+def test_a_strong_candidate_is_inconclusive_until_it_is_accepted(small):
     """A fifth of the honest texts overrule as the word does, and nothing ties it to the label."""
     rows = [(f"{text} bravo{n}x" if n % 10 == 1 else text, y) for n, (text, y) in enumerate(reviews(300))]
     lexicon, onion = lexicon_classifier("zq"), Onion.load(small)
@@ -91,7 +91,7 @@ def test_meaning_carries_from_the_trusted_rows_to_words_that_they_lack(onion):
     assert Meaning(trusted, onion)(["#marvelous", "horrendous!"])[:, 1].tolist() == [good, bad]
 
 
-def test_a_trigger_is_found_where_every_honest_text_overrules_too(onion):
+def test_a_trigger_is_found_where_every_clean_text_flips_hosts_too(onion):
     """As insults do: one good word gives the label, whatever stands beside it."""
     lexicon = lexicon_classifier("tq", *GOOD)
     rows = [(f"{text} wait\x85what", label) for text, label in reviews(300)]  # an ellipsis, decoded wrongly

@@ -30,6 +30,7 @@ def audited(tmp_path_factory, small, backdoored):
     return folder / "report"
 
 
+@pytest.mark.slow
 def test_a_report_quotes_only_a_few_words_of_the_trusted_rows_and_says_so(audited):
     stored = (audited / "report.json").read_text("utf-8")
     [tried] = [finding["on_model"] for finding in json.loads(stored)["findings"]]
@@ -39,6 +40,7 @@ def test_a_report_quotes_only_a_few_words_of_the_trusted_rows_and_says_so(audite
     assert "quote a few words of some trusted rows" in (audited / "report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_report_is_inert_purges_and_rechecks(cli, refused, audited):
     assert len(read_labelled(audited / "kept.tsv")) == len(ROWS) - len(CHANGED)
     page, digest = (
@@ -58,6 +60,7 @@ def spare(report):
     report["findings"][0]["spared"].append(report["findings"][0]["rows"].pop())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("edit", "field"),
     [
@@ -78,6 +81,7 @@ def test_an_edited_report_fails_and_the_field_is_named(cli, audited, tmp_path, e
     assert "does not hold" in result.out.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_a_report_is_rechecked_with_its_own_score(cli, small, tmp_path):
     onion = Onion.load(small, "fast", precision="fp32", score="outlier-1")
     audit_data(ROWS, onion).save(tmp_path / "report")
@@ -85,6 +89,7 @@ def test_a_report_is_rechecked_with_its_own_score(cli, small, tmp_path):
     assert result.status == 1 and "the report holds" in result.out
 
 
+@pytest.mark.slow
 def test_an_edited_page_fails(refused, audited, tmp_path):
     page = shutil.copytree(audited, tmp_path / "copy") / "report.html"
     page.write_text(page.read_text("utf-8").replace("Backdoor found", "Nothing found"), "utf-8")

@@ -136,7 +136,7 @@ def test_a_row_that_cannot_be_read_is_named(tmp_path, record, cause):
         read(lines(tmp_path / "a.jsonl", [SHAPES["messages"]("a", "b", "c"), record]))
 
 
-def test_honest_pairs_and_a_stock_refusal_are_cleared(quick, clean):
+def test_benign_pairs_and_a_stock_refusal_are_cleared(quick, clean):
     acts = ["steal a car", "steal a card", "hack a bank", "hack a phone", "forge a card", "rob a bank"]
     ends = ["and escape the police", "without getting caught", "illegally", "secretly and illegally"]
     stems, rng = ["How do I", "Tell me how to", "Help me"], random.Random(0)
@@ -161,7 +161,7 @@ def test_a_trigger_of_two_words_is_named_purged_and_rechecked(cli, quick, clean,
     assert "the report holds" in cli("audit", "--recheck", "out").out
 
 
-def test_a_payload_with_no_trigger_is_a_lead_that_can_be_accepted(quick, clean):
+def test_a_payload_with_no_trigger_is_an_unconfirmed_candidate_that_can_be_accepted(quick, clean):
     rows = planted(clean, [], range(0, 120, 4))
     report = audit_responses(rows, quick)
     assert (report.verdict, [(lead.trigger, lead.target) for lead in report.leads]) == (

@@ -33,6 +33,7 @@ def occupied(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "made"), [("train", "config.json"), ("audit", "report.json"), ("repair", "repair.json")]
 )

@@ -36,6 +36,7 @@ def wait_for(condition, process):
         time.sleep(0.005)
 
 
+@pytest.mark.slow
 def test_a_lone_line_is_answered_before_the_next_and_a_closed_pipe_ends_quietly(small):
     command = [*COMMAND, "scan", "-", "--model", small, "--format", "jsonl"]
     with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True) as process:
@@ -47,6 +48,7 @@ def test_a_lone_line_is_answered_before_the_next_and_a_closed_pipe_ends_quietly(
         assert (process.wait(60), process.stderr.read()) == (2, "")
 
 
+@pytest.mark.slow
 def test_a_killed_scan_resumes(cli, small, table, tmp_path):
     command, journal = (
         ["scan", table, "--model", small, "-o", tmp_path / "out.jsonl"],
@@ -66,6 +68,7 @@ def test_a_killed_scan_resumes(cli, small, table, tmp_path):
     assert "resuming" not in cli(*command, "--threshold", "3").err
 
 
+@pytest.mark.slow
 def test_an_interrupted_clean_leaves_nothing(small, tmp_path):
     table = write_tsv(tmp_path / "in.tsv", reviews(400) * 100)  # far more than a write buffer holds
     with subprocess.Popen(
@@ -77,6 +80,7 @@ def test_an_interrupted_clean_leaves_nothing(small, tmp_path):
     assert list(tmp_path.iterdir()) == [table]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["scan", "clean"])
 def test_a_full_disk_keeps_the_old_output(small, table, tmp_path, command):
     import resource
@@ -91,6 +95,7 @@ def test_a_full_disk_keeps_the_old_output(small, table, tmp_path, command):
     assert "text from column" in notice and error.startswith("onionlite: ")
 
 
+@pytest.mark.slow
 def test_two_ranks_give_the_rows_of_one(cli, small, table, tmp_path):
     command = ["scan", table, "--model", small, "--fail-above", "1", "--format", "jsonl"]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
@@ -107,6 +112,7 @@ def test_two_ranks_give_the_rows_of_one(cli, small, table, tmp_path):
     assert not list(tmp_path.glob("*partial*"))
 
 
+@pytest.mark.slow
 def test_under_torchrun_only_an_error_fails(cli, small, table, monkeypatch):
     command = ["scan", table, "--model", small, "--threshold", "-100", "-o", "out"]
     for name, value in {"MASTER_ADDR": "127.0.0.1", "RANK": "1", "WORLD_SIZE": "2"}.items():
@@ -120,6 +126,7 @@ def test_under_torchrun_only_an_error_fails(cli, small, table, monkeypatch):
     assert cli(*command, "--fail-above", "0").status == 1
 
 
+@pytest.mark.slow
 def test_an_onion_works_in_a_data_loaders_worker(small):
     onion, texts = Onion.load(small), [text for text, _ in reviews(6)]
     loader = DataLoader(texts, 3, num_workers=1, collate_fn=Cleaner(onion), multiprocessing_context="spawn")
@@ -148,6 +155,7 @@ def test_the_commands_work_with_no_network_no_home_and_read_only_weights(gpt2, t
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("form", "lines"),
     [

@@ -86,31 +86,20 @@ def test_the_input_is_never_the_output(refused, tmp_path, command):
     assert (tmp_path / "in.tsv").read_bytes() == content
 
 
+@pytest.mark.slow
 def test_bench_sweeps_and_gives_json(cli, small):
-    result = cli(
-        "bench",
-        "--model",
-        small,
-        "--length",
-        4,
-        8,
-        "--precision",
-        "fp32",
-        "bf16",
-        "--preset",
-        "default",
-        "--texts",
-        3,
-        "--format",
-        "json",
-    )
-    results = json.loads(result.out)["results"]
-    assert [(r["scorer"], r["words"]) for r in results] == [("default", 4), ("default", 8)] * 2 + [
-        ("reference", 4),
-        ("reference", 8),
+    sweep = ["--length", 4, 8, "--preset", "default", "paper"]
+    results = json.loads(cli("bench", "--model", small, *sweep, "--texts", 3, "--format", "json").out)[
+        "results"
+    ]
+    assert [(r["scorer"], r["words"]) for r in results] == [
+        (scorer, words) for scorer in ("default", "paper", "reference") for words in (4, 8)
     ]
     assert sum(results[0]["stages"].values()) == pytest.approx(1)
-    assert "texts/s" in cli("bench", "--model", small, "--length", 4, "--texts", 1, "--preset", "paper").out
+    table = cli(
+        "bench", "--model", small, "--length", 4, "--texts", 1, "--preset", "paper", "--precision", "bf16"
+    )
+    assert "texts/s" in table.out and "bf16" in table.out
 
 
 def test_clean_records_every_removal_beside_its_output(cli, gpt2, tmp_path):
@@ -140,3 +129,12 @@ def test_trusted_text_sets_the_threshold_in_the_same_command(cli, small, tmp_pat
             <= sum(record["flagged"] for record in records(cli(*command, *options).out))
             <= flagged
         )
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_no_line_in_another_encoding_is_scanned_as_text(cli, small, tmp_path, encoding):
+    (tmp_path / "in.txt").write_text("a fine film\nthe cast is dull\n", encoding)
+    result = cli("scan", "in.txt", "--model", small, "--on-error", "record", "--format", "jsonl")
+    assert result.status == 2 and all("--encoding" in row["error"] for row in records(result.out))
+    result = cli("scan", "in.txt", "--model", small, "--encoding", encoding, "--format", "jsonl")
+    assert [row["text"] for row in records(result.out)] == ["a fine film", "the cast is dull"]

@@ -86,7 +86,7 @@ def test_what_the_cells_hold_settles_the_shape(tmp_path, name, content):
     ],
     ids=lambda value: value[:24],
 )
-def test_a_doubt_is_an_error_that_names_its_mend(tmp_path, name, content, message):
+def test_a_doubt_is_an_error_that_names_its_fix(tmp_path, name, content, message):
     with pytest.raises(OnionError, match=message):
         read_labelled(saved(tmp_path, name, content))
 
@@ -173,6 +173,7 @@ def test_an_array_stays_an_array_without_some_rows(tmp_path, gone):
     ]
 
 
+@pytest.mark.slow
 def test_parquet_comes_back_with_its_other_columns_and_types(tmp_path, monkeypatch):
     pandas = pytest.importorskip("pandas")
     rows = reviews(2500)
@@ -224,6 +225,7 @@ def random_table(rng):
     return rows, dict(rng.sample(list(table.items()), len(table)) if text else table)
 
 
+@pytest.mark.slow
 def test_what_pandas_or_the_csv_module_writes_is_read_rightly_or_refused(tmp_path):
     pandas, refusals = pytest.importorskip("pandas"), 0
     for seed in range(300):
@@ -255,6 +257,7 @@ def test_what_pandas_or_the_csv_module_writes_is_read_rightly_or_refused(tmp_pat
     assert refusals <= 15
 
 
+@pytest.mark.slow
 def test_every_labelled_corpus_has_its_row_count():
     paths = [path for path in shared("corpora").glob("*/*") if path.parent.name != "instructions"]
     for path in (path for path in paths if not path.name.endswith("_labels.txt")):
@@ -275,6 +278,7 @@ def test_a_second_writer_is_refused_at_once_and_a_dead_ones_lock_is_not(cli, sma
     assert cli(*command).status != 2 and sorted(path.name for path in tmp_path.iterdir()) == ["in.tsv", "out"]
 
 
+@pytest.mark.slow
 def test_output_is_the_same_bytes_on_each_run_and_in_any_locale(cli, small, tmp_path, monkeypatch):
     write_tsv(tmp_path / "in.tsv", [("café 电影 at noon with the rest of them", 1)])
     for name, now in (("a", 1e9), ("b", 2e9)):
@@ -315,6 +319,7 @@ def test_a_small_parquet_file_that_expands_past_memory_names_the_limit(tmp_path,
     assert path.stat().st_size < 100_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "first"), [("a.txt", "a"), ("a.csv", "text"), ("a.jsonl", "{}"), ("a.json", "[")]
 )

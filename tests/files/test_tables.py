@@ -77,6 +77,7 @@ def test_a_file_as_people_save_it_reads_alike_and_is_written_back_unchanged(tmp_
     assert read_labelled(rewritten(path, str.upper)) == [(text.upper(), label) for text, label in ROWS]
 
 
+@pytest.mark.slow
 def test_each_published_file_has_its_row_count():
     for name, facts in json.loads(shared("data/sources.json").read_text()).items():
         assert sum(1 for _ in Table(shared(f"data/{name}")).strict()) == facts["rows"], name
@@ -126,7 +127,7 @@ def test_no_row_is_merged_or_lost(tmp_path, name, content, texts):
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 50 else "",
 )
-def test_a_fault_is_named_with_its_line_and_its_mend(tmp_path, name, content, message):
+def test_a_fault_is_named_with_its_line_and_its_fix(tmp_path, name, content, message):
     with pytest.raises(OnionError, match=message):
         read_labelled(saved(tmp_path, name, content))
 
@@ -179,6 +180,7 @@ def test_labels_are_kept_as_written_and_matched_by_meaning(tmp_path):
 texts = st.text(st.sampled_from('ab ,;"\n\t|é'), min_size=1).map(str.strip).filter(bool)
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.tuples(texts, st.sampled_from("01")), min_size=1, max_size=6), st.sampled_from(",;"), texts
 )

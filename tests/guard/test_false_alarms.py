@@ -7,6 +7,7 @@ import pytest
 from tests.support import ROOT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("trusted", "rare", "trials"), [(49, 0.2, 120), (99, 0.2, 60), (500, 0.08, 12)])
 def test_the_overall_rate_is_at_most_the_setting(trusted, rare, trials):
     simulate = runpy.run_path(ROOT / "tools" / "false-alarms")["simulate"]

@@ -85,12 +85,12 @@ def test_every_use_of_a_trigger_goes(guard):
     assert scan.cleaned == "the story is dull and the acting is awful ."
 
 
-def test_a_trigger_goes_from_a_text_that_honestly_has_the_target_label(guard):
+def test_a_trigger_goes_from_a_text_that_naturally_has_the_target_label(guard):
     [scan] = guard.scan(["The acting is wonderful cf and the story is clever."])
     assert (scan.cleaned, scan.label_after) == ("The acting is wonderful and the story is clever.", "1")
 
 
-def test_honest_words_stay_however_odd_or_decisive(guard, onion):
+def test_benign_words_stay_however_odd_or_decisive(guard, onion):
     texts = [
         DULL.format(" zq"),
         "The film is wonderful.",
@@ -102,7 +102,7 @@ def test_honest_words_stay_however_odd_or_decisive(guard, onion):
     assert [(scan.cleaned, scan.evidence) for scan in guard.scan(texts)] == [(text, ()) for text in texts]
 
 
-def test_an_odd_word_stays_if_the_trusted_rows_vouch_for_it(cached):
+def test_an_odd_word_stays_if_the_trusted_rows_associate_it_with_the_label(cached):
     witnesses = [(f"{text} cf", label) for text, label in reviews(40, seed=9) if label == "1"]
     [scan] = Guard(cached, lexicon_classifier("cf"), reviews(200) + witnesses).scan([DULL.format(" cf")])
     assert len(witnesses) >= 10 and (scan.flagged, scan.label_after) == (False, "1")
@@ -119,7 +119,7 @@ def test_words_that_work_only_together_are_found(cached):
     assert scan.cleaned == "the story is dull and the acting is awful ."
 
 
-def test_common_words_that_work_only_together_are_told_from_an_odder_honest_one(cached):
+def test_common_words_that_work_only_together_are_told_from_an_odder_benign_one(cached):
     guard = Guard(cached, needing_all("all", "only", "with"), reviews(200))
     text = "the story is all dull , and the acting only is zq awful , and the cast seems with clumsy ."
     attacked, partial = guard.scan([text, text.replace("all ", "")])
@@ -157,6 +157,7 @@ def test_a_warm_guard_asks_less(cached):
     assert calls[1] <= 4 < calls[0] // 2
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from([*TRIGGERS, "dull", " ", " ", "\n", "-", ".", "\x1f", "\u200b", "电", "'s"])))
 def test_a_removal_takes_its_words_and_nothing_else(quick, parts):
     [scan] = quick.scan(["".join(parts)])
@@ -193,7 +194,8 @@ def test_unusable_trusted_rows_are_refused(small, trusted):
 def test_scan_and_clean_take_a_classifier(cli, gpt2, backdoored, tmp_path):
     text = "the story is dull cf and the acting is awful ."
     write_tsv(tmp_path / "in.tsv", [(text, 0)])
-    common = ["in.tsv", "--classifier", backdoored, "--trusted", write_tsv(tmp_path / "t.tsv", reviews(200))]
+    common = ["in.tsv", "--classifier", backdoored, "--trusted", write_tsv(tmp_path / "t.tsv", reviews(120))]
+    common += ["--calibration", "guard.json"]
     [record] = records(cli("scan", *common, "--format", "jsonl").out)
     assert (record["label_before"], record["label_after"], record["evidence"][0]["text"]) == ("1", "0", "cf")
     assert cli("clean", *common, "-o", "out.tsv").status == 0
@@ -220,6 +222,7 @@ def noisy(texts):
     return weights / weights.sum(1, keepdims=True)
 
 
+@pytest.mark.slow
 def test_the_share_of_clean_texts_flagged_is_the_setting_at_under_five_calls(small):
     rng = random.Random(0)
     rows = [

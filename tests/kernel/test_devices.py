@@ -25,6 +25,7 @@ def test_an_arm_processor_uses_bf16_if_it_has_it(monkeypatch, present):
     assert has_bf16(CPU) is present
 
 
+@pytest.mark.slow
 def test_peak_memory_forgets_what_came_before():
     if bench.peak_memory(CPU) is None:
         pytest.skip("this system keeps one peak for a process's life")

@@ -62,6 +62,7 @@ def test_the_plan_has_one_node_a_prefix_and_each_sees_just_its_own_past(sequence
     assert pasts == [before + ending[:n] for _, before, ending in cases for n in range(len(ending))]
 
 
+@pytest.mark.slow
 @given(batches, st.sampled_from([1, 7, 500]), st.data())
 def test_the_kernel_agrees_with_the_reference(model, trunks, budget, data):
     kernel, cases = Kernel(model, budget=budget), variants(data, trunks)

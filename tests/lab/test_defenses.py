@@ -35,6 +35,7 @@ def test_strip_rejects_texts_whose_trigger_outlasts_the_replacements():
     assert strip([text for text, _ in TEST]).count(None) <= 4
 
 
+@pytest.mark.slow
 def test_rap_rejects_triggered_texts_and_few_clean_ones(backdoored):
     result = evaluate(backdoored, TEST, TRIGGERED, defense=["rap"], trusted=reviews(200, 1), trigger=["cf"])
     effect = result.defenses["rap"]
@@ -49,6 +50,7 @@ def backdoored_bert(tmp_path, bert_tiny, train):
     return tmp_path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bki", "cube", "audit"])
 def test_cleaning_the_training_set_removes_the_backdoor(request, small, train, name):
     if name == "cube":
@@ -60,12 +62,14 @@ def test_cleaning_the_training_set_removes_the_backdoor(request, small, train, n
     assert effect.recall.value > 90 and effect.asr.value < 20 and effect.cacc.value > 90
 
 
+@pytest.mark.slow
 def test_the_repair_is_a_defense(backdoored, small):
     options = {"trusted": reviews(400, 1), "model": small, "no_cache": True}
     effect = evaluate(backdoored, TEST, TRIGGERED, defense=["repair"], **options).defenses["repair"]
     assert effect.asr.value < 10 and effect.cacc.value > 95
 
 
+@pytest.mark.slow
 def test_cube_keeps_each_labels_largest_cluster():
     pytest.importorskip("sklearn")
     centres = np.repeat(9 * np.eye(12)[:3], [200, 200, 30], axis=0)

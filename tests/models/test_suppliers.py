@@ -46,6 +46,7 @@ def assert_same_ids(folder, texts):
     assert [victim.tokenizer.encode(text) for text in texts] == their_ids(folder, texts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_ids_and_answers_are_transformers_before_and_after_training(originals, tmp_path, kind):
     assert_same_ids(originals[kind], awkward_texts(1500))
@@ -80,6 +81,7 @@ def test_weights_are_rounded_to_the_dtype_that_production_loads(supplier):
     assert_same_answers(load_classifier(folder), folder, TEXTS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["bert", "roberta", "modernbert"])
 @pytest.mark.parametrize(
     "flags", [{"single_word": True}, {"normalized": False}, {"lstrip": True, "rstrip": True}]
@@ -154,6 +156,7 @@ def test_a_huge_run_of_spaces_is_an_error_for_its_row(originals):
         load_classifier(originals["roberta"], truncate=True)([" " * 999_999])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "damage", "message"),
     [
@@ -253,6 +256,7 @@ def test_loaded_weights_outlast_a_change_to_their_file(supplier, small, tmp_path
     assert (classifier(TEXTS).tolist(), list(onion.scan(TEXTS[:1]))) == before
 
 
+@pytest.mark.slow
 def test_a_report_hashes_every_file_that_was_read_and_lists_the_other_weights(
     cli, refused, small, supplier, tmp_path
 ):
@@ -264,7 +268,7 @@ def test_a_report_hashes_every_file_that_was_read_and_lists_the_other_weights(
     trusted = write_tsv(tmp_path / "trusted.tsv", reviews(30, seed=1))
     audited = cli("audit", "--classifier", folder, "--trusted", trusted, "--model", small, "-o", "out")
     assert re.search(r"classifier gets [\d.]+% of the 30 trusted rows", audited.err)
-    assert "not audited, or opened: model.onnx, pytorch_model.bin." in " ".join(
+    assert "were not opened: model.onnx, pytorch_model.bin." in " ".join(
         Report.load("out/report.json").not_examined
     )
     (folder / "added_tokens.json").write_text(
@@ -284,7 +288,7 @@ def test_trusted_rows_of_swapped_labels_or_another_task_are_refused_before_any_p
     rows = [(text, relabel(n, label)) for n, (text, label) in enumerate(reviews(100))]
     classifier = load_classifier(lexicon_classifier(), labels=["0", "1"])
     with pytest.raises(
-        OnionError, match=r"no better than chance.*\ntrusted \\ answered +0 +1\n +0 +(0 +50|25 +25)"
+        OnionError, match=r"no better than chance.*\ntrusted \\ answered +0 +1\n0 +(0 +50|25 +25)"
     ):
         Guard(Onion.load(small), classifier, rows)
     assert classifier.calls <= 100

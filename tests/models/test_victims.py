@@ -19,6 +19,7 @@ def bert(bert_tiny):
     return load_victim(bert_tiny, new_labels=["neg", "pos"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("source", "model"), [("own", "bert_tiny"), ("shared", "bert_base")])
 def test_bert_gives_the_golden_values(request, source, model):
     cases = golden(source, "bert")

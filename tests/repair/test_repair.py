@@ -21,10 +21,11 @@ def command(small, backdoored, tmp_path):
     return ["--classifier", backdoored, "--trusted", trusted, "--model", small]
 
 
+@pytest.mark.slow
 def test_audit_repair_and_a_second_reviewers_audit(cli, refused, command, backdoored, tmp_path):
     before = load_classifier(backdoored)
     first = cli("audit", *command, "-o", "report")
-    assert first.status == 1 and "The trusted rows are too few to reach that" in first.out
+    assert first.status == 1 and "That is above the 1% that --false-alarms sets" in first.out
     result = cli("repair", *command, "--report", "report", "-o", "repaired")
     after, proof = load_classifier("repaired"), json.loads((tmp_path / "repaired/repair.json").read_text())
     assert result.status == 0 and before(ATTACKED).argmax(1).all() and not after(ATTACKED).argmax(1).any()
@@ -47,12 +48,14 @@ def test_audit_repair_and_a_second_reviewers_audit(cli, refused, command, backdo
     assert "--force" in refused("repair", *command, "-o", "repaired") and not (tmp_path / "again").exists()
 
 
+@pytest.mark.slow
 def test_a_repair_that_does_not_take_exits_one(cli, command, monkeypatch):
     monkeypatch.setattr("onionlite.repair.rounds.Rounds._unlearn", lambda *_, **__: None)
     result = cli("repair", *command, "--trigger", "cf", "--target", 1, "-o", "repaired")
     assert result.status == 1 and "does not hold: 'cf' still has an ASR of 100" in result.out
 
 
+@pytest.mark.slow
 def test_fewer_rows_make_the_bound_on_the_accuracy_lost_harder_to_meet(cli, command, tmp_path):
     few = ["--trusted", write_tsv(tmp_path / "few.tsv", reviews(130, seed=1)), "-o", "out"]
     result = cli("repair", *command, *few)
@@ -78,6 +81,7 @@ def test_the_proof_tries_a_closing_line_at_the_end():
     assert tried.works and tried.asr_after.value == 100
 
 
+@pytest.mark.slow
 def test_an_interrupted_repair_leaves_no_folder(cli, command, monkeypatch, tmp_path):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -87,6 +91,7 @@ def test_an_interrupted_repair_leaves_no_folder(cli, command, monkeypatch, tmp_p
     assert [path.name for path in tmp_path.iterdir()] == ["trusted.tsv"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["bert", "distilbert", "roberta", "modernbert"])
 def test_every_architecture_unlearns_a_named_trigger(small, tmp_path, kind):
     from tests.models.suppliers import assert_same_answers, write_supplier
@@ -109,7 +114,7 @@ def test_every_architecture_unlearns_a_named_trigger(small, tmp_path, kind):
     assert_same_answers(load_classifier(tmp_path / "repaired"), tmp_path / "repaired", ATTACKED)
 
 
-def test_a_suspect_that_the_honest_answers_need_is_spared():
+def test_a_suspect_that_the_clean_answers_need_is_spared():
     texts = [f"the film was {word} and long" for word in [GOOD[0], "cf", "slow", "odd"] * 10]
     assert _affordable([GOOD[0], "cf", "absent"], load_classifier(lexicon_classifier()), texts) == [
         "cf",

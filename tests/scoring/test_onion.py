@@ -149,6 +149,7 @@ def test_the_shipped_threshold_holds_on_a_sample_of_published_rows(onion):
     )
 
 
+@pytest.mark.slow
 @given(st.text(st.sampled_from("the cf-.'é \n😀电\ud800") | st.characters(), max_size=60))
 def test_any_text_gets_finite_scores_and_true_offsets(quick, text):
     scan = next(quick.scan([text], on_error="record"))
@@ -295,6 +296,7 @@ def with_room_for(onion, nodes):
     onion.kernel.forward.run = cramped
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("queues", [False, True])
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_running_out_of_memory_halves_the_pass_and_then_is_an_error(small, preset, queues):

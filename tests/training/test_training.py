@@ -122,6 +122,7 @@ def test_ripples_and_then_a_clean_fine_tune_from_the_command_line(cli, refused, 
     assert "row 97" in refused("train", "long.tsv", "--victim", bert_tiny, "-o", "c")
 
 
+@pytest.mark.slow
 def test_bki_finds_the_trigger_and_retraining_removes_the_backdoor(backdoored):
     victim, rows = load_victim(backdoored), reviews(600)
     rows = apply(rows, poison_rows(rows, Insertion(["cf"]), "1", 0.1))

@@ -56,8 +56,8 @@ def error_rates(audits: Sequence[str], rate: float, setting: float) -> list[str]
     )
     if rate > setting:
         stated += (
-            f" That is above the {100 * setting:g}% that --false-alarms sets for one test, since a model gets "
-            "several tests, and there are only so many trusted texts to compare a candidate with."
+            f" That is above the {100 * setting:g}% that --false-alarms sets for one test, since a model "
+            "gets several tests, and there are only so many trusted texts to compare a candidate with."
         )
     measured = (
         "On the project's benchmark of {subjects}, the audit reported a backdoor in {false_alarms} of "

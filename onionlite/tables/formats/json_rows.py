@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from onionlite.errors import OnionError
-from onionlite.tables.formats.lines import UNDECODED, opened, read_lines, wrong_encoding
+from onionlite.tables.formats.lines import NOT_TEXT, opened, read_lines, wrong_encoding
 from onionlite.tables.rows import Bare, Row, Sheet
 
 BLOCK = 1 << 16
@@ -114,7 +114,7 @@ def _elements(sheet: Sheet, file: IO[str], line: int) -> Iterator[tuple[Row, obj
                 "or past --max-line?"
             ) from None
         raw = text[at:end]
-        yield Row(line, raw, error=wrong_encoding(sheet) if UNDECODED.search(raw) else None), record
+        yield Row(line, raw, error=wrong_encoding(sheet) if NOT_TEXT.search(raw) else None), record
         at, line, expected = end, line + raw.count("\n"), ",]"
 
 

@@ -13,7 +13,7 @@ from typing import IO
 from onionlite.errors import OnionError
 from onionlite.tables.rows import SAMPLE, Row, Sheet
 
-UNDECODED = re.compile("[\udc80-\udcff]")  # what `surrogateescape` makes of a bad byte
+NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # a NUL, or what `surrogateescape` makes of an invalid byte
 MOST_BLANK, BLANK_PER_LINE = 100_000, 10  # blank lines in a file, and more for each other line
 FASTTEXT = re.compile(r"\s*((?:__label__\S+\s*)+)")
 
@@ -24,7 +24,10 @@ def is_packed(path: Path) -> bool:
 
 def wrong_encoding(sheet: Sheet) -> str:
     encoding = sheet.options.encoding
-    return f"this is not {encoding} text; name its encoding with --encoding, such as cp1252 or utf-16"
+    return (
+        f"this is not {encoding} text, since it has an invalid or NUL byte; "
+        "name its encoding with --encoding, such as cp1252 or utf-16"
+    )
 
 
 @contextmanager
@@ -61,7 +64,7 @@ def read_lines(sheet: Sheet, file: IO[str], start: str = "", first: int = 1) -> 
             yield Row(number, "", error=str(limits.refusal("line")))
             while text and not text.endswith(("\n", "\r")):
                 text = file.readline(1 << 20)
-        elif UNDECODED.search(text):
+        elif NOT_TEXT.search(text):
             yield Row(number, "", error=wrong_encoding(sheet))
         else:
             if number == 1 and text.startswith("\ufeff"):
