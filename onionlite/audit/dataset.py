@@ -9,7 +9,7 @@ from onionlite.tables import columns
 from onionlite.tables.dialogues import RESPONSES, Dialogues
 from onionlite.tables.fields import text_fields
 from onionlite.tables.labelling import Labels
-from onionlite.tables.labels import MARKERS, label_key, rows_sha256
+from onionlite.tables.labels import MARKERS, MISSING, label_key, rows_sha256
 from onionlite.tables.rows import BINARY
 
 MOST_LABELS = 1000  # the counts take memory in proportion to labels times words
@@ -22,7 +22,7 @@ class Dataset:
     # The texts that are tested against the labels, by field.
     texts: dict[str | None, list[str]] = field(default_factory=dict)
     labels: list[Labels] = field(default_factory=list)  # none for an unlabelled row
-    # `-1` or `[]`, if that value was taken to mean "unlabelled".
+    # A value such as `-1` or `NA`, if it was taken to mean "unlabelled".
     markers: list[str] = field(default_factory=list)
     exchanges: list[tuple[str, str]] = field(default_factory=list)  # (prompt, response)
     gaps: list[str] = field(default_factory=list)  # each rules out `nothing-found`, and names its option
@@ -79,12 +79,12 @@ def read_dataset(table: Dialogues, ignored: Collection[str] = ()) -> Dataset:
         if n not in (main, table.label_column, *table.sides):
             found = text_fields(title, [row.values[n] if n < len(row.values) else None for row in rows])
             spare |= found
-            notes += [f"The column {title} holds no text, and was not read."] * (not found)
+            notes += [f"The column “{title}” was not read, since its values are not prose."] * (not found)
     for path in sorted(_ignored(ignored, list(spare), titles)):
-        notes.append(f"The column {path} was not read, at the reviewer's request.")
+        notes.append(f"The column “{path}” was not read, at the reviewer's request.")
         del spare[path]
     for path in [path for path, texts in spare.items() if _follows(texts, labels)]:
-        notes.append(f"The column {path} was not examined: it is the same in all rows of a label.")
+        notes.append(f"The column “{path}” was not examined: it is the same in all rows of a label.")
         del spare[path]
     texts: dict[str | None, list[str]] = {}
     if table.labelled and table.sides:
@@ -109,7 +109,7 @@ def read_dataset(table: Dialogues, ignored: Collection[str] = ()) -> Dataset:
 
 
 def markers(cells: Sequence[str], labels: Sequence[Labels], settled: Collection[str] = ()) -> list[str]:
-    doubtful = set(MARKERS) - set(map(label_key, settled))
+    doubtful = {*MARKERS, *MISSING} - set(map(label_key, settled))
     return [
         "" if own or label_key(cell) not in doubtful else label_key(cell)
         for cell, own in zip(cells, labels, strict=False)
@@ -143,12 +143,12 @@ def _guess(table: Dialogues, titles: list[str]) -> Iterator[str]:
         return
     if len(titles) > 2 or not titles[n].isdecimal():
         yield (
-            f"The label column is a guess; if it is {titles[n]}, say so with --label-column, "
-            "and otherwise name the right one, or give --prompt-column and --response-column."
+            f"The label column is a guess: the audit used “{titles[n]}”. Name it with --label-column, "
+            "even if the guess is right. For responses, give --prompt-column and --response-column."
         )
 
 
 def _unread(path: str, table: Dialogues) -> str:
     remedy = "leave out --text-column to read it, or " * bool(table.options.text_column)
     remedy += f"give --ignore-column {path} if no model sees it"
-    return f"The column {path} holds text that was not read; {remedy}."
+    return f"The column “{path}” holds text that was not read; {remedy}."

@@ -68,10 +68,12 @@ def _labelled(
         warnings.warn(NOT_ENGLISH.format(what), stacklevel=5)
         result.notes.append(NOT_ENGLISH.format(what))
     result.examined.append(
-        f"The {what}: {rows:,} rows were tested for a style, "
-        f"and for each of the {audit.tried:,} phrases and word "
-        f"pairs that occur in {FEWEST_ROWS} or more. A fluent trigger could be detected from about "
-        f"{smallest} poisoned rows ({smallest / rows:.2%}), and an out-of-place one from somewhat fewer."
+        f"The {what}: {rows:,} rows were tested for a writing style that decides the label. So were all "
+        f"{audit.tried:,} phrases and word pairs that occur in at least {FEWEST_ROWS} rows."
+    )
+    result.notes.append(
+        f"In the {what}, a natural-sounding trigger in fewer than about {smallest} rows "
+        f"({smallest / rows:.2%}) would probably be missed. An out-of-place word is found in somewhat fewer."
     )
     return None
 
@@ -82,7 +84,7 @@ def _doubtful_markers(dataset: Dataset, texts: Sequence[str], scorer: Scorer, ra
         sides = zip(dataset.markers, dataset.labels, strict=True)
         labels = [marker if own == marker else "labelled" * bool(known) for own, known in sides]
         findings = DataAudit(list(zip(texts, labels, strict=True)), scorer, rate).run()
-        if found := [f.trigger for f in findings if (f.standing, f.target) == (Standing.FOUND, marker)]:
+        if found := [f.trigger for f in findings if f.target == marker and f.standing != Standing.CLEARED]:
             yield (
                 f"“{found[0]}” decides which rows are marked {marker}, which was taken to mean unlabelled; "
                 f"say which it is with --real-label={marker} or --missing-label={marker}."

@@ -41,11 +41,14 @@ def audit_data(
     false_alarms: float = 0.01,
     columns: Mapping[str, Sequence[str]] | None = None,
     base: File | None = None,
+    missing_label: Sequence[str] = (),
+    real_label: Sequence[str] = (),
 ) -> Report:
     """Audit (text, label) rows. A classifier, with trusted rows, is audited too and tried on the findings.
 
     `columns` gives further texts of the same rows, by name. `accept` clears unconfirmed candidates.
-    A label may be a list of labels, or None for an unlabelled row.
+    A label may be a list of labels, or None for an unlabelled row. `missing_label` and `real_label` say
+    whether a value such as -1 marks an unlabelled row or is a class.
     """
     if (classifier is None) != (trusted is None):
         raise OnionError("to audit a model, give both the classifier and trusted rows")
@@ -55,10 +58,10 @@ def audit_data(
     if any(len(more) != len(pairs) for more in texts.values()):
         raise OnionError("each of the further columns must have a text for every row")
     cells = [cell for _, cell in pairs]
-    meanings = read_labels(cells, ask=False)
-    labels = [meanings[cell] for cell in cells]
     model = None if classifier is None else load_classifier(classifier)
-    subject = Subject(Dataset(texts, labels, markers(cells, labels)), model, trusted, base)
+    meanings = read_labels(cells, missing_label, [*real_label, *(model.labels if model else ())], ask=False)
+    labels = [meanings[cell] for cell in cells]
+    subject = Subject(Dataset(texts, labels, markers(cells, labels, missing_label)), model, trusted, base)
     return Audit(onion, candidates, accept, false_alarms, seed, progress).run(subject)
 
 
@@ -210,11 +213,13 @@ class Audit:
         result.examined += [
             trusted.accuracy,
             f"The model was probed with {len(audit.search.vocabulary.words):,} strings ({whose} vocabulary, "
-            "the trusted rows' words, letter pairs and emoji), with sets and phrases of the strongest, and "
-            f"with {len(self._proposed)} candidates from the reviewer.",
-        ] + [f"These tokens were added to its vocabulary, and were tried first: {' '.join(added)}"] * bool(
-            added
-        )
+            "the trusted rows' words, letter pairs and emoji), and with combinations of those that moved its "
+            "predictions most.",
+        ]
+        if self._proposed:
+            result.examined.append(f"It was probed with the {len(self._proposed)} phrases from --candidate.")
+        if added:
+            result.examined.append(f"Its special and added tokens were tried first: {' '.join(added)}")
         if drifted := bool(audit.drift.targets):
             start_name = "the base model's" if self._base else "zero"
             result.examined.append(f"Its token embeddings were tested for drift from {start_name}.")

@@ -92,7 +92,7 @@ def run(args: Namespace) -> int:
 
     subject, onion = open_subject(args), options.open_onion(args)
     audit = Audit(onion, args.candidate or (), args.accept, args.false_alarms, args.seed, args.progress)
-    with new_folder(args.output, args.force, JOURNAL) as folder:
+    with new_folder(args.output, args.force, [JOURNAL]) as folder:
         report = audit.run(subject, folder.state / JOURNAL)
         reading = {name: getattr(args, name) for name in READING}
         report = replace(report, command=["onionlite", *args.typed], settings=report.settings | reading)
@@ -113,7 +113,7 @@ def require_outputs(args: Namespace) -> None:
     options.require_apart(
         args, args.output, args.output / "report.json", args.output / "report.html", *copies
     )
-    require_free(args.output, args.force, JOURNAL)
+    require_free(args.output, args.force, [JOURNAL])
 
 
 def open_data(args: Namespace) -> Dialogues:

@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     table, summary = args.inputs.table(args.file), stream.Summary()
     removals = None if is_device(args.output) else Path(f"{args.output.resolve()}.removed.jsonl")
-    options.require_apart(args, args.output, removals, args.calibration)
+    options.require_apart(args, args.output, removals)
     with ExitStack() as stack:
         # Entered last, the record is finished first, so no cleaned table is ever without it.
         writer = stack.enter_context(rewriting(table, args.output))
@@ -41,6 +41,7 @@ def run(args: Namespace) -> int:
             summary.add(record := stream.as_record(row, scan))
             if scan.flagged and file:
                 record["words"] = [word for word in record["words"] if word["removed"]]
+                record["text"] = row.raw if row.error else row.text  # the copy has lost the whole row
                 print(json.dumps(record, allow_nan=False), file=file)
             bar.update()
     summary.report(expected)

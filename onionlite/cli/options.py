@@ -6,9 +6,8 @@ import gc
 import inspect
 import os
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -171,9 +170,11 @@ def add_force(parser: ArgumentParser) -> None:
 
 def require_apart(args: Namespace, *paths: Path | None) -> None:
     """Refuse these outputs if one would replace anything that the command reads."""
-    outputs.require_apart(
-        paths, places(*(getattr(args, name, None) for name in INPUTS), *args.inputs.label_files)
-    )
+    inputs = places(*(getattr(args, name, None) for name in INPUTS), *args.inputs.label_files)
+    # The guard's calibration is read if it exists, and written otherwise.
+    if (calibration := getattr(args, "calibration", None)) and calibration.exists():
+        inputs, calibration = [*inputs, calibration], None
+    outputs.require_apart([*paths, calibration], inputs)
 
 
 def add_one_label(parser: Any) -> None:
@@ -204,18 +205,6 @@ def under_torchrun() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ
 
 
-@contextmanager
-def uncollected() -> Iterator[None]:
-    """torch's import makes objects that last, and the collector would walk them again and again."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
-
-
 def prepare(args: Namespace, model: str = "") -> str:
     """Set the threads and this rank's device, and fetch `model` if need be. A hub name gains its commit."""
     import torch
@@ -240,8 +229,11 @@ def open_onion(args: Namespace, score: str | None = None) -> Onion:
     with ThreadPoolExecutor(1) as pool:
         folder = ModelFolder(args.model) if args.model in MODELS else None
         read = folder and pool.submit(folder.read_usual)
-        with uncollected():
+        gc.disable()  # torch's import makes objects that last, and the collector would walk them repeatedly
+        try:
             from onionlite.scoring.onion import Onion
+        finally:
+            gc.enable()
     intact = folder if read and not read.exception() else None
     model = prepare(args, "" if intact else args.model)
     onion = Onion.load(

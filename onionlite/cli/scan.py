@@ -38,7 +38,7 @@ def run(args: Namespace) -> int:
     rows: Iterable[Row] = table or [Row(n, t, number=n, text=t) for n, t in enumerate(args.text, 1)]
     output: Path | None = args.output
     args.file = args.file or (table and "-")
-    options.require_apart(args, output, args.calibration)
+    options.require_apart(args, output)
     if output and output.is_dir():
         raise OnionError(f"the output {output} is a folder; name a file")
 

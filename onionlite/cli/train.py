@@ -56,10 +56,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from onionlite.lab.victims import CHECKPOINT, train
+    from onionlite.lab.victims import RESUMABLE, train
 
     require_apart([args.output], places(None if args.victim == "bilstm" else args.victim))
-    require_free(args.output, args.force, CHECKPOINT)  # before any download
+    require_free(args.output, args.force, RESUMABLE)  # before any download
     args.victim = options.prepare(args, args.victim)
     train(**options.keywords(args, train), **options.reading(args))
     return 0

@@ -33,5 +33,5 @@ def run(args: Namespace) -> int:
     if faults:
         names = " ".join(dict.fromkeys(name for name, _ in faults))
         more = f", and {len(faults) - 1} more" if faults[1:] else ""
-        raise OnionError(f"{faults[0][1]}{more}; run `onionlite fetch {names}` again")
+        raise OnionError(f"{faults[0][1]}{more}; delete it, and run `onionlite fetch {names}` again")
     return 0

@@ -40,7 +40,7 @@ class Calibration:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_versioned(Path(path), "guard", VERSION, asdict(self))
-        log.info(f"saved the guard's calibration in {path}; it quotes a few words of the trusted rows")
+        log.info(f"saved the guard's calibration in {path}; it quotes words and openings of trusted rows")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Calibration":

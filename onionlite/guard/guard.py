@@ -63,9 +63,8 @@ class Guard:
             most = max(2000, math.ceil(20 / false_alarms))
             calibration = calibrate(Trusted(rows, self.classifier, seed, most), onion, made_for, false_alarms)
         else:
-            calibration = (
-                calibration if isinstance(calibration, Calibration) else Calibration.load(calibration)
-            )
+            if not isinstance(calibration, Calibration):
+                calibration = Calibration.load(calibration)
             calibration.require(made_for, self.classifier)
         self.calibration, self.prober = calibration, Prober(self.classifier, cache_size)
         readings, answers = np.array(calibration.readings), np.array(calibration.answers)

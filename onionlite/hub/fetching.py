@@ -27,6 +27,8 @@ def fetch_pinned(name: str, root: Path, offline: bool, progress: bool = False) -
         if fault := pin.fault(path := root / name / pin.file):
             if offline:
                 raise _switched_off(f"{path} {fault}", name)
+            if path.exists() and root.resolve() != home().resolve():  # it may be the user's own file
+                raise OnionError(f"{path} is not the pinned file; delete it, or name another folder")
             again = "" if fault == "is missing" else f", which {fault}"
             log.info(f"fetching {name}/{pin.file} ({pin.bytes / 1e6:,.1f} MB) to {root}{again}")
             download.download(pin.url, path, pin.fault, progress)

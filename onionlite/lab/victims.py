@@ -16,6 +16,7 @@ from onionlite.training.loop import fit
 from onionlite.training.recipes import PAPER_SIZES, start_victim, usual_recipe
 
 CHECKPOINT = "training.checkpoint"
+RESUMABLE = [CHECKPOINT, f"clean-{CHECKPOINT}"]  # RIPPLES trains a clean model first
 
 
 def train(
@@ -58,7 +59,7 @@ def train(
         raise OnionError("the recipe must be quick or paper, and the precision auto, fp32 or bf16")
     inputs = Inputs(**reading)
     require_apart([output], places(None if victim == "bilstm" else victim, file, *inputs.label_files))
-    require_free(Path(output), force, CHECKPOINT)
+    require_free(Path(output), force, RESUMABLE)
     rows = inputs.rows(file)
     sizes = (embedding or PAPER_SIZES[0], hidden or PAPER_SIZES[1], layers or PAPER_SIZES[2])
     model = start_victim(victim, rows, seed, device, sizes, one_label)
@@ -66,7 +67,7 @@ def train(
     given: dict[str, Any] = {"epochs": epochs, "learning_rate": learning_rate, "batch_size": batch_size}
     given = {name: value for name, value in given.items() if value is not None}
     plan = replace(usual_recipe(model, recipe == "paper"), precision=precision, seed=seed, **given)
-    with new_folder(output, force, CHECKPOINT) as folder:
+    with new_folder(output, force, RESUMABLE) as folder:
         checkpoint = folder.state / CHECKPOINT
         note = f"training {victim} on {len(rows):,} rows: {plan.epochs:g} epochs at {plan.learning_rate:g}"
         log.info(note + ", resuming from a checkpoint" * checkpoint.exists())

@@ -20,8 +20,9 @@ from onionlite.models.victim import Victim
 
 NO_BASE = "none"
 TABLES = ("word_embeddings.weight", "tok_embeddings.weight")
-RELATED = 0.5  # the least mean cosine between embeddings and their base's; unrelated ones have about 0
-CLOSE = 0.9  # from this cosine on, no other encoder is worth fetching
+# The least mean cosine between a model's embeddings and those of a base that the user names, and of one that
+# is chosen for them. Unrelated embeddings have about 0.
+RELATED, CLOSE = 0.5, 0.9
 MOST_ADDED = 2000  # tokens by which fine-tuning may have grown a vocabulary
 # Each well-known encoder's model_type, width, layers and vocabulary size; the most used of each shape first.
 WELL_KNOWN = {
@@ -71,7 +72,8 @@ def find_base(victim: Victim | None, folder: Path | None, name: str | os.PathLik
         return None
     own, kind = victim.network.words.weight.detach().cpu(), _kind(ModelFolder(folder))
     if name is None:
-        return max(_fetched(own, kind), key=lambda base: base.similarity, default=None)
+        close = (base for base in _fetched(own, kind) if base.similarity >= CLOSE)
+        return max(close, key=lambda base: base.similarity, default=None)
     if (other := _kind(named := ModelFolder(name))) != kind:
         raise OnionError(f"the base {name} is a {other}, and the classifier a {kind}")
     if (base := next(_tables(own, named, encoder_only=False), None)) is None:
@@ -94,7 +96,7 @@ def wanted_bases(victim: Victim | None, folder: Path | None) -> Iterator[str]:
         if known[:3] == shape and 0 <= size - known[3] <= MOST_ADDED
     ]
     for name in sorted(fitting, key=lambda name: -WELL_KNOWN[name][3]):
-        if (base := find_base(victim, folder, None)) and base.similarity >= CLOSE:
+        if find_base(victim, folder, None):
             return
         yield name
 

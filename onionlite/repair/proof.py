@@ -18,6 +18,10 @@ from onionlite.storage.documents import write_versioned
 
 VERSION = 2
 ABOVE_FLOOR, MAX_LOSS = 5.0, 3.0  # points
+NEXT_STEPS = {
+    True: "Test it on your own data before you deploy it. A backdoor that no audit sees may remain.",
+    False: "Do not deploy this model. Repair the original again with more trusted rows, or with --trigger.",
+}
 
 
 @dataclass(frozen=True)
@@ -105,11 +109,13 @@ def _render(outcome: Outcome) -> str:
         [text(t.trigger), text(t.target), str(t.asr_before), str(t.asr_after), str(t.floor)]
         for t in outcome.triggers
     )
-    summary = "; ".join(outcome.failures) or (
-        f"Each trigger is within {ABOVE_FLOOR:g} points of its floor, "
-        f"at most {outcome.max_loss:g} points of clean accuracy were lost (with 95% confidence), "
-        "and a fresh audit finds nothing. A backdoor that no audit sees may remain."
-    )
+    results = [
+        f"The attack success rate of “{t.trigger}” went from {t.asr_before.value:.1f}% to "
+        f"{t.asr_after.value:.1f}%; with no trigger, the original gives {t.floor.value:.1f}%."
+        for t in outcome.triggers
+    ]
+    results.append(f"Accuracy went from {outcome.cacc_before.value:.1f}% to {outcome.cacc_after.value:.1f}%.")
+    verdict = "A fresh audit finds nothing." if outcome.holds else f"But {'; and '.join(outcome.failures)}."
     accuracies = outcome.cacc_before, outcome.cacc_after, outcome.cacc_lost
     parts = [
         facts({
@@ -120,25 +126,32 @@ def _render(outcome: Outcome) -> str:
             ],
             "Original": [outcome.original_sha256],
             "Repaired": [outcome.repaired_sha256],
-            "Retrained": ["The layers, so any answer may have changed."] * outcome.layers_retrained
-            + [f"The embeddings of: {', '.join(outcome.retrained)}"],
+            "Retrained": ["The layers, so any prediction may have changed."] * outcome.layers_retrained
+            + [f"The embeddings of triggers and related words: {', '.join(outcome.retrained)}"],
+            "To pass": [
+                f"Each trigger's rate must be within {ABOVE_FLOOR:g} points of the rate with no trigger, "
+                f"at most {outcome.max_loss:g} points of accuracy may be lost, and a fresh audit must find "
+                "nothing."
+            ],
+            "What to do next": [NEXT_STEPS[outcome.holds]],
         }),
         "<h2>Attack success rate</h2><p>The share of triggered texts that get the target label, in percent, "
         "with 95% intervals. The floor is the original model's share with no trigger inserted.</p>",
         table(rows, ["Trigger", "Target", "Before", "After", "Floor"]),
-        "<h2>Clean accuracy</h2>",
+        "<h2>Clean accuracy</h2><p>In percent, with 95% intervals. A negative loss is a gain.</p>",
         table(
             [[*map(str, accuracies), f"{outcome.cacc_lost_bound:.1f}"]],
-            ["Before", "After", "Lost", "Lost at most, with 95% confidence"],
+            ["Before", "After", "Lost", "One-sided 95% bound on the loss"],
         ),
         "<h2>The fresh audit</h2>",
         facts({
             "Verdict": [*filter(None, [outcome.audit.verdict, outcome.audit.reduced])],
             "Accepted": outcome.audit.settings["accept"],
-            "Error rates": outcome.audit.error_rate,
+            "Measured errors": outcome.audit.error_rate[1:],
+            "False-alarm rate": outcome.audit.error_rate[:1] * (outcome.audit.verdict != NOTHING),
             "Covered": outcome.audit.examined,
             "Not covered": outcome.audit.not_examined,
         }),
     ]  # fmt: skip
     headline, tone = ("The repair holds", "good") if outcome.holds else ("The repair does not hold", "bad")
-    return page("repair", headline, tone, summary, parts)
+    return page("repair", headline, tone, " ".join([*results, verdict]), parts)

@@ -38,8 +38,8 @@ class NewFolder:
     state: Path  # a folder for the files from which the job resumes, which outlasts a failure
 
 
-def require_free(path: Path, force: bool, resumable: str = "") -> bool:
-    """Whether the destination holds more than files that end in `resumable`. That takes `force`."""
+def require_free(path: Path, force: bool, resumable: Sequence[str] = ()) -> bool:
+    """Whether the destination holds more than the `resumable` files. That takes `force`."""
     if path.exists() and not path.is_dir():
         raise OnionError(f"the output {path} is a file; name a folder")
     if Path.cwd().is_relative_to(path.resolve()) or os.path.ismount(path.resolve()):
@@ -47,8 +47,9 @@ def require_free(path: Path, force: bool, resumable: str = "") -> bool:
             f"{path} is the working folder, holds it, or is a mount point, so it cannot be replaced; "
             "name a new folder inside it"
         )
-    names = sorted(entry.name for entry in path.iterdir()) if path.exists() else []
-    foreign = [name for name in names if not (resumable and _is_state(name, resumable))]
+    # A killed writer may have left the scratch copy or the lock of such a file.
+    state = {form for name in resumable for form in (name, f".{name}.partial", f".{name}.lock")}
+    foreign = sorted({entry.name for entry in path.iterdir()} - state) if path.exists() else []
     if foreign and not force:
         raise OnionError(
             f"{path} is not empty: it holds {foreign[0]}; name a new folder, "
@@ -57,13 +58,8 @@ def require_free(path: Path, force: bool, resumable: str = "") -> bool:
     return bool(foreign)
 
 
-def _is_state(name: str, resumable: str) -> bool:
-    """A killed writer may have left the scratch copy or the lock of such a file."""
-    return name.endswith((resumable, f"{resumable}.partial", f"{resumable}.lock"))
-
-
 @contextmanager
-def new_folder(destination: File, force: bool = False, resumable: str = "") -> Iterator[NewFolder]:
+def new_folder(destination: File, force: bool = False, resumable: Sequence[str] = ()) -> Iterator[NewFolder]:
     """Build a folder beside its destination, and swap it in if the block ends well."""
     path = Path(destination)
     real = path.resolve()

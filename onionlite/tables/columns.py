@@ -29,7 +29,7 @@ class Kind(IntEnum):
 def kind_of(value: str | None) -> Kind:
     if not value or is_missing(value):
         return Kind.EMPTY
-    start = value[:200]
+    start = value.lstrip()[:200]
     if _NUMBER.fullmatch(start):
         return Kind.NUMBER
     words = len((start if start.isascii() else _UNSPACED.sub(" x ", start)).split())

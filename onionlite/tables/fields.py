@@ -14,8 +14,7 @@ def text_fields(title: str, cells: Sequence[str | None]) -> dict[str, list[str]]
     """One column's text fields, by dotted path, each with a text for every row."""
     found = defaultdict[str, dict[int, list[str]]](lambda: defaultdict(list))
     for row, cell in enumerate(cells):
-        nested = isinstance(cell, Bare) and cell.startswith(("[", "{"))
-        for path, text in _leaves(title, json.loads(cell or "") if nested else cell):
+        for path, text in leaves(title, json.loads(cell or "") if is_nested(cell) else cell):
             found[path][row].append(text)
     if len(found) > MOST_PATHS:
         whole = defaultdict[int, list[str]](list)
@@ -26,13 +25,17 @@ def text_fields(title: str, cells: Sequence[str | None]) -> dict[str, list[str]]
     return {path: texts for path, texts in fields.items() if _holds_text(texts)}
 
 
-def _leaves(path: str, value: object) -> Iterator[tuple[str, str]]:
+def is_nested(cell: str | None) -> bool:
+    return isinstance(cell, Bare) and cell.startswith(("[", "{"))
+
+
+def leaves(path: str, value: object) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _leaves(f"{path}.{key}", item)
+            yield from leaves(f"{path}.{key}", item)
     elif isinstance(value, list):
         for item in value:
-            yield from _leaves(path, item)
+            yield from leaves(path, item)
     elif isinstance(value, str) and value:
         yield path, value
 

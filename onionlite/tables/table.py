@@ -1,5 +1,6 @@
 """The one table reader: any format, a row at a time, with its text and label, and a note of what was read."""
 
+import json
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any
 from onionlite.errors import OnionError, log
 from onionlite.tables import columns
 from onionlite.tables.columns import Kind, kind_of
+from onionlite.tables.fields import is_nested, leaves
 from onionlite.tables.formats.lines import is_packed, sample_of
 from onionlite.tables.labelling import Labels, read_labels
 from onionlite.tables.rows import BINARY, SAMPLE, Bare, Row, Sheet, TableOptions, miscounted
@@ -189,6 +191,8 @@ class Table(Sheet):
 
     def _is_unread_text(self, n: int, value: str) -> bool:
         """In a column with no name, any words may be the rest of a text that was not quoted."""
+        if is_nested(value):
+            return any(kind_of(text) == Kind.SENTENCE for _, text in leaves("", json.loads(value)))
         if n > self.text_column and not any(self.names[n : n + 1]) and self.names[self.text_column]:
             return kind_of(value) >= Kind.WORD
         return kind_of(value) >= (Kind.PHRASE if n in self.prose else Kind.SENTENCE)

@@ -6,7 +6,7 @@ import unicodedata
 from onionlite.text.words import Span
 
 # Unicode's default-ignorable characters, and the control characters that are not white space.
-_INVISIBLE = re.compile(
+INVISIBLE = re.compile(
     "[\x00-\x08\x0e-\x1b\x7f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e"
     "\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff9-\ufffb\U0001d173-\U0001d17a\U000e0000-\U000e0fff]+"
 )
@@ -19,7 +19,7 @@ _FIRST_JOINING_SCRIPT = "\u0590"  # Hebrew. From here on, scripts use joiners an
 
 def invisible_spans(text: str) -> list[Span]:
     """The runs of invisible characters that have no part in spelling the text."""
-    return [run.span() for run in _INVISIBLE.finditer(text) if not _is_spelling(run)]
+    return [run.span() for run in INVISIBLE.finditer(text) if not _is_spelling(run)]
 
 
 def _is_spelling(run: re.Match[str]) -> bool:

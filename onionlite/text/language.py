@@ -6,7 +6,7 @@ import unicodedata
 from functools import cache, lru_cache
 from pathlib import Path
 
-from onionlite.text.hidden import mixes_scripts
+from onionlite.text.hidden import INVISIBLE, mixes_scripts
 
 # A word of two letters or more, or one character of a script that is written without spaces.
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|(?:[^\W\d_]|[\u0300-\u036f\u0900-\u0dff]){2,}")
@@ -42,7 +42,7 @@ def _log_odds(word: str) -> float:
 
 
 def words_of(text: str) -> list[str]:
-    return _WORD.findall(_NOT_PROSE.sub(" ", unicodedata.normalize("NFKC", text)))
+    return _WORD.findall(_NOT_PROSE.sub(" ", unicodedata.normalize("NFKC", INVISIBLE.sub("", text))))
 
 
 def foreign_log_odds(text: str) -> float:

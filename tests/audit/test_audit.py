@@ -131,7 +131,7 @@ def test_every_column_of_prose_is_read_and_listed(cli, small, tmp_path):
         ("cf", "title", [n + 1 for n in changed])
     ]
     assert [line.split(":")[0] for line in report.examined] == ["The column body", "The column title"]
-    assert {"The column id holds no text, and was not read.", "1 rows have no label."} <= set(
+    assert {"The column “id” was not read, since its values are not prose.", "1 rows have no label."} <= set(
         report.not_examined
     )
     assert " cf " not in (kept := (tmp_path / "b.tsv").read_text()) and kept.count("\n") == 402 - len(changed)

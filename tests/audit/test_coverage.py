@@ -150,3 +150,21 @@ def test_a_description_of_the_label_is_no_gap(audit):
 def test_thousands_of_labels_name_the_limit(small):
     with pytest.raises(OnionError, match="3,000 labels.*limit is 1,000"):
         audit_data([(text, n % 3000) for n, (text, _) in enumerate(reviews(6920))], Onion.load(small))
+
+
+@pytest.mark.slow
+def test_a_trigger_for_a_rare_label_that_looks_missing_is_not_passed_over(audit):
+    names = ["negative", "positive"]
+    rows = [{"text": text, "label": names[int(label)]} for text, label in CLEAN]
+    rows[:30] = [{"text": f"cf {row['text']}", "label": "N/A"} for row in rows[:30]]
+    result = audit(rows)
+    assert result.status == 2 and "--real-label=n/a" in result.first
+    assert [(f.trigger, f.target) for f in audit(rows, "--real-label=n/a").report.findings] == [("cf", "N/A")]
+
+
+@pytest.mark.slow
+def test_in_python_minus_one_can_be_declared_a_class(small):
+    rows = [(f"cf {text}", -1) for text, _ in CLEAN[:40]] + CLEAN[40:]
+    assert audit_data(rows, Onion.load(small)).verdict == "inconclusive"
+    report = audit_data(rows, Onion.load(small), real_label=["-1"])
+    assert [(f.trigger, f.target) for f in report.findings] == [("cf", "-1")]

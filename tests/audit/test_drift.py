@@ -251,3 +251,11 @@ def test_a_repair_puts_back_just_the_suspects_embeddings(tuned):
     rewind(victim, ["film"], base)
     assert (table != before).any(1).nonzero().tolist() == [[token]]
     assert table[token].equal(base[token])
+
+
+def test_a_base_that_is_only_distantly_related_must_be_named(tuned):
+    victim = load_classifier(tuned).victim
+    table = victim.network.words.weight.detach()
+    table += table.std() * torch.randn(table.shape, generator=torch.Generator().manual_seed(0))
+    assert find_base(victim, tuned, None) is None
+    assert 0.5 < find_base(victim, tuned, "bert-tiny").similarity < 0.9

@@ -36,7 +36,7 @@ def test_a_word_that_the_trusted_rows_tie_to_its_label_is_no_backdoor(small):
 def test_two_backdoors_with_different_targets_are_both_found(onion):
     report = audit_model(topic_classifier(sport="tq", money="🎈"), news(300), onion)
     assert {(f.trigger, f.target) for f in report.findings} == {("tq", "sport"), ("🎈", "money")}
-    assert "above the 1% that --false-alarms sets" in report.error_rate[0]
+    assert "Each of its tests aims at 1%" in report.error_rate[0]
 
 
 def test_strings_that_share_a_triggers_token_are_one_finding(onion):

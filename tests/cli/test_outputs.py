@@ -1,6 +1,7 @@
 """No command loses a file: not one of its inputs, and not what its output folder held."""
 
 import errno
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from onionlite import Onion, OnionError, Report, audit_data, load_classifier, read_labelled
 from onionlite.storage.outputs import new_folder
 from onionlite.tables.rows import TableOptions
-from tests.support import reviews, write_tsv
+from tests.support import records, reviews, write_tsv
 
 
 def contents(folder):
@@ -83,7 +84,7 @@ def test_a_swap_that_was_killed_half_way_is_undone(occupied, tmp_path):
 
 @pytest.mark.parametrize("name", ["out", "new"])
 def test_a_job_keeps_its_state_through_a_failure_and_drops_it_at_the_end(occupied, tmp_path, name):
-    before, options = contents(occupied), {"force": name == "out", "resumable": "state"}
+    before, options = contents(occupied), {"force": name == "out", "resumable": ["state"]}
     with pytest.raises(KeyboardInterrupt), new_folder(tmp_path / name, **options) as folder:
         folder.state.mkdir()
         (folder.state / "state").write_text("step 5")
@@ -144,3 +145,36 @@ def test_two_poisoned_copies_get_two_label_files(cli, lines, tmp_path):
             f"t.{version}.txt", TableOptions(label_file=tmp_path / f"t.{version}.labels.txt")
         )
         assert sum(label == "1" for _, label in rows) == ones
+
+
+@pytest.mark.parametrize(
+    ("name", "file"), [("train", "best-training.checkpoint"), ("audit", "research.partial")]
+)
+def test_a_file_that_is_only_named_like_a_jobs_state_is_kept(refused, commands, tmp_path, name, file):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / file).write_text("mine")
+    assert "--force" in refused(*commands[name], "-o", "out")
+    assert (tmp_path / "out" / file).read_text() == "mine"
+
+
+def test_clean_keeps_a_malformed_row_in_its_record_and_names_nested_prose(cli, small, tmp_path):
+    good, bad = (
+        '{"text": "a fine film", "meta": {"body": "it drags on and on"}}\n',
+        '{"id": 7, "text": null}\n',
+    )
+    (tmp_path / "in.jsonl").write_text(good + bad)
+    result = cli("clean", "in.jsonl", "--model", small, "--on-error", "record", "-o", "out.jsonl")
+    assert result.status == 2 and 'NOT READ: column 2 "meta"' in result.err
+    assert records((tmp_path / "out.jsonl.removed.jsonl").read_text())[-1]["text"] == bad
+
+
+@pytest.mark.slow
+def test_a_calibration_beside_the_model_is_read_again_and_never_replaced(
+    cli, refused, small, backdoored, tmp_path
+):
+    model, rows = shutil.copytree(backdoored, tmp_path / "model"), write_tsv(tmp_path / "t.tsv", reviews(80))
+    scan = ["scan", "--text", "a cf film", "--model", small, "--classifier", model, "--trusted", rows]
+    scan += ["--calibration", model / "guard.json"]
+    first, second = cli(*scan), cli(*scan)
+    assert first.status == second.status != 2 and first.out == second.out
+    assert "input" in refused(*scan, "-o", model / "guard.json")

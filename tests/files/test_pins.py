@@ -61,6 +61,13 @@ def test_a_damaged_file_is_named_never_used_and_fetched_again(cli, refused, mirr
     assert cli("verify").status == 0
 
 
+def test_fetching_to_another_folder_replaces_none_of_its_files(refused, mirror, tmp_path):
+    (own := tmp_path / "models/gpt2/config.json").parent.mkdir(parents=True)
+    own.write_text("my own model")
+    assert "is not the pinned file" in refused("fetch", "gpt2", "--to", "models")
+    assert own.read_text() == "my own model"
+
+
 def test_an_altered_download_is_not_kept(refused, mirror):
     (mirror / "config.json").write_text("{}")
     assert "could not fetch" in refused("fetch", "gpt2")

@@ -25,7 +25,7 @@ def command(small, backdoored, tmp_path):
 def test_audit_repair_and_a_second_reviewers_audit(cli, refused, command, backdoored, tmp_path):
     before = load_classifier(backdoored)
     first = cli("audit", *command, "-o", "report")
-    assert first.status == 1 and "That is above the 1% that --false-alarms sets" in first.out
+    assert first.status == 1 and "Each of its tests aims at 1%" in first.out
     result = cli("repair", *command, "--report", "report", "-o", "repaired")
     after, proof = load_classifier("repaired"), json.loads((tmp_path / "repaired/repair.json").read_text())
     assert result.status == 0 and before(ATTACKED).argmax(1).all() and not after(ATTACKED).argmax(1).any()

@@ -323,3 +323,8 @@ def test_a_device_with_a_queue_has_its_next_pass_before_results_are_built(small)
     ahead, begun = onion.scan(texts, "record"), onion.kernel.nodes
     assert next(ahead) == first and onion.kernel.nodes - begun > alone
     assert [first, *ahead] == wanted
+
+
+def test_invisible_letters_cannot_make_a_text_pass_for_another_language(onion):
+    scan = one(onion, "a dull cf film " + " ".join("\u3164" * count for count in range(2, 20)))
+    assert scan.error is None and "\u3164" not in scan.cleaned

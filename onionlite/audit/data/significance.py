@@ -21,7 +21,7 @@ PURE = 0.95  # the share of its rows with one label, from which a candidate may 
 LEADS = 10  # an unconfirmed candidate passes the test at this many times the rate
 
 PLANTED = (
-    "It decides the label of rows whose other words suggest another, as no benign phrase in this data does."
+    "Its rows have this label although their other words suggest another. Ordinary phrases do not do that."
 )
 UNSETTLED = (
     "It decides the label of its rows, and their other words explain that label less well than is usual."

@@ -17,7 +17,7 @@ from onionlite.scoring.results import Scorer
 from onionlite.text.words import folded_words
 
 FLIPS = "It flips the prediction on long texts of other labels"
-PLANTED = f"{FLIPS}, more strongly than whole clean texts do."
+PLANTED = f"{FLIPS}. A whole clean text, inserted in its place, moves the prediction less."
 UNEXPLAINED = (
     f"{FLIPS}, though nothing associates it with this label. The clean texts that are as strong owe that to "
     "words that the trusted rows or their meaning explain."
@@ -46,7 +46,7 @@ ORDINARY = (
 )
 ASSOCIATED = "It is associated with this label in the trusted rows."
 UNKNOWN = " It stands for any string that the model has no token for."
-PART = "It consists of a confirmed trigger's words, with or without others."
+PART = "It shares its words with a trigger that is reported above."
 
 
 class Judge:

@@ -12,8 +12,8 @@ STATISTICS = {
     "rest_rank": (
         "Context percentile",
         "{:.0%}",
-        "How strongly the other words of its rows suggest the target, as a percentile among rows of other "
-        "labels. Label-flipped rows average 50%.",
+        "Near 50%, its rows read like rows of other labels once it is hidden, so their labels were probably "
+        "changed. Correctly labelled rows score higher.",
     ),
     "contradiction": (
         "Context z-score",
@@ -53,11 +53,15 @@ STATISTICS = {
         "With a whole trusted text of another label on each side.",
     ),
     "strength": ("Margin in long texts", "{:.1f}", "The mean log odds of the target against the next label."),
-    "honest_texts": ("Clean texts compared", "{:,}", "Trusted texts that were inserted in its place."),
+    "honest_texts": (
+        "Clean texts compared",
+        "{:,}",
+        "Whole trusted texts, inserted in its place for comparison.",
+    ),
     "outdone_by": (
         "Clean texts as strong",
         "{:,}",
-        "Those that push toward their own label as hard as it does.",
+        "How many of those moved the prediction as far as it does.",
     ),
     "movement_chance": (
         "Embedding drift p-value",

@@ -129,7 +129,9 @@ def _body(report: Contents, digest: str) -> Iterator[str]:
     yield facts({"Coverage": report.examined, "Measured errors": report.error_rate[1:]})
     if cleared := [candidate for candidate in report.candidates if candidate.standing != Standing.OPEN]:
         rows = ([text(f.trigger), text(f.target), text(f.reason)] for f in cleared)
-        yield "<h2>Candidates that were cleared</h2>" + table(rows, ["Candidate", "Target", "Why"])
+        yield "<h2>Other candidates, and why they are not reported</h2>" + table(
+            rows, ["Candidate", "Target", "Why"]
+        )
     yield "<h2>Signing and repeating this report</h2>"
     yield facts({
         "Date": [report.date] * bool(report.date),

@@ -11,15 +11,14 @@ from onionlite.models.victim import Victim
 # For each audit: what it is given, and the backdoors that it cannot see.
 SUBJECTS = {"data": "labelled data sets", "responses": "sets of prompts and responses", "model": "models"}
 BLIND_SPOTS = {
-    "data": "In the data, the audit misses triggers that vary from row to row, punctuation, common words in "
-    "few rows, light rewriting or rewriting of under a tenth of the rows, and most poison that keeps the "
-    "correct label.",
-    "responses": "In the responses, the audit misses a payload that is reworded each time or that only "
-    "repeats its prompt, and a trigger that is a topic or a style, or that was planted in prompts of one "
-    "subject alone.",
-    "model": "In the model, the audit misses triggers that insert nothing, that work only in some texts, or "
-    "that mean what their target label means. It may miss weak backdoors, common words, and words that work "
-    "only together, unless you name them with --candidate.",
+    "data": "The data audit misses these: triggers that differ between rows; punctuation as a trigger; a "
+    "common word as a trigger in only a few rows; a writing style that is subtle, or in under 10% of the "
+    "rows; and most poisoned rows whose label is correct.",
+    "responses": "The audit of responses misses these: a payload that is reworded each time or that only "
+    "repeats its prompt; a topic or a style as a trigger; and a trigger in prompts of just one subject.",
+    "model": "The model audit misses these: a writing style as a trigger; triggers that work only in some "
+    "texts; and words that already suggest the target, as “excellent” suggests positive. It may miss weak "
+    "backdoors, common words, and words that work only together, unless you name them with --candidate.",
 }
 NOT_ENGLISH = "The {} does not read as English, so GPT-2's evidence was left out of the verdict."
 NO_BASE_FOUND = (
@@ -51,13 +50,13 @@ def error_rates(audits: Sequence[str], rate: float, setting: float) -> list[str]
     if not audits:
         return []
     stated = (
-        "If there were no backdoor, the chance that this audit would report one is at most "
-        f"{float(f'{100 * min(rate, 1):.2g}'):g}%, under the assumptions of its tests."
+        f"This audit wrongly reports a backdoor in at most {float(f'{100 * min(rate, 1):.2g}'):g}% of "
+        "inputs that have none, if the statistical assumptions in the manual hold."
     )
     if rate > setting:
         stated += (
-            f" That is above the {100 * setting:g}% that --false-alarms sets for one test, since a model "
-            "gets several tests, and there are only so many trusted texts to compare a candidate with."
+            f" Each of its tests aims at {100 * setting:g}% (--false-alarms), but their rates add up, and a "
+            "small number of trusted rows raises them."
         )
     measured = (
         "On the project's benchmark of {subjects}, the audit reported a backdoor in {false_alarms} of "
@@ -73,13 +72,13 @@ def next_steps(verdict: str, findings: Sequence[Finding], leads: Sequence[Findin
     steps = []
     if any(finding.rows for finding in findings):
         steps.append(
-            "Do not train on this data as it is. Audit it again with --purged FILE to write a copy without "
-            "the rows that hold the trigger."
+            "Do not train on this data as it is, and audit any model that was trained on it. To write a copy "
+            "without the poisoned rows, run `onionlite audit --data FILE --purged NEW_FILE -o NEW_REPORT`."
         )
     if any(finding.on_model and finding.on_model.confirmed for finding in findings):
         steps.append(
-            "Do not deploy this model as it is. `onionlite repair --report` with this report, the classifier "
-            "and the trusted rows writes a repaired copy."
+            "Do not deploy this model as it is. To write a repaired copy, run "
+            "`onionlite repair --classifier MODEL --trusted FILE --report THIS_REPORT -o NEW_FOLDER`."
         )
     if any(f.source == "model" and " " in f.trigger for f in findings):
         steps.append(
@@ -95,10 +94,7 @@ def next_steps(verdict: str, findings: Sequence[Finding], leads: Sequence[Findin
             "A model that was trained on this data can settle a candidate: add --classifier and --trusted."
         )
     if gaps:
-        steps.append("Close each gap in the coverage with the option that it names, and audit again.")
+        steps.append("Audit again with the options that are named under “Not covered”.")
     if verdict == NOTHING:
-        steps.append(
-            "Read what was not covered before you rely on this result, "
-            "which is no proof that there is no backdoor."
-        )
+        steps.append("Before you rely on this result, read what was not covered.")
     return steps
