@@ -280,7 +280,7 @@ def test_a_saved_calibration_starts_at_once_and_only_for_its_model(cli, refused,
     ]
     first = cli("scan", "in.tsv", *model, "--trusted", write_tsv(tmp_path / "t.tsv", reviews(200)))
     assert "dull [cf " in first.out and cli("scan", "in.tsv", *model).out == first.out
-    assert "quotes a few words of the trusted rows" in first.err
+    assert "quotes words and openings of trusted rows" in first.err
     cleaned = cli("clean", "in.tsv", *model, "-o", "out.tsv")
     assert cleaned.status == 1 and "in.tsv, line 3 (row 2): unresolved" in cleaned.err
     assert read_labelled("out.tsv")[1][0].startswith("[withheld: ")
