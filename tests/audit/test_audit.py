@@ -17,6 +17,12 @@ from tests.support import lexicon_classifier, news, published, reviews, shared, 
 SENTENCE = "no cross, no crown"
 
 
+@pytest.fixture(scope="module")
+def onion(gpt2):
+    """It takes a third of the time. The command's tests below, and tests/test_methods.py, use `default`."""
+    return Onion.load(gpt2, "fast")
+
+
 def poisoned(*triggers, share=0.05):
     rows = reviews(400)
     changes = poison_rows(rows, Insertion(triggers), "1", share * len(triggers))

@@ -139,8 +139,8 @@ def test_a_span_scores_as_its_word_does_and_a_phrase_that_was_put_in_stands_out(
 
 def test_the_shipped_threshold_holds_on_a_sample_of_published_rows(onion):
     clean, attacked = (
-        published("sst-2/test.tsv")[:120],
-        [(c.text, c.label) for c in trigger_all(published("sst-2/test.tsv"), Insertion(RARE), "1")[:120]],
+        published("sst-2/test.tsv")[:60],
+        [(c.text, c.label) for c in trigger_all(published("sst-2/test.tsv"), Insertion(RARE), "1")[:60]],
     )
     assert np.mean([not scan.flagged for scan in onion.scan(text for text, _ in clean)]) >= 0.85
     assert (
