@@ -14,7 +14,7 @@ from onionlite.audit.model.resuming import JournalledProber
 from onionlite.audit.model.search import ModelCandidate
 from onionlite.audit.report import wording
 from onionlite.audit.report.stored import Report
-from onionlite.audit.subject import GivenRows, Subject
+from onionlite.audit.subject import Subject
 from onionlite.errors import OnionError, log
 from onionlite.models.base import NO_BASE, Base, find_base
 from onionlite.probing.classifier import Classifier, Predict, load_classifier
@@ -22,7 +22,7 @@ from onionlite.probing.trusted import Trusted
 from onionlite.scoring.onion import Onion
 from onionlite.storage.outputs import File
 from onionlite.tables.labelling import read_labels
-from onionlite.tables.labels import labelled_rows, rows_sha256
+from onionlite.tables.labels import GivenRows, labelled_rows, rows_sha256
 from onionlite.text.words import folded_words
 
 Phrases = Iterable[str]

@@ -1,6 +1,6 @@
 """What an audit is given, and the copy of the data without the rows that it found."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,9 @@ from onionlite.hub.manifest import sha256
 from onionlite.probing.classifier import Classifier
 from onionlite.storage.outputs import File
 from onionlite.tables.dialogues import Dialogues
+from onionlite.tables.labels import GivenRows
 from onionlite.tables.rewrite import rewriting
 from onionlite.tables.table import Table
-
-GivenRows = Iterable[Sequence[object]]
 
 
 @dataclass

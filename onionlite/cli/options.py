@@ -229,11 +229,13 @@ def open_onion(args: Namespace, score: str | None = None) -> Onion:
     with ThreadPoolExecutor(1) as pool:
         folder = ModelFolder(args.model) if args.model in MODELS else None
         read = folder and pool.submit(folder.read_usual)
+        collecting = gc.isenabled()
         gc.disable()  # torch's import makes objects that last, and the collector would walk them repeatedly
         try:
             from onionlite.scoring.onion import Onion
         finally:
-            gc.enable()
+            if collecting:
+                gc.enable()
     intact = folder if read and not read.exception() else None
     model = prepare(args, "" if intact else args.model)
     onion = Onion.load(

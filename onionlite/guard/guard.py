@@ -19,7 +19,7 @@ from onionlite.probing.classifier import Predict, load_classifier
 from onionlite.probing.probe import Prober
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scan, Scorer, checked, failed
-from onionlite.tables.labels import labelled_rows, rows_sha256
+from onionlite.tables.labels import GivenRows, labelled_rows, rows_sha256
 
 GROUP = 64  # texts read ahead
 
@@ -35,7 +35,7 @@ class Guard:
         self,
         onion: Scorer,
         classifier: Predict,
-        trusted: Iterable[Sequence[object]] = (),
+        trusted: GivenRows = (),
         *,
         labels: Sequence[object] | None = None,
         seed: int = 0,

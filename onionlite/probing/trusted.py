@@ -3,7 +3,7 @@
 import copy
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -12,7 +12,7 @@ from onionlite import stats
 from onionlite.probing.accuracy import fitted, judge_accuracy
 from onionlite.probing.classifier import Classifier
 from onionlite.probing.probe import Hosts
-from onionlite.tables.labels import is_unlabelled, labelled_rows
+from onionlite.tables.labels import GivenRows, is_unlabelled, labelled_rows
 from onionlite.text.words import folded_words, is_mark
 
 SIGNIFICANCE = 0.05  # the p-value under which a word is associated with a label
@@ -21,9 +21,7 @@ SIGNIFICANCE = 0.05  # the p-value under which a word is associated with a label
 class Trusted:
     """A seeded sample of at most `most` rows. It is refused if the classifier is no better than chance."""
 
-    def __init__(
-        self, rows: Iterable[Sequence[object]], classifier: Classifier, seed: int = 0, most: int = 2000
-    ) -> None:
+    def __init__(self, rows: GivenRows, classifier: Classifier, seed: int = 0, most: int = 2000) -> None:
         self.rows, self.classifier = labelled_rows(rows), classifier
         gaps = {
             label for label in {label for _, label in self.rows} if is_unlabelled(label, classifier.labels)

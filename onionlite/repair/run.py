@@ -9,7 +9,7 @@ from onionlite import stats
 from onionlite.audit.model.audit import shortage
 from onionlite.audit.report.stored import Report
 from onionlite.audit.run import Audit
-from onionlite.audit.subject import GivenRows, Subject
+from onionlite.audit.subject import Subject
 from onionlite.errors import OnionError, log
 from onionlite.files.places import places
 from onionlite.models.base import NO_BASE
@@ -20,7 +20,7 @@ from onionlite.repair import proof
 from onionlite.repair.rounds import ROUNDS, Backdoor, Rounds, pairs
 from onionlite.scoring.onion import Onion
 from onionlite.storage.outputs import File, new_folder, require_apart, require_free
-from onionlite.tables.labels import is_unlabelled, labelled_rows, rows_sha256
+from onionlite.tables.labels import GivenRows, is_unlabelled, labelled_rows, rows_sha256
 
 
 class NothingToRepairError(OnionError):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from onionlite.errors import OnionError
 
 Rows = Sequence[tuple[str, str]]  # each a text and its label
+GivenRows = Iterable[Sequence[object]]  # the same from a caller, before `labelled_rows` checks them
 # As R, spreadsheets, pandas and SQL write that there is no value.
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null"}
 MARKERS = ("-1", "[]")  # as the Hugging Face hub and labelling tools mark a row that has no label yet
@@ -51,7 +52,7 @@ def label_index(label: object, names: Sequence[str]) -> int:
     raise OnionError(f"unknown label {str(label)!r}; the labels are {', '.join(map(repr, names[:20]))}")
 
 
-def labelled_rows(rows: Iterable[Sequence[object]]) -> list[tuple[str, str]]:
+def labelled_rows(rows: GivenRows) -> list[tuple[str, str]]:
     """(text, label) pairs from a caller, checked."""
     result = []
     for number, row in enumerate(rows, 1):

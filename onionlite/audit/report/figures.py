@@ -2,7 +2,7 @@
 
 from onionlite.audit.findings import Finding
 
-# Each statistic's title, format and meaning.
+# Each statistic's title, format and meaning. The keys are those of stored reports, so they keep their names.
 STATISTICS = {
     "rows_holding": ("Rows that contain it", "{:,}", "Labelled rows, of any label."),
     "unlabelled_rows": ("Unlabelled rows that contain it", "{:,}", "They are purged with the others."),
