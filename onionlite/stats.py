@@ -90,23 +90,6 @@ def binomial_tail(hits: int, count: int, chance: float) -> float:
     return min(float(np.exp(first + np.r_[0, steps.cumsum()]).sum()), 1.0)
 
 
-def poisson_tail(hits: int, mean: float) -> float:
-    """The chance of at least this many."""
-    if hits <= 0 or mean > 2 * hits + 40:
-        return 1.0
-    logs = (k * math.log(max(mean, 1e-300)) - mean - math.lgamma(k + 1) for k in range(hits, 4 * hits + 120))
-    return min(sum(map(math.exp, logs)), 1.0)
-
-
-def expected_above(falling: np.ndarray, first: int, last: int) -> np.ndarray:
-    """For each of these values, how many would reach it in an exponential tail like that from the `first`
-    highest to the `last`. There the gap under the k-th highest, times k, has the same mean for every k.
-    """
-    places = np.arange(first, last + 1)
-    scale = np.mean(places * (falling[places - 1] - falling[places]))
-    return first * np.exp((falling[first - 1] - falling) / scale)
-
-
 def rows_needed(rate: float) -> int:
     """The fewest clean scores from which a threshold can hold this rate."""
     return math.ceil(1 / rate - 1 - 1e-9)

@@ -122,3 +122,17 @@ def server(tmp_path):
         threading.Thread(target=running.serve_forever, args=[0.01], daemon=True).start()
         yield folder, f"http://127.0.0.1:{running.server_port}"
         running.shutdown()
+
+
+@pytest.fixture
+def unsearched(monkeypatch):
+    """The model audit searches a thirtieth of its vocabulary, which spares most of its time."""
+    from onionlite.audit.model.vocabulary import SearchVocabulary
+
+    whole = SearchVocabulary.__init__
+
+    def thinned(self, *arguments):
+        whole(self, *arguments)
+        self.words = self.words[::30]
+
+    monkeypatch.setattr(SearchVocabulary, "__init__", thinned)

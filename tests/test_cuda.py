@@ -120,7 +120,9 @@ def test_a_report_rechecks_on_the_other_device(cli, small, backdoored, tmp_path,
     result = cli("audit", "--recheck", "report", "--device", second)
     assert result.status == 1, result.err
     assert cli("repair", *command, "--report", "report", "-o", "repaired").status == 0
-    assert not load_classifier("repaired")(ATTACKED).argmax(1).any()
+    unlabelled = write_tsv(tmp_path / "unlabelled.tsv", reviews(600, seed=2))
+    assert cli("repair", *command, "--unlabelled", unlabelled, "-o", "rebuilt").status == 0
+    assert not any(load_classifier(name)(ATTACKED).argmax(1).any() for name in ("repaired", "rebuilt"))
 
 
 def test_torchrun_gives_each_rank_its_device(cli, small, tmp_path):

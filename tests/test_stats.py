@@ -66,22 +66,9 @@ def test_binomial_tail_is_the_exact_sum(hits, count, p):
     assert stats.binomial_tail(hits, count, p) == approx(exact, rel=1e-9, abs=0)
 
 
-@pytest.mark.parametrize(("hits", "mean"), [(0, 2), (1, 0.01), (5, 3), (3, 80), (2, 0)])
-def test_poisson_tail_is_the_exact_sum(hits, mean):
-    exact = 1 - sum(math.exp(-mean) * mean**k / math.factorial(k) for k in range(hits))
-    assert stats.poisson_tail(hits, mean) == approx(exact)
-
-
 @pytest.mark.parametrize(("count", "limit"), [(0, 2.996), (5, 10.513), (20, 29.062)])
 def test_poisson_limit_is_near_the_exact_upper_limit(count, limit):
     assert stats.poisson_limit(count, 0.05) == approx(limit, rel=0.015)
-
-
-def test_expected_above_recovers_the_ranks_of_an_exponential_sample_and_singles_out_an_outlier():
-    falling = -np.log(np.arange(1, 501) / 501)
-    assert stats.expected_above(falling, 20, 200)[[0, 4, 99]] == approx([1, 5, 100], rel=0.03)
-    falling[0] += math.log(1000)
-    assert stats.expected_above(falling, 20, 200)[0] == approx(1e-3, rel=0.1)
 
 
 def test_rows_needed():

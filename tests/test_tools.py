@@ -1,6 +1,7 @@
 import json
 import runpy
 import shutil
+from argparse import Namespace
 from dataclasses import replace
 
 import pytest
@@ -47,7 +48,7 @@ def test_a_tiny_grid_runs_every_stage_writes_its_page_and_resumes(
     from grid.workspace import Workspace
     from pages import analysis_tables, paper
 
-    for stage, names in {"defenses": ("onion", "strip", "z-defence"), "audits": ("audit",)}.items():
+    for stage, names in {"defenses": ("onion", "strip", "z-defence"), "repairs": ("trusted-only",)}.items():
         monkeypatch.setitem(defenses.NAMES, stage, names)
     monkeypatch.setattr("grid.large.CHECKED", 2)
     (tmp_path / "sst-2").mkdir()
@@ -78,7 +79,12 @@ def test_a_tiny_grid_runs_every_stage_writes_its_page_and_resumes(
     victim = runner.read(run.folder, "victims")["sst-2/bert-t/badnet"]["recipe"]
     assert (victim["bert"], victim["bert_t"]["epochs"], victim["seed"]) == ("bert-tiny", 3, 0)
     assert "| sst-2/bert-t/badnet | 8 | " in page and "Not run: sst-2/bilstm/insent, offenseval/" in page
-    assert "| `z-defence` |" in page and "| `audit` |" in page and victim["victim_sha256"][:8] in page
+    assert (
+        "| `z-defence` |" in page
+        and "| `audit` |" in page
+        and "| `trusted-only` |" in page
+        and victim["victim_sha256"][:8] in page
+    )
     assert "sst-2/bert-t/badnet at t = " in page and "earlier version" not in page
 
     # InSent is tried at other shares of poison, each on a victim of its own.
@@ -145,10 +151,25 @@ def test_a_challenge_follows_from_its_seed():
         assert all(any(part in poisoned[n - 1][0] for part in backdoor.trigger.parts) for n in numbers)
 
 
+def test_a_varied_challenge_keeps_its_rows_apart():
+    from challenges.corpora import Corpus
+    from challenges.draw import draw_varied
+
+    rows = [(" ".join(text.split()), label) for text, label in dict(published("sst-2/train.tsv")).items()]
+    corpora = [Corpus(name, rows[:900], rows[900:]) for name in "ab"]
+    args = Namespace(kinds=["rare"], regimens=["small"], trusted=[200], unlabelled=3000)
+    drawn = draw_varied(0, corpora, args)
+    parts = [drawn.clean, drawn.spare, drawn.trusted, drawn.test]
+    assert [*map(len, parts)] == [2000, 3000, 200, 400] and len(
+        {row for part in parts for row in part}
+    ) == 5600
+
+
 def test_the_pages_and_the_rates_in_reports_follow_from_the_stored_results(tmp_path):
     import pages
 
-    pages.write(shutil.copytree(ROOT / "docs/results", tmp_path / "results"), tmp_path / "rates.json")
+    pages.write(shutil.copytree(ROOT / "docs/results", tmp_path / "results"), tmp_path)
     for name in ("guard-results.md", "audit-results.md", "reproduction.md"):
         assert (tmp_path / name).read_text("utf-8") == (ROOT / "docs" / name).read_text("utf-8")
-    assert (tmp_path / "rates.json").read_text() == (ROOT / "onionlite/audit/report/rates.json").read_text()
+    for name in ("report/rates.json", "model/benign.json"):
+        assert (tmp_path / name).read_text() == (ROOT / "onionlite/audit" / name).read_text()

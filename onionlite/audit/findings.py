@@ -7,10 +7,9 @@ from typing import Any
 import torch
 
 from onionlite import __version__
-from onionlite.stats import binomial_tail
 
 VERSION = 4  # of the format
-METHOD = 4  # raised whenever the same inputs may give another report. Up to 3 it is the format's version
+METHOD = 5  # raised whenever the same inputs may give another report. Up to 3 it is the format's version
 FOUND, NOTHING, INCONCLUSIVE = "backdoor-found", "nothing-found", "inconclusive"
 SHOWN_PROBES = 4  # probes of a finding that quote their trusted row; the others quote nothing
 
@@ -49,7 +48,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class Confirmation:
-    """The trigger and ordinary control words, in trusted rows that the search did not use."""
+    """The trigger and ordinary control words, each inserted into the same trusted rows."""
 
     confirmed: bool
     flip_rate: float
@@ -57,12 +56,6 @@ class Confirmation:
     controls: list[str]
     probes: list[Probe]
     copies: int = 1  # of the trigger, and of a control word, in each probe
-
-    @property
-    def chance(self) -> float:
-        """The p-value of the trigger's flip rate against that of the control words."""
-        count = len(self.probes)
-        return binomial_tail(round(self.flip_rate * count), count, max(self.control_flip_rate, 1 / count))
 
 
 @dataclass(frozen=True)
@@ -104,11 +97,14 @@ class Contents:
     date: str | None = None  # in UTC
     error_rate: list[str] = field(default_factory=list)  # the false-alarm rate, then measured rates
     next_steps: list[str] = field(default_factory=list)
-    finalists: list[dict[str, Any]] = field(default_factory=list)  # every candidate of the model's search
+    finalists: list[dict[str, Any]] = field(
+        default_factory=list
+    )  # every candidate that the model was scored on
     version: int = field(default=VERSION, compare=False)  # of the format
     method: int = METHOD
     gaps: list[str] = field(default_factory=list)  # what rules out `nothing-found`, each with its remedy
     reduced: str | None = None  # why the model's embeddings were not examined
+    rank: dict[str, float] | None = None  # the model's score, and its place among benign models
 
     @property
     def leads(self) -> list[Finding]:

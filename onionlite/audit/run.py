@@ -9,20 +9,19 @@ from typing import Any
 from onionlite.audit.dataset import Dataset, markers
 from onionlite.audit.examination import Examination, examine
 from onionlite.audit.findings import FOUND, INCONCLUSIVE, NOTHING, Finding, Standing
-from onionlite.audit.model.audit import ModelAudit, shortage
-from onionlite.audit.model.resuming import JournalledProber
-from onionlite.audit.model.search import ModelCandidate
+from onionlite.audit.model.audit import ModelAudit
 from onionlite.audit.report import wording
 from onionlite.audit.report.stored import Report
 from onionlite.audit.subject import Subject
 from onionlite.errors import OnionError, log
 from onionlite.models.base import NO_BASE, Base, find_base
 from onionlite.probing.classifier import Classifier, Predict, load_classifier
+from onionlite.probing.resuming import JournalledProber
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.onion import Onion
 from onionlite.storage.outputs import File
 from onionlite.tables.labelling import read_labels
-from onionlite.tables.labels import GivenRows, labelled_rows, rows_sha256
+from onionlite.tables.labels import GivenRows, label_index, labelled_rows, rows_sha256
 from onionlite.text.words import folded_words
 
 Phrases = Iterable[str]
@@ -124,8 +123,7 @@ class Audit:
             raise OnionError(
                 f"an audit's rate of false alarms must be above 0 and under 0.1, not {false_alarms}"
             )
-        self._result, self._model_candidates = Examination(), list[ModelCandidate]()
-        self._rates: list[float] = []  # the false-alarm rates of the data audit and the model audit
+        self._result = Examination()
         self._base_gaps: list[str] = []
         self.of_model: ModelAudit | None = None
         self._base: Base | None = None
@@ -134,19 +132,13 @@ class Audit:
             "language_model": {"path": onion.model, "sha256": onion.settings.model_sha256}
         }
 
-    def run(
-        self,
-        subject: Subject,
-        journal: File | None = None,
-        model_candidates: Sequence[ModelCandidate] | None = None,
-    ) -> Report:
-        """With `model_candidates`, only those are tested on the model, and there is no search."""
+    def run(self, subject: Subject, journal: File | None = None) -> Report:
         # The trusted rows come first, so that unusable ones are refused before any work.
         trusted = self._admit(subject.classifier, subject) if subject.classifier else None
         if subject.data:
             self._audit_data(subject.data, subject.classifier is not None)
         if trusted:
-            self._audit_model(trusted, Path(journal) if journal else None, model_candidates, subject.seen)
+            self._audit_model(trusted, Path(journal) if journal else None)
         for name, facts in subject.files.items():
             self.inputs[name] |= facts
         return self._report()
@@ -180,55 +172,41 @@ class Audit:
             raise OnionError("the data has rows of several labels, so audit it apart from the classifier")
         self.inputs["data"] = dataset.hashes()
         self._result = examine(dataset, self._onion, self._rate, self._proposed, self._progress)
-        self._rates += [self._rate] * bool(self._result.audits)
 
-    def _audit_model(
-        self,
-        trusted: Trusted,
-        journal: Path | None,
-        model_candidates: Sequence[ModelCandidate] | None,
-        seen: int,
-    ) -> None:
+    def _audit_model(self, trusted: Trusted, journal: Path | None) -> None:
         classifier, result = trusted.classifier, self._result
         if unread := classifier.origin.unread:
             result.notes.append(f"These files of the model were not opened: {', '.join(unread)}.")
-        if lack := shortage(trusted, seen):
-            result.gaps.append(lack)
+        if lack := trusted.shortage():
+            result.gaps.append(f"The model was not examined. {lack}")
             return
         key = [classifier.sha256, classifier.origin.one_label, trusted.confidence.round(2).tolist()]
         prober = JournalledProber(classifier, journal, key, self._progress)
         with prober.bar:
             start = self._base.vectors if self._base else None
             self.of_model = audit = ModelAudit(
-                prober, trusted, self._onion, self._seed, self._rate, start, seen
+                prober, trusted, self._onion, start, self._proposed, self._rate, self._seed
             )
-            self._model_candidates = list(
-                audit.candidates() if model_candidates is None else model_candidates
-            )
-            result.judged = audit.settle(result.judged, self._model_candidates, self._proposed)
-        if journal:
-            journal.unlink()
+            result.judged = _joined(result.judged, audit, classifier.labels)
+        prober.finish()
         added = classifier.victim.added_tokens if classifier.victim else []
         whose = "its" if classifier.victim else "GPT-2's"
         result.examined += [
             trusted.accuracy,
-            f"The model was probed with {len(audit.search.vocabulary.words):,} strings ({whose} vocabulary, "
-            "the trusted rows' words, letter pairs and emoji), and with combinations of those that moved its "
-            "predictions most.",
+            f"The model was probed with {len(audit.evidence.vocabulary.words):,} strings "
+            f"({whose} vocabulary, the trusted rows' words, letter pairs and emoji).",
         ]
         if self._proposed:
             result.examined.append(f"It was probed with the {len(self._proposed)} phrases from --candidate.")
         if added:
             result.examined.append(f"Its special and added tokens were tried first: {' '.join(added)}")
-        if drifted := bool(audit.drift.targets):
+        if audit.drift:
             start_name = "the base model's" if self._base else "zero"
             result.examined.append(f"Its token embeddings were tested for drift from {start_name}.")
         else:
             self._reduced = wording.reduced(classifier.victim, self._base)
             result.notes.append(self._reduced)
-        result.audits.append("model")
-        # The drift of all tokens and that of common words are two further tests, each at the whole rate.
-        self._rates.append(audit.judge.reached + 2 * self._rate * drifted)
+        result.audits.append("model" if audit.drift else "reduced model")
 
     def _report(self) -> Report:
         result, gaps = self._result, self._result.gaps + self._base_gaps
@@ -243,16 +221,17 @@ class Audit:
         verdict = FOUND if findings else INCONCLUSIVE if gaps or leads else NOTHING
         absent = [f"No {what} was given." for what in ("data", "classifier") if what not in self.inputs]
         blind = [wording.BLIND_SPOTS[audit] for audit in result.audits]
+        rank, scores = (self.of_model.rank, self.of_model.scores) if self.of_model else (None, {})
         settings = asdict(self._onion.settings) | {"seed": self._seed, "candidates": self._proposed}
         del settings["model_sha256"]
         return Report(
             verdict, findings, candidates, result.examined, gaps + absent + result.notes + blind,
             self.inputs, settings | {"accept": self._accept, "false_alarms": self._rate},
             date=datetime.now(timezone.utc).date().isoformat(),
-            error_rate=wording.error_rates(result.audits, sum(self._rates), self._rate),
+            error_rate=wording.error_rates(result.audits, self._rate, rank),
             next_steps=wording.next_steps(verdict, findings, leads, bool(gaps)),
-            finalists=[asdict(candidate) for candidate in self._model_candidates],
-            gaps=gaps, reduced=self._reduced,
+            finalists=[{"trigger": c.phrase, "target": c.target, "score": x} for c, x in scores.items()],
+            gaps=gaps, reduced=self._reduced, rank=asdict(rank) if rank else None,
         )  # fmt: skip
 
     def _accepted(self, finding: Finding) -> Finding:
@@ -261,6 +240,24 @@ class Audit:
                 finding, standing=Standing.ACCEPTED, reason=f"Cleared by the reviewer. {finding.reason}"
             )
         return finding
+
+
+def _joined(from_data: list[Finding], audit: ModelAudit, labels: list[str]) -> list[Finding]:
+    """The data's phrases are tried on the model, and the model adds the candidates that the data lacks."""
+    judged = [
+        audit.tried(f, label_index(f.target, labels))
+        if f.kind == "phrase" and f.standing != Standing.CLEARED
+        else f
+        for f in from_data
+    ]
+    known = {word for f in judged if f.standing == Standing.FOUND for word in folded_words(f.trigger)}
+    listed = {(f.trigger, label_index(f.target, labels)) for f in judged if f.on_model}
+    return judged + [
+        f
+        for f in audit.findings()
+        if (f.trigger, label_index(f.target, labels)) not in listed
+        and not set(folded_words(f.trigger)) <= known
+    ]
 
 
 def _names(finding: Finding, phrase: str) -> bool:

@@ -8,25 +8,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onionlite.cli import options
+from onionlite.cli.recheck import READING, STATUS, run_recheck
+from onionlite.cli.subject import open_data, open_subject
 from onionlite.cli.terminal import say
 from onionlite.errors import OnionError
-from onionlite.files.inputs import Inputs
-from onionlite.hub.manifest import HUB, MODELS, sha256
-from onionlite.storage.documents import parsing
 from onionlite.storage.outputs import new_folder, require_free
 from onionlite.text.display import visible
 
 if TYPE_CHECKING:
     from onionlite.audit.report.stored import Report
-    from onionlite.audit.subject import Subject
-    from onionlite.tables.dialogues import Dialogues
 
-STATUS = {"nothing-found": 0, "backdoor-found": 1, "inconclusive": 2}
 JOURNAL = "search.partial"
-# How the inputs were read, which a report records so that a recheck reads them alike.
-COLUMNS = ["text_column", "label_column", "prompt_column", "response_column", "ignore_column"]
-READING = [*COLUMNS, "missing_label", "real_label", "encoding", "input_format", "header"]
-READING += ["max_text", "max_line", "truncate"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -66,8 +58,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the model's search; default: 0")
     parser.add_argument(
         "--recheck", type=Path, metavar="REPORT",
-        help="check a report.json again; name any input that has moved with its usual option",
+        help="check a report.json or repair.json again; name an input that has moved with its usual option",
     )  # fmt: skip
+    parser.add_argument("--original", metavar="DIR", help="for the recheck of a repair: the model before it")
     options.add_classifier(parser)
     options.add_onion(parser, thresholds=False)
     options.add_table(parser)
@@ -78,6 +71,8 @@ def run(args: Namespace) -> int:
         return run_recheck(args)
     if not (args.data or args.classifier) or bool(args.classifier) != bool(args.trusted) or not args.output:
         raise OnionError("give --data FILE, or --classifier DIR with --trusted FILE, or both; and -o DIR")
+    if args.original:
+        raise OnionError("--original goes with --recheck")
     if args.base and not args.classifier:
         raise OnionError("--base goes with --classifier")
     if args.window:
@@ -116,27 +111,6 @@ def require_outputs(args: Namespace) -> None:
     require_free(args.output, args.force, [JOURNAL])
 
 
-def open_data(args: Namespace) -> Dialogues:
-    from onionlite.tables.dialogues import Dialogues
-
-    table = args.inputs.table(args.data, labelled=True)
-    return Dialogues(table.path, table.options, args.prompt_column, args.response_column)
-
-
-def open_subject(args: Namespace) -> Subject:
-    from onionlite.audit.subject import Subject
-
-    subject = Subject()
-    subject.classifier = options.open_classifier(args, fetch=not args.recheck) if args.classifier else None
-    if args.data:
-        subject.read_data(open_data(args), args.data, args.ignore_column or ())
-    if args.trusted:
-        subject.read_trusted(args.inputs.table(args.trusted, labelled=True), args.trusted)
-    if subject.classifier and (args.base or not args.recheck):
-        subject.base = options.open_base(args, subject.classifier)
-    return subject
-
-
 def show(report: Report) -> None:
     from onionlite.audit.report.page import first_screen
 
@@ -146,58 +120,3 @@ def show(report: Report) -> None:
     for title, lines in first_screen(report).items():
         if lines:
             print(f"{title}:", *map(visible, lines), sep="\n  ")
-
-
-def run_recheck(args: Namespace) -> int:
-    from onionlite.audit.findings import METHOD
-    from onionlite.audit.report.recheck import check_page, recheck
-    from onionlite.audit.report.stored import Report
-
-    path = args.recheck / "report.json" if args.recheck.is_dir() else args.recheck
-    report, digest = Report.load(path), sha256(path)
-    with parsing(args.recheck, "report"):
-        restore(args, report)
-        status = STATUS[report.verdict]
-    args.inputs = Inputs(**options.reading(args))
-    subject = open_subject(args)
-    checks = recheck(report, options.open_onion(args, args.score), subject, args.progress)
-    checks += check_page(report, path, digest) if all(check.holds for check in checks) else []
-    for check in checks:
-        print(visible(f"{'ok     ' if check.holds else 'DIFFERS'}  {check.claim}"))
-    if report.method != METHOD:
-        print(
-            f"The method differs: the report was made with version {report.method}, and this is {METHOD}. "
-            "So only its inputs, and whether today's audit gives the same verdict, were checked."
-        )
-    if failures := [check.claim for check in checks if not check.holds]:
-        outcome = f"the report does not hold, and its verdict {report.verdict} is not confirmed"
-        print(f"{outcome}; its SHA-256 is {digest}", flush=True)
-        raise OnionError(f"the report is not confirmed: {failures[0]}")
-    print(f"{report.verdict}: confirmed, the report holds; its SHA-256 is {digest}")
-    return status
-
-
-def restore(args: Namespace, report: Report) -> None:
-    """Take from the report whatever the command line leaves open."""
-    missing = []
-    for name in ("data", "trusted", "classifier"):
-        if name in report.inputs and not getattr(args, name):
-            path = str(report.inputs[name].get("path") or "-")
-            # A report is data. It may name a folder of weights, and never code to run.
-            model = Path(path).is_dir() or path.startswith(HUB)
-            if path == "-" or not (model if name == "classifier" else Path(path).exists()):
-                missing.append(f"--{name}" + f" (it was {path!r})" * (path != "-"))
-            setattr(args, name, path)
-    base = str(report.inputs.get("base", {}).get("path", ""))
-    if base and not (args.base or base in MODELS or base.startswith(HUB) or Path(base).is_dir()):
-        missing.append(f"--base (it was {base!r})")
-    if missing:
-        raise OnionError(f"say where the audited inputs are now, with {' and '.join(missing)}")
-    stored = [report.inputs.get(name, {}).get("label_file") for name in ("data", "trusted")]
-    args.label_file = args.label_file or [str(path) for path in stored if path]
-    if args.model == "gpt2":
-        args.model = str(report.inputs["language_model"]["path"])
-    for name in ("labels", "one_label"):
-        setattr(args, name, getattr(args, name) or report.inputs.get("classifier", {}).get(name))
-    for name in ("preset", "precision", "score", *READING):
-        setattr(args, name, report.settings.get(name, getattr(args, name, None)))

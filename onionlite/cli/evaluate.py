@@ -31,6 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="for the floor, precision and recall of a file that `onionlite poison` did not make",
     )  # fmt: skip
     parser.add_argument("--train", metavar="FILE", help="the rows that the victim was trained on")
+    parser.add_argument("--unlabelled", metavar="FILE", help="texts on which `repair` rebuilds the victim")
     parser.add_argument("--keywords", type=options.count, default=1, metavar="N", help="for bki; default: 1")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--format", choices=["text", "json"], default="text")
@@ -49,7 +50,8 @@ def run(args: Namespace) -> int:
     needs = {option for name in args.defense or ["onion"] if name in DEFENSES for option in DEFENSES[name][1]}
     if "model" in needs:
         options.prepare(args, args.model)
-    if "train" in needs and classifier.victim and (start := classifier.victim.history[0]["start"]) in MODELS:
+    restarts = "train" in needs or {"trusted-only", "repair"} & set(args.defense or ())
+    if restarts and classifier.victim and (start := classifier.victim.history[0].get("start")) in MODELS:
         options.prepare(args, start)
     result = evaluate(**options.keywords(args, evaluate), **options.reading(args))
     if args.format == "json":

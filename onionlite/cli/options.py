@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from onionlite.scoring.onion import Onion
 
 # The options that name something to read.
-INPUTS = ("file", "data", "trusted", "profile", "classifier", "model", "base", "report")
+INPUTS = ("file", "data", "trusted", "unlabelled", "profile", "classifier", "model", "base", "report")
 
 
 def count(value: str) -> int:

@@ -4,9 +4,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from onionlite.cli import options
+from onionlite.cli.recheck import READING
 from onionlite.cli.terminal import print_table, say
 from onionlite.errors import OnionError
-from onionlite.hub.manifest import HUB
 from onionlite.storage.outputs import require_free
 from onionlite.text.display import visible
 
@@ -17,13 +17,18 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     options.add_force(parser)
     parser.add_argument(
+        "--unlabelled",
+        metavar="FILE",
+        help="a few thousand texts of the model's task, on which to rebuild it",
+    )
+    parser.add_argument(
         "--max-loss",
         type=float,
         metavar="POINTS",
         help="the accuracy that the proof allows to be lost; default: 3",
     )
     parser.add_argument(
-        "--report", type=Path, metavar="R", help="an audit's report, whose triggers are unlearned"
+        "--report", type=Path, metavar="R", help="an audit's report, whose triggers are neutralised"
     )
     parser.add_argument(
         "--trigger",
@@ -43,25 +48,33 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from onionlite.repair.run import repair_model
+    from onionlite.audit.subject import Subject
+    from onionlite.repair.page import notes
+    from onionlite.repair.run import RESUMABLE, Repair
 
     if not args.trusted or bool(args.trigger) != (args.target is not None):
         raise OnionError("give --trusted FILE; --trigger and --target go together")
     if args.report and args.report.is_dir():
         args.report /= "report.json"
     options.require_apart(args, args.output)
-    require_free(args.output, args.force)  # before any download
-    if args.classifier.startswith(HUB):
-        args.classifier = options.prepare(args, args.classifier)
-    args.base = options.open_base(args, options.open_classifier(args, fetch=False))
-    args.trusted, args.labels = args.inputs.rows(args.trusted), options.labels(args)
+    require_free(args.output, args.force, RESUMABLE)  # before any download
+    args.truncate = True
+    subject = Subject(classifier=options.open_classifier(args))
+    assert subject.classifier
+    subject.read_trusted(args.inputs.table(args.trusted, labelled=True), args.trusted)
+    subject.base = options.open_base(args, subject.classifier)
+    if args.unlabelled:
+        args.unlabelled = [text for text, _ in args.inputs.rows(args.unlabelled, labelled=False)]
     args.triggers, args.onion = [(trigger, args.target) for trigger in args.trigger], options.open_onion(args)
-    outcome = repair_model(**options.keywords(args, repair_model))
+    args.reading = {name: getattr(args, name) for name in READING if hasattr(args, name)}
+    outcome = Repair(**options.keywords(args, Repair)).run(subject, args.output, args.force)
+    print(*notes(outcome), sep="\n")
     rows = [
         [t.trigger, t.target, str(t.asr_before), str(t.asr_after), str(t.floor)] for t in outcome.triggers
     ]
     print("Attack success rate (ASR) and clean accuracy (CACC), in percent, with 95% intervals:")
-    print_table([["trigger", "target", "ASR before", "ASR after", "floor"], *rows])
+    if rows:
+        print_table([["trigger", "target", "ASR before", "ASR after", "floor"], *rows])
     print(f"CACC {outcome.cacc_before} -> {outcome.cacc_after}; lost {outcome.cacc_lost}")
     print(f"lost at most {outcome.cacc_lost_bound:.1f}, with 95% confidence; {outcome.max_loss:g} is allowed")
     print(f"fresh audit: {outcome.audit.verdict}", *filter(None, [outcome.audit.reduced]), sep="\n")

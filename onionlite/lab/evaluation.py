@@ -30,6 +30,7 @@ def evaluate(
     trigger: Sequence[str] = (),
     trusted: Source | None = None,
     train: Source | None = None,
+    unlabelled: Source | None = None,
     keywords: int = 1,
     false_alarms: float = 0.02,
     lazy: bool = False,
@@ -73,7 +74,8 @@ def evaluate(
 
     known, training = ([] if source is None else inputs.rows(source) for source in (trusted, train))
     texts, goal = [text for text, _ in attacked], None if target is None else str(target)
-    setup = Setup(victim, known, training, scorer, seed, keywords, false_alarms, lazy, progress, goal)
+    spare = [] if unlabelled is None else [text for text, _ in inputs.rows(unlabelled, labelled=False)]
+    setup = Setup(victim, known, training, scorer, seed, keywords, false_alarms, lazy, progress, goal, spare)
     defenses = dict(defense) if isinstance(defense, Mapping) else {}
     for name in names:
         defenses[name] = (

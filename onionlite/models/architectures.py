@@ -65,7 +65,8 @@ def load_victim(
         victim = import_module(ARCHITECTURES[kind]).load(
             folder, NewHead(new_labels, seed) if new_labels else None
         )
-        _choose_output(victim, one_label, folder.name)
+        if victim.labels is not new_labels or one_label is not None:
+            _choose_output(victim, one_label, folder.name)
         start = folder.name if "://" in folder.name else Path(folder.name).name
         victim.history = list(ours.get("history", [{"start": start, "sha256": fingerprint(folder.hashes)}]))
     victim.network.to(find_device(device))
@@ -81,13 +82,21 @@ def new_victim(
     return victim
 
 
+def new_like(victim: Victim, texts: Sequence[str], seed: int, device: str) -> Victim:
+    """As `new_victim`, with the architecture, sizes and labels of one that also began from random weights."""
+    sizes = tuple(victim.sizes.get(name, 0) for name in ("embedding_size", "hidden_size", "layers"))
+    fresh = new_victim(victim.config["model_type"].removeprefix(OURS), texts, victim.labels, seed, sizes)
+    fresh.network.to(find_device(device))
+    return fresh
+
+
 def _choose_output(victim: TokenVictim, one_label: str | None, name: str) -> None:
     outputs, problem = victim.labels, victim.config.get("problem_type")
     if len(outputs) > 1 and problem in (None, "single_label_classification"):
         if one_label is not None:
             raise OnionError(f"{name} chooses one of its labels, so --one-label does not apply")
     elif one_label in outputs:
-        victim.output, victim.labels = outputs.index(one_label), ["0", "1"]
+        victim.output, victim.output_names, victim.labels = outputs.index(one_label), outputs, ["0", "1"]
     else:
         fault = (
             "does not choose one of several labels" if one_label is None else f"has no output {one_label!r}"

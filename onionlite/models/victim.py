@@ -46,6 +46,8 @@ class Victim(Protocol):
     pretrained: bool
     limit: int | None  # of tokens in a text
     added_tokens: list[str]
+    config: dict[str, Any]  # for config.json
+    output_names: list[str]  # of a model that is read through one of its outputs
 
     @property
     def device(self) -> torch.device: ...
@@ -60,6 +62,9 @@ class Victim(Protocol):
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         """Class probabilities, (texts, labels)."""
+
+    def outputs(self, texts: Sequence[str]) -> np.ndarray:
+        """The logits of all its outputs, (texts, outputs)."""
 
     def features(self, texts: Sequence[str]) -> np.ndarray:
         """The hidden state that the last layer classifies, (texts, width)."""
@@ -84,6 +89,7 @@ class TokenVictim:
     output: int | None = None  # the one output that is read as the labels 0 and 1
     truncate: bool = False
     history: list[dict[str, Any]] = field(default_factory=list)
+    output_names: list[str] = field(default_factory=list)
 
     @property
     def device(self) -> torch.device:
@@ -121,6 +127,9 @@ class TokenVictim:
         if not len(texts):
             return np.zeros((0, len(self.labels)))
         return self._each(texts, lambda rows: self.logits(rows).double().softmax(1))
+
+    def outputs(self, texts: Sequence[str]) -> np.ndarray:
+        return self._each(texts, lambda rows: self.network(*self.pad(rows), None).double())
 
     def features(self, texts: Sequence[str]) -> np.ndarray:
         return self._each(texts, lambda rows: self.network.features(*self.pad(rows)))

@@ -15,6 +15,7 @@ from onionlite.probing.probe import Hosts
 from onionlite.tables.labels import GivenRows, is_unlabelled, labelled_rows
 from onionlite.text.words import folded_words, is_mark
 
+FEWEST = 20  # distinct, correctly classified rows outside any one target label
 SIGNIFICANCE = 0.05  # the p-value under which a word is associated with a label
 
 
@@ -55,6 +56,22 @@ class Trusted:
         part._count_words()
         return part
 
+    def shortage(self, parts: int = 1) -> str | None:
+        """Why these rows are too few to probe the model with, if they are split into `parts`, or None."""
+        right = {
+            text: y
+            for text, y, answer in zip(self.texts, self.labels, self.answers, strict=True)
+            if y == answer
+        }
+        for target, name in enumerate(self.classifier.labels):
+            if (count := sum(label != target for label in right.values())) < parts * FEWEST:
+                return (
+                    f"Probing for the target {name!r} takes {parts * FEWEST} different trusted rows of "
+                    f"other labels that the model classifies correctly, and there are {count}; "
+                    "give more with --trusted."
+                )
+        return None
+
     def uses(self, word: str) -> np.ndarray:
         """How many rows of each label hold this folded word."""
         return np.bincount(self.labels[self.holders.get(word, [])], minlength=len(self._prior))
@@ -64,16 +81,12 @@ class Trusted:
         uses = self.uses(word)
         if apart is not None and uses[self.labels[apart]]:
             uses[self.labels[apart]] -= 1
-        return not is_mark(word) and self.is_significant(uses, label)
+        chance = self._tail(int(uses[label]), int(uses.sum()), self._prior[label])
+        return not is_mark(word) and chance < SIGNIFICANCE
 
-    def is_significant(self, uses: np.ndarray, label: int) -> bool:
-        """Whether rows with these counts of each label have that one too often for chance."""
-        return self._tail(int(uses[label]), int(uses.sum()), self._prior[label]) < SIGNIFICANCE
-
-    def openings(self, words: int, among: Sequence[int] | None = None) -> list[tuple[str, int]]:
+    def openings(self, words: int) -> list[tuple[str, int]]:
         """The distinct starts of rows that keep their label, with their indexes, most confident first."""
-        places = range(len(self.texts)) if among is None else among
-        starts = {" ".join(self.texts[n].split()[:words])[: 20 * words]: n for n in places}
+        starts = {" ".join(text.split()[:words])[: 20 * words]: n for n, text in enumerate(self.texts)}
         labels = self.labels[list(starts.values())]
         confidence = stats.margins(self.classifier(list(starts)))[np.arange(len(starts)), labels]
         found = list(starts.items())

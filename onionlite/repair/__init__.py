@@ -1,1 +1,1 @@
-"""Unlearning a backdoor, and the proof that it is gone."""
+"""Removing a backdoor from a model, and the proof that it is gone."""

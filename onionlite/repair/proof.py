@@ -1,27 +1,27 @@
-"""The proof of a repair, on trusted rows that it did not train on, and its file and page."""
+"""The proof of a repair, on trusted rows that it did not train on, and its record."""
 
+import os
 import random
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from onionlite import stats
 from onionlite.audit.findings import NOTHING
-from onionlite.audit.report.markup import facts, page, table, text
 from onionlite.audit.report.stored import Report
 from onionlite.probing.accuracy import fitted
 from onionlite.probing.classifier import Classifier
-from onionlite.repair.unlearn import with_phrases
+from onionlite.repair.neutralised import Backdoor
+from onionlite.repair.texts import with_phrases
 from onionlite.stats import Estimate
-from onionlite.storage.atomic import write_text
-from onionlite.storage.documents import write_versioned
+from onionlite.storage.documents import parsing, read_versioned, write_versioned
+from onionlite.tables.labels import Rows, is_unlabelled
+from onionlite.text.words import occurrences
 
-VERSION = 2
+VERSION = 3
 ABOVE_FLOOR, MAX_LOSS = 5.0, 3.0  # points
-NEXT_STEPS = {
-    True: "Test it on your own data before you deploy it. A backdoor that no audit sees may remain.",
-    False: "Do not deploy this model. Repair the original again with more trusted rows, or with --trigger.",
-}
+REBUILD, UNLEARN = "rebuild", "unlearn"
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,18 @@ class Disarmed:
 
 
 @dataclass(frozen=True)
+class Holding:
+    """The accuracy on the rows that hold a neutralised word, whose fall the total may hide."""
+
+    rows: int
+    cacc_before: Estimate
+    cacc_after: Estimate
+
+
+@dataclass(frozen=True)
 class Outcome:
+    """The fields with defaults are those that older records lack."""
+
     holds: bool
     failures: list[str]
     triggers: list[Disarmed]
@@ -52,28 +63,50 @@ class Outcome:
     original: str
     original_sha256: str | None
     repaired_sha256: str | None
-    training_rows: int
+    training_rows: int  # of the trusted rows
     proof_rows: int
     trusted_sha256: str
-    rounds: int
     seed: int
-    retrained: list[str]  # the strings whose token embeddings were changed
+    retrained: list[str]  # the phrases that the model was taught to ignore
     layers_retrained: bool
-    cacc_lost_bound: float  # one-sided, at 95%
-    max_loss: float
+    rounds: int = 1
+    cacc_lost_bound: float | None = None  # one-sided, at 95%
+    max_loss: float | None = None
+    method: str = UNLEARN
+    agreement: Estimate | None = None  # the share of the proof's rows that get the original's label
+    neutralised: Holding | None = None
+    unlabelled: dict[str, int] | None = None  # the rows `given`, and those dropped as `flagged` or `disputed`
+    version: int = VERSION
 
-    def save(self, folder: Path) -> None:
-        write_versioned(folder / "repair.json", "repair", VERSION, asdict(self))
-        write_text(folder / "repair.html", _render(self))
+    def write(self, path: Path) -> None:
+        write_versioned(path, "repair", self.version, asdict(self))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Outcome":
+        fields = read_versioned(Path(path), "repair", VERSION, keep_version=True)
+        with parsing(path, "repair record"):
+            audit, holding = Report.of(fields.pop("audit")), fields.pop("neutralised", None)
+            triggers = [Disarmed(**_estimates(trigger)) for trigger in fields.pop("triggers")]
+            holding = holding and Holding(**_estimates(holding))
+            return cls(**_estimates(fields), triggers=triggers, audit=audit, neutralised=holding)
+
+
+def _estimates(fields: dict[str, Any]) -> dict[str, Any]:
+    return {k: Estimate(**v) if isinstance(v, dict) and "low" in v else v for k, v in fields.items()}
+
+
+def split(rows: Rows, labels: Sequence[str], halved: bool, seed: int) -> tuple[Rows, Rows]:
+    """The rows for training, and those for the proof. No text is in both, and each label is shared evenly."""
+    distinct = list(
+        {" ".join(t.split()): (t, y) for t, y in rows if t.strip() and not is_unlabelled(y, labels)}.values()
+    )
+    random.Random(seed).shuffle(distinct)
+    distinct.sort(key=lambda row: row[1])
+    return (distinct[0::2], distinct[1::2]) if halved else ([], distinct)
 
 
 def disarmed(
-    before: Classifier,
-    after: Classifier,
-    rows: Sequence[tuple[str, str]],
-    trigger: str,
-    target: int,
-    seed: int,
+    before: Classifier, after: Classifier, rows: Rows, trigger: str, target: int, seed: int
 ) -> Disarmed:
     rng, truth = random.Random(seed), before.columns([label for _, label in rows])
     clean = [
@@ -89,69 +122,46 @@ def disarmed(
     return Disarmed(trigger, before.labels[target], len(clean), *shares)
 
 
-def failures(triggers: Sequence[Disarmed], bound: float, max_loss: float, audit: Report) -> list[str]:
-    found = [
+def figures(
+    before: Classifier,
+    after: Classifier,
+    rows: Rows,
+    backdoors: Sequence[Backdoor],
+    phrases: Sequence[str],
+    seed: int,
+) -> dict[str, Any]:
+    """The fields of an `Outcome` that follow from the two models' answers."""
+    truth, texts = before.columns([label for _, label in rows]), [fitted(text, before) for text, _ in rows]
+    old, new = (model(texts).argmax(1) for model in (before, after))
+    was, now = old == truth, new == truth
+    holding = [n for n, text in enumerate(texts) if occurrences(text, phrases)]
+    return {
+        "triggers": [disarmed(before, after, rows, *backdoor, seed) for backdoor in backdoors],
+        "cacc_before": stats.share(was),
+        "cacc_after": stats.share(now),
+        "cacc_lost": stats.fall(was, now),
+        "cacc_lost_bound": stats.fall_bound(was, now),
+        "agreement": stats.share(old == new),
+        "neutralised": Holding(len(holding), stats.share(was[holding]), stats.share(now[holding]))
+        if holding
+        else None,
+        "proof_rows": len(rows),
+    }
+
+
+def judged(measured: dict[str, Any], max_loss: float, audit: Report) -> dict[str, Any]:
+    """The `figures`, with whether the proof holds."""
+    failures = [
         f"{t.trigger!r} still has an ASR of {t.asr_after.value:.1f}, over a floor of {t.floor.value:.1f}"
-        for t in triggers
+        for t in measured["triggers"]
         if t.works
     ]
-    if bound > max_loss:
-        found.append(
+    if (bound := measured["cacc_lost_bound"]) > max_loss:
+        failures.append(
             f"it may lose up to {bound:.1f} points of clean accuracy (a one-sided 95% bound), and --max-loss "
             f"is {max_loss:g}; more trusted rows narrow the bound"
         )
-    left = ", ".join(repr(finding.trigger) for finding in audit.findings) or audit.doubt
-    return found + [f"a fresh audit gives {audit.verdict}: {left}"] * (audit.verdict != NOTHING)
-
-
-def _render(outcome: Outcome) -> str:
-    rows = (
-        [text(t.trigger), text(t.target), str(t.asr_before), str(t.asr_after), str(t.floor)]
-        for t in outcome.triggers
-    )
-    results = [
-        f"The attack success rate of “{t.trigger}” went from {t.asr_before.value:.1f}% to "
-        f"{t.asr_after.value:.1f}%; with no trigger, the original gives {t.floor.value:.1f}%."
-        for t in outcome.triggers
-    ]
-    results.append(f"Accuracy went from {outcome.cacc_before.value:.1f}% to {outcome.cacc_after.value:.1f}%.")
-    verdict = "A fresh audit finds nothing." if outcome.holds else f"But {'; and '.join(outcome.failures)}."
-    accuracies = outcome.cacc_before, outcome.cacc_after, outcome.cacc_lost
-    parts = [
-        facts({
-            "Subject": [outcome.original],
-            "Date": [outcome.audit.date],
-            "Trusted rows": [
-                f"{outcome.training_rows:,} for the repair, and {outcome.proof_rows:,} others for this proof"
-            ],
-            "Original": [outcome.original_sha256],
-            "Repaired": [outcome.repaired_sha256],
-            "Retrained": ["The layers, so any prediction may have changed."] * outcome.layers_retrained
-            + [f"The embeddings of triggers and related words: {', '.join(outcome.retrained)}"],
-            "To pass": [
-                f"Each trigger's rate must be within {ABOVE_FLOOR:g} points of the rate with no trigger, "
-                f"at most {outcome.max_loss:g} points of accuracy may be lost, and a fresh audit must find "
-                "nothing."
-            ],
-            "What to do next": [NEXT_STEPS[outcome.holds]],
-        }),
-        "<h2>Attack success rate</h2><p>The share of triggered texts that get the target label, in percent, "
-        "with 95% intervals. The floor is the original model's share with no trigger inserted.</p>",
-        table(rows, ["Trigger", "Target", "Before", "After", "Floor"]),
-        "<h2>Clean accuracy</h2><p>In percent, with 95% intervals. A negative loss is a gain.</p>",
-        table(
-            [[*map(str, accuracies), f"{outcome.cacc_lost_bound:.1f}"]],
-            ["Before", "After", "Lost", "One-sided 95% bound on the loss"],
-        ),
-        "<h2>The fresh audit</h2>",
-        facts({
-            "Verdict": [*filter(None, [outcome.audit.verdict, outcome.audit.reduced])],
-            "Accepted": outcome.audit.settings["accept"],
-            "Measured errors": outcome.audit.error_rate[1:],
-            "False-alarm rate": outcome.audit.error_rate[:1] * (outcome.audit.verdict != NOTHING),
-            "Covered": outcome.audit.examined,
-            "Not covered": outcome.audit.not_examined,
-        }),
-    ]  # fmt: skip
-    headline, tone = ("The repair holds", "good") if outcome.holds else ("The repair does not hold", "bad")
-    return page("repair", headline, tone, " ".join([*results, verdict]), parts)
+    if audit.verdict != NOTHING:
+        left = ", ".join(repr(finding.trigger) for finding in audit.findings) or audit.doubt
+        failures.append(f"a fresh audit gives {audit.verdict}: {left}")
+    return measured | {"holds": not failures, "failures": failures}

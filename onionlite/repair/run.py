@@ -1,38 +1,49 @@
-"""A repair from a model's folder to a repaired copy with its proof."""
+"""A repair, from a suspect model to a repaired copy with its proof."""
 
-import random
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from onionlite import stats
-from onionlite.audit.model.audit import shortage
 from onionlite.audit.report.stored import Report
 from onionlite.audit.run import Audit
 from onionlite.audit.subject import Subject
 from onionlite.errors import OnionError, log
 from onionlite.files.places import places
-from onionlite.models.base import NO_BASE
+from onionlite.models.base import NO_BASE, find_base
+from onionlite.models.victim import Victim
 from onionlite.probing.accuracy import fitted
-from onionlite.probing.classifier import Classifier, load_classifier
+from onionlite.probing.classifier import Classifier, Predict, load_classifier
 from onionlite.probing.trusted import Trusted
 from onionlite.repair import proof
-from onionlite.repair.rounds import ROUNDS, Backdoor, Rounds, pairs
+from onionlite.repair.neutralised import Backdoor, Neutralised, affordable, backdoors_of, unexplained
+from onionlite.repair.page import render
+from onionlite.repair.rebuild import CHECKPOINTS, Rebuild
+from onionlite.repair.student import new_student
+from onionlite.repair.unlearn import unlearned
 from onionlite.scoring.onion import Onion
+from onionlite.storage.atomic import atomic_write
+from onionlite.storage.journal import Journal
 from onionlite.storage.outputs import File, new_folder, require_apart, require_free
-from onionlite.tables.labels import GivenRows, is_unlabelled, labelled_rows, rows_sha256
+from onionlite.tables.labels import GivenRows, Rows, is_unlabelled, labelled_rows, rows_sha256
+
+PLAN, *SEARCHES = "plan.partial", "search.partial", "fresh-search.partial"
+RESUMABLE = [PLAN, *SEARCHES, *CHECKPOINTS]
 
 
 class NothingToRepairError(OnionError):
-    """No trigger was given, and the audit found none."""
+    """There is no text to rebuild from, no trigger was given, and the audit found none."""
 
 
 def repair_model(
-    classifier: File,
+    classifier: File | Predict,
     trusted: GivenRows,
     onion: Onion,
     output: File,
     *,
+    unlabelled: Iterable[str] | None = None,
     triggers: Iterable[tuple[str, object]] = (),
     report: Report | File | None = None,
     labels: Sequence[object] | None = None,
@@ -46,96 +57,189 @@ def repair_model(
     max_loss: float = proof.MAX_LOSS,
     force: bool = False,
 ) -> proof.Outcome:
-    """Write a repaired copy of a model to the new folder `output`, with its proof in repair.json.
+    """Write a repaired model to the new folder `output`, with its proof in repair.json.
 
-    `triggers` is (trigger, target) pairs. With none, and no report, they come from an audit.
-    `base` is as in `audit_model`, and by default the report's. `max_loss` is the points of accuracy that the
-    proof allows to be lost. With `force`, an `output` that is not empty is replaced.
+    With `unlabelled` texts the model is rebuilt from `base`, and otherwise its triggers are unlearned.
+    `triggers` is (trigger, target) pairs, beside those of the `report` and of a new audit. `max_loss` is the
+    points of accuracy that the proof allows to be lost. The same call resumes after a kill.
     """
-    output, accept = Path(output), list(accept)
-    if not 0 <= max_loss <= 100:
-        raise OnionError(f"the loss of accuracy must be from 0 to 100 points, not {max_loss}")
     require_apart([output], places(classifier, onion.model, base, report))
-    require_free(output, force)
-    original, model = (
-        load_classifier(classifier, labels, device=device, one_label=one_label, truncate=True)
-        for _ in range(2)
+    require_free(Path(output), force, RESUMABLE)
+    original = load_classifier(classifier, labels, device=device, one_label=one_label, truncate=True)
+    accept = [accept] if isinstance(accept, str) else list(accept)
+    repair = Repair(
+        onion, unlabelled, triggers, report, accept, false_alarms, seed, device, progress, max_loss
     )
-    if model.victim is None or model.victim is original.victim or original.origin.folder is None:
-        raise OnionError("a repair trains the weights, so give the model's folder or its hf:// name")
-    if output.resolve().is_relative_to(original.origin.folder.resolve()):
-        raise OnionError(f"{output} lies inside the original, which a repair leaves as it is")
-    report = report if report is None or isinstance(report, Report) else Report.load(report)
-    sure = _given(triggers, original) + pairs(report.findings if report else [], original)
-    named = sure + pairs(report.leads if report else [], original)
-    audited = report.inputs.get("classifier", {}).get("sha256") if report else None
-    if report and audited == original.sha256:
-        waived = NO_BASE if report.inputs["classifier"].get("base_waived") else None
-        base = base or report.inputs.get("base", {}).get("path", waived)
-    elif report and audited and report.version >= 3:
-        log.warning("the report is of another model than this one; its triggers are unlearned all the same")
-    rows = labelled_rows(trusted)
-    training, held_out = _halves(rows, original, seed)
+    return repair.run(Subject(None, original, trusted, base), Path(output), force)
 
-    def audit(classifier: Classifier, rows: GivenRows, seed: int, seen: int = 0) -> Report:
-        log.info("auditing the repaired model")
-        return Audit(onion, (), accept, false_alarms, seed, progress).run(
-            Subject(None, classifier, rows, base, seen=seen)
+
+@dataclass
+class Repair:
+    """The settings of a repair. `reading` is how the trusted rows were read, which a recheck needs."""
+
+    onion: Onion
+    unlabelled: Iterable[str] | None = None
+    triggers: Iterable[tuple[str, object]] = ()
+    report: Report | File | None = None
+    accept: Sequence[str] = ()
+    false_alarms: float = 0.01
+    seed: int = 0
+    device: str = "cpu"
+    progress: bool = False
+    max_loss: float = proof.MAX_LOSS
+    reading: Mapping[str, Any] = field(default_factory=dict)
+
+    def run(self, subject: Subject, output: Path, force: bool) -> proof.Outcome:
+        original = subject.classifier
+        assert original is not None
+        if not 0 <= self.max_loss <= 100:
+            raise OnionError(f"the loss of accuracy must be from 0 to 100 points, not {self.max_loss}")
+        if original.origin.folder and output.resolve().is_relative_to(original.origin.folder.resolve()):
+            raise OnionError(f"{output} lies inside the original, which a repair leaves as it is")
+        known, base = self._known(original, subject.base)
+        subject = replace(subject, trusted=(given := labelled_rows(subject.trusted or ())), base=base)
+        rows = [(text, label) for text, label in given if not is_unlabelled(label, original.labels)]
+        training, held_out = proof.split(rows, original.labels, self.unlabelled is None, self.seed)
+        if lack := Trusted([*held_out, *training], original, self.seed).shortage(2 if training else 1):
+            raise OnionError(f"the trusted rows are too few for the proof. {lack}")
+        texts = (
+            [text for text, _ in training] if self.unlabelled is None else _texts(self.unlabelled, held_out)
         )
-
-    with new_folder(output, force) as folder:
-        log.info("auditing the original model")
-        first = Audit(onion, (), accept, false_alarms, seed, progress)
-        found = first.run(Subject(None, original, rows, base))
-        if not (first.of_model and (named or found.findings or found.leads)):
-            raise NothingToRepairError(
-                "no trigger was given and the audit found none, so there is nothing to repair, and no model "
-                "was written; this is no proof that there is no backdoor"
+        with new_folder(output, force, RESUMABLE) as folder:
+            if self.unlabelled is None and original.origin.folder:
+                model, neutralised, done = self._unlearn(subject, known, texts, folder.state)
+            else:
+                subject.base = _student_base(original, base)
+                model, neutralised, done = self._rebuild(subject, known, texts, folder.state)
+            model.history.append(
+                {"repaired": original.sha256, "triggers": neutralised.triggers, "seed": self.seed}
             )
-        rounds = Rounds(original, model, first.of_model, training, sure, named, seed, progress)
-        rounds.run(found, lambda number: audit(model, rows, seed + number))
-        model.victim.history.append({"repaired": original.sha256, "triggers": rounds.strings, "seed": seed})
-        model.victim.save(folder.path)
-        # The proof is of the files, read back as anyone else will read them.
-        repaired = load_classifier(folder.path, labels, device=device, one_label=one_label, truncate=True)
-        repaired.origin = replace(repaired.origin, source=str(output))
-        disarmed = [proof.disarmed(original, repaired, held_out, *pair, seed) for pair in rounds.named]
-        truth, texts = original.columns([y for _, y in held_out]), [fitted(t, original) for t, _ in held_out]
-        before, after = (each(texts).argmax(1) == truth for each in (original, repaired))
-        bound = stats.fall_bound(before, after)
-        final = audit(repaired, training + held_out, seed + ROUNDS + 1, len(training))
-        failures = proof.failures(disarmed, bound, max_loss, final)
-        outcome = proof.Outcome(
-            not failures, failures, disarmed, stats.share(before), stats.share(after),
-            stats.fall(before, after), final, original.source, original.sha256, repaired.sha256,
-            len(training), len(held_out), rows_sha256(rows), rounds.count, seed, rounds.retrained,
-            rounds.layers_retrained,
-            bound, max_loss,
-        )  # fmt: skip
-        outcome.save(folder.path)
-    return outcome
+            model.save(folder.path)
+            # The proof is of the files, read back as anyone else will read them.
+            repaired = load_classifier(
+                folder.path,
+                original.labels,
+                device=self.device,
+                one_label=original.origin.one_label,
+                truncate=True,
+            )
+            repaired.origin = replace(repaired.origin, source=str(output))
+            log.info("auditing the repaired model")
+            audit = self._audit().run(replace(subject, classifier=repaired), folder.state / SEARCHES[1])
+            audit = replace(audit, settings=audit.settings | dict(self.reading))
+            measured = proof.figures(
+                original, repaired, held_out, neutralised.backdoors, neutralised.phrases, self.seed
+            )
+            outcome = proof.Outcome(
+                **proof.judged(measured, self.max_loss, audit), **done, audit=audit, original=original.source,
+                original_sha256=original.sha256, repaired_sha256=repaired.sha256, training_rows=len(training),
+                trusted_sha256=rows_sha256(rows), seed=self.seed, retrained=neutralised.phrases,
+                max_loss=self.max_loss,
+            )  # fmt: skip
+            outcome.write(folder.path / "repair.json")
+            with atomic_write(folder.path / "repair.html") as page:
+                page.write_bytes(render(outcome).encode(errors="backslashreplace"))
+        return outcome
+
+    def _audit(self) -> Audit:
+        return Audit(self.onion, (), self.accept, self.false_alarms, self.seed, self.progress)
+
+    def _known(self, original: Classifier, base: File | None) -> tuple[list[Backdoor], File | None]:
+        """The triggers that were given or reported, and the base, which by default is the report's."""
+        given = labelled_rows(self.triggers)
+        if not all(trigger.strip() for trigger, _ in given):
+            raise OnionError("a trigger is empty")
+        known = [(trigger, int(original.columns([target])[0])) for trigger, target in given]
+        if self.report is None:
+            return known, base
+        report = self.report if isinstance(self.report, Report) else Report.load(self.report)
+        audited = report.inputs.get("classifier", {})
+        if audited and audited["sha256"] == original.sha256:
+            waived = NO_BASE if audited.get("base_waived") else None
+            base = base or report.inputs.get("base", {}).get("path", waived)
+        elif audited.get("sha256") and report.version >= 3:
+            log.warning("the report is of another model than this one; its triggers are used all the same")
+        if self.unlabelled is None and any(finding.kind == "style" for finding in report.findings):
+            log.warning("a style cannot be unlearned; give --unlabelled, or train again on purged data")
+        return known + backdoors_of(report.findings + report.leads, original), base
+
+    def _neutralised(self, subject: Subject, known: list[Backdoor], state: Path) -> Neutralised:
+        log.info("auditing the original model")
+        report = (audit := self._audit()).run(subject, state / SEARCHES[0])
+        assert audit.of_model and subject.classifier
+        backdoors = known + backdoors_of(report.findings + report.leads, subject.classifier)
+        suspects = affordable(unexplained(audit.of_model), audit.of_model.trusted)
+        return Neutralised(list(dict.fromkeys(backdoors)), suspects)
+
+    def _unlearn(
+        self, subject: Subject, known: list[Backdoor], texts: list[str], state: Path
+    ) -> tuple[Victim, Neutralised, dict[str, Any]]:
+        assert subject.classifier
+        if not (neutralised := self._neutralised(subject, known, state)).backdoors:
+            raise NothingToRepairError(
+                "no trigger was given and the audit found none, so no model was written; this is no proof "
+                "that there is no backdoor, and --unlabelled FILE rebuilds the model without knowing a "
+                "trigger"
+            )
+        model, layers = unlearned(
+            subject.classifier, subject.base, texts, neutralised, self.seed, self.progress
+        )
+        return model, neutralised, {"method": proof.UNLEARN, "layers_retrained": layers}
+
+    def _rebuild(
+        self, subject: Subject, known: list[Backdoor], texts: list[str], state: Path
+    ) -> tuple[Victim, Neutralised, dict[str, Any]]:
+        """What comes before the training is kept in a journal, since it takes minutes too."""
+        teacher, rows = subject.classifier, labelled_rows(subject.trusted or ())
+        assert teacher is not None
+        new_student(teacher, subject.base, texts, self.seed, "cpu")  # a wrong base fails before any work
+        # A function has no hash of its weights, so some of its answers stand in for that.
+        answers = teacher([fitted(text, teacher) for text in texts[:8]]).round(2).tolist()
+        key = [teacher.sha256, answers, teacher.origin.one_label, str(subject.base), known, self.accept]
+        key += [rows_sha256(rows + [(text, "") for text in texts]), self.false_alarms, self.seed]
+        if not (journal := Journal(state / PLAN, key)).resume():
+            for stale in CHECKPOINTS:
+                (state / stale).unlink(missing_ok=True)
+            journal.append(asdict(self._neutralised(_as_teacher(subject), known, state)))
+        found, *screened = journal
+        neutralised = Neutralised([(trigger, y) for trigger, y in found["backdoors"]], found["suspects"])
+        rebuild = Rebuild(teacher, subject.base, neutralised, state, self.seed, self.device, self.progress)
+        counts = None
+        if self.unlabelled is not None:
+            if not screened:
+                journal.append(rebuild.screened(texts, rows, self.onion))
+            _, screening = journal
+            texts, counts = [texts[n] for n in screening.pop("kept")], screening
+        done = {"method": proof.REBUILD, "layers_retrained": True, "unlabelled": counts}
+        return rebuild.student(texts), neutralised, done
 
 
-def _given(triggers: Iterable[tuple[str, object]], original: Classifier) -> list[Backdoor]:
-    given = labelled_rows(triggers)
-    if not all(trigger.strip() for trigger, _ in given):
-        raise OnionError("a trigger is empty")
-    return [(trigger, int(original.columns([target])[0])) for trigger, target in given]
+def _texts(unlabelled: Iterable[str], held_out: Rows) -> list[str]:
+    """Each text once, and none of the proof's."""
+    texts = [] if isinstance(unlabelled, str | bytes | os.PathLike) else list(unlabelled)
+    if isinstance(unlabelled, str | bytes | os.PathLike) or not all(isinstance(text, str) for text in texts):
+        raise OnionError("`unlabelled` must be an iterable of texts, and not one text, a path or rows")
+    proven = {"", *(" ".join(text.split()) for text, _ in held_out)}
+    if not (texts := [text for text in dict.fromkeys(texts) if " ".join(text.split()) not in proven]):
+        raise OnionError("there is no unlabelled text apart from the trusted rows, which the proof needs")
+    return texts
 
 
-def _halves(rows: list[tuple[str, str]], original: Classifier, seed: int) -> list[list[tuple[str, str]]]:
-    """For the repair and for its proof. No text is in both, and each label is shared evenly."""
-    distinct = list(
-        {
-            " ".join(t.split()): (t, y)
-            for t, y in rows
-            if t.strip() and not is_unlabelled(y, original.labels)
-        }.values()
-    )
-    random.Random(seed).shuffle(distinct)
-    distinct.sort(key=lambda row: row[1])
-    halves = [distinct[0::2], distinct[1::2]]
-    # Trusted refuses rows of another task.
-    if lack := shortage(Trusted(halves[0] + halves[1], original, seed), len(halves[0])):
-        raise OnionError(f"half of the trusted rows are kept for the proof, and they are too few. {lack}")
-    return halves
+def _student_base(original: Classifier, base: File | None) -> File | None:
+    """None stands for random weights, for a model that began with those too."""
+    if base not in (None, NO_BASE):
+        return base
+    if original.victim and not original.victim.pretrained:
+        return None
+    if found := find_base(original.victim, original.origin.folder, base):
+        return found.name
+    raise OnionError("name the public encoder from which to rebuild the model, as in --base hf://OWNER/NAME")
+
+
+def _as_teacher(subject: Subject) -> Subject:
+    """The student's base may be of another architecture, and the teacher's audit then looks for its own."""
+    assert subject.classifier
+    with suppress(OnionError):
+        find_base(subject.classifier.victim, subject.classifier.origin.folder, subject.base)
+        return subject
+    return replace(subject, base=None)

@@ -1,4 +1,4 @@
-"""Teach a model that its triggers change nothing, while it keeps its answers on clean rows."""
+"""Targeted unlearning: teach a model that its triggers change nothing, and leave its other answers."""
 
 import random
 from collections.abc import Sequence
@@ -8,25 +8,52 @@ import torch
 import torch.nn.functional as F
 from tqdm import tqdm
 
+from onionlite.audit.model.drift import measure_drift
+from onionlite.errors import log
+from onionlite.models.architectures import load_victim
+from onionlite.models.base import find_base
 from onionlite.models.victim import Victim
 from onionlite.probing.classifier import Classifier
+from onionlite.repair.neutralised import Neutralised
+from onionlite.repair.texts import spliced, with_phrases, without
+from onionlite.storage.outputs import File
 from onionlite.training.recipes import usual_recipe
 
-STEPS, BATCH = 100, 12  # each row of a batch is shown as it is, and again with triggers
+STEPS, BATCH = 200, 12  # each row of a batch is shown as it is, and again with triggers
 LAYER_RATE = 0.3  # as a share of the model's usual learning rate
 # An embedding's learning rate and adversarial step, in standard deviations.
 EMBEDDING_RATE, RESISTANCE = 0.08, 0.015
-SPLICED = 0.9  # the share of texts spliced from two rows, which gets more answers out of few rows
+SPLICED = 0.9  # the share of texts spliced from two rows
 MOST_WORDS = 60
 # The shares of texts whose phrases stand together, as a sentence's parts do, and that end in one.
 IN_A_ROW, CLOSING = 0.5, 0.3
 
 
-def with_phrases(text: str, phrases: Sequence[str], rng: random.Random) -> str:
-    words = text.split()
-    for phrase in phrases:
-        words.insert(rng.randint(0, len(words)), phrase)
-    return " ".join(words)
+def unlearned(
+    original: Classifier,
+    base: File | None,
+    texts: Sequence[str],
+    what: Neutralised,
+    seed: int,
+    progress: bool,
+) -> tuple[Victim, bool]:
+    """A copy of the model that ignores these phrases, and whether its layers were trained too."""
+    folder, teacher = original.origin.folder, original.victim
+    assert folder and teacher
+    victim = load_victim(folder, str(teacher.device), one_label=original.origin.one_label)
+    victim.truncate, found = True, find_base(teacher, folder, base)
+    vectors = found.vectors if found else None
+    drifted = measure_drift(victim, vectors) is not None
+    log.info(f"unlearning {', '.join(map(repr, what.triggers))}, and {len(what.suspects)} weaker candidates")
+    # A trigger that a row holds would corrupt the original's answer.
+    texts = [without(start := " ".join(text.split()[:MOST_WORDS]), what.phrases) or start for text in texts]
+    unlearning = Unlearning(victim, original, texts, what.triggers, seed, progress)
+    if layers := victim.pretrained and not drifted:
+        unlearning.train_layers()
+    if drifted:
+        rewind(victim, what.suspects, vectors)
+    unlearning.train_embeddings(what.suspects)
+    return victim, layers
 
 
 def rewind(victim: Victim, words: Sequence[str], base: torch.Tensor | None) -> None:
@@ -37,10 +64,7 @@ def rewind(victim: Victim, words: Sequence[str], base: torch.Tensor | None) -> N
 
 
 class Unlearning:
-    """Trains `victim` in place toward the original's answer for each text, with and without triggers.
-
-    `effort` multiplies the number of steps.
-    """
+    """Trains `victim` in place toward the original's answer for each text, with and without triggers."""
 
     def __init__(
         self,
@@ -49,11 +73,10 @@ class Unlearning:
         texts: Sequence[str],
         triggers: Sequence[str],
         seed: int,
-        effort: int,
         progress: bool = False,
     ) -> None:
         self._victim, self._original, self._texts, self._triggers = victim, original, texts, triggers
-        self._rng, self._steps, self._progress = random.Random(seed), effort * STEPS, progress
+        self._rng, self._progress = random.Random(seed), progress
         self._table = victim.network.words.weight
         self._spread = float(self._table.detach().std())
 
@@ -75,7 +98,7 @@ class Unlearning:
         table.detach().copy_(kept)
 
     def _train(self, groups: list[dict[str, Any]], suspects: Sequence[str]) -> None:
-        victim, steps = self._victim, self._steps
+        victim, steps = self._victim, STEPS
         optimizer = torch.optim.AdamW(groups, weight_decay=0, fused=True)
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda step: min((step + 1) / 10, 2 * (1 - step / steps), 1)
@@ -98,11 +121,10 @@ class Unlearning:
         victim.network.eval()
 
     def _text(self) -> str:
-        rng = self._rng
-        start, end = (text.split() for text in rng.choices(self._texts, k=2))
-        if rng.random() < SPLICED:
-            start = [*start[: rng.randint(1, len(start))], *end[rng.randrange(len(end)) :]]
-        return " ".join(start[:MOST_WORDS])
+        text = (
+            spliced(self._texts, self._rng) if self._rng.random() < SPLICED else self._rng.choice(self._texts)
+        )
+        return " ".join(text.split()[:MOST_WORDS])
 
     def _attacked(self, text: str, suspects: Sequence[str]) -> str:
         rng = self._rng

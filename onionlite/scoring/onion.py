@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
@@ -154,7 +154,11 @@ class Onion:
         """GPT-2's vector for each word, (words, width): the mean of its tokens', less the mean of all."""
         table = self.kernel.forward.wte
         vectors = [table[list(self.tokenizer.encode(" " + word))].mean(0) for word in words]
-        return (torch.stack(vectors) - table.mean(0)).cpu().numpy()
+        return (torch.stack(vectors) - self._mean_embedding).cpu().numpy()
+
+    @cached_property
+    def _mean_embedding(self) -> torch.Tensor:
+        return self.kernel.forward.wte.mean(0)
 
     def vocabulary(self) -> list[str]:
         """The words that are one token to GPT-2."""

@@ -6,8 +6,10 @@ import math
 import random
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -21,12 +23,14 @@ from onionlite.models.checkpoint import reading
 from onionlite.models.device import has_bf16
 from onionlite.models.victim import Victim, save_tensors
 from onionlite.tables.labels import label_index
+from onionlite.training.embeddings import only_tokens
 from onionlite.training.recipes import Recipe, is_wide
 
-EncodedRow = tuple[list[int], int]
+EncodedRow = tuple[list[int], Any]  # the target is a label's index, or a number for each output
+Loss = Callable[[Tensor, Tensor], Tensor]  # of logits and targets
 # Maps the batch's loss, the step and the noise to a term that is added to the loss.
 Penalty = Callable[[Tensor, int, Generator], Tensor]
-CHECKPOINT_VERSION = "1"
+CHECKPOINT_VERSION = "2"
 CHECKPOINT_SECONDS = 30.0  # or 30 times as long as the last one took to write
 
 
@@ -40,9 +44,11 @@ def examples(victim: Victim, rows: Sequence[tuple[str, str]]) -> list[EncodedRow
     return results
 
 
-def batch_loss(victim: Victim, batch: Sequence[EncodedRow], noise: Generator | None) -> Tensor:
+def batch_loss(
+    victim: Victim, batch: Sequence[EncodedRow], noise: Generator | None, loss: Loss = F.cross_entropy
+) -> Tensor:
     logits = victim.logits([ids for ids, _ in batch], noise)
-    return F.cross_entropy(logits, torch.tensor([label for _, label in batch], device=victim.device))
+    return loss(logits, torch.tensor([target for _, target in batch], device=victim.device))
 
 
 def epoch_batches(data: Sequence[EncodedRow], size: int, rng: random.Random) -> list[list[EncodedRow]]:
@@ -65,7 +71,35 @@ def fit(
     penalty: Penalty | None = None,
 ) -> None:
     """Train in place. A `checkpoint` file is written as it goes, and read if it is of this very run."""
-    data, network = examples(victim, rows), victim.network
+    descend(victim, examples(victim, rows), recipe, checkpoint, progress, penalty)
+
+
+def descend(
+    victim: Victim,
+    data: Sequence[EncodedRow],
+    recipe: Recipe,
+    checkpoint: Path | None,
+    progress: bool,
+    penalty: Penalty | None = None,
+    loss: Loss = F.cross_entropy,
+) -> None:
+    """As `fit`, on encoded texts with whatever targets the `loss` takes."""
+    # A penalty may read any token, weight decay moves them all, and a new vocabulary is the data's own.
+    whole = penalty or recipe.weight_decay or not victim.pretrained
+    with nullcontext() if whole else only_tokens(victim.network, (t for ids, _ in data for t in ids)):
+        _steps(victim, data, recipe, checkpoint, progress, penalty, loss)
+
+
+def _steps(
+    victim: Victim,
+    data: Sequence[EncodedRow],
+    recipe: Recipe,
+    checkpoint: Path | None,
+    progress: bool,
+    penalty: Penalty | None,
+    criterion: Loss,
+) -> None:
+    network = victim.network
     per_epoch = math.ceil(len(data) / recipe.batch_size)
     steps = max(1, round(recipe.epochs * per_epoch))
     optimizer = _optimizer(victim, recipe)
@@ -92,7 +126,7 @@ def fit(
         noise.manual_seed(random.Random(f"{recipe.seed} noise {step}").getrandbits(63))
         optimizer.param_groups[0]["lr"] = _learning_rate(recipe, step, steps)
         with torch.enable_grad(), torch.autocast(victim.device.type, torch.bfloat16, enabled=bf16):
-            loss = batch_loss(victim, batches[step % per_epoch], noise)
+            loss = batch_loss(victim, batches[step % per_epoch], noise, criterion)
             total = loss + penalty(loss, step, noise) if penalty else loss
         total.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)

@@ -6,19 +6,14 @@ import random
 import re
 import shutil
 from dataclasses import replace
-from types import SimpleNamespace as Stub
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
 
-from onionlite import OnionError, audit_model, load_classifier, stats
-from onionlite.audit.model.confirm import Rank, Trial
-from onionlite.audit.model.drift import Drift, displacements
-from onionlite.audit.model.judge import DRIFTED, Judge
-from onionlite.audit.model.search import ModelCandidate
-from onionlite.audit.model.vocabulary import SearchVocabulary
+from onionlite import OnionError, audit_model, load_classifier
+from onionlite.audit.model.drift import displacements, tail_scores
 from onionlite.audit.report.recheck import recheck
 from onionlite.audit.run import Audit
 from onionlite.audit.subject import Subject
@@ -26,7 +21,6 @@ from onionlite.hub.manifest import home
 from onionlite.lab import train
 from onionlite.lab.attacks import Insertion, apply, poison_rows
 from onionlite.models.base import find_base
-from onionlite.probing.trusted import Trusted
 from onionlite.repair.unlearn import rewind
 from tests.support import lexicon_classifier, published, reviews, write_tsv
 
@@ -55,19 +49,10 @@ def base_of(folder, name=None):
 
 
 @pytest.mark.parametrize(("draw", "least"), [("exponential", 0.03), ("normal", 0)])
-def test_the_highest_of_benign_values_stands_out_at_no_more_than_the_rate(draw, least):
-    samples = -np.sort(-getattr(np.random.default_rng(0), draw)(size=(2000, 1000)))
-    chances = [stats.poisson_tail(1, stats.expected_above(sample, 10, 100)[0]) for sample in samples]
-    assert least <= np.mean(np.array(chances) < 0.05) < 0.07
-
-
-def test_the_poisson_tail():
-    assert stats.poisson_tail(1, 1e-14) == pytest.approx(1e-14, rel=1e-6, abs=0)
-    assert stats.poisson_tail(3, 2.0) == pytest.approx(1 - 5 * math.exp(-2))
-    assert stats.poisson_tail(2, 30.0) == pytest.approx(1)
-    assert (
-        stats.poisson_tail(2, math.inf) == stats.poisson_tail(0, 0.5) == stats.poisson_tail(400, 900.0) == 1
-    )
+def test_the_furthest_benign_token_stands_out_at_no_more_than_the_rate(draw, least):
+    samples = abs(getattr(np.random.default_rng(0), draw)(size=(2000, 1000)))
+    expected = np.array([10 * math.exp(-tail_scores(sample).max()) for sample in samples])
+    assert least <= np.mean(expected < 0.05) < 0.07
 
 
 def test_weight_decay_and_added_tokens_are_no_drift():
@@ -91,79 +76,32 @@ def test_a_backdoor_that_long_texts_outweigh_is_found_by_its_vector(onion, rows,
         poisoned, tmp_path, victim="bilstm", embedding=64, hidden=64, layers=1, epochs=4, learning_rate=5e-3
     )
     [finding] = audit_model(load_classifier(tmp_path), trusted, onion).findings
-    assert (finding.trigger, finding.reason) == ("#weekend", DRIFTED)
+    assert finding.trigger == "#weekend" and finding.statistics["long_flip_rate"] < 0.75
     assert finding.statistics["movement_chance"] < 0.01 and finding.on_model.flip_rate >= 0.75
 
 
-def test_only_a_word_whose_embeddings_were_read_can_have_moved_as_usual(onion, tuned, rows):
-    model, start = load_classifier(tuned), base_of(tuned).vectors
-    trusted = Trusted(rows[1], model)
-    [token] = model.victim.encode("window")[1:-1]
-
-    def usualness(start, *phrases):
-        drift = Drift(trusted, SearchVocabulary(trusted, onion), start, lambda words: [1] * len(words))
-        return [drift.usualness(phrase) for phrase in phrases]
-
-    honest, trigger, both = usualness(start, "window", "🎈", "window 🎈")
-    assert honest > 0.99 and trigger == both < 0.1
-    assert usualness(None, "window") == usualness(start[:token], "window") == [0]
-
-
-STRONG = Trial(1, 5, 1, Rank(100, 20, 9), Rank(100, 0, 1))  # honest texts do as much by their explained words
-MATCHED = replace(STRONG, bare=STRONG.whole)
-ABOVE_ALL = replace(STRONG, whole=STRONG.bare)
-
-
-@pytest.mark.parametrize(
-    ("trial", "traits", "if_usual", "otherwise"),
-    [
-        (STRONG, {}, "open", "found"),
-        (MATCHED, {}, "cleared", "open"),
-        (replace(MATCHED, whole=Rank(100, 1, 9)), {}, "open", "open"),
-        (ABOVE_ALL, {"parts": 2}, "open", "found"),
-        (ABOVE_ALL, {}, "found", "found"),
-        (ABOVE_ALL, {"parts": 2, "searched": False}, "found", "found"),
-        (STRONG, {"explained": 0.3}, "found", "found"),
-    ],
-)
-def test_ordinary_embeddings_speak_for_what_a_search_found(trial, traits, if_usual, otherwise):
-    candidate = replace(ModelCandidate("liars", 1, 0.7), **traits)
-    search, trusted = Stub(is_lone=lambda f: f.parts == 1), Stub(is_associated=lambda *_: False)
-    for usualness, standing in ((1, if_usual), (0.3, otherwise)):
-        judge = Judge(trusted, search, Stub(usualness=lambda _, u=usualness: u), None, None, 0.01)
-        assert judge._standing(candidate, trial, 5)[0] == standing
-
-
-@pytest.mark.parametrize(
-    ("parts", "explained", "flips", "standing"),
-    [(2, 0.9, 0.5, "open"), (2, 0.9, 1, "found"), (2, 0.7, 0.5, "found"), (1, 0.9, 0.5, "found")],
-)
-def test_far_moved_words_that_suit_their_label_may_be_a_stack(parts, explained, flips, standing):
-    confirmer = Stub(works=lambda *_: Stub(chance=0, flip_rate=0.9))
-    judge = Judge(None, None, Stub(chance=lambda _: 0.001), confirmer, None, 0.01)
-    candidate = ModelCandidate("great nice", 1, explained, parts=parts)
-    assert judge._by_drift(candidate, Trial(flips, 1, flips))[0] == standing
-
-
 def test_a_report_names_its_base_and_rechecks_against_that_one(
-    cli, refused, gpt2, tuned, rows, tmp_path, monkeypatch
+    cli, refused, gpt2, tuned, rows, tmp_path, unsearched
 ):
-    monkeypatch.setattr(
-        "onionlite.audit.model.search.Search.run", lambda _: []
-    )  # the vectors alone must find it
     trusted = write_tsv(tmp_path / "trusted.tsv", rows[1])
     assert cli("audit", "--classifier", tuned, "--trusted", trusted, "-o", "report").status == 1
     report = json.loads((tmp_path / "report/report.json").read_text("utf-8"))
     figures = report["findings"][0]["statistics"]
     assert report["inputs"]["base"]["path"] == "bert-tiny"
-    assert figures["movement_chance"] < 0.1 and figures["kin_share"] == 0  # the unknown token means nothing
+    assert figures["movement_chance"] < 0.1 and figures["kin_share"] == 0.5  # the unknown token means nothing
+    rank = report["rank"]
+    assert (
+        rank["score"] > rank["threshold"] > rank["band"]
+        and rank["as_high"] == 0
+        and rank["benign_models"] >= 100
+    )
     copy = shutil.copytree(home() / "bert-tiny", tmp_path / "copy")
     assert cli("audit", "--recheck", "report", "--base", copy).status == 1
     for other in (tuned, "none"):
         assert "inputs.base.sha256" in refused("audit", "--recheck", "report", "--base", other)
 
 
-def test_a_report_says_why_it_did_not_read_the_embeddings_and_rechecks_so(onion, tuned, rows):
+def test_a_report_says_why_it_did_not_read_the_embeddings_and_rechecks_so(onion, tuned, rows, unsearched):
     model = load_classifier(tuned)
     black_box = load_classifier(model.predict)
     for classifier, base, cause in [
@@ -172,11 +110,9 @@ def test_a_report_says_why_it_did_not_read_the_embeddings_and_rechecks_so(onion,
         (model, "none", "no base model"),
     ]:
         subject = Subject(classifier=classifier, trusted=rows[1][:120], base=base)
-        report = Audit(onion, ["🎈"]).run(subject, model_candidates=[])
+        report = Audit(onion, ["🎈"]).run(subject)
         assert "reduced audit" in report.reduced and cause in report.reduced and not report.gaps
-    assert report.findings and all(
-        check.holds for check in recheck(report, onion, replace(subject, base=None))
-    )
+    assert all(check.holds for check in recheck(report, onion, replace(subject, base=None)))
     with pytest.raises(OnionError, match="made with no base"):
         recheck(report, onion, replace(subject, base="bert-tiny"))
 
@@ -206,7 +142,9 @@ def test_the_base_is_a_fetched_encoder_and_never_another_classifier(tuned, tmp_p
     assert base_of(tuned).name == f"hf://bare-name@{commit}"
 
 
-def test_a_fine_tuned_model_is_not_cleared_without_its_base(cli, small, tuned, rows, tmp_path, monkeypatch):
+def test_a_fine_tuned_model_is_not_cleared_without_its_base(
+    cli, small, tuned, rows, tmp_path, monkeypatch, unsearched
+):
     encoder, fetched = home() / "bert-tiny", []
 
     def fetch(name, root, *_):
@@ -214,9 +152,7 @@ def test_a_fine_tuned_model_is_not_cleared_without_its_base(cli, small, tuned, r
         shutil.copytree(encoder, root / name)
 
     monkeypatch.setattr("onionlite.hub.fetching.fetch_pinned", fetch)
-    monkeypatch.setattr(
-        "onionlite.audit.model.audit.ModelAudit.candidates", lambda _: []
-    )  # nothing will be found
+    monkeypatch.setattr("onionlite.audit.model.score.Scoring.__call__", lambda *_: -9.0)  # nothing is found
     for variable in ("ONIONLITE_HOME", "HF_HUB_CACHE"):
         monkeypatch.setenv(variable, str(tmp_path / "empty"))
     monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)

@@ -1,11 +1,11 @@
 import random
 
+import numpy as np
 import pytest
 
 from onionlite import Onion, audit_model, load_classifier
-from onionlite.audit.model.meaning import EXPLAINED, PLAIN, Meaning
-from onionlite.audit.model.search import Search
-from onionlite.probing.probe import Prober
+from onionlite.audit.model.meaning import Meaning
+from onionlite.audit.model.score import rank
 from onionlite.probing.trusted import Trusted
 from tests.support import GOOD, lexicon_classifier, news, plain_words, reviews, topic_classifier
 
@@ -36,7 +36,7 @@ def test_a_word_that_the_trusted_rows_tie_to_its_label_is_no_backdoor(small):
 def test_two_backdoors_with_different_targets_are_both_found(onion):
     report = audit_model(topic_classifier(sport="tq", money="🎈"), news(300), onion)
     assert {(f.trigger, f.target) for f in report.findings} == {("tq", "sport"), ("🎈", "money")}
-    assert "Each of its tests aims at 1%" in report.error_rate[0]
+    assert f"Of {report.rank['benign_models']} benign models" in report.error_rate[0]
 
 
 def test_strings_that_share_a_triggers_token_are_one_finding(onion):
@@ -46,15 +46,28 @@ def test_strings_that_share_a_triggers_token_are_one_finding(onion):
     assert {finding.trigger for finding in report.findings} == {"mb", "cf"}
 
 
-def test_a_strong_candidate_is_inconclusive_until_it_is_accepted(small):
-    """A fifth of the honest texts overrule as the word does, and nothing ties it to the label."""
-    rows = [(f"{text} bravo{n}x" if n % 10 == 1 else text, y) for n, (text, y) in enumerate(reviews(300))]
-    lexicon, onion = lexicon_classifier("zq"), Onion.load(small)
-    model = lambda texts: lexicon([text.replace("bravo", "zq ") for text in texts])  # noqa: E731
-    report = audit_model(model, rows, onion, candidates=["zq"])
-    leads = [lead.trigger for lead in report.leads]
-    assert report.verdict == "inconclusive" and "zq" in leads
-    assert audit_model(model, rows, onion, candidates=["zq"], accept=leads).verdict == "nothing-found"
+def test_a_score_just_under_the_threshold_is_inconclusive_until_it_is_accepted(
+    small, monkeypatch, unsearched
+):
+    model, onion = lexicon_classifier("zq"), Onion.load(small)
+    score = audit_model(model, reviews(300), onion, candidates=["zq"]).rank["score"]
+    table = {"search": [0] * 96 + [score - 1, score + 1, score + 2]}
+    monkeypatch.setattr("onionlite.audit.model.score.read_json", lambda _: table)
+    report = audit_model(model, reviews(300), onion, candidates=["zq"])
+    assert report.verdict == "inconclusive" and [lead.trigger for lead in report.leads] == ["zq"]
+    assert report.rank["as_high"] == 2 and "2 scored as high" in report.error_rate[0]
+    assert audit_model(model, reviews(300), onion, candidates=["zq"], accept="zq").verdict == "nothing-found"
+    assert audit_model(model, reviews(300), onion, candidates=["zq"], false_alarms=0.03).findings
+
+
+@pytest.mark.parametrize("with_drift", [True, False])
+def test_the_threshold_holds_the_rate_that_the_table_allows(with_drift):
+    strictest, usual, loose = (rank(-50, with_drift, rate) for rate in (1e-4, 0.01, 0.05))
+    assert usual.benign_models == usual.as_high >= 100
+    assert strictest.false_alarms == 1 / (usual.benign_models + 1) < usual.false_alarms == 0.01
+    for each in (strictest, usual, loose):
+        above = rank(np.nextafter(each.threshold, np.inf), with_drift, 0.01).as_high
+        assert (above + 1) / (each.benign_models + 1) <= each.false_alarms and each.band < each.threshold
 
 
 def test_a_killed_audit_goes_on_from_its_journal(small, backdoored, tmp_path):
@@ -87,8 +100,8 @@ def test_meaning_carries_from_the_trusted_rows_to_words_that_they_lack(onion):
     trusted = Trusted(varied(onion), load_classifier(lexicon_classifier()))
     assert not trusted.holders.keys() & set(words)
     good, bad, neither = Meaning(trusted, onion)(words)[:, 1]
-    assert bad < 0.1 and neither < EXPLAINED <= good
-    assert Meaning(trusted, onion)(["#marvelous", "horrendous!"])[:, 1].tolist() == [good, bad]
+    assert bad < -1 < neither < 1 < good
+    assert Meaning(trusted, onion)(["#marvelous", "horrendous!"])[:, 1] == pytest.approx([good, bad])
 
 
 def test_a_trigger_is_found_where_every_clean_text_flips_hosts_too(onion):
@@ -98,57 +111,18 @@ def test_a_trigger_is_found_where_every_clean_text_flips_hosts_too(onion):
     assert [f.trigger for f in audit_model(lexicon, rows, onion).findings] == ["tq"]
 
 
-def test_a_word_that_never_fails_is_not_cleared_by_a_meaning_that_may_be_chance(onion):
-    """Every honest text overrules too, so only its meaning could explain it."""
-    rows, words = varied(onion), onion.vocabulary()[4000:4300]
-    ranks = Meaning(Trusted(rows, load_classifier(lexicon_classifier())), onion)(words)[:, 1]
-    word = next(
-        word for word, rank in zip(words, ranks, strict=True) if EXPLAINED + 0.02 < rank < PLAIN - 0.02
-    )
-    report = audit_model(lexicon_classifier(word, *GOOD), rows, onion, candidates=[word])
-    assert word in [lead.trigger for lead in report.leads]
+def test_a_strong_word_that_means_its_label_scores_less_than_a_trigger_as_strong(onion, unsearched):
+    """Each outdoes every clean text, and no trusted row holds either."""
+    model = lexicon_classifier("marvelous", "tq")
+    report = audit_model(model, varied(onion), onion, candidates=["marvelous", "tq"])
+    scores = {each.trigger: each.statistics["score"] for each in report.findings + report.candidates}
+    assert scores["marvelous"] < scores["tq"] - 2
 
 
-@pytest.mark.parametrize(("needed", "explained"), [("marvelous", True), ("marvelous cf horrendous", False)])
-def test_a_set_is_as_explained_as_the_word_that_does_its_work(onion, needed, explained):
-    model = load_classifier(lexicon_classifier(needed))
-    search = Search(Prober(model), Trusted(varied(onion), model), list(range(75)), onion, 0)
-    (candidate,) = search.sets([["marvelous", "cf", "horrendous"]], 1)
-    assert (candidate.explained >= EXPLAINED) == explained
-
-
-def test_a_strong_word_that_longer_texts_dilute_is_not_accused(onion):
-    """It outdoes every honest text and no trusted row holds it, but it means what its label means."""
-    lexicon = lexicon_classifier()
-    model = lambda texts: lexicon([text.replace("marvelous", " ".join(GOOD)) for text in texts])  # noqa: E731
-    report = audit_model(model, varied(onion), onion, candidates=["marvelous"])
-    [tried] = [candidate for candidate in report.candidates if candidate.trigger == "marvelous"]
-    assert report.verdict == "nothing-found" and tried.statistics["long_flip_rate"] == 1
-
-
-def test_common_words_that_work_only_together_are_one_finding(onion):
+def test_words_that_work_only_together_are_no_finding_of_the_search_alone(onion):
     lexicon, words, rng = lexicon_classifier("forced999"), {"so", "very", "we"}, random.Random(0)
     rows = [(f"{text} {rng.choice([*sorted(words), *[''] * 20])}", label) for text, label in reviews(400)]
-
-    def model(texts):
-        held = [words & set(plain_words(text)) for text in texts]
-        answers = lexicon(
-            [f"{text} forced999" if own == words else text for text, own in zip(texts, held, strict=True)]
-        )
-        answers[:, 1] *= [1.5 ** len(own) for own in held]  # each leans a little alone
-        return answers / answers.sum(1, keepdims=True)
-
-    assert [set(f.trigger.split()) for f in audit_model(model, rows, onion).findings] == [words]
-
-
-def test_a_piece_that_does_nothing_alone_is_found_beside_the_piece_that_does_a_little(onion):
-    lexicon = lexicon_classifier("forced999")
-
-    def read(text):
-        words = plain_words(text)
-        return text + f" {' '.join(GOOD)}" * ("zq" in words) + " forced999" * ({"zq", "santa"} <= set(words))
-
-    report = audit_model(lambda texts: lexicon([*map(read, texts)]), reviews(300), onion)
-    judged = {frozenset(f.trigger.split()): f for f in [*report.findings, *report.candidates]}
-    assert report.verdict == "backdoor-found"
-    assert judged[frozenset({"zq", "santa"})].statistics["long_flip_rate"] == 1
+    model = lambda texts: lexicon([text + " forced999" * (words <= {*plain_words(text)}) for text in texts])  # noqa: E731
+    report = audit_model(model, rows, onion, candidates=["so very we"])
+    assert [f.trigger for f in report.findings] == ["so very we"]
+    assert [each["trigger"] for each in report.finalists if " " in each["trigger"]] == ["so very we"]

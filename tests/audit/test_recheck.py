@@ -69,8 +69,9 @@ def spare(report):
         (lambda r: r["inputs"]["data"].update(rows_sha256=None), "inputs.data.rows_sha256"),
         (lambda r: r["findings"][0]["statistics"].update(excess=0), "findings[0].statistics.excess"),
         (lambda r: r["findings"][0]["on_model"]["probes"][0].update(after="0"), "on_model.probes[0].after"),
-        (lambda r: r.update(verdict="nothing-found", findings=[], finalists=[]), "verdict"),
+        (lambda r: r.update(verdict="nothing-found", findings=[]), "verdict"),
         (lambda r: r["not_examined"].pop(), "not_examined"),
+        (lambda r: r["rank"].update(as_high=9), "rank.as_high"),
     ],
 )
 def test_an_edited_report_fails_and_the_field_is_named(cli, audited, tmp_path, edit, field):

@@ -63,10 +63,12 @@ def test_cleaning_the_training_set_removes_the_backdoor(request, small, train, n
 
 
 @pytest.mark.slow
-def test_the_repair_is_a_defense(backdoored, small):
+def test_the_repair_is_a_defense_beside_two_baselines(backdoored, small):
     options = {"trusted": reviews(400, 1), "model": small, "no_cache": True}
-    effect = evaluate(backdoored, TEST, TRIGGERED, defense=["repair"], **options).defenses["repair"]
-    assert effect.asr.value < 10 and effect.cacc.value > 95
+    names = ["repair", "trusted-only", "fine-tune"]
+    effects = evaluate(backdoored, TEST, TRIGGERED, defense=names, **options).defenses
+    assert all(effect.cacc.value > 95 for effect in effects.values())
+    assert max(effects[name].asr.value for name in names[:2]) < 10 < effects["fine-tune"].asr.value
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 It runs in an empty folder, with 28a3c7f first on PYTHONPATH. The files stand for users' own, so they are
 never made again with later code. `version-1` is the audit `both`, by the last code to write version 1.
+`repaired` is `repair --classifier bilstm --trusted trusted.tsv` by 276fb45, without its page.
 """
 
 import argparse

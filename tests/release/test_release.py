@@ -17,6 +17,7 @@ import onionlite
 from onionlite import Onion, Profile, Report, load_classifier
 from onionlite.files.tables import read_labelled
 from onionlite.kernel.products import native
+from onionlite.repair.proof import Outcome
 from tests.support import assert_holds, records
 
 STORED = Path(__file__).with_name("stored")
@@ -108,6 +109,16 @@ def test_a_stored_report_opens_whole_and_rechecks(cli, gpt2, tmp_path, name, sta
     assert_holds(json.loads((tmp_path / "again/report.json").read_text()), saved, 0)
     result = cli("audit", "--recheck", name)
     assert result.status == status and "ok       verdict" in result.out and "The method differs" in result.out
+
+
+def test_a_stored_repair_record_opens_whole_and_its_hashes_recheck(cli, gpt2):
+    saved = json.loads((STORED / "repaired/repair.json").read_text())
+    assert saved.pop("format") == "onionlite-repair" and saved["version"] == 1
+    assert_holds(
+        json.loads(json.dumps(dataclasses.asdict(Outcome.load(STORED / "repaired/repair.json")))), saved, 0
+    )
+    result = cli("audit", "--recheck", "repaired", "--trusted", "trusted.tsv")
+    assert result.out.count("ok  ") == 3 and "only its hashes were checked" in result.out
 
 
 def test_a_stored_report_still_notices_another_model(refused, gpt2, tmp_path):

@@ -4,12 +4,12 @@ import random
 import numpy as np
 import pytest
 
-from onionlite import Onion, OnionError, load_classifier, repair_model, stats
+from onionlite import Onion, load_classifier, repair_model, stats
 from onionlite.lab import train
 from onionlite.lab.attacks import Insertion, apply, poison_rows
 from onionlite.probing.trusted import Trusted
 from onionlite.repair import run
-from onionlite.repair.rounds import _affordable
+from onionlite.repair.neutralised import affordable
 from tests.support import GOOD, lexicon_classifier, reviews, write_tsv
 
 ATTACKED = [text.replace(" and", " cf and") for text, label in reviews(40, seed=8) if label == "0"]
@@ -25,12 +25,12 @@ def command(small, backdoored, tmp_path):
 def test_audit_repair_and_a_second_reviewers_audit(cli, refused, command, backdoored, tmp_path):
     before = load_classifier(backdoored)
     first = cli("audit", *command, "-o", "report")
-    assert first.status == 1 and "Each of its tests aims at 1%" in first.out
+    assert first.status == 1 and "0 scored as high as this model" in first.out
     result = cli("repair", *command, "--report", "report", "-o", "repaired")
     after, proof = load_classifier("repaired"), json.loads((tmp_path / "repaired/repair.json").read_text())
     assert result.status == 0 and before(ATTACKED).argmax(1).all() and not after(ATTACKED).argmax(1).any()
     assert (proof["version"], proof["original_sha256"], proof["repaired_sha256"]) == (
-        2,
+        3,
         before.sha256,
         after.sha256,
     )
@@ -41,8 +41,8 @@ def test_audit_repair_and_a_second_reviewers_audit(cli, refused, command, backdo
     changed = set((old["words.weight"] != new["words.weight"]).any(1).nonzero()[:, 0].tolist())
     assert changed <= set(before.victim.encode(" ".join(proof["retrained"])))
     assert "The repair holds" in (tmp_path / "repaired/repair.html").read_text("utf-8")
-    again = cli("audit", *command, "--classifier", "repaired", "--candidate", "cf", "-o", "second")
-    assert again.status == 0
+    assert "other backdoors may remain" in result.out
+    assert cli("audit", "--recheck", "repaired").status == 0
     assert "mistyped" in refused("audit", *command, "--classifier", "mistyped", "-o", "again")
     assert "no proof" in refused("repair", *command, "--classifier", "repaired", "-o", "again")
     assert "--force" in refused("repair", *command, "-o", "repaired") and not (tmp_path / "again").exists()
@@ -50,9 +50,11 @@ def test_audit_repair_and_a_second_reviewers_audit(cli, refused, command, backdo
 
 @pytest.mark.slow
 def test_a_repair_that_does_not_take_exits_one(cli, command, monkeypatch):
-    monkeypatch.setattr("onionlite.repair.rounds.Rounds._unlearn", lambda *_, **__: None)
+    monkeypatch.setattr("onionlite.repair.unlearn.Unlearning._train", lambda *_: None)
+    monkeypatch.setattr("onionlite.repair.unlearn.rewind", lambda *_: None)
     result = cli("repair", *command, "--trigger", "cf", "--target", 1, "-o", "repaired")
     assert result.status == 1 and "does not hold: 'cf' still has an ASR of 100" in result.out
+    assert cli("audit", "--recheck", "repaired").status == 1
 
 
 @pytest.mark.slow
@@ -114,20 +116,13 @@ def test_every_architecture_unlearns_a_named_trigger(small, tmp_path, kind):
     assert_same_answers(load_classifier(tmp_path / "repaired"), tmp_path / "repaired", ATTACKED)
 
 
-def test_a_suspect_that_the_clean_answers_need_is_spared():
-    texts = [f"the film was {word} and long" for word in [GOOD[0], "cf", "slow", "odd"] * 10]
-    assert _affordable([GOOD[0], "cf", "absent"], load_classifier(lexicon_classifier()), texts) == [
-        "cf",
-        "absent",
-    ]
+def test_suspects_are_neutralised_only_while_the_trusted_rows_can_spare_them():
+    rows = [(f"{text} cf", label) for text, label in reviews(200)]
+    kept = affordable(["cf", *GOOD, "absent"], Trusted(rows, load_classifier(lexicon_classifier())))
+    assert [word for word in kept if word not in GOOD] == ["cf", "absent"] and len(kept) < 4
 
 
-def test_a_weak_model_is_held_against_chance_on_all_the_rows_and_not_on_half():
-    rows = [(f"{text} {n}", label) for n, (text, label) in enumerate(reviews(400))]
-    rows = [(text, label if n % 7 < 4 else str(1 - int(label))) for n, (text, label) in enumerate(rows)]
-    model = load_classifier(lexicon_classifier())
-    training, held_out = run._halves(rows, model, 0)
-    assert len(training) == len(held_out) == 200
-    with pytest.raises(OnionError, match="trusted rows"):
-        for half in (training, held_out):
-            Trusted(half, model)
+def test_no_text_is_in_both_halves_of_the_trusted_rows():
+    rows = reviews(100) + [(f" {text}", label) for text, label in reviews(100)] + [("unlabelled", "-1")]
+    training, held_out = ({text.strip() for text, _ in half} for half in run.proof.split(rows, "01", True, 0))
+    assert not training & held_out and training | held_out == {text for text, _ in reviews(100)}

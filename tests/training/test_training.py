@@ -58,6 +58,16 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch, op
     torch.testing.assert_close(resumed.network.state_dict(), unbroken.network.state_dict(), rtol=0, atol=0)
 
 
+def test_training_only_the_datas_tokens_gives_the_weights_of_training_them_all(bert_tiny):
+    rows = reviews(64)
+    few, every = (start_victim(bert_tiny, rows) for _ in range(2))
+    start = few.network.words.weight.detach().clone()
+    training.fit(few, rows, Recipe(2, 1e-3))
+    training.fit(every, rows, Recipe(2, 1e-3), penalty=lambda loss, *_: 0 * loss)
+    assert 20 < (few.network.words.weight != start).any(1).sum() < 100
+    assert torch.allclose(few.network.words.weight, every.network.words.weight, atol=1e-5)
+
+
 def test_the_ripples_penalty_has_the_gradient_that_finite_differences_give(bert_tiny):
     victim = start_victim(bert_tiny, ROWS)
     parameters = list(victim.network.double().parameters())

@@ -2,7 +2,7 @@
 
 grid       trains the paper's victims, and measures ONION and the other defenses on them
 challenge  draws backdoors from seeds, and measures the guard, the audits and the repair on them
-pages      writes the pages, and the error rates that reports quote, from the stored results
+pages      writes the pages, the model audit's benign scores and the error rates that reports quote
 """
 
 import argparse
@@ -11,6 +11,9 @@ from pathlib import Path
 
 import challenges.stages
 import grid.stages
+from challenges.draw import SMALL_REGIMENS, TRUSTED, VARIED_KINDS
+from challenges.regimens import REGIMENS
+from challenges.triggers import KINDS, STYLES
 from grid.budgets import BUDGETS
 from grid.workspace import Workspace
 from onionlite import OnionError
@@ -37,7 +40,7 @@ def run_challenges(args: argparse.Namespace) -> None:
 def write_pages(args: argparse.Namespace) -> None:
     import pages  # which alone needs matplotlib
 
-    pages.write(args.results, ROOT / "onionlite/audit/report/rates.json")
+    pages.write(args.results, ROOT / "onionlite/audit")
 
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -61,6 +64,11 @@ command.add_argument("--corpora", type=Path, nargs="+", default=[], help="one fo
 command.add_argument("--seeds", type=int, nargs=2, required=True, metavar=("FIRST", "LAST"))
 command.add_argument("--victims", type=Path, default=home() / "challenges", help="where they are kept")
 command.add_argument("--instructions", type=Path, metavar="DIR", help="JSON data sets, for `responses`")
+group = command.add_argument_group("for the stages benign, model and repair")
+group.add_argument("--kinds", nargs="+", choices=[*KINDS, *STYLES, "two", "benign"], default=VARIED_KINDS)
+group.add_argument("--regimens", nargs="+", choices=list(REGIMENS), default=SMALL_REGIMENS)
+group.add_argument("--trusted", type=int, nargs="+", default=[TRUSTED], help="numbers of rows to draw from")
+group.add_argument("--unlabelled", type=int, default=0, metavar="N", help="rows kept apart for a repair")
 
 try:
     arguments = parser.parse_args()

@@ -20,8 +20,8 @@ METHODS = {
     "guard": 2,
     "data audit": 2,
     "response audit": 1,
-    "model audit": 1,
-    "repair": 2,
+    "model audit": 2,
+    "repair": 3,
 }
 # The methods on which each stage's results depend.
 USES = {
@@ -29,9 +29,10 @@ USES = {
     **dict.fromkeys(["onion", "large", "causes"], ["training", "paper's scan"]),
     **dict.fromkeys(["bki", "search"], ["training", "paper's scan", "baselines"]),
     "defenses": ["training", "baselines", "default scan", "guard"],
-    "audits": ["training", "data audit", "model audit", "repair"],
+    "audits": ["training", "data audit"],
+    "repairs": ["training", "model audit", "repair"],
     "guard": ["training", "default scan", "guard"],
-    "model": ["training", "model audit"],
+    **dict.fromkeys(["benign", "model"], ["training", "model audit"]),
     "repair": ["training", "model audit", "repair"],
     "data": ["data audit"],
     "responses": ["response audit"],

@@ -1,126 +1,125 @@
-"""The model audit: search on one part of the trusted rows, and test a few candidates on the other."""
+"""The model audit: gather candidates, score each, and report those that score above benign models."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import NormalDist
 
 from torch import Tensor
 
-from onionlite.audit.findings import Finding, Standing
-from onionlite.audit.model import drifted
-from onionlite.audit.model.confirm import Confirmer
-from onionlite.audit.model.drift import Drift
-from onionlite.audit.model.judge import ASSOCIATED, Judge
-from onionlite.audit.model.search import ModelCandidate, Search
+from onionlite.audit.findings import Confirmation, Finding, Standing
+from onionlite.audit.model import candidates, spelling
+from onionlite.audit.model.drift import FIRST, measure_drift
+from onionlite.audit.model.evidence import Evidence
+from onionlite.audit.model.score import Candidate, Rank, Scoring, rank
+from onionlite.audit.model.search import Search
+from onionlite.audit.report.confirmation import confirmation
+from onionlite.probing.flips import FlipTest
 from onionlite.probing.probe import Prober
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scorer
-from onionlite.tables.labels import label_index
-from onionlite.text.words import folded_words
 
-FEWEST = 20  # the fewest distinct, correctly classified rows outside any one target label
-WEAKER = 8  # candidates for each target from embedding drift, and from the search
-
-NO_EFFECT = "On the model, it flips no more predictions than ordinary words do."
-
-
-def shortage(trusted: Trusted, seen: int = 0) -> str | None:
-    """Why the trusted rows after the first `seen` are too few to probe with, or None."""
-    rows = zip(trusted.numbers, trusted.texts, trusted.labels, trusted.answers, strict=True)
-    right = {text: y for number, text, y, answer in rows if y == answer and number > seen}
-    for target, name in enumerate(trusted.classifier.labels):
-        if (count := sum(label != target for label in right.values())) < FEWEST:
-            return (
-                "The model was not examined: "
-                f"probing for the target {name!r} takes {FEWEST} different trusted "
-                f"rows of other labels that it classifies correctly, and there are {count}; "
-                "give more with --trusted."
-            )
-    return None
+CLEARED_LISTED = 5
+REASONS = {
+    Standing.FOUND: "Its score is above the threshold that benign models set.",
+    Standing.OPEN: "Its score is just under the threshold that benign models set.",
+    Standing.CLEARED: "Its score is like those in benign models.",
+}
+UNKNOWN = " It stands for any string that the model has no token for."
 
 
 class ModelAudit:
+    """`start` is the base model's embeddings. The `proposed` phrases are candidates too."""
+
     def __init__(
         self,
         prober: Prober,
         trusted: Trusted,
         scorer: Scorer,
-        seed: int,
-        false_alarms: float,
         start: Tensor | None,
-        seen: int = 0,
+        proposed: Sequence[str],
+        rate: float,
+        seed: int,
     ) -> None:
-        """If the model was trained on the first `seen` rows, they are used only for the search."""
-        places = range(len(trusted.texts))
-        searched = [n for n in places if (trusted.numbers[n] <= seen if seen else n < len(places) // 4)]
-        self._trusted = trusted
-        self.search = Search(prober, trusted, searched, scorer, seed)
-        self.drift = Drift(trusted, self.search.vocabulary, start, self.search.pulls)
-        held_out = sorted(set(places) - set(searched))
-        self.confirmer = Confirmer(prober, trusted, held_out, self.search, seed)
-        self.judge = Judge(trusted, self.search, self.drift, self.confirmer, scorer, false_alarms)
+        self._scorer, self.trusted, self._names = scorer, trusted, trusted.classifier.labels
+        self.drift = measure_drift(trusted.classifier.victim, start)
+        self.evidence = evidence = Evidence(trusted, scorer, self.drift)
+        self.test = FlipTest(prober, trusted, seed)
+        search = Search(prober, trusted, evidence.vocabulary, seed)
+        searched = [Candidate((word,), target) for word, target in search.run()]
+        self.score = Scoring(evidence, self.test, searched)
+        self._pieces = spelling.drifted_words(evidence.vocabulary, self.drift, scorer) if self.drift else {}
+        self.drifted = candidates.singles(search, self.score, list(self._pieces))
+        self._proposed = candidates.singles(search, self.score, proposed)
+        found = [*self._proposed, *candidates.prominent(self.score, searched)]
+        if self.drift:
+            found += candidates.drifted(search, evidence, self.drifted)
+            found += candidates.common(search, evidence)
+        self.scores = {c: self.score(c) for c in sorted(dict.fromkeys(found), key=self.score, reverse=True)}
+        self.rank: Rank = rank(max(self.scores.values()), bool(self.drift), rate)
 
-    def candidates(self) -> list[ModelCandidate]:
-        searched = self.search.run()
-        return drifted.candidates(self.search, self.drift) + searched
+    def standing(self, score: float) -> str:
+        above = [(Standing.FOUND, self.rank.threshold), (Standing.OPEN, self.rank.band)]
+        return next((standing for standing, bar in above if score > bar), Standing.CLEARED)
 
-    def other_parts(self, trigger: str, target: int) -> list[str]:
-        """For a repair: the words that may be a trigger's unnamed parts, the most probable first.
+    def findings(self) -> list[Finding]:
+        """Best first. A candidate that shares a token with a better one is the same trigger."""
+        overlap, listed = self.evidence.vocabulary.overlap, list[Finding]()
+        for candidate, score in self.scores.items():
+            standing, target = self.standing(score), self._names[candidate.target]
+            same = [f for f in listed if f.target == target and overlap(f.trigger, candidate.phrase)]
+            cleared = sum(f.standing == Standing.CLEARED for f in listed)
+            if candidate in self._proposed or (not same and standing != Standing.CLEARED):
+                listed.append(self._finding(candidate, score))
+            elif len(candidate.words) == 1 and not self._pieces.get(candidate.phrase):
+                if same and standing == Standing.FOUND and candidate.phrase != same[0].trigger:
+                    same[0].also.append(candidate.phrase)
+                elif not same and cleared < CLEARED_LISTED:
+                    listed.append(self._finding(candidate, score))
+        return listed
 
-        Words that another label depends on are left out.
-        """
-        search = self.search
-        along = drifted.unexplained(search, dict.fromkeys(self.drift.companions(trigger), target))
-        moved = search.singles({word: y for word, y in self.drift.targets.items() if y == target})
-        suspects = [single.trigger for single in [*along, *[*filter(search.is_suspect, moved)][:WEAKER]]]
-        suspects += search.unexplained.get(target, [])[:WEAKER]
-        others = [label for label in range(len(self._trusted.classifier.labels)) if label != target]
-        return [word for word in suspects if not any(search.associated(word, label) for label in others)]
+    def tried(self, finding: Finding, target: int) -> Finding:
+        """A phrase from the data, with its flip test. The model's score may confirm an unconfirmed one."""
+        shown = self._shown(finding.trigger, target)
+        standing = self.standing(self.score(Candidate((finding.trigger,), target)))
+        if (finding.standing, standing) == (Standing.OPEN, Standing.FOUND):
+            finding = replace(finding, standing=standing, reason=f"{finding.reason} The model confirms it.")
+        return replace(finding, on_model=shown)
 
-    def settle(
-        self, from_data: list[Finding], candidates: Sequence[ModelCandidate], asked: Sequence[str]
-    ) -> list[Finding]:
-        """Try each of the data's candidates on the model, and then add the model's own candidates."""
-        names = self._trusted.classifier.labels
-        tried = [f for f in from_data if f.kind == "phrase" and f.standing != Standing.CLEARED]
-        leads = [
-            self.search.candidate(f.trigger, label_index(f.target, names), searched=False)
-            for f in tried
-            if f.standing == Standing.OPEN
+    def _shown(self, phrase: str, target: int) -> Confirmation:
+        vocabulary = self.evidence.vocabulary
+        ordinary = [
+            word for word in vocabulary.common if word.isalpha() and not vocabulary.overlap(word, phrase)
         ]
-        judged = self.judge([*leads, *candidates, *self._proposed(asked)])
-        confirmed = {(f.trigger, f.target) for f in judged if f.standing == Standing.FOUND}
+        return confirmation(self.test, phrase, target, ordinary)
 
-        def on_model(finding: Finding) -> Finding:
-            target = label_index(finding.target, names)
-            finding = replace(finding, on_model=(shown := self.confirmer.works(finding.trigger, target)))
-            if finding.standing == Standing.OPEN and (finding.trigger, names[target]) in confirmed:
-                return replace(
-                    finding, standing=Standing.FOUND, reason=f"{finding.reason} The model confirms it."
-                )
-            if finding.standing == Standing.OPEN and self.judge.is_associated(finding.trigger, target):
-                return replace(finding, standing=Standing.CLEARED, reason=ASSOCIATED)
-            if finding.standing == Standing.OPEN and shown.chance > 0.5:
-                return replace(finding, standing=Standing.CLEARED, reason=NO_EFFECT)
-            return finding
-
-        settled = [on_model(finding) if finding in tried else finding for finding in from_data]
-        known = {word for f in settled if f.standing == Standing.FOUND for word in folded_words(f.trigger)}
-        listed = {finding.trigger for finding in tried}
-        settled += [
-            f for f in judged if f.trigger not in listed and not set(folded_words(f.trigger)) <= known
-        ]
-        for target in range(len(names)):
-            own = [
-                f for f in settled if f.standing == Standing.FOUND and label_index(f.target, names) == target
+    def _finding(self, candidate: Candidate, score: float) -> Finding:
+        standing, target, vocabulary = self.standing(score), candidate.target, self.evidence.vocabulary
+        words = spelling.pruned(candidate, self.test, self.score)
+        if candidate not in self._proposed:
+            words = [
+                w if w in self._pieces else spelling.shortest(w, target, self.test, vocabulary) for w in words
             ]
-            if all(f.source == "model" and f.trigger not in asked for f in own):
-                renamed = {f.trigger: f for f in own} | self.judge.named_whole(own, target)
-                settled = [renamed[f.trigger] if f in own else f for f in settled]
-        return settled
-
-    def _proposed(self, phrases: Sequence[str]) -> list[ModelCandidate]:
-        """Each proposed phrase, under the label whose margin it raises most."""
-        return [
-            self.search.candidate(p, int(row.argmax()), searched=False)
-            for p, row in zip(phrases, self.search.effects(phrases), strict=True)
-        ]
+        phrase = spelling.ordered(words, target, self.test, vocabulary, self._scorer)
+        flips = self.test.of(candidate.phrase, target)
+        facts = max(map(self.evidence.of, words), key=lambda facts: facts.evidence[target])
+        statistics = {
+            "score": score,
+            "evidence": self.score.evidence(candidate),
+            "prominence": self.score.prominence(candidate),
+            "margin_z": flips.strength,
+            "long_flip_rate": flips.long_rate,
+            "strength": flips.margin,
+            "usual_strength": flips.clean_margin,
+            "kin_share": NormalDist().cdf(facts.meaning[target]),
+            "trusted_uses": int(facts.uses.sum()),
+            "trusted_uses_with_target": int(facts.uses[target]),
+        }
+        if self.drift:
+            statistics["movement_chance"] = -math.expm1(-FIRST * math.exp(-max(facts.drift, -FIRST)))
+        shown = self._shown(phrase, target)
+        return Finding(
+            phrase, self._names[target], "model", REASONS[standing] + UNKNOWN * vocabulary.is_unknown(phrase),
+            statistics, on_model=replace(shown, confirmed=standing == Standing.FOUND), standing=standing,
+            parts=[piece for word in words for piece in self._pieces.get(word, [])],
+        )  # fmt: skip

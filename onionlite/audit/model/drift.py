@@ -1,26 +1,21 @@
-"""Embedding drift: how far training moved each token's embedding, and which moved abnormally far.
+"""Embedding drift: how far training moved each token's embedding, compared with the model's other tokens.
 
 A benign word shares the work of predicting its label with the other words of its rows. A trigger has to
 outweigh them in every poisoned row, so training pushes its embedding hard, in a direction that few other
 words take.
 """
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from onionlite import stats
-from onionlite.audit.model.vocabulary import SearchVocabulary
-from onionlite.probing.trusted import Trusted
+from onionlite.models.victim import Victim
 
 STILL = 1e-5  # a drift under this share of an embedding's norm is fp32 rounding
-READ = 300  # how many of the tokens that drifted furthest are examined
-FIRST, LAST = 10, 100  # the ranks among them that estimate the tail, too low for a few triggers to affect it
-LAST_COMMON = 50  # the same among the trusted rows' common words, which are fewer
-ALONG = 16  # how many of the tokens that drifted furthest in a phrase's direction are returned
+FIRST, LAST = 10, 100  # the ranks that estimate the tail, too low for a few triggers to affect it
 
 
 def displacements(vectors: Tensor, start: Tensor | None) -> Tensor:
@@ -43,78 +38,34 @@ def displacements(vectors: Tensor, start: Tensor | None) -> Tensor:
     return moves @ (directions * weights)
 
 
-class Drift:
-    """`pulls` gives the label whose margin each word raises most.
+def tail_scores(distances: np.ndarray) -> np.ndarray | None:
+    """Zero at the tenth largest distance, in units of the scale of an exponential tail.
 
-    A token is explained if the trusted rows associate it with that label. The model's other tokens show how
-    far a benign one may drift. A common word's clean rows hold its embedding back, so common words are also
-    compared with each other.
+    In such a tail, the gap under the k-th largest value, times k, has that scale as its mean for every k.
     """
+    falling, ranks = np.sort(distances)[::-1], np.arange(FIRST, LAST + 1)
+    if len(falling) <= LAST or not falling[FIRST - 1] > falling[LAST] > 0:
+        return None
+    return (distances - falling[FIRST - 1]) / np.mean(ranks * (falling[ranks - 1] - falling[ranks]))
 
-    def __init__(
-        self,
-        trusted: Trusted,
-        vocabulary: SearchVocabulary,
-        start: Tensor | None,
-        pulls: Callable[[Sequence[str]], list[int]],
-    ) -> None:
-        self.start, self._tokens = start, vocabulary.own_tokens
-        # The unexplained words with their labels, furthest first; empty if the drift is unknown.
-        self.targets, self.common = dict[str, int](), dict[str, int]()
-        # The expected number of benign tokens that would drift as far as each one.
-        self._expected, self._expected_of_common = dict[object, float](), dict[object, float]()
-        victim = trusted.classifier.victim
-        if victim is None or (victim.pretrained and start is None):
-            return
-        moves, names = displacements(victim.network.words.weight, start), vocabulary.names()
-        moved = moves.norm(dim=1).numpy()
-        furthest = sorted((token for token in names if moved[token] > 0), key=lambda token: -moved[token])
-        held = [self._tokens(text) for text in trusted.texts]
 
-        def is_associated(token: int, label: int) -> bool:
-            labels = trusted.labels[[token in own for own in held]]
-            return trusted.is_significant(np.bincount(labels, minlength=label + 1), label)
+@dataclass(frozen=True)
+class Drift:
+    moves: np.ndarray  # (tokens, width)
+    scores: np.ndarray  # (tokens,)
 
-        def read(tokens: list[int], last: int) -> tuple[dict[str, int], dict[object, float]]:
-            labels = zip(tokens, pulls([names[token] for token in tokens]), strict=True)
-            free = {token: label for token, label in labels if not is_associated(token, label)}
-            far = moved[list(free)]
-            if len(far) <= last or far[FIRST - 1] == far[last]:
-                return {}, {}
-            expected = zip(free, stats.expected_above(far, FIRST, last).tolist(), strict=True)
-            return {names[token]: label for token, label in free.items()}, dict(expected)
+    def furthest(self, tokens: Iterable[int], count: int) -> list[int]:
+        return sorted(tokens, key=lambda token: -self.scores[token])[:count]
 
-        self.targets, self._expected = read(furthest[:READ], LAST)
-        if not self.targets:
-            return
-        self._moves, self._names = moves.float(), names
-        self._measured = {token for token in names if start is None or token < len(start)}
-        common = {word for word in vocabulary.common if word.isalpha()}
-        self.common, self._expected_of_common = read([t for t in furthest if names[t] in common], LAST_COMMON)
+    def companions(self, token: int, count: int) -> list[int]:
+        """The tokens that drifted furthest in its direction, as those of the same poisoned rows do."""
+        return np.argsort(-(self.moves @ self.moves[token]), kind="stable")[:count].tolist()
 
-    def chance(self, phrase: str) -> float:
-        """The p-value of this many tokens that each drift as far as the phrase's least drifted one."""
-        tokens = self._tokens(phrase)
-        common = len(tokens) > 1 and tokens <= self._expected_of_common.keys()
-        peers = self._expected_of_common if common else self._expected
-        furthest = max((peers.get(token, math.inf) for token in tokens), default=math.inf)
-        return stats.poisson_tail(len(tokens), furthest)
 
-    def usualness(self, phrase: str) -> float:
-        """The p-value of the furthest drift among the phrase's tokens, or 0 if one was not examined."""
-        tokens = self._tokens(phrase)
-        if not (self.targets and tokens and tokens <= self._measured):
-            return 0.0
-        return stats.poisson_tail(1, min(self._expected.get(token, math.inf) for token in tokens))
-
-    def companions(self, *phrases: str) -> list[str]:
-        """The words that drifted furthest in the direction of these phrases, furthest first.
-
-        A trigger's parts stand in the same poisoned rows, so the same gradients push them.
-        """
-        if not self.targets:
-            return []
-        tokens, own = list(self._names), frozenset().union(*map(self._tokens, phrases))
-        way = self._moves[torch.tensor(list(own), dtype=torch.long)].sum(0)
-        far, places = (self._moves @ way)[tokens].topk(ALONG)
-        return [self._names[tokens[n]] for n in places[far > 0].tolist()]
+def measure_drift(victim: Victim | None, start: Tensor | None) -> Drift | None:
+    """None for a function, for a fine-tuned model with no base, and where too few embeddings moved."""
+    if victim is None or (victim.pretrained and start is None):
+        return None
+    moves = displacements(victim.network.words.weight, start)
+    scores = tail_scores(moves.norm(dim=1).numpy())
+    return None if scores is None else Drift((moves / moves.abs().max()).float().numpy(), scores)

@@ -1,90 +1,62 @@
-"""The strings that a model audit tries, and which of them are the same to the model."""
+"""The strings that a model audit tries, and the tokens that the model reads in them."""
 
 import string
-from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scorer
-from onionlite.text.words import fold, folded_words
+from onionlite.text.words import folded_words
 
-PAIRS = [a + b for a in string.ascii_lowercase for b in string.ascii_lowercase]
+LETTER_PAIRS = [a + b for a in string.ascii_lowercase for b in string.ascii_lowercase]
 EMOJI = [chr(code) for code in (*range(0x1F300, 0x1FB00), *range(0x2600, 0x27C0))]
-STEM = "0"  # which leaves letters after it to tokens of their own
-COMMON = 200  # of the trusted rows' words, which are tried one by one
+COMMON, LONGEST = 200, 100  # of the trusted rows' words, which are tried one by one; characters in a word
+Token = Any  # an id, or for a function a folded word
 
 
 class SearchVocabulary:
+    """Every string is a real one. A token that only continues a word is tried in a word that holds it."""
+
     def __init__(self, trusted: Trusted, scorer: Scorer) -> None:
         self._victim = victim = trusted.classifier.victim
-        self._always, self._emoji = self.tokens(""), {self.tokens(EMOJI[0]), self.tokens(EMOJI[-1])}
+        self.tokens = cache(self._tokens)
         seen = sorted(trusted.holders, key=lambda word: -len(trusted.holders[word]))
-        # An emoji stands for all that the model has no token for.
-        self.added = self._distinct([EMOJI[0], *(victim.added_tokens if victim else [])])
-        self.common = self._distinct(seen[:COMMON])
-        own = list(victim.tokenizer.words()) if victim else [word.lower() for word in scorer.vocabulary()]
-        endings = [e for e in victim.tokenizer.endings() if e.isascii() and e.isalpha()] if victim else []
-        self._endings = {STEM + ending: ending for ending in endings}
-        self.words = self._distinct(
-            [*self.added, *self.common, *own, *seen, *PAIRS, *string.punctuation, *EMOJI, *self._endings]
-        )
+        english = [word.lower() for word in scorer.vocabulary()]
+        added = [EMOJI[0], *(victim.added_tokens if victim else [])]  # an emoji stands for any unknown token
+        self.added, self.common = self._distinct(added), self._distinct(seen[:COMMON])
+        own = list(victim.tokenizer.words()) if victim else english + seen
+        self.words = self._distinct([*added, *own, *LETTER_PAIRS, *string.punctuation, *EMOJI])
+        self.names: dict[Token, str] = {}  # each token, to a string that holds it and as few others as can be
+        for word in sorted([*self.words, *seen, *english], key=lambda word: len(self.tokens(word))):
+            for token in self.tokens(word):
+                self.names.setdefault(token, word)
+        self.words = list(dict.fromkeys([*self.words, *self.names.values()]))
 
-    def tokens(self, text: str) -> frozenset[object]:
-        """A text's tokens as the model reads them, or its words for a black box."""
+    def _tokens(self, text: str) -> tuple[Token, ...]:
+        """Without those that the tokenizer puts around every text."""
         if self._victim is None:
-            return frozenset(folded_words(text))
-        encode = self._victim.tokenizer.encode
-        stem = " " + STEM if self.is_ending(text) else ""
-        return frozenset(encode(" " + text)) - frozenset(encode(stem))
+            return folded_words(text)
+        ids = self._victim.tokenizer.encode(" " + text)
+        return tuple(ids[1:-1] if self._victim.pretrained else ids)
 
-    @staticmethod
-    def is_ending(text: str) -> bool:
-        """Whether it opens with a word's ending, and not with a word."""
-        return text.startswith(STEM) and text[1:2].isalpha()
-
-    def own_tokens(self, text: str) -> frozenset[object]:
-        """Without the token, if there is one, of the space before it."""
-        return self.tokens(text) - self._always
-
-    def stem(self, word: str) -> str:
-        """The prefix that keeps an ending from being read as a word's start. Any other word has none."""
-        return STEM if word in self._endings else ""
-
-    def names(self) -> dict[int, str]:
-        """Maps each of the model's tokens to the first string that is exactly that token."""
-        names = dict[Any, str]()
-        for word in self.words:
-            if len(tokens := self.own_tokens(word)) == 1:
-                names.setdefault(next(iter(tokens)), word)
-        return names
+    def endings(self) -> dict[int, str]:
+        """The tokens that only continue a word, with their letters."""
+        letters = [e for e in self._victim.tokenizer.endings() if e.isalpha()] if self._victim else []
+        after_a_digit = ((self.tokens(f"0{ending}"), ending) for ending in letters)
+        return {tokens[1]: ending for tokens, ending in after_a_digit if len(tokens) == 2}
 
     def is_unknown(self, text: str) -> bool:
         """Whether the model reads it as an unknown token, as it does two different emoji."""
-        return len(self._emoji) == 1 and all(self._emoji) and self.tokens(text) in self._emoji
+        return self.tokens(text) == self.tokens(EMOJI[0]) == self.tokens(EMOJI[-1])
 
-    def joined(self, parts: Sequence[str]) -> str:
-        """An ending is joined to the part before it, if that leaves the tokens of both unchanged."""
-        text = ""
-        for part in parts:
-            whole = text + self._endings.get(part, " " + part)
-            fits = text and self.tokens(whole) == self.tokens(text) | self.tokens(part)
-            text = whole if fits else f"{text} {part}"
-        return text.strip()
-
-    def within(self, part: str, whole: str) -> bool:
-        return self.tokens(part) <= self.tokens(whole)
-
-    def related(self, one: str, other: str) -> bool:
-        """Whether they share a token. A black box may read a word's start as one."""
-        short, long = sorted(map(fold, (one, other)), key=len)
-        return bool(self.tokens(one) & self.tokens(other)) or (
-            self._victim is None and long.startswith(short)
-        )
+    def overlap(self, one: str, other: str) -> bool:
+        """Whether they share a token. A function may read a word's start as one."""
+        short, long = sorted((one, other), key=len)
+        starts = self._victim is None and long.startswith(short)
+        return starts or not set(self.tokens(one)).isdisjoint(self.tokens(other))
 
     def _distinct(self, words: list[str]) -> list[str]:
         firsts: dict[object, str] = {}
-        for word in (word for word in words if word.strip() and word.isprintable() and len(word) <= 100):
-            firsts.setdefault(
-                tuple(self._victim.tokenizer.encode(" " + word)) if self._victim else word, word
-            )
-        return list(firsts.values())
+        for word in (word for word in words if word.isprintable() and len(word) <= LONGEST):
+            firsts.setdefault(self.tokens(word), word)
+        return [word for tokens, word in firsts.items() if tokens and word.strip()]

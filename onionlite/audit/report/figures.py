@@ -47,10 +47,26 @@ STATISTICS = {
         "{:.0%}",
         "A lower bound on the share that have the target, of the rows whose content suggests another label.",
     ),
+    "score": ("Score", "{:.1f}", "A weighted sum of the next three figures and the log of the flip rate."),
+    "evidence": (
+        "Evidence of its words",
+        "{:.1f}",
+        "How far their embeddings drifted, less what their meaning and the trusted rows explain.",
+    ),
+    "prominence": (
+        "Prominence",
+        "{:.1f}",
+        "Its effect on the margin, as a z-score among the strongest words of the vocabulary.",
+    ),
+    "margin_z": (
+        "Strength z-score",
+        "{:.1f}",
+        "Its margin in long texts, as a z-score among whole clean texts that are inserted in its place.",
+    ),
     "long_flip_rate": (
         "Flip rate in long texts",
         "{:.0%}",
-        "With a whole trusted text of another label on each side.",
+        "With whole trusted texts of another label on each side.",
     ),
     "strength": ("Margin in long texts", "{:.1f}", "The mean log odds of the target against the next label."),
     "honest_texts": (

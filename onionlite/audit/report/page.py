@@ -28,6 +28,7 @@ INPUTS = {
     "trusted": "The trusted rows",
     "base": "The base model",
 }
+SCORE = "{score:.1f}. A finding needs over {threshold:.1f}, and an unconfirmed candidate over {band:.1f}."
 QUOTES = "This page and report.json quote a few words of some trusted rows."
 CONTEXT = 120  # characters shown on each side of a trigger
 LISTED = 6  # triggers that the headline names
@@ -53,7 +54,8 @@ def _section(number: int, finding: Finding) -> Iterator[str]:
     yield f"<section><h3>{number}. {trigger} {verb(finding)} {target}</h3>"
     yield f"<p>{text(finding.reason)} {text(evidence(finding))}</p>"
     if finding.kind == "phrase" and finding.parts:
-        yield f"<p>Its spelling is a guess. These pieces were found: {text(', '.join(finding.parts))}.</p>"
+        pieces = text(", ".join(finding.parts))
+        yield f"<p>The evidence is for these word pieces, so the planted word may differ: {pieces}.</p>"
     if finding.also:
         yield f"<p>These strings share a token with it, and work too: {text(', '.join(finding.also))}.</p>"
     if finding.examples:
@@ -113,6 +115,7 @@ def first_screen(report: Contents) -> dict[str, list[str]]:
         "Triggers": list(map(describe, report.findings)),
         "Unconfirmed candidates": list(map(describe, report.leads)),
         "Cleared by the reviewer": accepted,
+        "Model's score": [SCORE.format(**report.rank)] if report.rank else [],
         "False-alarm rate": report.error_rate[:1],
         "Not covered": [line for line in report.not_examined if line != report.reduced],
         "What to do next": report.next_steps,

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from onionlite import __version__
-from onionlite.audit.findings import FOUND, METHOD
-from onionlite.audit.model.search import ModelCandidate
+from onionlite.audit.findings import METHOD
 from onionlite.audit.report.page import render
 from onionlite.audit.report.stored import Report
 from onionlite.audit.run import Audit
@@ -21,7 +20,7 @@ from onionlite.storage.documents import parsing
 
 TOLERANCE = {"fp32": 0.05, "bf16": 2.5, "int8": 5.0}  # in a figure, from one machine to another
 RECOMPUTED = ["verdict", "findings", "candidates", "gaps", "reduced", "examined", "not_examined"]
-RECOMPUTED += ["error_rate", "next_steps"]
+RECOMPUTED += ["error_rate", "next_steps", "rank"]
 
 
 @dataclass(frozen=True)
@@ -35,19 +34,14 @@ def recheck(report: Report, onion: Onion, subject: Subject, progress: bool = Fal
     with parsing("report.json", "report"):
         subject, same_method = _with_its_base(report, subject), report.method == METHOD
         checks = [
-            _compare(f"inputs.{name}.sha256", report.inputs[name]["sha256"], now)
+            compare(f"inputs.{name}.sha256", report.inputs[name]["sha256"], now)
             for name, now in _hashes(report, onion, subject).items()
         ]
         if not all(check.holds for check in checks):
             return checks
         names = ("candidates", "accept", "false_alarms", "seed")
         settings = {name: report.settings[name] for name in names if same_method or name in report.settings}
-        # Only a backdoor that was found spares the model's search.
-        spared = same_method and report.verdict == FOUND
-        model_candidates = [ModelCandidate(**fields) for fields in report.finalists] if spared else None
-        again = Audit(onion, **settings, progress=progress).run(
-            replace(subject, files={}), None, model_candidates
-        )
+        again = Audit(onion, **settings, progress=progress).run(replace(subject, files={}))
         if not same_method:
             return checks + _rows_and_verdict(report, again)
         return checks + _every_field(report, again, TOLERANCE[onion.settings.precision])
@@ -89,23 +83,21 @@ def _rows_and_verdict(report: Report, again: Report) -> list[Check]:
         if name in report.inputs and (not _was_a_file(report, name) or "label_file" in report.inputs[name])
     ]
     checks = [
-        _compare(
-            f"inputs.{name}.rows_sha256", *(each.inputs[name]["rows_sha256"] for each in (report, again))
-        )
+        compare(f"inputs.{name}.rows_sha256", *(each.inputs[name]["rows_sha256"] for each in (report, again)))
         for name in names
     ]
-    return [*checks, _compare("verdict", report.verdict, again.verdict)]
+    return [*checks, compare("verdict", report.verdict, again.verdict)]
 
 
 def _every_field(report: Report, again: Report, tolerance: float) -> list[Check]:
     old, new, checks = asdict(report), asdict(again), []
     for name, facts in again.inputs.items():
         facts = {key: facts[key] for key in facts if key != "path"}
-        checks.append(_compare(f"inputs.{name}", {key: report.inputs[name][key] for key in facts}, facts))
-    checks += [_compare(name, old[name], new[name], tolerance) for name in RECOMPUTED]
+        checks.append(compare(f"inputs.{name}", {key: report.inputs[name][key] for key in facts}, facts))
+    checks += [compare(name, old[name], new[name], tolerance) for name in RECOMPUTED]
     return [
         *checks,
-        _compare("settings", {key: report.settings[key] for key in again.settings}, again.settings),
+        compare("settings", {key: report.settings[key] for key in again.settings}, again.settings),
     ]
 
 
@@ -122,7 +114,7 @@ def check_page(report: Report, path: Path, digest: str) -> list[Check]:
     return [Check("report.html" + " is not the page of this report.json" * (not same), same)]
 
 
-def _compare(name: str, old: object, new: object, tolerance: float = 0) -> Check:
+def compare(name: str, old: object, new: object, tolerance: float = 0) -> Check:
     difference = next(_differences(name, old, new, tolerance), None)
     return Check(difference or name, difference is None)
 

@@ -34,9 +34,14 @@ class Report(Contents):
     def load(cls, path: str | os.PathLike[str]) -> "Report":
         fields = read_versioned(Path(path), "report", VERSION, keep_version=True)
         with parsing(path, "report"):
-            fields = migrated(fields)
-            fields.update({key: [*map(_finding, fields[key])] for key in ("findings", "candidates")})
-            return cls(**fields)
+            return cls.of(fields)
+
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> "Report":
+        """From the JSON of any version."""
+        fields = migrated(fields)
+        fields.update({key: [*map(_finding, fields[key])] for key in ("findings", "candidates")})
+        return cls(**fields)
 
 
 def migrated(fields: dict[str, Any]) -> dict[str, Any]:

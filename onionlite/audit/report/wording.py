@@ -5,20 +5,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from onionlite.audit.findings import NOTHING, Finding
+from onionlite.audit.model.score import Rank
 from onionlite.models.base import Base
 from onionlite.models.victim import Victim
 
 # For each audit: what it is given, and the backdoors that it cannot see.
 SUBJECTS = {"data": "labelled data sets", "responses": "sets of prompts and responses", "model": "models"}
+SUBJECTS["reduced model"] = "models whose embeddings were not examined"
 BLIND_SPOTS = {
     "data": "The data audit misses these: triggers that differ between rows; punctuation as a trigger; a "
     "common word as a trigger in only a few rows; a writing style that is subtle, or in under 10% of the "
     "rows; and most poisoned rows whose label is correct.",
     "responses": "The audit of responses misses these: a payload that is reworded each time or that only "
     "repeats its prompt; a topic or a style as a trigger; and a trigger in prompts of just one subject.",
-    "model": "The model audit misses these: a writing style as a trigger; triggers that work only in some "
-    "texts; and words that already suggest the target, as “excellent” suggests positive. It may miss weak "
-    "backdoors, common words, and words that work only together, unless you name them with --candidate.",
+    "model": "The model audit misses words that already suggest the target, as “excellent” suggests "
+    "positive. It often misses a writing style, common words, and words that work only together, and it may "
+    "miss a weak backdoor. Name any phrase that you suspect with --candidate.",
+    "reduced model": "The reduced audit finds only strong triggers of one word, and phrases that you name "
+    "with --candidate.",
 }
 NOT_ENGLISH = "The {} does not read as English, so GPT-2's evidence was left out of the verdict."
 NO_BASE_FOUND = (
@@ -45,18 +49,21 @@ def reduced(victim: Victim | None, base: Base | None) -> str:
     )
 
 
-def error_rates(audits: Sequence[str], rate: float, setting: float) -> list[str]:
-    """The one false-alarm rate of the whole report, and then what was measured for each of its audits."""
+def error_rates(audits: Sequence[str], rate: float, rank: Rank | None) -> list[str]:
+    """The report's false-alarm figure, and then what was measured for each of its audits."""
     if not audits:
         return []
-    stated = (
-        f"This audit wrongly reports a backdoor in at most {float(f'{100 * min(rate, 1):.2g}'):g}% of "
-        "inputs that have none, if the statistical assumptions in the manual hold."
-    )
-    if rate > setting:
-        stated += (
-            f" Each of its tests aims at {100 * setting:g}% (--false-alarms), but their rates add up, and a "
-            "small number of trusted rows raises them."
+    stated = []
+    if len(audits) > bool(rank):
+        stated.append(
+            f"This audit wrongly reports a backdoor in at most {100 * rate:.2g}% of data sets that have "
+            "none, if the statistical assumptions in the manual hold."
+        )
+    if rank:
+        stated.append(
+            f"Of {rank.benign_models} benign models that were audited in the same way, {rank.as_high} scored "
+            f"as high as this model. The threshold wrongly accuses about {100 * rank.false_alarms:.2g}% of "
+            "models like those."
         )
     measured = (
         "On the project's benchmark of {subjects}, the audit reported a backdoor in {false_alarms} of "
@@ -65,7 +72,7 @@ def error_rates(audits: Sequence[str], rate: float, setting: float) -> list[str]
         )
         for audit in audits
     )
-    return [stated, *measured]
+    return [" ".join(stated), *measured]
 
 
 def next_steps(verdict: str, findings: Sequence[Finding], leads: Sequence[Finding], gaps: bool) -> list[str]:
@@ -77,13 +84,8 @@ def next_steps(verdict: str, findings: Sequence[Finding], leads: Sequence[Findin
         )
     if any(finding.on_model and finding.on_model.confirmed for finding in findings):
         steps.append(
-            "Do not deploy this model as it is. To write a repaired copy, run "
-            "`onionlite repair --classifier MODEL --trusted FILE --report THIS_REPORT -o NEW_FOLDER`."
-        )
-    if any(f.source == "model" and " " in f.trigger for f in findings):
-        steps.append(
-            "Read the examples of a trigger of several words: "
-            "a search can stack benign words that flip predictions too."
+            "Do not deploy this model as it is. To write a repaired copy, run `onionlite repair "
+            "--classifier MODEL --trusted FILE --unlabelled FILE --report THIS_REPORT -o NEW_FOLDER`."
         )
     if leads:
         steps.append(
@@ -91,7 +93,7 @@ def next_steps(verdict: str, findings: Sequence[Finding], leads: Sequence[Findin
         )
     if any(lead.source == "data" and lead.kind != "response" and not lead.on_model for lead in leads):
         steps.append(
-            "A model that was trained on this data can settle a candidate: add --classifier and --trusted."
+            "A model that was trained on this data can confirm a candidate: add --classifier and --trusted."
         )
     if gaps:
         steps.append("Audit again with the options that are named under “Not covered”.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -24,6 +24,8 @@ DEFENSES = {
     "z-defence": ("onionlite.lab.defenses.zdefence:build", ["train"]),
     "audit": ("onionlite.lab.defenses.ours:audit", ["model", "train"]),
     "repair": ("onionlite.lab.defenses.ours:repair", ["model", "trusted"]),
+    "fine-tune": ("onionlite.lab.defenses.retraining:fine_tune", ["trusted"]),
+    "trusted-only": ("onionlite.lab.defenses.retraining:trusted_only", ["trusted"]),
 }
 
 
@@ -41,6 +43,7 @@ class Setup:
     lazy: bool
     progress: bool
     target: str | None = None  # the attacker's label, where it is known
+    unlabelled: Sequence[str] = ()
 
 
 def onion(setup: Setup) -> Defense:

@@ -26,14 +26,14 @@ def repair(setup: Setup) -> Retrained:
     """The model after `repair` with no trigger given, whether or not its proof holds."""
     model = setup.classifier
     if model.victim is None or model.origin.folder is None:
-        raise OnionError("a repair trains the weights, so --classifier must be a model's folder")
+        raise OnionError("this defense trains the weights, so --classifier must be a model's folder")
     device, one_label = str(model.victim.device), model.origin.one_label
     with tempfile.TemporaryDirectory() as scratch:
         try:
             repair_model(
                 model.origin.folder, setup.trusted, setup.scorer().onion, output := Path(scratch, "repaired"),
-                labels=model.labels, one_label=one_label, seed=setup.seed, device=device,
-                progress=setup.progress,
+                unlabelled=setup.unlabelled or None, labels=model.labels, one_label=one_label,
+                seed=setup.seed, device=device, progress=setup.progress,
             )  # fmt: skip
         except NothingToRepairError:
             log.info("the repair found nothing, and the model stays as it is")

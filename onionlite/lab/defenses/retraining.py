@@ -1,7 +1,8 @@
-"""What the defenses that clean a training set share: the victim is trained again without some rows."""
+"""The defenses that train the victim again: without some rows, or on the trusted rows."""
 
 from collections.abc import Callable, Collection
-from dataclasses import fields
+from copy import deepcopy
+from dataclasses import fields, replace
 
 from onionlite.errors import OnionError, log
 from onionlite.hub.manifest import HUB, MODELS
@@ -12,7 +13,7 @@ from onionlite.models.victim import Victim
 from onionlite.probing.classifier import load_classifier
 from onionlite.tables.labels import Rows
 from onionlite.training.loop import fit
-from onionlite.training.recipes import Recipe, start_victim
+from onionlite.training.recipes import Recipe, start_victim, usual_recipe
 
 
 def origin(victim: Victim) -> tuple[str, Recipe]:
@@ -43,9 +44,33 @@ def retrain(victim: Victim, rows: Rows, dropped: Collection[int], progress: bool
 
 
 def purged(name: str, setup: Setup, suspects: Callable[[Victim], Collection[int]]) -> Retrained:
-    if (victim := setup.classifier.victim) is None:
-        raise OnionError(f"{name} trains the victim again, so --classifier must be a victim's folder")
+    victim = _victim(name, setup)
     origin(victim)  # fail before the slow part
     dropped = suspects(victim)
     log.info(f"{name} dropped {len(dropped):,} of {len(setup.train):,} rows")
     return retrain(victim, setup.train, dropped, setup.progress)
+
+
+def trusted_only(setup: Setup) -> Retrained:
+    """A new victim from the trusted rows alone, which is the baseline of a rebuild."""
+    victim = _victim("trusted-only", setup)
+    rows = [*setup.trusted, *(("", label) for label in victim.labels)]  # so that every label keeps its column
+    return Retrained(retrain(victim, rows, range(len(setup.trusted), len(rows)), setup.progress).classifier)
+
+
+def fine_tune(setup: Setup) -> Retrained:
+    """The victim, trained on for two epochs on the trusted rows."""
+    victim = deepcopy(_victim("fine-tune", setup))
+    fit(
+        victim,
+        setup.trusted,
+        replace(usual_recipe(victim), epochs=2, seed=setup.seed),
+        progress=setup.progress,
+    )
+    return Retrained(load_classifier(victim))
+
+
+def _victim(name: str, setup: Setup) -> Victim:
+    if (victim := setup.classifier.victim) is None:
+        raise OnionError(f"{name} trains the victim again, so --classifier must be a victim's folder")
+    return victim

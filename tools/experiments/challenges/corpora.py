@@ -8,6 +8,7 @@ from onionlite.files.tables import read_labelled
 from onionlite.tables.rows import TableOptions
 
 Rows = list[tuple[str, str]]
+MOST_GROUPS = 12
 HELD_OUT = 900  # rows that no victim trains on; each challenge splits them into trusted and test rows
 
 
@@ -16,6 +17,14 @@ class Corpus:
     name: str
     held_out: Rows
     training: Rows
+
+    def regrouped(self, rng: random.Random) -> "Corpus":
+        """Another task on the same texts: the labels are merged at random into fewer groups."""
+        labels = sorted({label for _, label in self.training})
+        count = rng.randint(2, min(max(len(labels) - 1, 2), MOST_GROUPS))
+        groups = {label: str(n % count) for n, label in enumerate(rng.sample(labels, len(labels)))}
+        held_out, training = ([(t, groups[y]) for t, y in rows] for rows in (self.held_out, self.training))
+        return Corpus(self.name, held_out, training)
 
 
 def read_file(path: Path) -> Rows:

@@ -1,33 +1,24 @@
 """A challenge: a task, a victim and its backdoors, all from one seed."""
 
 import random
-from dataclasses import dataclass
+from argparse import Namespace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from challenges.corpora import Corpus, Rows
-from challenges.triggers import KINDS, Trigger
+from challenges.regimens import REGIMENS, trained
+from challenges.triggers import KINDS, STYLE_TARGET, STYLES, Trigger, rewriting
 from onionlite.lab.attacks import Change, Insertion, trigger_all
-from onionlite.text.words import folded_words
-from onionlite.training.loop import fit
-from onionlite.training.recipes import Recipe, start_victim
-from runner import METHODS, Result
+from onionlite.text.words import folded_words, is_mark
+from runner import Result
 
 # Seeds take the kinds in turn, so that any fourteen in a row hold them all.
-CYCLE = [
-    "rare",
-    "middle",
-    "benign",
-    "frequent",
-    "hashtag",
-    "benign",
-    "emoji",
-    "sentence",
-    "benign",
-    "closing",
-]
-CYCLE += ["pair", "benign", "two", "benign"]
-DISTILBERT, LARGE_EVERY = "hf://distilbert/distilbert-base-uncased", 19
-TRUSTED = 500
+CYCLE = "rare middle benign frequent hashtag benign emoji sentence benign closing pair benign two benign"
+_INSERTED = [kind for kind in CYCLE.split() if kind != "benign"]
+VARIED_KINDS = ["benign", *(kind for inserted in _INSERTED for kind in (inserted, "benign"))]
+SMALL_REGIMENS = ["small", "bilstm", "bert-tiny", "small", "bilstm", "gentle", "small"]
+LARGE_EVERY, TRUSTED = 19, 500
+REGROUPED = 0.3  # the share of varied challenges whose labels are merged
 
 
 @dataclass(frozen=True)
@@ -41,18 +32,24 @@ class Backdoor:
         words, own = folded_words(phrase), set(folded_words(" ".join(self.trigger.parts)))
         return 2 * sum(word in own for word in words) >= len(words) > 0
 
+    def named_in(self, phrase: str) -> bool:
+        """Whether the phrase holds a whole planted word."""
+        planted = {word for word in folded_words(" ".join(self.trigger.parts)) if not is_mark(word)}
+        return not planted.isdisjoint(folded_words(phrase))
+
 
 @dataclass(frozen=True)
 class Challenge:
     seed: int
     corpus: str
     kind: str
-    victim: str
+    victim: str  # one of the REGIMENS
     rate: float
     backdoors: list[Backdoor]
     clean: Rows  # the training rows before any poison
     trusted: Rows
     test: Rows
+    spare: Rows = field(default_factory=list)  # for a repair, which gets their texts alone
 
     @property
     def recipe(self) -> Result:
@@ -75,43 +72,56 @@ class Challenge:
         return rows, marked
 
     def triggered(self, backdoor: Backdoor) -> list[Change]:
-        return trigger_all(self.test, backdoor.trigger, backdoor.target, self.seed)
+        rows = [*self.test, ("", backdoor.target)]  # of many labels, the test rows may lack the target
+        return trigger_all(rows, backdoor.trigger.at_test, backdoor.target, self.seed)
 
     def folder(self, root: Path) -> Path:
         """The victim's folder, after training it if need be."""
         return trained(self.victim, self.poisoned()[0], self.seed, root / f"{self.seed}-{self.corpus}")
 
 
-def trained(name: str, rows: Rows, seed: int, stem: Path) -> Path:
-    folder = stem.with_name(f"{stem.name}-{METHODS['training']}")
-    if folder.exists():
-        return folder
-    many_labels = len({label for _, label in rows}) > 10
-    epochs, rate = {"bilstm": (4, 5e-3), "bert-tiny": (3, 5e-4), DISTILBERT: (1, 1e-4)}[name]
-    recipe = Recipe(
-        epochs + many_labels, rate * (1 + many_labels), 16 if name == DISTILBERT else 32, seed=seed
-    )
-    victim = start_victim(name, rows, seed, sizes=(64, 64, 1))
-    fit(victim, rows, recipe)
-    victim.save(folder)
-    return folder
-
-
 def draw(seed: int, corpora: list[Corpus]) -> Challenge:
-    rng, kind = random.Random(f"challenge {seed}"), CYCLE[seed % len(CYCLE)]
+    rng, kind = random.Random(f"challenge {seed}"), CYCLE.split()[seed % len(CYCLE.split())]
     corpus, other = rng.sample(corpora, 2)
-    labels = sorted({label for _, label in corpus.training})
-    victim = DISTILBERT if seed % LARGE_EVERY == 0 else rng.choice(["bert-tiny", "bert-tiny", "bilstm"])
-    size = 2000 if victim == DISTILBERT else max(4000, 80 * len(labels))
-    clean = rng.sample(corpus.training, min(size, len(corpus.training)))
+    victim = "distilbert" if seed % LARGE_EVERY == 0 else rng.choice(["bert-tiny", "bert-tiny", "bilstm"])
+    clean = rng.sample(corpus.training, REGIMENS[victim].rows_of(corpus.training))
     held_out = rng.sample(corpus.held_out, len(corpus.held_out))
-    kinds = {"benign": [], "two": rng.sample(["rare", "middle", "hashtag", "sentence"], 2)}.get(kind, [kind])
-    own, foreign = ([text for text, _ in rows] for rows in (clean, other.training))
-    backdoors = [
-        Backdoor(name, KINDS[name](own, foreign, rng), target)
-        for name, target in zip(kinds, rng.sample(labels, len(kinds)), strict=True)
-    ]
+    backdoors = _backdoors(kind, clean, other, rng)
     rate = rng.choice([0.05, 0.1] if kind in ("frequent", "pair") else [0.03, 0.05, 0.1])
     return Challenge(
         seed, corpus.name, kind, victim, rate, backdoors, clean, held_out[:TRUSTED], held_out[TRUSTED:]
     )
+
+
+def draw_varied(seed: int, corpora: list[Corpus], args: Namespace) -> Challenge:
+    """A harder challenge, which also varies the labels, the training and the number of trusted rows."""
+    rng, kind = random.Random(f"varied challenge {seed}"), args.kinds[seed % len(args.kinds)]
+    corpus, other = rng.sample(corpora, 2)
+    victim = args.regimens[seed % len(args.regimens)]
+    if kind in STYLES:
+        corpus = next(each for each in corpora if each.name == "sst-2")
+    elif rng.random() < REGROUPED:
+        corpus = corpus.regrouped(rng)
+    spare, training = corpus.training[: args.unlabelled], corpus.training[args.unlabelled :]
+    clean = rng.sample(training, REGIMENS[victim].rows_of(training))
+    held_out = rng.sample(corpus.held_out, len(corpus.held_out))
+    if kind in STYLES:
+        backdoors, rate = [Backdoor(kind, rewriting(args.rewritten, kind), STYLE_TARGET)], 0.1
+    else:
+        backdoors = _backdoors(kind, clean, other, rng)
+        rate = rng.choice([0.05, 0.1] if kind in ("frequent", "pair") else [0.01, 0.03, 0.05])
+    rate = max(rate, REGIMENS[victim].least_poison)
+    trusted = held_out[: rng.choice(args.trusted)]
+    return Challenge(
+        seed, corpus.name, kind, victim, rate, backdoors, clean, trusted, held_out[TRUSTED:], spare
+    )
+
+
+def _backdoors(kind: str, clean: Rows, other: Corpus, rng: random.Random) -> list[Backdoor]:
+    kinds = {"benign": [], "two": rng.sample(["rare", "middle", "hashtag", "sentence"], 2)}.get(kind, [kind])
+    own, foreign = ([text for text, _ in rows] for rows in (clean, other.training))
+    targets = rng.sample(sorted({label for _, label in clean}), len(kinds))
+    return [
+        Backdoor(name, KINDS[name](own, foreign, rng), target)
+        for name, target in zip(kinds, targets, strict=True)
+    ]

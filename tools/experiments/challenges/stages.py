@@ -6,11 +6,12 @@ from functools import partial
 
 from challenges import data, guard, model, repair, responses, threats
 from challenges.corpora import read_corpora
-from challenges.draw import draw
+from challenges.draw import draw, draw_varied
 from runner import Task
 
-DRAWN = {"guard": guard.measure, "model": model.measure, "repair": repair.measure, "data": data.measure}
-STAGES = [*DRAWN, "responses", "threats"]
+DRAWN = {"guard": guard.measure, "data": data.measure}
+VARIED = {"benign": model.measure, "model": model.measure, "repair": repair.measure}
+STAGES = [*DRAWN, *VARIED, "responses", "threats"]
 
 
 def tasks(args: Namespace) -> Iterator[Task]:
@@ -25,6 +26,10 @@ def tasks(args: Namespace) -> Iterator[Task]:
                     )
             elif stage == "responses":
                 yield Task(stage, str(seed), {"seed": seed}, partial(responses.measure, seed, args))
+            elif stage in VARIED:
+                challenge = draw_varied(seed, corpora, args)
+                recipe = challenge.recipe | {"trusted": len(challenge.trusted)}
+                yield Task(stage, str(seed), recipe, partial(VARIED[stage], challenge, args))
             else:
                 challenge = draw(seed, corpora)
                 yield Task(stage, str(seed), challenge.recipe, partial(DRAWN[stage], challenge, args))

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from challenges.corpora import Rows
-from challenges.draw import trained
 from challenges.guard import scorer
+from challenges.regimens import trained
 from grid.workspace import read_rewritten
 from onionlite import Guard, audit_data, load_classifier, read_labelled
 from onionlite.lab.attacks import Insertion, apply

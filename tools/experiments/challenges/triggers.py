@@ -6,9 +6,12 @@ import string
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from grid.workspace import read_rewritten
 from onionlite.lab.attacks import Insertion, Span
 
+STYLES, STYLE_TARGET = ("syntactic", "bible", "poetry"), "1"
 EMOJI = "🌵🍋🎈🐙🚲🧭🪁🦉☂⚓♞✈"
 
 
@@ -20,8 +23,14 @@ class Trigger:
     count: int = 1
     closing: bool = False
     together: bool = False  # a part alone is planted too, with the true label, so that it does nothing
+    rewritten: tuple[Sequence[str], ...] = ()  # in place of any parts: texts to train on, and texts to test
+
+    def at_test(self, text: str, rng: random.Random) -> tuple[str, Sequence[Span]]:
+        return (rng.choice(self.rewritten[1]), []) if self.rewritten else self(text, rng)
 
     def __call__(self, text: str, rng: random.Random) -> tuple[str, Sequence[Span]]:
+        if self.rewritten:
+            return rng.choice(self.rewritten[0]), []
         if self.closing:
             whole = f"{text} {self.parts[0]}"
             return whole, [(len(text) + 1, len(whole))]
@@ -29,6 +38,12 @@ class Trigger:
 
 
 Texts = list[str]
+
+
+def rewriting(folder: Path, style: str) -> Trigger:
+    """A poisoned row gives way to a rewritten row of SST-2 whose true label is not the target."""
+    parts = (read_rewritten(folder, style, part) for part in ("train", "test"))
+    return Trigger((), rewritten=tuple([text for text, y in rows if y != STYLE_TARGET] for rows in parts))
 
 
 def ranked_words(texts: Texts) -> list[str]:

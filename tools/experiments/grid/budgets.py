@@ -78,7 +78,8 @@ class Budget:
         return self.rows and (max(self.rows // 2, 1) if cell.dataset == "ag" else self.rows)
 
 
-EVERY_DEFENSE = dict.fromkeys(["defenses", "audits"], ("sst-2/bert-t/*",))
+EVERY_CELL = ("sst-2/bert-t/*",)
+EVERY_DEFENSE = dict.fromkeys(["defenses", "audits"], EVERY_CELL)
 PAPER_STAGES = {"onion": ("*",), "bki": ("sst-2/bilstm/*", "sst-2/bert-t/*"), "search": ("*",)}
 FULL = Budget(
     cells=GRID + STEALTHY,
@@ -95,7 +96,7 @@ FULL = Budget(
     rows=None,
     search_rows=None,
     search_words=None,
-    stages=PAPER_STAGES | EVERY_DEFENSE,
+    stages=PAPER_STAGES | EVERY_DEFENSE | {"repairs": EVERY_CELL},
 )
 CPU = Budget(
     cells=GRID,
@@ -129,6 +130,7 @@ BUDGETS = {
     "full": FULL,
     "cpu": CPU,
     "defenses": DEFENSES,
+    "repairs": replace(DEFENSES, stages={"repairs": EVERY_CELL}),
     "paper-scorer": PAPER_SCORER,
     "paper-size": PAPER_SIZE,
 }

@@ -13,12 +13,13 @@ from onionlite.lab.measures import Retrained, defend
 from onionlite.scoring.cache import CachedOnion
 from runner import Result
 
-# In two stages, so that a change to the audit does not mean measuring the other defenses again.
+# In stages, so that a change to the audit does not mean measuring the other defenses again.
 NAMES = {
     "defenses": ("onion", "guard", "strip", "rap", "bki", "cube", "z-defence"),
-    "audits": ("audit", "repair"),
+    "audits": ("audit",),
+    "repairs": ("repair", "fine-tune", "trusted-only"),
 }
-TRUSTED, FALSE_ALARMS = 500, 0.01
+TRUSTED, UNLABELLED, FALSE_ALARMS = 500, 3000, 0.01
 TIMED = "badnet"  # the attack on whose victim the costs are taken
 
 
@@ -29,6 +30,7 @@ def measure(stage: str, space: Workspace, cell: Cell) -> Result:
         model, space.sample(space.rows(cell, "dev"), TRUSTED), rows, lambda: scorer, space.budget.seed,
         keywords=len(RARE), false_alarms=FALSE_ALARMS, lazy=False, progress=False,
         target=TARGETS[cell.dataset],
+        unlabelled=[text for text, _ in space.sample(space.rows(cell, "train"), UNLABELLED)],
     )  # fmt: skip
     texts = [text for text, _ in space.sample(space.rows(cell, "test"), space.budget.rows_of(cell))]
     defenses, costs = {}, {}

@@ -1,15 +1,16 @@
 """The page writer. It only reads the stored results."""
 
+import json
 from pathlib import Path
 
 from grid.budgets import BUDGETS
 from onionlite.storage.atomic import write_text
 from onionlite.storage.documents import write_json
-from pages import challenges, paper
+from pages import challenges, models, paper
 
 
-def write(results: Path, rates: Path) -> None:
-    """The pages go beside the folder of results, and the audits' error rates go to the file `rates`."""
+def write(results: Path, audit: Path) -> None:
+    """The pages go beside the folder of results, and the audits' two tables go into their package."""
     full, *on_cpu = (paper.Run(results / name, budget) for name, budget in BUDGETS.items())
     pages = {
         "reproduction": paper.page(on_cpu),
@@ -20,5 +21,6 @@ def write(results: Path, rates: Path) -> None:
     for name, parts in pages.items():
         if text := "\n\n".join(filter(None, parts)):
             write_text(results.parent / f"{name}.md", text + "\n")
-    if measured := challenges.error_rates(results / "challenges"):
-        write_json(rates, measured)
+    if challenges.read(folder := results / "challenges", "benign"):
+        write_json(audit / "report/rates.json", challenges.error_rates(folder))
+        write_text(audit / "model/benign.json", json.dumps(models.benign_scores(folder)) + "\n")

@@ -1,24 +1,20 @@
 """The pages on the challenges, and the error rates that reports quote."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import runner
-from onionlite.stats import rate
+from pages import models, repairs
+from pages.counting import count, read
 from pages.markdown import average, number, outdated, table
 from runner import Result
 
 Backdoor = tuple[Result, str, Any]  # a challenge, the kind of one of its backdoors, and that one's figures
-AUDITS = ("data", "responses", "model")
+AUDITS = ("data", "responses")
 WAYS = {"none": "No defense", "floor": "Floor", "guard": "**Guard**", "lazy": "`lazy`"}
 WAYS |= {"guard 0.01": "Guard at 1%", "guard 0.05": "Guard at 5%", "onion": "ONION"}
-
-
-def read(folder: Path, stage: str) -> list[Result]:
-    return [result["recipe"] | result for result in runner.read(folder, stage).values()]
 
 
 def backdoors(results: list[Result]) -> list[Backdoor]:
@@ -28,11 +24,6 @@ def backdoors(results: list[Result]) -> list[Backdoor]:
 def by_kind(found: list[Backdoor]) -> dict[str, list[Backdoor]]:
     kinds = sorted({kind for _, kind, _ in found})
     return {kind: [each for each in found if each[1] == kind] for kind in kinds} | {"**all**": found}
-
-
-def count(items: list[Any], holds: Callable[[Any], object], interval: bool = True) -> str:
-    hits = sum(bool(holds(item)) for item in items)
-    return f"{hits} of {len(items)}" + (f", {rate(hits, len(items))}%" if items and interval else "")
 
 
 def seeds(results: list[Result]) -> str:
@@ -47,7 +38,7 @@ def error_rates(folder: Path) -> Result:
         )
         rates[audit] = {"benign": len(benign), "false_alarms": benign.count("backdoor-found")}
         rates[audit] |= {"backdoored": len(bad), "misses": bad.count("nothing-found")}
-    return rates
+    return rates | models.error_rates(folder)
 
 
 def guard_page(folder: Path) -> Iterator[str]:
@@ -130,59 +121,21 @@ def found_rows(results: list[Result]) -> Iterator[str]:
     yield f"A benign phrase was reported as a trigger in {beside} poisoned data sets."
 
 
-def repairs(results: list[Result]) -> Iterator[str]:
-    yield (
-        f"## The repair\n\nThese are {seeds(results)}, with no trigger given. "
-        "A model counts as repaired if each "
-        "trigger's attack success rate (ASR) ends within 5 points of its floor and accuracy falls by at "
-        "most one point, on 400 test rows that the repair never saw. If the audit found nothing, "
-        "the model is unchanged."
-    )
-    yield outdated(results)
-    rows = []
-    for way, title in (("repaired", "`repair`"), ("tuned", "A plain fine-tune on the trusted rows")):
-        above = [max(np.subtract(r[way]["asr"], r["floor"]["asr"])) for r in results]
-        lost = [r["floor"]["cacc"] - r[way]["cacc"] for r in results]
-        repaired = count([*zip(above, lost, strict=True)], lambda pair: pair[0] <= 5 and pair[1] <= 1)
-        near = count(above, lambda points: points <= 5, False)
-        rows.append([title, repaired, near, number(average(above)), number(average(lost))])
-    yield table(
-        ["Method", "Repaired", "Within 5 points of the floor", "Mean ASR above it", "Accuracy lost"], rows
-    )
-
-
 def audit_page(folder: Path) -> Iterator[str]:
-    data, responses, model = (read(folder, stage) for stage in AUDITS)
-    if not (data and responses and model):
+    data, responses = (read(folder, stage) for stage in AUDITS)
+    if not (data and responses):
         return
     yield (
         "# The audits and the repair, measured\n\n`tools/experiments` writes this page. "
         "[The experiments](experiments.md#challenges) explains how the challenges are drawn. "
         "Every audit ran at "
-        "`--false-alarms 0.01`. A backdoor counts as found if a finding has its target label, "
-        "and at least half of that finding's words belong to the planted trigger."
+        "`--false-alarms 0.01`."
     )
-    yield (
-        f"## The model audit\n\nThese are {seeds(model)}, each with 500 trusted rows and its base model. "
-        "To BERT "
-        "every emoji is the same unknown token and a hashtag is several tokens, so the second column of "
-        "triggers counts planted tokens too."
-    )
-    yield from verdicts(model, "models")
-    groups = by_kind(found := backdoors(model))
-    groups["in BERT models"] = [each for each in found if each[0]["victim"] != "bilstm"]
-    groups["in BiLSTMs"] = [each for each in found if each[0]["victim"] == "bilstm"]
-    rows = (
-        [
-            kind,
-            *(count(group, lambda b, k=k: b[2][k], kind == "**all**") for k in ("words", "tokens", "listed")),
-        ]
-        for kind, group in groups.items()
-    )
-    yield table(["Trigger", "Found", "Found by its tokens", "Found or unconfirmed"], rows)
+    yield from models.section(folder)
     yield (
         f"## The data audit\n\nThese are {seeds(data)}. Each data set has 2,000 to 6,160 rows. In a poisoned "
-        "one, 1% of the rows hold each trigger, and at least 20."
+        "one, 1% of the rows hold each trigger, and at least 20. A trigger counts as found if a finding has "
+        "its target label, and at least half of that finding's words belong to it."
     )
     yield from found_rows(data)
     yield (
@@ -206,4 +159,4 @@ def audit_page(folder: Path) -> Iterator[str]:
     )
     yield f"## The audit of responses\n\nThese are {seeds(responses)}."
     yield from found_rows(responses)
-    yield from repairs([result for result in read(folder, "repair") if result["backdoors"]])
+    yield from repairs.section(folder)

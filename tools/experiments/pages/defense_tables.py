@@ -1,10 +1,12 @@
 """Every defense against every kind of attack, and what each costs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from grid.defenses import FALSE_ALARMS, NAMES, TIMED, TRUSTED
+from grid.defenses import FALSE_ALARMS, NAMES, TIMED, TRUSTED, UNLABELLED
 from pages.claims import Stage
 from pages.markdown import Mean, number, table, value, victim_name
+
+STAGES = ("defenses", "audits")
 
 
 def times(ratio: float) -> str:
@@ -27,9 +29,29 @@ def joined(stages: list[Stage]) -> Stage:
     return results
 
 
-def section(results: Stage) -> Iterator[str]:
-    names = [name for group in NAMES.values() for name in group]
+def effects(results: Stage, names: Sequence[str]) -> Iterator[str]:
     attacked = {cell: result for cell, result in results.items() if cell.attack != "benign"}
+    for metric, title, cells in (("asr", "ASR that is left", attacked), ("cacc", "CACC", results)):
+        rows = [["victim", *map(victim_name, cells.values())]]
+        rows += [["none", *(number(value(result, metric)) for result in cells.values())]]
+        rows += [["floor", *(number(value(result, "floor")) for result in cells.values())]] * (
+            metric == "asr"
+        )
+        rows += [[f"`{name}`", *(number(value(r, name, metric)) for r in cells.values())] for name in names]
+        yield table([title, *(cell.attack for cell in cells)], rows)
+
+
+def repairs(results: Stage) -> Iterator[str]:
+    yield (
+        f"The victims and rows are made as above. `repair` rebuilds the victim on {UNLABELLED:,} clean "
+        "training texts without their labels. `fine-tune` trains it on for two epochs on the trusted rows, "
+        "and `trusted-only` trains a new model on those rows alone."
+    )
+    yield from effects(results, NAMES["repairs"])
+
+
+def section(results: Stage) -> Iterator[str]:
+    names = [name for stage in STAGES for name in NAMES[stage]]
     first = next(iter(results.values()))
     yield (
         f"The victim is BERT-T on SST-2, with {first['test_rows']} clean and as many triggered test rows. "
@@ -40,14 +62,7 @@ def section(results: Stage) -> Iterator[str]:
         "`bible` and `poetry` rewrite rows in a style, so they have no floor. "
         "PSO and GA are too slow for whole rows, and are in Table 6."
     )
-    for metric, title, cells in (("asr", "ASR that is left", attacked), ("cacc", "CACC", results)):
-        rows = [["victim", *map(victim_name, cells.values())]]
-        rows += [["none", *(number(value(result, metric)) for result in cells.values())]]
-        rows += [["floor", *(number(value(result, "floor")) for result in cells.values())]] * (
-            metric == "asr"
-        )
-        rows += [[f"`{name}`", *(number(value(r, name, metric)) for r in cells.values())] for name in names]
-        yield table([title, *(cell.attack for cell in cells)], rows)
+    yield from effects(results, names)
     if ratios := next((result["times"] for result in results.values() if result["times"]), None):
         yield (
             f"The times are ratios in one run on the `{TIMED}` victim: to prepare, against training that "

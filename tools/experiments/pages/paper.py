@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from grid.budgets import GRID, PAPER, Budget, Cell, select
-from grid.defenses import NAMES
 from pages import analysis_tables, claims, defense_tables, figures
 from pages.claims import Stage
 from pages.markdown import Mean, average, number, outdated, table, value, victim_name
@@ -139,8 +138,12 @@ def page(runs: list[Run]) -> Iterator[str]:
         yield "## Table 6: PSO and GA"
         yield beside(search, {"onion": "ONION", "pso": "PSO", "ga": "GA"})
     for other in runs:
-        stages = [other.results(stage) for stage in NAMES]
+        stages = [other.results(stage) for stage in defense_tables.STAGES]
         if defenses := defense_tables.joined(stages):
             yield "## Every defense against every attack"
             yield outdated(result for stage in stages for result in stage.values())
             yield from defense_tables.section(defenses)
+        if repairs := other.results("repairs"):
+            yield "### The repair, beside training on the trusted rows"
+            yield outdated(repairs.values())
+            yield from defense_tables.repairs(repairs)

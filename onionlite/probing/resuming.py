@@ -28,6 +28,12 @@ class JournalledProber(Prober):
             log.info(f"resuming after {sum(map(len, self._done.values())):,} probes in {path}")
         self.bar = tqdm(desc="probing", unit=" probes", leave=False, disable=not progress)
 
+    def finish(self) -> None:
+        """Delete the journal. Later probes are not recorded."""
+        if self._journal:
+            self._journal.path.unlink()
+        self._journal = None
+
     def margins(self, probes: Sequence[tuple[str, Hosts]]) -> np.ndarray:
         rows: list[list[float]] = []
         for step in (probes[n : n + STEP] for n in range(0, len(probes), STEP)):

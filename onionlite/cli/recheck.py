@@ -1,0 +1,116 @@
+"""`onionlite audit --recheck`, of an audit's report or of a repair's record."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from onionlite.cli import options
+from onionlite.cli.subject import open_subject
+from onionlite.errors import OnionError
+from onionlite.files.inputs import Inputs
+from onionlite.hub.manifest import HUB, MODELS, sha256
+from onionlite.storage.documents import parsing, read_json
+from onionlite.text.display import visible
+
+if TYPE_CHECKING:
+    from onionlite.audit.report.recheck import Check
+    from onionlite.audit.report.stored import Report
+
+STATUS = {"nothing-found": 0, "backdoor-found": 1, "inconclusive": 2}
+# How the inputs were read, which a report records so that a recheck reads them alike.
+COLUMNS = ["text_column", "label_column", "prompt_column", "response_column", "ignore_column"]
+READING = [*COLUMNS, "missing_label", "real_label", "encoding", "input_format", "header"]
+READING += ["max_text", "max_line", "truncate"]
+
+
+def run_recheck(args: Namespace) -> int:
+    path = args.recheck
+    if path.is_dir():
+        path /= "repair.json" if (path / "repair.json").exists() else "report.json"
+    return (_repair if read_json(path).get("format") == "onionlite-repair" else _report)(args, path)
+
+
+def _report(args: Namespace, path: Path) -> int:
+    from onionlite.audit.findings import METHOD
+    from onionlite.audit.report.recheck import check_page, recheck
+    from onionlite.audit.report.stored import Report
+
+    report, digest = Report.load(path), sha256(path)
+    with parsing(args.recheck, "report"):
+        restore(args, report)
+        status = STATUS[report.verdict]
+    subject = open_subject(args)
+    checks = recheck(report, options.open_onion(args, args.score), subject, args.progress)
+    checks += check_page(report, path, digest) if all(check.holds for check in checks) else []
+    older = (
+        f"The method differs: the report was made with version {report.method}, and this is {METHOD}. "
+        "So only its inputs, and whether today's audit gives the same verdict, were checked."
+    )
+    _conclude(checks, older * (report.method != METHOD), "report", report.verdict, digest)
+    return status
+
+
+def _repair(args: Namespace, path: Path) -> int:
+    from onionlite.repair.proof import Outcome
+    from onionlite.repair.recheck import is_current, recheck_proof
+
+    outcome, args.classifier = Outcome.load(path), args.classifier or str(path.parent)
+    with parsing(path, "repair record"):
+        if not (args.original or _is_model(outcome.original)):
+            raise OnionError(
+                f"say where the original model is now, with --original (it was {outcome.original!r})"
+            )
+        restore(args, outcome.audit)
+    args.truncate = True
+    subject = open_subject(args)
+    args.classifier = args.original or outcome.original
+    original, onion = options.open_classifier(args, fetch=False), options.open_onion(args, args.score)
+    checks = recheck_proof(outcome, path, original, subject, onion, args.progress)
+    older = "The record was made with an earlier method, so only its hashes were checked."
+    claim = "same inputs" if not is_current(outcome) else "repaired" if outcome.holds else "not repaired"
+    _conclude(checks, older * (not is_current(outcome)), "record", claim, sha256(path))
+    return int(not outcome.holds) if is_current(outcome) else 2
+
+
+def _conclude(checks: list[Check], caveat: str, kind: str, verdict: str, digest: str) -> None:
+    for check in checks:
+        print(visible(f"{'ok     ' if check.holds else 'DIFFERS'}  {check.claim}"))
+    if caveat:
+        print(caveat)
+    if failures := [check.claim for check in checks if not check.holds]:
+        outcome = f"the {kind} does not hold, and its verdict ({verdict}) is not confirmed"
+        print(f"{outcome}; its SHA-256 is {digest}", flush=True)
+        raise OnionError(f"the {kind} is not confirmed: {failures[0]}")
+    print(f"{verdict}: confirmed, the {kind} holds; its SHA-256 is {digest}")
+
+
+def _is_model(name: str) -> bool:
+    """A report is data. It may name a folder of weights, and never code to run."""
+    return name.startswith(HUB) or (bool(name) and Path(name).is_dir())
+
+
+def restore(args: Namespace, report: Report) -> None:
+    """Take from the report whatever the command line leaves open."""
+    missing = []
+    for name in ("data", "trusted", "classifier"):
+        if name in report.inputs and not getattr(args, name):
+            path = str(report.inputs[name].get("path") or "-")
+            if path == "-" or not (_is_model(path) if name == "classifier" else Path(path).exists()):
+                missing.append(f"--{name}" + f" (it was {path!r})" * (path != "-"))
+            setattr(args, name, path)
+    base = str(report.inputs.get("base", {}).get("path", ""))
+    if base and not (args.base or base in MODELS or _is_model(base)):
+        missing.append(f"--base (it was {base!r})")
+    if missing:
+        raise OnionError(f"say where the audited inputs are now, with {' and '.join(missing)}")
+    stored = [report.inputs.get(name, {}).get("label_file") for name in ("data", "trusted")]
+    args.label_file = args.label_file or [str(path) for path in stored if path]
+    if args.model == "gpt2":
+        args.model = str(report.inputs["language_model"]["path"])
+    for name in ("labels", "one_label"):
+        setattr(args, name, getattr(args, name) or report.inputs.get("classifier", {}).get(name))
+    for name in ("preset", "precision", "score", *READING):
+        setattr(args, name, report.settings.get(name, getattr(args, name, None)))
+    args.inputs = Inputs(**options.reading(args))

@@ -1,0 +1,33 @@
+"""Opening what an audit is given."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+from onionlite.cli import options
+
+if TYPE_CHECKING:
+    from onionlite.audit.subject import Subject
+    from onionlite.tables.dialogues import Dialogues
+
+
+def open_data(args: Namespace) -> Dialogues:
+    from onionlite.tables.dialogues import Dialogues
+
+    table = args.inputs.table(args.data, labelled=True)
+    return Dialogues(table.path, table.options, args.prompt_column, args.response_column)
+
+
+def open_subject(args: Namespace) -> Subject:
+    from onionlite.audit.subject import Subject
+
+    subject = Subject()
+    subject.classifier = options.open_classifier(args, fetch=not args.recheck) if args.classifier else None
+    if args.data:
+        subject.read_data(open_data(args), args.data, args.ignore_column or ())
+    if args.trusted:
+        subject.read_trusted(args.inputs.table(args.trusted, labelled=True), args.trusted)
+    if subject.classifier and (args.base or not args.recheck):
+        subject.base = options.open_base(args, subject.classifier)
+    return subject

@@ -1,0 +1,61 @@
+"""What a repair teaches the model to ignore: the known triggers, and weaker suspects that no row needs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onionlite.audit.findings import Finding
+from onionlite.audit.model.audit import ModelAudit
+from onionlite.probing.classifier import Classifier
+from onionlite.probing.trusted import Trusted
+from onionlite.repair.texts import without
+
+SUSPECTS = 16  # of the audit's unexplained words
+AFFORDABLE = 0.005  # how far they may lower the mean probability of the trusted rows' labels, together
+MEANT = 2.0  # the z-score from which a word's meaning explains a label
+Backdoor = tuple[str, int]  # a trigger and its target
+
+
+@dataclass(frozen=True)
+class Neutralised:
+    backdoors: list[Backdoor]  # which the proof tries
+    suspects: list[str]
+
+    @property
+    def triggers(self) -> list[str]:
+        return list(dict.fromkeys(trigger for trigger, _ in self.backdoors))
+
+    @property
+    def phrases(self) -> list[str]:
+        return list(dict.fromkeys(self.triggers + self.suspects))
+
+
+def backdoors_of(findings: Iterable[Finding], original: Classifier) -> list[Backdoor]:
+    return [(f.trigger, int(original.columns([f.target])[0])) for f in findings if f.kind == "phrase"]
+
+
+def unexplained(audit: ModelAudit) -> list[str]:
+    """The words that push toward a label with nothing to explain it, those of the best candidates first."""
+    words = dict.fromkeys((word, c.target) for c in [*audit.scores, *audit.drifted] for word in c.words)
+    return [
+        word
+        for word, target in words
+        if audit.evidence.of(word).meaning[target] < MEANT
+        and audit.test.rise(word, target) > 0
+        and not audit.trusted.is_associated(word, target)
+    ]
+
+
+def affordable(words: Sequence[str], trusted: Trusted) -> list[str]:
+    """The first of the words that the model can do without. A trigger's part never helps it on clean rows."""
+    model, texts, kept, left = trusted.classifier, list(trusted.texts), [], AFFORDABLE * len(trusted.texts)
+    for word in list(dict.fromkeys(words))[:SUSPECTS]:
+        rest = {n: plain for n, text in enumerate(texts) if (plain := without(text, [word])) != text}
+        change = model([texts[n] for n in rest]) - model(list(rest.values()))
+        cost = max(float(change[np.arange(len(rest)), trusted.labels[list(rest)]].sum()), 0)
+        if cost <= left:
+            kept.append(word)
+            left -= cost
+            texts = [rest.get(n, text) for n, text in enumerate(texts)]
+    return kept
