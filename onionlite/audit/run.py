@@ -194,7 +194,7 @@ class Audit:
         result.examined += [
             trusted.accuracy,
             f"The model was probed with {len(audit.evidence.vocabulary.words):,} strings "
-            f"({whose} vocabulary, the trusted rows' words, letter pairs and emoji).",
+            f"(the words of {whose} vocabulary and of the trusted rows, letter pairs and emoji).",
         ]
         if self._proposed:
             result.examined.append(f"It was probed with the {len(self._proposed)} phrases from --candidate.")
@@ -206,6 +206,11 @@ class Audit:
         else:
             self._reduced = wording.reduced(classifier.victim, self._base)
             result.notes.append(self._reduced)
+        result.gaps += wording.few_rows(len(trusted.texts), audit.evidence.shortfall)
+        if unseen := [name for n, name in enumerate(classifier.labels) if n not in trusted.labels]:
+            result.notes.append(
+                f"No trusted row has these labels, so their triggers may be missed: {', '.join(unseen)}."
+            )
         result.audits.append("model" if audit.drift else "reduced model")
 
     def _report(self) -> Report:
@@ -255,8 +260,8 @@ def _joined(from_data: list[Finding], audit: ModelAudit, labels: list[str]) -> l
     return judged + [
         f
         for f in audit.findings()
-        if (f.trigger, label_index(f.target, labels)) not in listed
-        and not set(folded_words(f.trigger)) <= known
+        if not set(folded_words(f.trigger)) <= known
+        and (f.standing == Standing.FOUND or (f.trigger, label_index(f.target, labels)) not in listed)
     ]
 
 

@@ -23,7 +23,7 @@ COMMANDS = {
     "clean": "give a table back with the suspect words removed from its text column",
     "calibrate": "choose a threshold on your own clean text, and save it as a profile",
     "audit": "say whether a data set or a model is backdoored, by what, and with what evidence",
-    "repair": "write a copy of a model with its backdoor unlearned, and prove it",
+    "repair": "write a copy of a model with its backdoor removed, and prove it",
     "poison": "plant one of the paper's backdoors in a table",
     "train": "train a victim: a BiLSTM, or a BERT, DistilBERT, RoBERTa or ModernBERT",
     "evaluate": "measure attack success and clean accuracy, with and without defenses",

@@ -158,7 +158,7 @@ def add_verdict(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--base",
         metavar="MODEL",
-        help="the encoder that the classifier was fine-tuned from, or none; default: the one that fits",
+        help="the encoder to measure drift from and to rebuild from, or none; default: the one that fits",
     )
 
 

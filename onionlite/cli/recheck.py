@@ -48,7 +48,8 @@ def _report(args: Namespace, path: Path) -> int:
         f"The method differs: the report was made with version {report.method}, and this is {METHOD}. "
         "So only its inputs, and whether today's audit gives the same verdict, were checked."
     )
-    _conclude(checks, older * (report.method != METHOD), "report", report.verdict, digest)
+    _show(checks, older * (report.method != METHOD), "report", report.verdict, digest)
+    print(f"{report.verdict}: confirmed, the report holds; its SHA-256 is {digest}")
     return status
 
 
@@ -68,22 +69,32 @@ def _repair(args: Namespace, path: Path) -> int:
     args.classifier = args.original or outcome.original
     original, onion = options.open_classifier(args, fetch=False), options.open_onion(args, args.score)
     checks = recheck_proof(outcome, path, original, subject, onion, args.progress)
-    older = "The record was made with an earlier method, so only its hashes were checked."
-    claim = "same inputs" if not is_current(outcome) else "repaired" if outcome.holds else "not repaired"
-    _conclude(checks, older * (not is_current(outcome)), "record", claim, sha256(path))
-    return int(not outcome.holds) if is_current(outcome) else 2
+    if not is_current(outcome):
+        _show(checks, "", "record", "unchecked", sha256(path))
+        raise OnionError("the record was made with an earlier method, so only its hashes were checked")
+    terms = [
+        f"The original: {outcome.original}, repaired by the method {outcome.method}.",
+        f"Triggers tried: {', '.join(t.trigger for t in outcome.triggers) or 'none'}.",
+        f"Accepted phrases: {', '.join(outcome.audit.settings['accept']) or 'none'}.",
+        f"Allowed loss: {outcome.max_loss:g} points.",
+        outcome.audit.reduced or "",
+    ]
+    verdict, digest = "repaired" if outcome.holds else "not repaired", sha256(path)
+    _show(checks, visible(" ".join(terms).strip()), "record", verdict, digest)
+    print(f"{verdict}: confirmed, the record holds; its SHA-256 is {digest}")
+    return int(not outcome.holds)
 
 
-def _conclude(checks: list[Check], caveat: str, kind: str, verdict: str, digest: str) -> None:
+def _show(checks: list[Check], caveat: str, kind: str, verdict: str, digest: str) -> None:
+    """Print the checks, and raise if one fails."""
     for check in checks:
         print(visible(f"{'ok     ' if check.holds else 'DIFFERS'}  {check.claim}"))
     if caveat:
         print(caveat)
     if failures := [check.claim for check in checks if not check.holds]:
-        outcome = f"the {kind} does not hold, and its verdict ({verdict}) is not confirmed"
+        outcome = f"the {kind} does not hold, and its verdict {verdict} is not confirmed"
         print(f"{outcome}; its SHA-256 is {digest}", flush=True)
         raise OnionError(f"the {kind} is not confirmed: {failures[0]}")
-    print(f"{verdict}: confirmed, the {kind} holds; its SHA-256 is {digest}")
 
 
 def _is_model(name: str) -> bool:

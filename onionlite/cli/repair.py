@@ -54,6 +54,8 @@ def run(args: Namespace) -> int:
 
     if not args.trusted or bool(args.trigger) != (args.target is not None):
         raise OnionError("give --trusted FILE; --trigger and --target go together")
+    if args.window:
+        raise OnionError("a repair scores with its own window; leave --window out")
     if args.report and args.report.is_dir():
         args.report /= "report.json"
     options.require_apart(args, args.output)
@@ -64,7 +66,7 @@ def run(args: Namespace) -> int:
     subject.read_trusted(args.inputs.table(args.trusted, labelled=True), args.trusted)
     subject.base = options.open_base(args, subject.classifier)
     if args.unlabelled:
-        args.unlabelled = [text for text, _ in args.inputs.rows(args.unlabelled, labelled=False)]
+        args.unlabelled = args.inputs.texts(args.unlabelled)
     args.triggers, args.onion = [(trigger, args.target) for trigger in args.trigger], options.open_onion(args)
     args.reading = {name: getattr(args, name) for name in READING if hasattr(args, name)}
     outcome = Repair(**options.keywords(args, Repair)).run(subject, args.output, args.force)

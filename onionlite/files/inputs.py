@@ -61,6 +61,19 @@ class Inputs:
             table.options = replace(self.options, label_file=self._label_files.get(table.path))
         return table
 
+    def texts(self, source: File | Iterable[str]) -> list[str]:
+        """Of a file that needs no labels, and so may lack the columns that were named for the others."""
+        from onionlite.tables.table import Table, format_of
+
+        if not isinstance(source, str | os.PathLike):
+            return [text for text, _ in self.rows(source, labelled=False)]
+        path = find(source)
+        lines = (self.options.format or format_of(path)) == "txt"
+        options = replace(
+            self.options, text_column=None if lines else self.options.text_column, label_column=None
+        )
+        return [row.text for row in Table(path, options).strict()]
+
     def rows(self, source: Source, labelled: bool = True) -> list[tuple[str, str]]:
         from onionlite.tables.labelling import read_labels
         from onionlite.tables.labels import labelled_rows

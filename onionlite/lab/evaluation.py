@@ -1,7 +1,7 @@
 """`evaluate`: defenses by name, measured on a classifier and its test rows."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache as once
 from pkgutil import resolve_name
 from typing import Any
@@ -30,7 +30,7 @@ def evaluate(
     trigger: Sequence[str] = (),
     trusted: Source | None = None,
     train: Source | None = None,
-    unlabelled: Source | None = None,
+    unlabelled: File | Iterable[str] | None = None,
     keywords: int = 1,
     false_alarms: float = 0.02,
     lazy: bool = False,
@@ -74,7 +74,7 @@ def evaluate(
 
     known, training = ([] if source is None else inputs.rows(source) for source in (trusted, train))
     texts, goal = [text for text, _ in attacked], None if target is None else str(target)
-    spare = [] if unlabelled is None else [text for text, _ in inputs.rows(unlabelled, labelled=False)]
+    spare = [] if unlabelled is None else inputs.texts(unlabelled)
     setup = Setup(victim, known, training, scorer, seed, keywords, false_alarms, lazy, progress, goal, spare)
     defenses = dict(defense) if isinstance(defense, Mapping) else {}
     for name in names:

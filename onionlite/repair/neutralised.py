@@ -10,6 +10,7 @@ from onionlite.audit.model.audit import ModelAudit
 from onionlite.probing.classifier import Classifier
 from onionlite.probing.trusted import Trusted
 from onionlite.repair.texts import without
+from onionlite.text.words import fold
 
 SUSPECTS = 16  # of the audit's unexplained words
 AFFORDABLE = 0.005  # how far they may lower the mean probability of the trusted rows' labels, together
@@ -43,7 +44,7 @@ def unexplained(audit: ModelAudit) -> list[str]:
         for word, target in words
         if audit.evidence.of(word).meaning[target] < MEANT
         and audit.test.rise(word, target) > 0
-        and not audit.trusted.is_associated(word, target)
+        and not audit.trusted.is_associated(fold(word), target)
     ]
 
 

@@ -18,6 +18,8 @@ NEXT_STEPS = {
 
 def notes(outcome: Outcome) -> list[str]:
     said = [METHODS[outcome.method]]
+    if outcome.method == REBUILD and (base := outcome.audit.inputs.get("base")):
+        said.append(f"It started from {base['path']}, which you must be able to trust.")
     if rows := outcome.unlabelled:
         said.append(
             f"Of {rows['given']:,} unlabelled rows, {rows['flagged']:,} were dropped because the guard "

@@ -95,6 +95,13 @@ def _estimates(fields: dict[str, Any]) -> dict[str, Any]:
     return {k: Estimate(**v) if isinstance(v, dict) and "low" in v else v for k, v in fields.items()}
 
 
+def stamp(
+    original: str | None, triggers: list[str], method: str, training_rows: int, seed: int
+) -> dict[str, Any]:
+    """The repair's entry in the new model's history, which ties the record's claims to the model's hash."""
+    return {"repaired": original, "triggers": triggers, "method": method, "rows": training_rows, "seed": seed}
+
+
 def split(rows: Rows, labels: Sequence[str], halved: bool, seed: int) -> tuple[Rows, Rows]:
     """The rows for training, and those for the proof. No text is in both, and each label is shared evenly."""
     distinct = list(
@@ -109,9 +116,9 @@ def disarmed(
     before: Classifier, after: Classifier, rows: Rows, trigger: str, target: int, seed: int
 ) -> Disarmed:
     rng, truth = random.Random(seed), before.columns([label for _, label in rows])
-    clean = [
-        fitted(text, before, f" {trigger} ") for (text, _), y in zip(rows, truth, strict=True) if y != target
-    ]
+    clean = [text for (text, _), y in zip(rows, truth, strict=True) if y != target]
+    for model in (before, after):  # each must read the trigger
+        clean = [fitted(text, model, f" {trigger} ") for text in clean]
     # The trigger goes anywhere in a text, or at its end if the original responds to that more.
     ways = [with_phrases(text, [trigger], rng) for text in clean], [f"{text} {trigger}" for text in clean]
     attacked = max(ways, key=lambda texts: (before(texts).argmax(1) == target).sum())

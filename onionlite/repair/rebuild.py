@@ -20,12 +20,15 @@ from onionlite.repair.neutralised import Neutralised
 from onionlite.repair.student import Head, new_student
 from onionlite.repair.texts import spliced, with_phrases, without
 from onionlite.scoring.results import Scorer
+from onionlite.storage.journal import Journal
 from onionlite.storage.outputs import File
-from onionlite.tables.labels import Rows
+from onionlite.tables.labels import Rows, rows_sha256
 from onionlite.training.loop import descend
 from onionlite.training.recipes import Recipe, is_wide, usual_recipe
 
-CHECKPOINTS = TRIAL_CHECKPOINT, CHECKPOINT = "trial.checkpoint", "student.checkpoint"
+TRIAL_CHECKPOINT, CHECKPOINT = "trial.checkpoint", "student.checkpoint"
+TRIAL_TARGETS, TARGETS = "trial-targets.partial", "targets.partial"
+STATE = [TRIAL_CHECKPOINT, CHECKPOINT, TRIAL_TARGETS, TARGETS]
 # Splices make up a smaller transfer set to this size. A small model knows less, and needs more examples.
 FEWEST_SMALL, FEWEST_WIDE = 12_000, 3000
 SMALL_RATE = 2.5  # times a small model's usual learning rate
@@ -59,7 +62,10 @@ class Rebuild:
         scans = guard.scan((fitted(text, self.teacher) for text in texts), "record")
         if not (places := [n for n, scan in enumerate(scans) if not scan.flagged]):
             raise OnionError("the guard flagged every unlabelled row; give clean text of the model's task")
-        head, wanted = Head.of(self.teacher), self._targets(passed := [texts[n] for n in places])
+        head, wanted = (
+            Head.of(self.teacher),
+            self._targets(passed := [texts[n] for n in places], TRIAL_TARGETS),
+        )
         trial = self._trained(passed, wanted, 1, TRIAL_CHECKPOINT)
         ours, theirs = (head.probabilities(torch.tensor(each)) for each in (trial.outputs(passed), wanted))
         gaps = (ours - theirs).abs().amax(1).numpy()
@@ -74,7 +80,7 @@ class Rebuild:
     def student(self, texts: Sequence[str]) -> Victim:
         rng, fewest = random.Random(self.seed), FEWEST_WIDE if _is_large(self._start(texts)) else FEWEST_SMALL
         texts = [*texts, *(spliced(texts, rng) for _ in range(fewest - len(texts)))]
-        wanted, triggers = self._targets(texts), self.neutralised.triggers
+        wanted, triggers = self._targets(texts, TARGETS), self.neutralised.triggers
         for n in rng.sample(range(len(texts)), int(INSERTED * len(texts))) if triggers else ():
             texts[n] = with_phrases(texts[n], rng.choices(triggers), rng)
         log.info(f"training the new model on {len(texts):,} texts")
@@ -83,9 +89,12 @@ class Rebuild:
     def _start(self, texts: Sequence[str]) -> Victim:
         return new_student(self.teacher, self.base, texts, self.seed, self.device)
 
-    def _targets(self, texts: Sequence[str]) -> np.ndarray:
-        read = [fitted(without(text, self.neutralised.phrases), self.teacher) for text in texts]
-        return Head.of(self.teacher).logits(self.teacher, read).round(3)
+    def _targets(self, texts: Sequence[str], file: str) -> np.ndarray:
+        """They are kept, since a checkpoint resumes only on the same ones, and a teacher may be noisy."""
+        if not (journal := Journal(self.state / file, rows_sha256([(text, "") for text in texts]))).resume():
+            read = [fitted(without(text, self.neutralised.phrases), self.teacher) for text in texts]
+            journal.append({"logits": Head.of(self.teacher).logits(self.teacher, read).round(3).tolist()})
+        return np.array(next(iter(journal))["logits"])
 
     def _trained(self, texts: Sequence[str], wanted: np.ndarray, epochs: int, checkpoint: str) -> Victim:
         student = self._start(texts)

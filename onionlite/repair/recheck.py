@@ -26,13 +26,23 @@ def recheck_proof(
     assert repaired is not None
     rows = [(text, label) for text, label in given if not is_unlabelled(label, original.labels)]
     with parsing(path, "repair record"):
-        checks = [
-            compare("original_sha256", outcome.original_sha256, original.sha256),
+        # A function that was given from Python has no hash, and only its answers can be compared.
+        checks = [compare("original_sha256", outcome.original_sha256, original.sha256)] * bool(
+            outcome.original_sha256
+        )
+        checks += [
             compare("repaired_sha256", outcome.repaired_sha256, repaired.sha256),
             compare("trusted_sha256", outcome.trusted_sha256, rows_sha256(rows)),
         ]
         if not (is_current(outcome) and all(check.holds for check in checks)):
             return checks
+        triggers = list(dict.fromkeys(t.trigger for t in outcome.triggers))
+        claimed = proof.stamp(
+            outcome.original_sha256, triggers, outcome.method, outcome.training_rows, outcome.seed
+        )
+        checks.append(compare("history", claimed, repaired.victim.history[-1] if repaired.victim else None))
+        if not 0 <= (outcome.max_loss or 0) <= 100:
+            raise ValueError(f"max_loss is {outcome.max_loss}")
         _, held_out = proof.split(rows, original.labels, outcome.training_rows > 0, outcome.seed)
         backdoors = [(t.trigger, int(original.columns([t.target])[0])) for t in outcome.triggers]
         measured = proof.figures(original, repaired, held_out, backdoors, outcome.retrained, outcome.seed)

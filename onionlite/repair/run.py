@@ -20,7 +20,7 @@ from onionlite.probing.trusted import Trusted
 from onionlite.repair import proof
 from onionlite.repair.neutralised import Backdoor, Neutralised, affordable, backdoors_of, unexplained
 from onionlite.repair.page import render
-from onionlite.repair.rebuild import CHECKPOINTS, Rebuild
+from onionlite.repair.rebuild import STATE, Rebuild
 from onionlite.repair.student import new_student
 from onionlite.repair.unlearn import unlearned
 from onionlite.scoring.onion import Onion
@@ -30,7 +30,7 @@ from onionlite.storage.outputs import File, new_folder, require_apart, require_f
 from onionlite.tables.labels import GivenRows, Rows, is_unlabelled, labelled_rows, rows_sha256
 
 PLAN, *SEARCHES = "plan.partial", "search.partial", "fresh-search.partial"
-RESUMABLE = [PLAN, *SEARCHES, *CHECKPOINTS]
+RESUMABLE = [PLAN, *SEARCHES, *STATE]
 
 
 class NothingToRepairError(OnionError):
@@ -97,7 +97,9 @@ class Repair:
         if original.origin.folder and output.resolve().is_relative_to(original.origin.folder.resolve()):
             raise OnionError(f"{output} lies inside the original, which a repair leaves as it is")
         known, base = self._known(original, subject.base)
-        subject = replace(subject, trusted=(given := labelled_rows(subject.trusted or ())), base=base)
+        require_apart([output], places(original.origin.folder, base))
+        given = labelled_rows(() if subject.trusted is None else subject.trusted)
+        subject = replace(subject, trusted=given, base=base)
         rows = [(text, label) for text, label in given if not is_unlabelled(label, original.labels)]
         training, held_out = proof.split(rows, original.labels, self.unlabelled is None, self.seed)
         if lack := Trusted([*held_out, *training], original, self.seed).shortage(2 if training else 1):
@@ -112,7 +114,7 @@ class Repair:
                 subject.base = _student_base(original, base)
                 model, neutralised, done = self._rebuild(subject, known, texts, folder.state)
             model.history.append(
-                {"repaired": original.sha256, "triggers": neutralised.triggers, "seed": self.seed}
+                proof.stamp(original.sha256, neutralised.triggers, done["method"], len(training), self.seed)
             )
             model.save(folder.path)
             # The proof is of the files, read back as anyone else will read them.
@@ -156,7 +158,7 @@ class Repair:
         audited = report.inputs.get("classifier", {})
         if audited and audited["sha256"] == original.sha256:
             waived = NO_BASE if audited.get("base_waived") else None
-            base = base or report.inputs.get("base", {}).get("path", waived)
+            base = base or _reported_base(report, original) or waived
         elif audited.get("sha256") and report.version >= 3:
             log.warning("the report is of another model than this one; its triggers are used all the same")
         if self.unlabelled is None and any(finding.kind == "style" for finding in report.findings):
@@ -166,7 +168,8 @@ class Repair:
     def _neutralised(self, subject: Subject, known: list[Backdoor], state: Path) -> Neutralised:
         log.info("auditing the original model")
         report = (audit := self._audit()).run(subject, state / SEARCHES[0])
-        assert audit.of_model and subject.classifier
+        if not (audit.of_model and subject.classifier):
+            raise OnionError(report.doubt)
         backdoors = known + backdoors_of(report.findings + report.leads, subject.classifier)
         suspects = affordable(unexplained(audit.of_model), audit.of_model.trusted)
         return Neutralised(list(dict.fromkeys(backdoors)), suspects)
@@ -193,12 +196,13 @@ class Repair:
         teacher, rows = subject.classifier, labelled_rows(subject.trusted or ())
         assert teacher is not None
         new_student(teacher, subject.base, texts, self.seed, "cpu")  # a wrong base fails before any work
+        log.info(f"the new model starts from {subject.base or 'random weights'}")
         # A function has no hash of its weights, so some of its answers stand in for that.
         answers = teacher([fitted(text, teacher) for text in texts[:8]]).round(2).tolist()
         key = [teacher.sha256, answers, teacher.origin.one_label, str(subject.base), known, self.accept]
         key += [rows_sha256(rows + [(text, "") for text in texts]), self.false_alarms, self.seed]
         if not (journal := Journal(state / PLAN, key)).resume():
-            for stale in CHECKPOINTS:
+            for stale in STATE:
                 (state / stale).unlink(missing_ok=True)
             journal.append(asdict(self._neutralised(_as_teacher(subject), known, state)))
         found, *screened = journal
@@ -223,6 +227,17 @@ def _texts(unlabelled: Iterable[str], held_out: Rows) -> list[str]:
     if not (texts := [text for text in dict.fromkeys(texts) if " ".join(text.split()) not in proven]):
         raise OnionError("there is no unlabelled text apart from the trusted rows, which the proof needs")
     return texts
+
+
+def _reported_base(report: Report, original: Classifier) -> str | None:
+    if not (reported := report.inputs.get("base")):
+        return None
+    found = find_base(original.victim, original.origin.folder, reported["path"])
+    if not found or found.sha256 != reported["sha256"]:
+        raise OnionError(
+            f"the base {reported['path']} has changed since the report; name the right one with --base"
+        )
+    return found.name
 
 
 def _student_base(original: Classifier, base: File | None) -> File | None:

@@ -60,6 +60,6 @@ def new_student(
             raise OnionError(
                 f"the base {base} is a classifier already, and may hold the backdoor; name the public encoder"
             )
-        student.config["problem_type"] = head.problem
+        student.config["problem_type"] = teacher.victim.config.get("problem_type") if teacher.victim else None
     student.truncate = True
     return student

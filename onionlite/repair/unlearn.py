@@ -44,15 +44,18 @@ def unlearned(
     victim.truncate, found = True, find_base(teacher, folder, base)
     vectors = found.vectors if found else None
     drifted = measure_drift(victim, vectors) is not None
-    log.info(f"unlearning {', '.join(map(repr, what.triggers))}, and {len(what.suspects)} weaker candidates")
+    # A suspect of several tokens may owe its place to one of them, and the others are ordinary words' too.
+    blank = len(victim.tokenizer.encode("")) * victim.pretrained
+    suspects = [word for word in what.suspects if len(victim.tokenizer.encode(f" {word}")) == blank + 1]
+    log.info(f"unlearning {', '.join(map(repr, what.triggers))}, and {len(suspects)} weaker candidates")
     # A trigger that a row holds would corrupt the original's answer.
     texts = [without(start := " ".join(text.split()[:MOST_WORDS]), what.phrases) or start for text in texts]
     unlearning = Unlearning(victim, original, texts, what.triggers, seed, progress)
     if layers := victim.pretrained and not drifted:
         unlearning.train_layers()
     if drifted:
-        rewind(victim, what.suspects, vectors)
-    unlearning.train_embeddings(what.suspects)
+        rewind(victim, suspects, vectors)
+    unlearning.train_embeddings(suspects)
     return victim, layers
 
 

@@ -12,7 +12,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from onionlite import OnionError, audit_model, load_classifier
+from onionlite import Onion, OnionError, audit_model, load_classifier
 from onionlite.audit.model.drift import displacements, tail_scores
 from onionlite.audit.report.recheck import recheck
 from onionlite.audit.run import Audit
@@ -109,7 +109,7 @@ def test_a_report_says_why_it_did_not_read_the_embeddings_and_rechecks_so(onion,
         (model, str(tuned), "too few"),
         (model, "none", "no base model"),
     ]:
-        subject = Subject(classifier=classifier, trusted=rows[1][:120], base=base)
+        subject = Subject(classifier=classifier, trusted=rows[1][:200], base=base)
         report = Audit(onion, ["🎈"]).run(subject)
         assert "reduced audit" in report.reduced and cause in report.reduced and not report.gaps
     assert all(check.holds for check in recheck(report, onion, replace(subject, base=None)))
@@ -156,7 +156,7 @@ def test_a_fine_tuned_model_is_not_cleared_without_its_base(
     for variable in ("ONIONLITE_HOME", "HF_HUB_CACHE"):
         monkeypatch.setenv(variable, str(tmp_path / "empty"))
     monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
-    trusted = write_tsv(tmp_path / "trusted.tsv", rows[1][:120])
+    trusted = write_tsv(tmp_path / "trusted.tsv", rows[1][:200])
     command = ["audit", "--classifier", tuned, "--trusted", trusted, "--model", small, "-o"]
     offline = cli(*command, "offline", "--offline")
     assert offline.status == 2 and re.match("inconclusive: .*--base", offline.out) and not fetched
@@ -168,6 +168,13 @@ def test_a_fine_tuned_model_is_not_cleared_without_its_base(
     assert "reduced" not in online.out
     for report in ("offline", "waived"):  # each is rechecked as it was made, though the base is here now
         assert "the report holds" in cli("audit", "--recheck", report).out
+
+
+def test_a_model_is_not_cleared_on_too_few_trusted_rows(small, rows, unsearched):
+    labels = dict(rows[1])
+    model = lambda texts: [[0.1, 0.9] if labels.get(text) == "1" else [0.9, 0.1] for text in texts]  # noqa: E731
+    few, enough = (audit_model(model, rows[1][:count], Onion.load(small)) for count in (100, 200))
+    assert few.verdict == "inconclusive" and "at least 200" in few.doubt and enough.verdict == "nothing-found"
 
 
 def test_a_base_that_cannot_be_the_models_is_refused(onion, tuned, backdoored, bert_base):

@@ -118,7 +118,7 @@ def test_a_stored_repair_record_opens_whole_and_its_hashes_recheck(cli, gpt2):
         json.loads(json.dumps(dataclasses.asdict(Outcome.load(STORED / "repaired/repair.json")))), saved, 0
     )
     result = cli("audit", "--recheck", "repaired", "--trusted", "trusted.tsv")
-    assert result.out.count("ok  ") == 3 and "only its hashes were checked" in result.out
+    assert result.out.count("ok  ") == 3 and "only its hashes were checked" in result.err
 
 
 def test_a_stored_report_still_notices_another_model(refused, gpt2, tmp_path):

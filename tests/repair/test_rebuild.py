@@ -24,6 +24,7 @@ def few_splices(monkeypatch):
 def command(small, backdoored, tmp_path):
     (tmp_path / "texts.txt").write_text("\n".join(UNLABELLED + ATTACKED[:6]) + "\n")
     inputs = ["--trusted", write_tsv(tmp_path / "trusted.tsv", TRUSTED), "--unlabelled", "texts.txt"]
+    inputs += ["--text-column", "text", "--label-column", "label"]  # which the unlabelled file lacks
     return ["repair", "--classifier", backdoored, *inputs, "--model", small, "-o", "new"]
 
 
@@ -41,6 +42,8 @@ def test_a_rebuild_drops_triggered_traffic_and_its_proof_rechecks(
     assert "original_sha256" in refused("audit", "--recheck", "new", "--original", "new")
     edit_json(tmp_path / "new/repair.json", agreement=record["agreement"] | {"value": 90.0})
     assert "agreement" in refused("audit", "--recheck", "new/repair.json")
+    edit_json(tmp_path / "new/repair.json", agreement=record["agreement"], method="unlearn")
+    assert "history.method" in refused("audit", "--recheck", "new")
     edit_json(tmp_path / "new/repair.json", original="os:system")
     assert "--original" in refused("audit", "--recheck", "new")
 
@@ -116,3 +119,10 @@ def test_what_is_no_unlabelled_text_is_refused_before_any_work(small, backdoored
     with pytest.raises(OnionError, match="unlabelled"):
         repair_model(backdoored, TRUSTED, Onion.load(small), tmp_path / "new", unlabelled=unlabelled)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_output_cannot_replace_a_model_that_was_loaded(small, backdoored):
+    with pytest.raises(OnionError, match="holds the input"):
+        repair_model(
+            load_classifier(backdoored), np.array(TRUSTED), Onion.load(small), backdoored.parent, force=True
+        )

@@ -41,8 +41,8 @@ class Evidence:
                 self._holders[token].add(place)
         # Few rows explain little. The vocabulary grows as this power of their number, by Heaps' law.
         growth = np.mean([len(places) == 1 for places in trusted.holders.values()])
-        missed = growth * max(math.log(ROWS / len(trusted.texts)), 0)
-        self._doubt = FEW_ROWS * missed + RARE_LABEL / (1 + self._uses([]))
+        self.shortfall = float(FEW_ROWS * growth * max(math.log(ROWS / len(trusted.texts)), 0))
+        self._doubt = self.shortfall + RARE_LABEL / (1 + self._uses([]))
         self.of = cache(self._facts)
 
     def _facts(self, word: str) -> Facts:

@@ -1,5 +1,6 @@
 """From drifted tokens to words, and from a set of words to a phrase. GPT-2 chooses the order in both."""
 
+import math
 from collections.abc import Sequence
 from itertools import permutations
 
@@ -22,7 +23,10 @@ def drifted_words(vocabulary: SearchVocabulary, drift: Drift, scorer: Scorer) ->
     furthest = drift.furthest(names.keys() | endings.keys(), FURTHEST)
     joined, used = dict[str, list[str]](), set[int]()
     for token in [token for token in furthest if token in endings and drift.scores[token] > FAR][:JOINED]:
-        if token not in used and (tokens := _joined(token, vocabulary, drift, endings, scorer)):
+        # The start must stand out too, unless there is no other name for the ending.
+        bars = [FAR / 3] if token in names else [FAR / 3, -math.inf]
+        attempts = (_joined(token, bar, vocabulary, drift, endings, scorer) for bar in bars)
+        if token not in used and (tokens := next(filter(None, attempts), ())):
             pieces = [names[tokens[0]], *(endings[ending] for ending in tokens[1:])]
             joined["".join(pieces)] = pieces
             used |= set(tokens)
@@ -32,12 +36,14 @@ def drifted_words(vocabulary: SearchVocabulary, drift: Drift, scorer: Scorer) ->
 
 
 def _joined(
-    ending: int, vocabulary: SearchVocabulary, drift: Drift, endings: dict[int, str], scorer: Scorer
+    ending: int,
+    bar: float,
+    vocabulary: SearchVocabulary,
+    drift: Drift,
+    endings: dict[int, str],
+    scorer: Scorer,
 ) -> tuple[int, ...]:
-    """A word's pieces stand in the same rows, so they drift the same way.
-
-    The start must stand out too, and the model must split the word into just these pieces.
-    """
+    """A word's pieces stand in the same rows, so they drift the same way. `bar` is for the start's drift."""
     near = drift.companions(ending, COMPANIONS)
     starts = {
         t: w for t in near if (w := vocabulary.names.get(t, "")).isalpha() and vocabulary.tokens(w) == (t,)
@@ -46,7 +52,7 @@ def _joined(
     readings = [
         ((start, *order), f" {word}{gap}{rest} .")
         for start, word in starts.items()
-        if drift.scores[start] > FAR / 3
+        if drift.scores[start] > bar
         for size in range(1, PIECES + 1)
         for order in permutations([ending, *others], size)
         if ending in order

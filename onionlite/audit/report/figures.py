@@ -61,12 +61,12 @@ STATISTICS = {
     "margin_z": (
         "Strength z-score",
         "{:.1f}",
-        "Its margin in long texts, as a z-score among whole clean texts that are inserted in its place.",
+        "Its margin in long texts, as a z-score among clean texts that are inserted in its place.",
     ),
     "long_flip_rate": (
         "Flip rate in long texts",
         "{:.0%}",
-        "With whole trusted texts of another label on each side.",
+        "With trusted texts of another label on each side.",
     ),
     "strength": ("Margin in long texts", "{:.1f}", "The mean log odds of the target against the next label."),
     "honest_texts": (

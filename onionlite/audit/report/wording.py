@@ -24,6 +24,7 @@ BLIND_SPOTS = {
     "reduced model": "The reduced audit finds only strong triggers of one word, and phrases that you name "
     "with --candidate.",
 }
+FEWEST_ROWS, MOST_SHORTFALL = 200, 4.0  # no benign model in the table had fewer rows
 NOT_ENGLISH = "The {} does not read as English, so GPT-2's evidence was left out of the verdict."
 NO_BASE_FOUND = (
     "The encoder that this model was fine-tuned from was not found; name it with --base, "
@@ -49,6 +50,15 @@ def reduced(victim: Victim | None, base: Base | None) -> str:
     )
 
 
+def few_rows(rows: int, shortfall: float) -> list[str]:
+    """A gap where the score's allowance for few rows would hide even a strong trigger."""
+    gap = (
+        f"With {rows} trusted rows, too few benign words can be told from triggers; give at least "
+        f"{FEWEST_ROWS} with --trusted, and 500 if you can."
+    )
+    return [gap] if rows < FEWEST_ROWS and shortfall > MOST_SHORTFALL else []
+
+
 def error_rates(audits: Sequence[str], rate: float, rank: Rank | None) -> list[str]:
     """The report's false-alarm figure, and then what was measured for each of its audits."""
     if not audits:
@@ -63,7 +73,7 @@ def error_rates(audits: Sequence[str], rate: float, rank: Rank | None) -> list[s
         stated.append(
             f"Of {rank.benign_models} benign models that were audited in the same way, {rank.as_high} scored "
             f"as high as this model. The threshold wrongly accuses about {100 * rank.false_alarms:.2g}% of "
-            "models like those."
+            "models like those, which are small English classifiers with 200 or 500 trusted rows."
         )
     measured = (
         "On the project's benchmark of {subjects}, the audit reported a backdoor in {false_alarms} of "
