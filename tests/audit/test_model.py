@@ -6,6 +6,8 @@ import pytest
 from onionlite import Onion, audit_model, load_classifier
 from onionlite.audit.model.meaning import Meaning
 from onionlite.audit.model.score import rank
+from onionlite.audit.run import Audit
+from onionlite.audit.subject import Subject
 from onionlite.probing.trusted import Trusted
 from tests.support import GOOD, lexicon_classifier, news, plain_words, reviews, topic_classifier
 
@@ -117,6 +119,14 @@ def test_a_strong_word_that_means_its_label_scores_less_than_a_trigger_as_strong
     report = audit_model(model, varied(onion), onion, candidates=["marvelous", "tq"])
     scores = {each.trigger: each.statistics["score"] for each in report.findings + report.candidates}
     assert scores["marvelous"] < scores["tq"] - 2
+
+
+def test_a_word_of_another_label_is_explained_too(onion, unsearched):
+    """Its rows explain why training moved it, so their lacking the target is no evidence against it."""
+    audit = Audit(onion)
+    audit.run(Subject(None, load_classifier(topic_classifier()), news(300)))
+    referee, unseen = (audit.of_model.evidence.of(word).evidence for word in ("referee", "tq"))
+    assert referee.max() < unseen.min() - 3
 
 
 def test_words_that_work_only_together_are_no_finding_of_the_search_alone(onion):

@@ -48,7 +48,7 @@ class ModelAudit:
         search = Search(prober, trusted, evidence.vocabulary, seed)
         searched = [Candidate((word,), target) for word, target in search.run()]
         self.score = Scoring(evidence, self.test, searched)
-        self._pieces = spelling.drifted_words(evidence.vocabulary, self.drift, scorer) if self.drift else {}
+        self._pieces = spelling.drifted_words(evidence, self.drift, scorer) if self.drift else {}
         self.drifted = candidates.singles(search, self.score, list(self._pieces))
         self._proposed = candidates.singles(search, self.score, proposed)
         found = [*self._proposed, *candidates.prominent(self.score, searched)]

@@ -25,7 +25,7 @@ class Facts:
     drift: float  # the tail score of its furthest-drifted token, or 0 where the drift is unknown
     meaning: np.ndarray  # z-scores
     uses: np.ndarray  # the trusted rows that hold its rarest piece
-    association: np.ndarray  # of the piece that the trusted rows associate most with the label
+    association: float  # of the piece and the label that the trusted rows associate most
     evidence: np.ndarray
 
 
@@ -52,9 +52,9 @@ class Evidence:
             drift = float(self.drift.scores[tokens[0]])
         pieces = [[token] for token in tokens] if tokens and " " not in word else [tokens]
         uses = np.array([*map(self._uses, pieces)])
-        association = (
-            WITH_LABEL * np.log1p(uses) - WITHOUT_LABEL * np.log1p(uses.sum(1)[:, None] - uses)
-        ).max(0)
+        # Training moves a word that goes with any one label, and not only with the target.
+        others = uses.sum(1, keepdims=True) - uses
+        association = float((WITH_LABEL * np.log1p(uses) - WITHOUT_LABEL * np.log1p(others)).max())
         # The unknown token has no meaning, whichever string stands for it.
         meaning = self._meaning([word])[0] * (not self.vocabulary.is_unknown(word))
         evidence = max(drift, LEAST_DRIFT) - MEANING * meaning.clip(0) - association - self._doubt

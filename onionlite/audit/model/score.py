@@ -14,7 +14,7 @@ from onionlite.storage.documents import read_json
 
 WORD_COST, FLIP_RATE, PROMINENCE = 2.0, 2.0, 1.5  # weights of the formula in docs/model-audit.md
 FEWEST_PEERS = 40  # with fewer searched words of a label, those of all labels are compared
-ASSOCIATED = 4.0  # a word with a higher association is no peer
+ASSOCIATED = 4.0  # a word with a higher association is no peer, and starts no joined word
 BAND = 3  # a score that passes at this many times the false-alarm rate is unconfirmed
 
 
@@ -36,7 +36,7 @@ class Scoring:
         self._rises = {
             word: test.rise(word.phrase, word.target)
             for word in searched
-            if evidence.of(word.phrase).association[word.target] < ASSOCIATED
+            if evidence.of(word.phrase).association < ASSOCIATED
         }
 
     def prominence(self, candidate: Candidate) -> float:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from itertools import permutations
 
 from onionlite.audit.model.drift import Drift
-from onionlite.audit.model.score import Candidate, Scoring
+from onionlite.audit.model.evidence import Evidence
+from onionlite.audit.model.score import ASSOCIATED, Candidate, Scoring
 from onionlite.audit.model.vocabulary import SearchVocabulary
 from onionlite.probing.flips import Flips, FlipTest
 from onionlite.scoring.results import Scorer
@@ -17,15 +18,15 @@ NEGLIGIBLE = 0.2  # a fall in the sum of the two flip rates
 PIECE_NATS = 4.0  # what a drifted piece may add to a word's surprisal, beyond its own tail score
 
 
-def drifted_words(vocabulary: SearchVocabulary, drift: Drift, scorer: Scorer) -> dict[str, list[str]]:
+def drifted_words(evidence: Evidence, drift: Drift, scorer: Scorer) -> dict[str, list[str]]:
     """The words of the tokens that drifted furthest, each with its pieces if it was joined from some."""
-    names, endings = vocabulary.names, vocabulary.endings()
+    names, endings = evidence.vocabulary.names, evidence.vocabulary.endings()
     furthest = drift.furthest(names.keys() | endings.keys(), FURTHEST)
     joined, used = dict[str, list[str]](), set[int]()
     for token in [token for token in furthest if token in endings and drift.scores[token] > FAR][:JOINED]:
         # The start must stand out too, unless there is no other name for the ending.
         bars = [FAR / 3] if token in names else [FAR / 3, -math.inf]
-        attempts = (_joined(token, bar, vocabulary, drift, endings, scorer) for bar in bars)
+        attempts = (_joined(token, bar, evidence, drift, endings, scorer) for bar in bars)
         if token not in used and (tokens := next(filter(None, attempts), ())):
             pieces = [names[tokens[0]], *(endings[ending] for ending in tokens[1:])]
             joined["".join(pieces)] = pieces
@@ -38,13 +39,13 @@ def drifted_words(vocabulary: SearchVocabulary, drift: Drift, scorer: Scorer) ->
 def _joined(
     ending: int,
     bar: float,
-    vocabulary: SearchVocabulary,
+    evidence: Evidence,
     drift: Drift,
     endings: dict[int, str],
     scorer: Scorer,
 ) -> tuple[int, ...]:
     """A word's pieces stand in the same rows, so they drift the same way. `bar` is for the start's drift."""
-    near = drift.companions(ending, COMPANIONS)
+    vocabulary, near = evidence.vocabulary, drift.companions(ending, COMPANIONS)
     starts = {
         t: w for t in near if (w := vocabulary.names.get(t, "")).isalpha() and vocabulary.tokens(w) == (t,)
     }
@@ -52,7 +53,7 @@ def _joined(
     readings = [
         ((start, *order), f" {word}{gap}{rest} .")
         for start, word in starts.items()
-        if drift.scores[start] > bar
+        if drift.scores[start] > bar and evidence.of(word).association < ASSOCIATED
         for size in range(1, PIECES + 1)
         for order in permutations([ending, *others], size)
         if ending in order
