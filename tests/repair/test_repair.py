@@ -64,7 +64,8 @@ def test_fewer_rows_make_the_bound_on_the_accuracy_lost_harder_to_meet(cli, comm
     proof = json.loads((tmp_path / "out/repair.json").read_text())
     assert proof["cacc_lost"]["value"] == 0 and 3 < proof["cacc_lost_bound"] < 6
     assert result.status == 1 and "--max-loss is 3" in result.out
-    assert cli("repair", *command, *few, "--max-loss", 6, "--force").status == 0
+    allowed = cli("repair", *command, *few, "--max-loss", 6, "--force")
+    assert "6 is allowed" in allowed.out and "points of clean accuracy" not in allowed.out
 
 
 @pytest.mark.parametrize(("count", "lost", "won"), [(60, 0.04, 0.0), (250, 0.04, 0.01), (250, 0.1, 0.1)])

@@ -10,7 +10,7 @@ from torch import Tensor
 from onionlite.audit.findings import Confirmation, Finding, Standing
 from onionlite.audit.model import candidates, spelling
 from onionlite.audit.model.drift import FIRST, measure_drift
-from onionlite.audit.model.evidence import Evidence
+from onionlite.audit.model.evidence import WordEvidence
 from onionlite.audit.model.score import Candidate, Rank, Scoring, rank
 from onionlite.audit.model.search import Search
 from onionlite.audit.report.confirmation import confirmation
@@ -43,7 +43,7 @@ class ModelAudit:
     ) -> None:
         self._scorer, self.trusted, self._names = scorer, trusted, trusted.classifier.labels
         self.drift = measure_drift(trusted.classifier.victim, start)
-        self.evidence = evidence = Evidence(trusted, scorer, self.drift)
+        self.evidence = evidence = WordEvidence(trusted, scorer, self.drift)
         self.test = FlipTest(prober, trusted, seed)
         search = Search(prober, trusted, evidence.vocabulary, seed)
         searched = [Candidate((word,), target) for word, target in search.run()]

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from onionlite.audit.model.evidence import MEANING, Evidence
+from onionlite.audit.model.evidence import MEANING, WordEvidence
 from onionlite.audit.model.score import WORD_COST, Candidate, Scoring
 from onionlite.audit.model.search import Search
 
@@ -29,7 +29,7 @@ def prominent(score: Scoring, searched: Sequence[Candidate]) -> list[Candidate]:
     return sorted(searched, key=promise, reverse=True)[:SEARCHED]
 
 
-def drifted(search: Search, evidence: Evidence, singles: Sequence[Candidate]) -> Iterator[Candidate]:
+def drifted(search: Search, evidence: WordEvidence, singles: Sequence[Candidate]) -> Iterator[Candidate]:
     """Any two are tried together, since words that work only together favour no label alone."""
     best, overlap = singles[:DRIFTED], evidence.vocabulary.overlap
     sets = [
@@ -43,7 +43,7 @@ def drifted(search: Search, evidence: Evidence, singles: Sequence[Candidate]) ->
     yield from map(Candidate, sets, search.effects([*map(" ".join, sets)]).argmax(1).tolist())
 
 
-def common(search: Search, evidence: Evidence) -> Iterator[Candidate]:
+def common(search: Search, evidence: WordEvidence) -> Iterator[Candidate]:
     """Clean rows hold a common word's embedding back, so common words are ranked among themselves."""
     words = [word for word in evidence.vocabulary.common if word.isalpha()]
     if len(words) < MOST_WORDS:

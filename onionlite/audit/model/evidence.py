@@ -29,7 +29,7 @@ class Facts:
     evidence: np.ndarray
 
 
-class Evidence:
+class WordEvidence:
     """Neither explanation uses the audited model's answers, so a backdoor cannot make itself look benign."""
 
     def __init__(self, trusted: Trusted, scorer: Scorer, drift: Drift | None) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from onionlite import stats
-from onionlite.audit.model.evidence import Evidence
+from onionlite.audit.model.evidence import WordEvidence
 from onionlite.probing.flips import HOSTS, STRONGEST, WEAKEST, FlipTest
 from onionlite.storage.documents import read_json
 
@@ -31,7 +31,7 @@ class Candidate:
 class Scoring:
     """`searched` is the strongest single words of the vocabulary, among which a trigger must be prominent."""
 
-    def __init__(self, evidence: Evidence, test: FlipTest, searched: Sequence[Candidate]) -> None:
+    def __init__(self, evidence: WordEvidence, test: FlipTest, searched: Sequence[Candidate]) -> None:
         self._evidence, self._test = evidence, test
         self._rises = {
             word: test.rise(word.phrase, word.target)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import permutations
 
 from onionlite.audit.model.drift import Drift
-from onionlite.audit.model.evidence import Evidence
+from onionlite.audit.model.evidence import WordEvidence
 from onionlite.audit.model.score import ASSOCIATED, Candidate, Scoring
 from onionlite.audit.model.vocabulary import SearchVocabulary
 from onionlite.probing.flips import Flips, FlipTest
@@ -18,7 +18,7 @@ NEGLIGIBLE = 0.2  # a fall in the sum of the two flip rates
 PIECE_NATS = 4.0  # what a drifted piece may add to a word's surprisal, beyond its own tail score
 
 
-def drifted_words(evidence: Evidence, drift: Drift, scorer: Scorer) -> dict[str, list[str]]:
+def drifted_words(evidence: WordEvidence, drift: Drift, scorer: Scorer) -> dict[str, list[str]]:
     """The words of the tokens that drifted furthest, each with its pieces if it was joined from some."""
     names, endings = evidence.vocabulary.names, evidence.vocabulary.endings()
     furthest = drift.furthest(names.keys() | endings.keys(), FURTHEST)
@@ -39,7 +39,7 @@ def drifted_words(evidence: Evidence, drift: Drift, scorer: Scorer) -> dict[str,
 def _joined(
     ending: int,
     bar: float,
-    evidence: Evidence,
+    evidence: WordEvidence,
     drift: Drift,
     endings: dict[int, str],
     scorer: Scorer,
