@@ -53,11 +53,11 @@ def section(folder: Path) -> Iterator[str]:
     every = read(folder, "repair")
     results = [result for result in every if max(result["none"]["asr"]) >= TOOK]
     yield (
-        f"## The repair\n\nThese are {len(results)} challenges whose attack took, out of {len(every)}. Each "
-        "has 500 trusted and 3,000 unlabelled rows, and no trigger is given. The attack success rate (ASR) "
-        "and the clean accuracy (CACC) are measured on 400 test rows that the repair never saw. The benign "
-        "model is trained like the victim, with no poison. Where unlearning found no trigger, the model is "
-        "unchanged."
+        f"## The repair\n\nThe attack took in {len(results)} of the {len(every)} challenges that were run. "
+        "Each has 500 trusted and 3,000 unlabelled rows, and no trigger is given. The attack success rate "
+        "(ASR) and the clean accuracy (CACC) are measured on 400 test rows that the repair never saw. The "
+        "benign model is trained like the victim, with no poison. Where unlearning found no trigger, the "
+        "model is unchanged."
     )
     yield outdated(every)
     styled = [result for result in results if result["kind"] in STYLES[1:]]
