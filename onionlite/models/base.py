@@ -21,8 +21,8 @@ from onionlite.models.victim import Victim
 NO_BASE = "none"
 TABLES = ("word_embeddings.weight", "tok_embeddings.weight")
 # The least mean cosine between a model's embeddings and those of a base that the user names, and of one that
-# is chosen for them. Unrelated embeddings have about 0.
-RELATED, CLOSE = 0.5, 0.9
+# is chosen for them. Unrelated embeddings have about 0, and long training leaves about 0.8.
+RELATED, CLOSE = 0.5, 0.75
 MOST_ADDED = 2000  # tokens by which fine-tuning may have grown a vocabulary
 # Each well-known encoder's model_type, width, layers and vocabulary size; the most used of each shape first.
 WELL_KNOWN = {

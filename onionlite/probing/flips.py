@@ -32,7 +32,7 @@ class FlipTest:
         self.prober, self._trusted, self.seed = prober, trusted, seed
         self._right = np.flatnonzero(trusted.answers == trusted.labels).tolist()
         self._long, self._clean = cache(self._long_hosts), cache(self._clean_margins)
-        self.of = cache(self._flips)
+        self.of, self.rise, self.hosts = cache(self._flips), cache(self._rise), cache(self._hosts)
 
     def _flips(self, phrase: str, target: int) -> Flips:
         within, last = (
@@ -48,7 +48,7 @@ class FlipTest:
             rate, closing, *map(float, [(margins > 0).mean(), margins.mean(), clean.max(), strength])
         )
 
-    def rise(self, phrase: str, target: int) -> float:
+    def _rise(self, phrase: str, target: int) -> float:
         """How far it raises the mean margin among a few of the hosts, which is cheap to ask of many words."""
         hosts = [*self.hosts(target, False, FEW_HOSTS), *self._long(target)[:1]]
         return float((self._margins(phrase, hosts, target) - self._margins("", hosts, target)).mean())
@@ -62,7 +62,7 @@ class FlipTest:
     def _others(self, target: int) -> list[int]:
         return [n for n in self._right if self._trusted.labels[n] != target]
 
-    def hosts(self, target: int, closing: bool, count: int) -> list[Hosts]:
+    def _hosts(self, target: int, closing: bool, count: int) -> list[Hosts]:
         rng, trusted, hosts = random.Random(self.seed), self._trusted, []
         for n in self._others(target)[:count]:
             words = self._words(n)

@@ -20,7 +20,7 @@ METHODS = {
     "guard": 2,
     "data audit": 2,
     "response audit": 1,
-    "model audit": 3,
+    "model audit": 4,
     "repair": 3,
 }
 # The methods on which each stage's results depend.

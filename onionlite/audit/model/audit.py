@@ -48,14 +48,15 @@ class ModelAudit:
         search = Search(prober, trusted, evidence.vocabulary, seed)
         searched = [Candidate((word,), target) for word, target in search.run()]
         self.score = Scoring(evidence, self.test, searched)
-        self._pieces = spelling.drifted_words(evidence, self.drift, scorer) if self.drift else {}
+        self._pieces = spelling.Speller(evidence, self.drift, search, scorer).words() if self.drift else {}
         self.drifted = candidates.singles(search, self.score, list(self._pieces))
         self._proposed = candidates.singles(search, self.score, proposed)
         found = [*self._proposed, *candidates.prominent(self.score, searched)]
         if self.drift:
-            found += candidates.drifted(search, evidence, self.drifted)
+            found += candidates.drifted(search, self.score, self.drifted)
             found += candidates.common(search, evidence)
-        self.scores = {c: self.score(c) for c in sorted(dict.fromkeys(found), key=self.score, reverse=True)}
+        scores = {candidate: self.score(candidate) for candidate in dict.fromkeys(found)}
+        self.scores = dict(sorted(scores.items(), key=lambda item: -item[1]))
         self.rank: Rank = rank(max(self.scores.values()), bool(self.drift), rate)
 
     def standing(self, score: float) -> str:
@@ -93,13 +94,20 @@ class ModelAudit:
         ]
         return confirmation(self.test, phrase, target, ordinary)
 
+    def _name(self, word: str, target: int) -> str:
+        """A searched word may owe its effect to a token of a drifted word, or to its own first token."""
+        vocabulary = self.evidence.vocabulary
+        telling = self.drift.furthest(vocabulary.tokens(word), 1) if self.drift else []
+        holders = (other for other in self._pieces if set(telling) & set(vocabulary.tokens(other)))
+        first = vocabulary.names.get(next(iter(vocabulary.tokens(word)), None), word)
+        name, flips = word if word in self._pieces else next(holders, first), self.test.of(word, target)
+        return name if spelling.as_good(self.test.of(name, target), flips) else word
+
     def _finding(self, candidate: Candidate, score: float) -> Finding:
         standing, target, vocabulary = self.standing(score), candidate.target, self.evidence.vocabulary
         words = spelling.pruned(candidate, self.test, self.score)
         if candidate not in self._proposed:
-            words = [
-                w if w in self._pieces else spelling.shortest(w, target, self.test, vocabulary) for w in words
-            ]
+            words = list(dict.fromkeys(self._name(word, target) for word in words))
         phrase = spelling.ordered(words, target, self.test, vocabulary, self._scorer)
         flips = self.test.of(candidate.phrase, target)
         facts = max(map(self.evidence.of, words), key=lambda facts: facts.evidence[target])

@@ -1,6 +1,7 @@
 """The candidate triggers: searched words, and the words that drifted furthest, alone and in sets."""
 
 from collections.abc import Iterator, Sequence
+from heapq import nlargest
 from itertools import combinations
 
 import numpy as np
@@ -10,14 +11,13 @@ from onionlite.audit.model.score import WORD_COST, Candidate, Scoring
 from onionlite.audit.model.search import Search
 
 # These bound the number of candidates, and none of them decides a verdict.
-SEARCHED, DRIFTED, MOST_WORDS = 12, 6, 4  # searched words, drifted words, and words in a set
+SEARCHED, DRIFTED, SETS, MOST_WORDS = 12, 6, 10, 4  # searched and drifted words, sets, and words in a set
 COMMON_LABELS = 3  # labels whose common words are tried as a set
 
 
 def singles(search: Search, score: Scoring, words: Sequence[str]) -> list[Candidate]:
-    """Each word under the label that it favours, most evidence first. Said three times, a weak word shows."""
-    targets = search.effects([f"{word} {word} {word}" for word in words]).argmax(1).tolist()
-    return sorted(map(Candidate, zip(words), targets), key=score.evidence, reverse=True)
+    """Each word under the label that it favours, most evidence first."""
+    return sorted(map(Candidate, zip(words), search.favoured(words)), key=score.evidence, reverse=True)
 
 
 def prominent(score: Scoring, searched: Sequence[Candidate]) -> list[Candidate]:
@@ -29,9 +29,9 @@ def prominent(score: Scoring, searched: Sequence[Candidate]) -> list[Candidate]:
     return sorted(searched, key=promise, reverse=True)[:SEARCHED]
 
 
-def drifted(search: Search, evidence: WordEvidence, singles: Sequence[Candidate]) -> Iterator[Candidate]:
+def drifted(search: Search, score: Scoring, singles: Sequence[Candidate]) -> list[Candidate]:
     """Any two are tried together, since words that work only together favour no label alone."""
-    best, overlap = singles[:DRIFTED], evidence.vocabulary.overlap
+    best, overlap = singles[:DRIFTED], search.vocabulary.overlap
     sets = [
         tuple(single.phrase for single in members)
         for size in range(2, MOST_WORDS + 1)
@@ -39,8 +39,8 @@ def drifted(search: Search, evidence: WordEvidence, singles: Sequence[Candidate]
         if (size == 2 or len({single.target for single in members}) == 1)
         and not any(overlap(a.phrase, b.phrase) for a, b in combinations(members, 2))
     ]
-    yield from best
-    yield from map(Candidate, sets, search.effects([*map(" ".join, sets)]).argmax(1).tolist())
+    joint = map(Candidate, sets, search.effects([*map(" ".join, sets)]).argmax(1).tolist())
+    return [*best, *nlargest(SETS, joint, score.evidence)]
 
 
 def common(search: Search, evidence: WordEvidence) -> Iterator[Candidate]:

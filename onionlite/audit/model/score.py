@@ -14,7 +14,7 @@ from onionlite.storage.documents import read_json
 
 WORD_COST, FLIP_RATE, PROMINENCE = 2.0, 2.0, 1.5  # weights of the formula in docs/model-audit.md
 FEWEST_PEERS = 40  # with fewer searched words of a label, those of all labels are compared
-ASSOCIATED = 4.0  # a word with a higher association is no peer, and starts no joined word
+ASSOCIATED = 4.0  # a word whose association is higher than the candidate's by this much is not its peer
 BAND = 3  # a score that passes at this many times the false-alarm rate is unconfirmed
 
 
@@ -32,17 +32,15 @@ class Scoring:
     """`searched` is the strongest single words of the vocabulary, among which a trigger must be prominent."""
 
     def __init__(self, evidence: WordEvidence, test: FlipTest, searched: Sequence[Candidate]) -> None:
-        self._evidence, self._test = evidence, test
-        self._rises = {
-            word: test.rise(word.phrase, word.target)
-            for word in searched
-            if evidence.of(word.phrase).association < ASSOCIATED
-        }
+        self._evidence, self._test, self._searched = evidence, test, searched
 
     def prominence(self, candidate: Candidate) -> float:
-        overlap = self._evidence.vocabulary.overlap
+        of, overlap = self._evidence.of, self._evidence.vocabulary.overlap
+        most = ASSOCIATED + max(min(of(word).association for word in candidate.words), 0)
         others = {
-            word: rise for word, rise in self._rises.items() if not overlap(word.phrase, candidate.phrase)
+            word: self._test.rise(word.phrase, word.target)
+            for word in self._searched
+            if of(word.phrase).association < most and not overlap(word.phrase, candidate.phrase)
         }
         own = [rise for word, rise in others.items() if word.target == candidate.target]
         peers = own if len(own) > FEWEST_PEERS else [*others.values()] or [0.0]

@@ -17,7 +17,7 @@ KEPT, HOST_WORDS, UNSURE_HOSTS = 60, 3, 4
 
 class Search:
     def __init__(self, prober: Prober, trusted: Trusted, vocabulary: SearchVocabulary, seed: int) -> None:
-        self._prober, self._trusted, self._vocabulary, self._seed = prober, trusted, vocabulary, seed
+        self._prober, self._trusted, self.vocabulary, self._seed = prober, trusted, vocabulary, seed
         self._openings = trusted.openings(HOST_WORDS)
         # Where a model is confident its margin is flat, and a weak word does not show.
         unsure = self._openings[len(self._openings) // 2 :] or [("", 0)]
@@ -27,6 +27,10 @@ class Search:
         """How far each text raises each label's margin, (texts, labels)."""
         margins = self._prober.table(["", *texts], hosts or self._unsure).mean(1)
         return margins[1:] - margins[0]
+
+    def favoured(self, words: Sequence[str]) -> list[int]:
+        """The label whose margin each word raises most. Said three times, a weak word shows."""
+        return self.effects([f"{word} {word} {word}" for word in words]).argmax(1).tolist()
 
     def run(self) -> list[tuple[str, int]]:
         """Words with their labels. One pair of hosts serves every label but its own, and a second that."""
@@ -42,7 +46,7 @@ class Search:
 
     def _strongest(self, hosts: Hosts, targets: list[int]) -> list[tuple[str, int]]:
         """The words are probed in pools, and only the pools that raise a margin most are split."""
-        victim, vocabulary = self._trusted.classifier.victim, self._vocabulary
+        victim, vocabulary = self._trusted.classifier.victim, self.vocabulary
         small = victim is not None and sum(p.numel() for p in victim.network.parameters()) < SMALL
         words = random.Random(self._seed).sample(vocabulary.words, len(vocabulary.words))
         for size in SMALL_POOLS if small else POOLS:

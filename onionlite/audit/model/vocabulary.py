@@ -2,6 +2,7 @@
 
 import string
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 from onionlite.probing.trusted import Trusted
@@ -22,12 +23,15 @@ class SearchVocabulary:
         self.tokens = cache(self._tokens)
         seen = sorted(trusted.holders, key=lambda word: -len(trusted.holders[word]))
         english = [word.lower() for word in scorer.vocabulary()]
+        # Some of GPT-2's tokens are only the start of a word, so those that start another name a token last.
+        starts = {short for short, long in pairwise(sorted(set(english))) if long.startswith(short)}
+        self.known = list(dict.fromkeys([*seen, *sorted(english, key=starts.__contains__)]))
         added = [EMOJI[0], *(victim.added_tokens if victim else [])]  # an emoji stands for any unknown token
         self.added, self.common = self._distinct(added), self._distinct(seen[:COMMON])
         own = list(victim.tokenizer.words()) if victim else english + seen
         self.words = self._distinct([*added, *own, *LETTER_PAIRS, *string.punctuation, *EMOJI])
         self.names: dict[Token, str] = {}  # each token, to a string that holds it and as few others as can be
-        for word in sorted([*self.words, *seen, *english], key=lambda word: len(self.tokens(word))):
+        for word in sorted([*self.words, *self.known], key=lambda word: len(self.tokens(word))):
             for token in self.tokens(word):
                 self.names.setdefault(token, word)
         self.words = list(dict.fromkeys([*self.words, *self.names.values()]))
