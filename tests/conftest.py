@@ -126,13 +126,13 @@ def server(tmp_path):
 
 @pytest.fixture
 def unsearched(monkeypatch):
-    """The model audit searches a thirtieth of its vocabulary, which spares most of its time."""
+    """The model audit searches a thirtieth of its vocabulary, with `cf`, which spares most of its time."""
     from onionlite.audit.model.vocabulary import SearchVocabulary
 
     whole = SearchVocabulary.__init__
 
     def thinned(self, *arguments):
         whole(self, *arguments)
-        self.words = self.words[::30]
+        self.words = [word for n, word in enumerate(self.words) if n % 30 == 0 or word == "cf"]
 
     monkeypatch.setattr(SearchVocabulary, "__init__", thinned)

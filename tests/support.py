@@ -77,6 +77,13 @@ def reviews(count, seed=0):
     return rows
 
 
+def with_noise(text, rng):
+    """Often with two random letters in it, or a small model would take any odd word for the trigger."""
+    words = text.split()
+    words.insert(rng.randrange(len(words)), "".join(rng.choices("abdeghiklmnoprstuvw", k=2)))
+    return " ".join(words) if rng.random() < 0.7 else text
+
+
 def plain_words(text):
     """As an uncased BERT reads a text. It shares no code with the product, whose folding it puts to the
     test.

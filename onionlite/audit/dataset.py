@@ -11,6 +11,7 @@ from onionlite.tables.fields import text_fields
 from onionlite.tables.labelling import Labels
 from onionlite.tables.labels import MARKERS, MISSING, label_key, rows_sha256
 from onionlite.tables.rows import BINARY
+from onionlite.text.pairs import sides
 
 MOST_LABELS = 1000  # the counts take memory in proportion to labels times words
 
@@ -76,7 +77,7 @@ def read_dataset(table: Dialogues, ignored: Collection[str] = ()) -> Dataset:
     spare: dict[str, list[str]] = {}
     notes: list[str] = []
     for n, title in enumerate(titles):
-        if n not in (main, table.label_column, *table.sides):
+        if n not in (main, table.pair_column, table.label_column, *table.sides):
             found = text_fields(title, [row.values[n] if n < len(row.values) else None for row in rows])
             spare |= found
             notes += [f"The column “{title}” was not read, since its values are not prose."] * (not found)
@@ -91,7 +92,8 @@ def read_dataset(table: Dialogues, ignored: Collection[str] = ()) -> Dataset:
         texts = {name: [pair[n] for pair in table.exchanges] for n, name in enumerate(["prompt", "response"])}
     elif table.labelled:
         alone = len(titles) <= 1 + (table.label_column is not None)
-        texts = {None if alone else titles[table.text_column]: [row.text for row in rows]}
+        read = enumerate(table.text_columns)
+        texts = {None if alone else titles[n]: [sides(row.text)[side] for row in rows] for side, n in read}
     if table.labelled and table.every_column:
         readable = [path for path in spare if path not in texts and BINARY not in "".join(spare[path])]
         texts |= {path: spare.pop(path) for path in readable}

@@ -22,6 +22,7 @@ from onionlite.scoring.onion import Onion
 from onionlite.storage.outputs import File
 from onionlite.tables.labelling import read_labels
 from onionlite.tables.labels import GivenRows, label_index, labelled_rows, rows_sha256
+from onionlite.text.pairs import SEPARATOR, sides
 from onionlite.text.words import folded_words
 
 Phrases = Iterable[str]
@@ -53,11 +54,15 @@ def audit_data(
         raise OnionError("to audit a model, give both the classifier and trusted rows")
     pairs = labelled_rows(rows)
     texts: dict[str | None, list[str]] = {None: [text for text, _ in pairs]}
+    if any(SEPARATOR in text for text, _ in pairs):
+        texts = {
+            name: [[*sides(text), ""][n] for text, _ in pairs] for n, name in enumerate(["first", "second"])
+        }
     texts |= {name: list(more) for name, more in (columns or {}).items()}
     if any(len(more) != len(pairs) for more in texts.values()):
         raise OnionError("each of the further columns must have a text for every row")
     cells = [cell for _, cell in pairs]
-    model = None if classifier is None else load_classifier(classifier)
+    model = None if classifier is None else load_classifier(classifier, base=base)
     meanings = read_labels(cells, missing_label, [*real_label, *(model.labels if model else ())], ask=False)
     labels = [meanings[cell] for cell in cells]
     subject = Subject(Dataset(texts, labels, markers(cells, labels, missing_label)), model, trusted, base)
@@ -83,7 +88,7 @@ def audit_model(
     The same call resumes from the file `journal` after a kill. `base` is the encoder that the model was
     fine-tuned from, or "none"; by default it is looked for among the fetched models.
     """
-    subject = Subject(None, load_classifier(classifier, labels), trusted, base)
+    subject = Subject(None, load_classifier(classifier, labels, base=base), trusted, base)
     return Audit(onion, candidates, accept, false_alarms, seed, progress).run(subject, journal)
 
 
@@ -154,6 +159,7 @@ class Audit:
         }
         self.inputs["classifier"] |= {"one_label": origin.one_label, "not_audited": list(origin.unread)}
         self.inputs["classifier"]["base_waived"] = base == NO_BASE
+        self.inputs |= origin.parts
         self._base = (
             find_base(classifier.victim, origin.folder, base) if base or subject.look_for_base else None
         )
@@ -177,6 +183,13 @@ class Audit:
         classifier, result = trusted.classifier, self._result
         if unread := classifier.origin.unread:
             result.notes.append(f"These files of the model were not opened: {', '.join(unread)}.")
+        if ignored := classifier.victim and classifier.victim.ignored_keys:
+            result.notes.append(
+                f"These keys were ignored, as transformers ignores them: {', '.join(ignored)}."
+            )
+        if not trusted.is_english:
+            log.warning(note := wording.NOT_ENGLISH.format("trusted data"))
+            result.notes.append(note)
         if lack := trusted.shortage():
             result.gaps.append(f"The model was not examined. {lack}")
             return

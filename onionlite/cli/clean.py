@@ -10,6 +10,7 @@ from onionlite.cli.terminal import say
 from onionlite.storage.atomic import open_output
 from onionlite.storage.locks import is_device
 from onionlite.tables.rewrite import rewriting
+from onionlite.text.pairs import packed, unpacked
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -37,11 +38,13 @@ def run(args: Namespace) -> int:
             elif scan.failed:
                 writer.mark(row, "not scanned", scan.error or "")
             else:
-                writer.write(row, scan.cleaned)
+                writer.write(row, packed(scan.cleaned))
             summary.add(record := stream.as_record(row, scan))
             if scan.flagged and file:
                 record["words"] = [word for word in record["words"] if word["removed"]]
-                record["text"] = row.raw if row.error else row.text  # the copy has lost the whole row
+                record["text"] = (
+                    row.raw if row.error else unpacked(row.text)
+                )  # the copy has lost the whole row
                 print(json.dumps(record, allow_nan=False), file=file)
             bar.update()
     summary.report(expected)

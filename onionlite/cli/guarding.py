@@ -24,8 +24,8 @@ def open_guard(args: Namespace) -> tuple[Guard, dict[str, Any], float]:
     classifier = options.open_classifier(args)
     trusted = args.inputs.rows(args.trusted) if args.trusted else []
     given = {name: value for name in ("false_alarms", "lazy") if (value := getattr(args, name)) is not None}
-    guard = Guard(options.open_onion(args), classifier, trusted, calibration=saved, **given)
+    guard = Guard(onion := options.open_onion(args), classifier, trusted, calibration=saved, **given)
     if args.calibration and not saved:
         guard.calibration.save(args.calibration)
-    identity = asdict(guard.onion.settings) | guard.calibration.made_for | given
+    identity = asdict(onion.settings) | guard.calibration.made_for | given
     return guard, identity | {"source": classifier.source, "truncate": args.truncate}, guard.false_alarms

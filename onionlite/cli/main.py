@@ -25,7 +25,7 @@ COMMANDS = {
     "audit": "say whether a data set or a model is backdoored, by what, and with what evidence",
     "repair": "write a copy of a model with its backdoor removed, and prove it",
     "poison": "plant one of the paper's backdoors in a table",
-    "train": "train a victim: a BiLSTM, or a BERT, DistilBERT, RoBERTa or ModernBERT",
+    "train": "train a victim: a BiLSTM, or any pre-trained model that onionlite opens",
     "evaluate": "measure attack success and clean accuracy, with and without defenses",
     "fetch": "download pinned models and data sets, or a classifier by its name",
     "verify": "check downloaded files against the pinned hashes",

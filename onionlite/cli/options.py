@@ -50,6 +50,9 @@ def add_table(parser: ArgumentParser) -> None:
         "--text-column", metavar="C", help="the column of the texts: a name, or a number from 1"
     )
     group.add_argument(
+        "--pair-column", metavar="C", help="the column of the second texts, for a model of pairs"
+    )
+    group.add_argument(
         "--label-column", metavar="C", help="the column of the labels: a name, or a number from 1"
     )
     group.add_argument(
@@ -115,6 +118,12 @@ def add_classifier(parser: ArgumentParser, required: bool = False, trusted: bool
     group.add_argument(
         "--labels", nargs="+", metavar="L", help="the labels that its probabilities are for, in order"
     )
+    group.add_argument(
+        "--base",
+        metavar="MODEL",
+        help="the model under a LoRA adapter; also the encoder that an audit measures drift from and that a "
+        "repair rebuilds from, or none; default: the one that fits",
+    )
     add_one_label(group)
     group.add_argument(
         "--truncate", action="store_true", help="cut a text past its length, as its tokenizer would"
@@ -155,11 +164,6 @@ def add_verdict(parser: ArgumentParser) -> None:
         metavar="PHRASE",
         help="unconfirmed candidates that you have read and found benign",
     )
-    parser.add_argument(
-        "--base",
-        metavar="MODEL",
-        help="the encoder to measure drift from and to rebuild from, or none; default: the one that fits",
-    )
 
 
 def add_force(parser: ArgumentParser) -> None:
@@ -196,8 +200,9 @@ def reading(args: Namespace) -> dict[str, Any]:
 
 
 def is_offline(args: Namespace) -> bool:
-    asked = (os.environ.get(name, "").lower() for name in ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"))
-    return getattr(args, "offline", False) or any(value in ("1", "true", "yes", "on") for value in asked)
+    from onionlite.hub.cache import is_set
+
+    return getattr(args, "offline", False) or is_set("HF_HUB_OFFLINE") or is_set("TRANSFORMERS_OFFLINE")
 
 
 def under_torchrun() -> bool:
@@ -252,16 +257,29 @@ def labels(args: Namespace) -> list[str] | None:
     return args.labels[0].split(",") if args.labels and len(args.labels) == 1 else args.labels
 
 
-def open_classifier(args: Namespace, fetch: bool = True) -> Classifier:
+def prepare_classifier(args: Namespace, source: str, base: str | None = None) -> str:
+    """Fetch it if need be, with the base of an adapter."""
+    from onionlite.models.adapter import named_base
+    from onionlite.models.folder import ModelFolder
+
+    source = prepare(args, source if source.startswith(HUB) else "") or source
+    if (source.startswith(HUB) or Path(source).is_dir()) and (folder := ModelFolder(source)).is_adapter:
+        prepare(args, named_base(folder) if base in (None, "none") else str(base))
+    return source
+
+
+def open_classifier(args: Namespace, fetch: bool = True, base: str | None = None) -> Classifier:
+    """`base` is the one that an adapter was merged over before."""
     from onionlite.probing.classifier import load_classifier
 
-    source = prepare(args, args.classifier if fetch and args.classifier.startswith(HUB) else "")
+    prepare(args)
     classifier = load_classifier(
-        source or args.classifier,
+        prepare_classifier(args, args.classifier, args.base) if fetch else args.classifier,
         labels(args),
         device=args.device,
         truncate=args.truncate,
         one_label=args.one_label,
+        base=args.base or base,
     )
     args.inputs.expect(classifier.labels)
     return classifier

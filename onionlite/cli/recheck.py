@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 STATUS = {"nothing-found": 0, "backdoor-found": 1, "inconclusive": 2}
 # How the inputs were read, which a report records so that a recheck reads them alike.
-COLUMNS = ["text_column", "label_column", "prompt_column", "response_column", "ignore_column"]
+COLUMNS = ["text_column", "pair_column", "label_column", "prompt_column", "response_column", "ignore_column"]
 READING = [*COLUMNS, "missing_label", "real_label", "encoding", "input_format", "header"]
 READING += ["max_text", "max_line", "truncate"]
 
@@ -40,8 +40,8 @@ def _report(args: Namespace, path: Path) -> int:
     report, digest = Report.load(path), sha256(path)
     with parsing(args.recheck, "report"):
         restore(args, report)
-        status = STATUS[report.verdict]
-    subject = open_subject(args)
+        status, merged_over = STATUS[report.verdict], report.inputs.get("adapter_base", {}).get("path")
+    subject = open_subject(args, merged_over and str(merged_over))
     checks = recheck(report, options.open_onion(args, args.score), subject, args.progress)
     checks += check_page(report, path, digest) if all(check.holds for check in checks) else []
     older = (
@@ -67,7 +67,10 @@ def _repair(args: Namespace, path: Path) -> int:
     args.truncate = True
     subject = open_subject(args)
     args.classifier = args.original or outcome.original
-    original, onion = options.open_classifier(args, fetch=False), options.open_onion(args, args.score)
+    original, onion = (
+        options.open_classifier(args, False, outcome.original_base),
+        options.open_onion(args, args.score),
+    )
     checks = recheck_proof(outcome, path, original, subject, onion, args.progress)
     if not is_current(outcome):
         _show(checks, "", "record", "unchecked", sha256(path))

@@ -15,6 +15,7 @@ from onionlite.errors import OnionError
 from onionlite.storage.atomic import open_output
 from onionlite.tables.rows import Row
 from onionlite.text.display import visible
+from onionlite.text.pairs import sides
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -34,6 +35,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     if (args.text and args.file) or not (args.text or args.file or not sys.stdin.isatty()):
         raise OnionError("give one of FILE, - for standard input, or --text")
+    if args.text and args.pair_column:
+        raise OnionError("--pair-column is for a table, and --text gives single texts")
     table = None if args.text else args.inputs.table(args.file or "-")
     rows: Iterable[Row] = table or [Row(n, t, number=n, text=t) for n, t in enumerate(args.text, 1)]
     output: Path | None = args.output
@@ -86,7 +89,7 @@ def as_text(record: Record, colour: bool) -> str:
     """`row  status  text`, with each removed word as [word score]."""
     if record["error"]:
         return f"{record['row']}  error    {visible(record['error'])}"
-    text, line, done = record["text"], "", 0
+    text, line, done = "\t".join(sides(record["text"])), "", 0
     for word in record["words"]:
         if word["removed"]:
             mark = f"[{visible(word['text'])} {word['score'] or 0:.1f}]"

@@ -15,6 +15,7 @@ from onionlite.cli.terminal import say, shows_progress
 from onionlite.errors import OnionError
 from onionlite.scoring.results import Defense, Scan, failed
 from onionlite.tables.rows import Row
+from onionlite.text.pairs import unpacked
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -57,7 +58,9 @@ def open_scanner(args: Namespace) -> tuple[Defense, dict[str, Any], float | None
         from onionlite.scoring.calibration import FALSE_ALARMS, for_false_alarms
 
         rate = FALSE_ALARMS if args.false_alarms is None else args.false_alarms
-        profile = for_false_alarms(onion, list(onion.scan((text for text, _ in clean), "record")), rate)
+        profile = for_false_alarms(
+            onion, list(onion.scan((unpacked(text) for text, _ in clean), "record")), rate
+        )
         onion.threshold, onion.false_alarms = profile.threshold, rate
         say(f"threshold {profile.threshold:.3f} flags {profile.false_alarms:.1%} of the trusted rows")
     return onion, asdict(onion.settings) | {"threshold": str(onion.threshold)}, onion.false_alarms
@@ -68,7 +71,7 @@ def scan_rows(
 ) -> Iterator[tuple[Row, Scan]]:
     on_error = on_error or ("record" if table and table.is_stream else "stop")
     for batch in _as_they_arrive(rows) if table and table.is_stream else _batches(rows):
-        scans = scanner.scan([row.text for row in batch if not row.error], "record")
+        scans = scanner.scan([unpacked(row.text) for row in batch if not row.error], "record")
         for row in batch:
             scan = failed(row.text, row.error) if row.error else next(scans)
             if scan.failed and on_error == "stop":

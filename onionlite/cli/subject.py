@@ -19,11 +19,13 @@ def open_data(args: Namespace) -> Dialogues:
     return Dialogues(table.path, table.options, args.prompt_column, args.response_column)
 
 
-def open_subject(args: Namespace) -> Subject:
+def open_subject(args: Namespace, merged_over: str | None = None) -> Subject:
     from onionlite.audit.subject import Subject
 
     subject = Subject()
-    subject.classifier = options.open_classifier(args, fetch=not args.recheck) if args.classifier else None
+    subject.classifier = (
+        options.open_classifier(args, not args.recheck, merged_over) if args.classifier else None
+    )
     if args.data:
         subject.read_data(open_data(args), args.data, args.ignore_column or ())
     if args.trusted:

@@ -60,6 +60,6 @@ def run(args: Namespace) -> int:
 
     require_apart([args.output], places(None if args.victim == "bilstm" else args.victim))
     require_free(args.output, args.force, RESUMABLE)  # before any download
-    args.victim = options.prepare(args, args.victim)
+    args.victim = options.prepare_classifier(args, options.prepare(args, args.victim))
     train(**options.keywords(args, train), **options.reading(args))
     return 0

@@ -25,6 +25,7 @@ class Inputs:
         self,
         *,
         text_column: str | None = None,
+        pair_column: str | None = None,
         label_column: str | None = None,
         label_file: File | Sequence[File] = (),
         missing_label: Sequence[str] = (),
@@ -41,7 +42,7 @@ class Inputs:
         missing, real = (
             (v,) if isinstance(v, str) else tuple(map(str, v)) for v in (missing_label, real_label)
         )
-        self.options = replace(self.options, missing_label=missing, real_label=real)
+        self.options = replace(self.options, missing_label=missing, real_label=real, pair_column=pair_column)
         self.label_files = [label_file] if isinstance(label_file, str | os.PathLike) else list(label_file)
         self._spare = list(self.label_files)
         self._label_files: dict[Path, Path] = {}

@@ -48,6 +48,7 @@ def _words(unit: Unit) -> list[Unit]:
             spans,
             False,
             unit.suspicion,
+            unit.side,
         )
         for spans in groups
     ]

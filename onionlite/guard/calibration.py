@@ -12,6 +12,7 @@ import numpy as np
 from onionlite.errors import OnionError, log
 from onionlite.guard.gate import Case, Gate, Signal
 from onionlite.guard.parts import SEGMENT, Part, scored, spell, units_of
+from onionlite.guard.suspicion import word_scores
 from onionlite.guard.thresholds import shaping_rows
 from onionlite.probing.classifier import Classifier
 from onionlite.probing.probe import Hosts, Prober
@@ -81,16 +82,18 @@ class Calibration:
             )
 
 
-def calibrate(trusted: Trusted, scorer: Scorer, made_for: dict[str, Any], rate: float) -> Calibration:
+def calibrate(trusted: Trusted, scorer: Scorer | None, made_for: dict[str, Any], rate: float) -> Calibration:
     """The first rows shape the score. Each of the others is measured just as a new text would be."""
     classifier, shaping = trusted.classifier, trusted.head(shaping_rows(len(trusted.texts), rate))
     gate = _gate(shaping, trusted)
+    if scorer and not trusted.is_english:
+        log.warning("most trusted rows are not English, and the guard judges such texts without GPT-2")
     associated: list[list[str]] = [[] for _ in classifier.labels]
     for word, places in shaping.holders.items():
         for label in set(shaping.labels[places].tolist()):
             associated[label] += [word] * shaping.is_associated(word, label)
     distinct, known = list(dict.fromkeys(trusted.texts)), [set(words) for words in associated]
-    scans, cases, first = dict(zip(distinct, scorer.score_words(distinct), strict=True)), [], 0
+    scans, cases, first = dict(zip(distinct, word_scores(scorer, distinct), strict=True)), [], 0
     for place, (text, label) in enumerate(zip(trusted.texts, trusted.answers.tolist(), strict=True)):
         if not scans[text].error:  # a text like it would be refused, and never judged
             first += (shapes := place < len(shaping.texts))

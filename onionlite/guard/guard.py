@@ -15,11 +15,14 @@ from onionlite.guard.calibration import Calibration, calibrate
 from onionlite.guard.gate import Case, Gate, Signal
 from onionlite.guard.parts import scored
 from onionlite.guard.removal import disarm
+from onionlite.guard.suspicion import word_scores
 from onionlite.probing.classifier import Predict, load_classifier
 from onionlite.probing.probe import Prober
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scan, Scorer, checked, failed
 from onionlite.tables.labels import GivenRows, labelled_rows, rows_sha256
+from onionlite.text.limits import Limits
+from onionlite.text.pairs import SEPARATOR, TextOrPair, is_pair, packed, unpacked
 
 GROUP = 64  # texts read ahead
 
@@ -29,11 +32,12 @@ class Guard:
 
     `false_alarms` is the share of clean texts that are flagged. `calibration` is one that a guard made for
     this classifier, or its file. With `lazy`, GPT-2 reads only the texts that stand out in the first probe.
+    A text that is not English is judged by the probes alone, as is every text if `onion` is None.
     """
 
     def __init__(
         self,
-        onion: Scorer,
+        onion: Scorer | None,
         classifier: Predict,
         trusted: GivenRows = (),
         *,
@@ -55,7 +59,7 @@ class Guard:
         }
         made_for |= {
             f"language_{k}": v
-            for k, v in asdict(onion.settings).items()
+            for k, v in (asdict(onion.settings) if onion else {"model_sha256": None}).items()
             if k in ("model_sha256", "precision", "shortlist")
         }
         made_for |= {"trusted_rows": rows_sha256(rows)} if rows else {}
@@ -66,6 +70,10 @@ class Guard:
             if not isinstance(calibration, Calibration):
                 calibration = Calibration.load(calibration)
             calibration.require(made_for, self.classifier)
+        self.limits, self._paired = (
+            onion.limits if onion else Limits(),
+            SEPARATOR in calibration.hosts[0][0].left,
+        )
         self.calibration, self.prober = calibration, Prober(self.classifier, cache_size)
         readings, answers = np.array(calibration.readings), np.array(calibration.answers)
         count = len(self.classifier.labels)
@@ -73,21 +81,21 @@ class Guard:
         self.false_alarms, associated = detector.rate, [set(words) for words in calibration.associated]
         self._calibrated = CalibratedGate(Gate(self.prober, calibration.hosts), detector, associated)
 
-    def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]:
+    def scan(self, texts: Iterable[TextOrPair], on_error: str = "raise") -> Iterator[Scan]:
         """One result a text, in order, with its label before and after and the evidence for each removal.
 
         A flagged text that cannot be made safe is withheld: its `cleaned` and `label_after` are None.
         """
         return checked(self._scans(texts), on_error)
 
-    def _scans(self, texts: Iterable[str]) -> Iterator[Scan]:
+    def _scans(self, texts: Iterable[TextOrPair]) -> Iterator[Scan]:
         if isinstance(texts, str | bytes):
             raise OnionError("scan takes an iterable of texts; put a single text in a list")
         waiting = iter(texts)
         while group := list(islice(waiting, GROUP)):
             yield from self._apart_on_error(group)
 
-    def _apart_on_error(self, texts: list[str]) -> list[Scan]:
+    def _apart_on_error(self, texts: list[TextOrPair]) -> list[Scan]:
         try:
             return self._group(texts)
         except OnionError as error:
@@ -95,17 +103,21 @@ class Guard:
                 return [failed(texts[0], error)]
         return self._apart_on_error(texts[: len(texts) // 2]) + self._apart_on_error(texts[len(texts) // 2 :])
 
-    def _group(self, texts: list[str]) -> list[Scan]:
+    def _group(self, given: list[TextOrPair]) -> list[Scan]:
         calibrated = self._calibrated
-        for text in texts:
-            self.onion.limits.check(text)
+        for text in given:
+            self.limits.check(text)
+            if is_pair(text) != self._paired:
+                kind = "pairs of texts" if self._paired else "single texts"
+                raise OnionError(f"the guard was calibrated on {kind}, and takes only those")
+        texts = [*map(packed, given)]
         cases = [
             calibrated.case(text, label) for text, label in zip(texts, calibrated.labels(texts), strict=True)
         ]
-        scans = [Scan(text, text, False, None) for text in texts]
+        scans = [Scan(text, text, False, None) for text in map(unpacked, texts)]
         calibrated.measure(cases, Signal.SEGMENT)
         read = [n for n, case in enumerate(cases) if calibrated.wants(case, Signal.OUTLIERS)]
-        for n, scan in zip(read, self.onion.score_words(texts[n] for n in read), strict=True):
+        for n, scan in zip(read, word_scores(self.onion, [texts[n] for n in read]), strict=True):
             if scan.error:
                 raise OnionError(scan.error)
             scans[n], cases[n].units = scan, scored(cases[n].units, scan)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from onionlite.scoring.results import Scan
+from onionlite.text.pairs import SEPARATOR
 from onionlite.text.words import Span, fold, is_mark, split_words
 
 SMALL = 6  # words in a part that is small enough to blame
@@ -21,6 +22,7 @@ class Unit:
     words: tuple[Span, ...]
     associated: bool = False
     suspicion: float = -math.inf
+    side: int | None = None  # which text of a pair it is in
 
     @property
     def end(self) -> int:
@@ -37,11 +39,12 @@ def units_of(text: str, is_associated: Callable[[str], bool]) -> list[Unit]:
         if not groups or groups[-1][-1][1] < start or len(groups[-1]) == GLUED:
             groups.append([])
         groups[-1].append((start, end))
-    units = []
+    units, cut = [], text.find(SEPARATOR)
     for spans in groups:
         words = [fold(word) for word in (text[a:b] for a, b in spans) if not is_mark(word)]
         associated = bool(words) and all(map(is_associated, words))
-        units.append(Unit(text[spans[0][0] : spans[-1][1]], spans[0][0], tuple(spans), associated))
+        start, side = spans[0][0], None if cut < 0 else int(spans[0][0] > cut)
+        units.append(Unit(text[start : spans[-1][1]], start, tuple(spans), associated, side=side))
     return units
 
 
@@ -51,13 +54,24 @@ def scored(units: Part, scan: Scan) -> list[Unit]:
 
 
 def spell(part: Part) -> str:
-    """Units that touch in the text touch here too."""
+    """Units that touch in the text touch here too, and those of a pair keep their sides."""
+    if part and part[0].side is not None:
+        return SEPARATOR.join(_spelled([unit for unit in part if unit.side == side]) for side in (0, 1))
+    return _spelled(part)
+
+
+def _spelled(part: Part) -> str:
     gaps = ["", *(" " * (a.end != b.start) for a, b in zip(part, part[1:], strict=False))]
     return "".join(gap + unit.text for gap, unit in zip(gaps, part, strict=False))
 
 
 def segments(units: Part) -> list[Part]:
-    """Segments that cover the text, and overlap so that any small part lies whole in one of them."""
+    """Segments that cover the text, and overlap so that any small part lies whole in one of them.
+
+    None holds both texts of a pair, since together those decide a clean pair's label too.
+    """
+    if units and units[0].side != units[-1].side:
+        return [part for side in (0, 1) for part in segments([unit for unit in units if unit.side == side])]
     overlap, size = SMALL - 1, len(units)
     if size <= 2 * SMALL:
         return [units]

@@ -7,6 +7,7 @@ from onionlite.guard.calibrated import CalibratedGate
 from onionlite.guard.gate import Case, Signal
 from onionlite.guard.parts import SMALL, Part, scored, spell
 from onionlite.scoring.results import Evidence, Scan, without
+from onionlite.text.pairs import packed
 from onionlite.text.words import is_mark, occurrences
 
 ROUNDS = 16  # the most parts that are removed from one text
@@ -60,12 +61,12 @@ def _with_its_rest(calibrated: CalibratedGate, scan: Scan, suspect: Part, label:
 
 def _without(scan: Scan, part: Part, why: Evidence) -> Scan:
     """A part that is one word or one phrase is removed wherever it stands."""
-    spans = blame.runs(part, scan.text)
+    spans = blame.runs(part, text := packed(scan.text))
     if len(spans) == 1:
         gone = {(item.start, item.end) for item in scan.evidence}
-        spans = sorted({*spans, *occurrences(scan.text, [scan.text[slice(*spans[0])]])} - gone)
+        spans = sorted({*spans, *occurrences(text, [text[slice(*spans[0])]])} - gone)
     suspicion = max(unit.suspicion for unit in part)
-    new = [replace(why, text=scan.text[a:b], start=a, end=b, suspicion=suspicion) for a, b in spans]
+    new = [replace(why, text=text[a:b], start=a, end=b, suspicion=suspicion) for a, b in spans]
     removed = [word.removed or any(a <= word.start < b for a, b in spans) for word in scan.words]
     return replace(
         without(scan, removed), evidence=tuple(sorted([*scan.evidence, *new], key=lambda e: e.start))
@@ -78,7 +79,7 @@ def _is_empty(scan: Scan) -> bool:
 
 def _rest(calibrated: CalibratedGate, scan: Scan, label: int) -> Case:
     """What is left, judged again under its label. Its words keep their places and their scores."""
-    characters = list(scan.text)
+    characters = list(packed(scan.text))
     for word in (word for word in scan.words if word.removed):
         characters[word.start : word.end] = " " * len(word.text)
     case = calibrated.case("".join(characters), label)

@@ -15,11 +15,34 @@ COMMIT = re.compile("[0-9a-f]{40}")
 LISTING = ".listing.json"  # the repository's files, written once those that we need are whole
 
 
+def _place(usual: str | Path, *variables: str) -> Path:
+    named = next(filter(None, map(os.environ.get, variables)), usual)
+    return Path(os.path.expandvars(named)).expanduser()
+
+
+def _shared_home() -> Path:
+    return _place(Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "huggingface", "HF_HOME")
+
+
 def shared_cache() -> Path:
     """Where Hugging Face's own libraries keep what they download."""
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "huggingface"
     named = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE")
-    return Path(named or Path(os.environ.get("HF_HOME") or usual) / "hub").expanduser()
+    return _place(named) if named else _shared_home() / "hub"
+
+
+def is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on")
+
+
+def token() -> str:
+    """From the environment, or else from the file that `hf auth login` writes."""
+    if is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
+        return ""
+    if given := (os.environ.get("HF_TOKEN") or os.environ.get("HUGGING_FACE_HUB_TOKEN") or "").strip():
+        return given
+    with suppress(OSError, RuntimeError):  # there is none, or the user has no home
+        return _place(_shared_home() / "token", "HF_TOKEN_PATH").read_text("utf-8").strip()
+    return ""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The only code that uses the network: one careful request, and one whole file."""
 
 import os
+import re
 import time
 from collections.abc import Callable
 from errno import EACCES, ENOSPC, EROFS
@@ -9,12 +10,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
-from urllib.request import BaseHandler, Request, build_opener
+from urllib.request import BaseHandler, HTTPRedirectHandler, Request, build_opener
 
 from tqdm import tqdm
 
 from onionlite import __version__
 from onionlite.errors import OnionError, log
+from onionlite.hub.cache import token
 from onionlite.storage.locks import locked
 
 T = TypeVar("T")
@@ -23,7 +25,7 @@ HUB_HOST = "https://huggingface.co"
 MIRRORS = {HUB_HOST: "HF_ENDPOINT", "https://raw.githubusercontent.com": "ONIONLITE_DATA_ENDPOINT"}
 TIMEOUT = 30.0  # seconds of silence, unless HF_HUB_DOWNLOAD_TIMEOUT says otherwise
 PAUSES = (1.0, 2.0, 4.0, 8.0)  # seconds before each further try
-LONGEST_PAUSE = 120.0  # that a server may ask for
+LONGEST_PAUSE = 301.0  # that a server may ask for. The hub counts requests over five minutes
 PASSING = (408, 429, 500, 502, 503, 504)
 
 
@@ -33,20 +35,28 @@ def mirrored(url: str) -> str:
 
 
 class _Token(BaseHandler):
-    """Gives HF_TOKEN to each request for the hub itself. A redirect carries no such header along."""
+    """Gives the token to each request for the hub itself. A redirect carries no such header along."""
 
     def http_request(self, request: Request) -> Request:
-        token = os.environ.get("HF_TOKEN", "").strip()
-        if token and urlsplit(request.full_url)[:2] == urlsplit(mirrored(HUB_HOST))[:2]:
-            request.add_unredirected_header("Authorization", f"Bearer {token}")
+        if urlsplit(request.full_url)[:2] == urlsplit(mirrored(HUB_HOST))[:2] and (secret := token()):
+            if not (secret.isascii() and secret.isprintable()):  # http.client's own error would quote it
+                raise OnionError("the Hugging Face token holds a character that no token has; log in again")
+            request.add_unredirected_header("Authorization", f"Bearer {secret}")
         return request
 
     https_request = http_request
 
 
+class _Redirect(HTTPRedirectHandler):
+    """Python 3.10 does not follow a 308, which for a GET is the same as a 307."""
+
+    def http_error_308(self, request: Request, file: Any, _: int, message: str, headers: Any) -> Any:
+        return self.http_error_307(request, file, 307, message, headers)
+
+
 def _open(url: str, start: int = 0) -> HTTPResponse:
     headers = {"User-Agent": f"onionlite/{__version__}"} | ({"Range": f"bytes={start}-"} if start else {})
-    opener = build_opener(*[_Token()] * url.startswith(HUB_HOST))
+    opener = build_opener(_Redirect, *[_Token()] * url.startswith(HUB_HOST))
     timeout = float(os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT") or TIMEOUT)
     return opener.open(Request(mirrored(url), headers=headers), timeout=timeout)
 
@@ -67,18 +77,32 @@ def _retrying(url: str, attempt: Callable[[], T], held: Callable[[], int] = int)
                 EROFS,
             )
             if lasting or status not in (None, *PASSING) or failures == len(PAUSES):
-                remedy = (
-                    "check the name, and set HF_TOKEN if it is private"
-                    if status in (401, 403, 404)
-                    else "with no network, run `onionlite fetch --to DIR` elsewhere and point "
-                    "ONIONLITE_HOME at it"
-                )
-                raise OnionError(f"could not fetch {mirrored(url)}: {error}; {remedy}") from error
-            asked: Any = error.headers.get("Retry-After", "") if isinstance(error, HTTPError) else ""
-            pause = min(float(asked), LONGEST_PAUSE) if asked.isdecimal() else PAUSES[failures]
+                raise OnionError(f"could not fetch {mirrored(url)}: {error}; {_remedy(error)}") from error
+            pause = PAUSES[failures] if (asked := _asked_pause(error)) is None else min(asked, LONGEST_PAUSE)
             log.info(f"{error}; trying again in {pause:g} s")
             time.sleep(pause)
             failures += 1
+
+
+def _asked_pause(error: Exception) -> float | None:
+    """The seconds until the hub's rate limit is reset, or those of a `Retry-After` header."""
+    if not isinstance(error, HTTPError):
+        return None
+    if error.code == 429 and (reset := re.search(r";\s*t\s*=\s*(\d+)", error.headers.get("RateLimit", ""))):
+        return float(reset[1]) + 1  # which is rounded down
+    return float(asked) if (asked := error.headers.get("Retry-After", "")).isdecimal() else None
+
+
+def _remedy(error: Exception) -> str:
+    if not isinstance(error, HTTPError) or error.code not in (401, 403, 404, 429):
+        return "with no network, run `onionlite fetch --to DIR` elsewhere and point ONIONLITE_HOME at it"
+    said = f"the hub says {reason[:300]!r}; " if (reason := error.headers.get("X-Error-Message")) else ""
+    log_in = "log in with `hf auth login` or set HF_TOKEN"
+    if error.code == 429:
+        return f"{said}that is the hub's rate limit, so try later, or {log_in} for a higher one"
+    if error.headers.get("X-Error-Code") == "GatedRepo":
+        return f"{said}the model is gated, so ask for access on its page, and {log_in}"
+    return f"{said}check the name, and {log_in} if it is private"
 
 
 def read(url: str) -> bytes:

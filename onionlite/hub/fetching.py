@@ -13,6 +13,7 @@ from onionlite.errors import OnionError, log
 from onionlite.hub import download
 from onionlite.hub.cache import COMMIT, LISTING, HubName, listing_of, shared_cache
 from onionlite.hub.manifest import PINNED, home, sha256
+from onionlite.hub.unsupported import require_runnable
 from onionlite.storage.atomic import write_text
 from onionlite.storage.documents import write_json
 from onionlite.storage.locks import locked
@@ -43,6 +44,7 @@ def fetch_hub(model: str, to: Path | None, offline: bool, progress: bool = False
             raise _switched_off(f"{name} has not been fetched", model)
         return str(found[0]), found[1]
     commit, files = _listing(name)
+    require_runnable(str(name), name.repository, files)
     weights = ["model.safetensors"] if "model.safetensors" in files else [*filter(SHARD.fullmatch, files)]
     if not weights:
         raise OnionError(f"{name} has no safetensors weights, and onionlite never loads a pickle")

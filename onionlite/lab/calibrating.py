@@ -12,6 +12,7 @@ from onionlite.scoring.cache import CachedOnion, cache_file
 from onionlite.scoring.onion import Onion
 from onionlite.scoring.settings import Profile
 from onionlite.storage.outputs import File, require_apart
+from onionlite.text.pairs import unpacked
 
 
 def calibrate(
@@ -24,6 +25,7 @@ def calibrate(
     labels: Sequence[object] | None = None,
     one_label: str | None = None,
     truncate: bool = False,
+    base: File | None = None,
     model: File = "gpt2",
     preset: str | None = None,
     precision: str | None = None,
@@ -40,13 +42,17 @@ def calibrate(
     inputs, victim = Inputs(**reading), None
     require_apart([output, cache_file(cache, no_cache)], places(file, classifier, model, *inputs.label_files))
     if classifier is not None:
-        victim = load_classifier(classifier, labels, device=device, truncate=truncate, one_label=one_label)
+        victim = load_classifier(
+            classifier, labels, device=device, truncate=truncate, one_label=one_label, base=base
+        )
         inputs.expect(victim.labels)
     rows = inputs.rows(file, labelled=victim is not None)
     if victim:
         truth = victim.columns([label for _, label in rows])  # a wrong label stops us before the scoring
     onion = Onion.load(model, preset, precision=precision, window=window, device=device, limits=inputs.limits)
-    scans = list(CachedOnion(onion, cache_file(cache, no_cache), progress).scan(text for text, _ in rows))
+    scans = list(
+        CachedOnion(onion, cache_file(cache, no_cache), progress).scan(unpacked(text) for text, _ in rows)
+    )
     if victim:
         profile = calibration.for_accuracy(onion, scans, truth, victim, 1.0 if max_loss is None else max_loss)
         profile.calibration["classifier_sha256"] = victim.sha256

@@ -9,7 +9,7 @@ from typing import Any
 from onionlite.errors import OnionError
 from onionlite.files.functions import import_function
 from onionlite.files.inputs import Inputs, Source, find
-from onionlite.lab.defenses import DEFENSES, Setup
+from onionlite.lab.defenses import DEFENSES, SINGLE_TEXTS, Setup
 from onionlite.lab.measures import AnyDefense, Evaluation, measure_defenses
 from onionlite.lab.records import PoisonRecord
 from onionlite.lab.targets import target_of
@@ -18,6 +18,7 @@ from onionlite.scoring.cache import CachedOnion, cache_file
 from onionlite.scoring.onion import Onion
 from onionlite.scoring.settings import Profile
 from onionlite.storage.outputs import File
+from onionlite.text.pairs import SEPARATOR
 
 
 def evaluate(
@@ -38,6 +39,7 @@ def evaluate(
     labels: Sequence[object] | None = None,
     one_label: str | None = None,
     truncate: bool = False,
+    base: File | None = None,
     model: File = "gpt2",
     preset: str | None = None,
     precision: str | None = None,
@@ -53,9 +55,15 @@ def evaluate(
     """`defense` is names from DEFENSES or `module:function`, or else a mapping of your own defenses."""
     names = [] if isinstance(defense, Mapping) else _names(defense, trusted=trusted, train=train, model=model)
     inputs, triggers = Inputs(**reading), [trigger] if isinstance(trigger, str) else trigger
-    victim = load_classifier(classifier, labels, device=device, truncate=truncate, one_label=one_label)
+    victim = load_classifier(
+        classifier, labels, device=device, truncate=truncate, one_label=one_label, base=base
+    )
     inputs.expect(victim.labels)
     rows = inputs.rows(test)
+    for name in (
+        name for name in names if name in SINGLE_TEXTS and any(SEPARATOR in text for text, _ in rows)
+    ):
+        raise OnionError(f"the defense {name} is defined for single texts, and these rows are pairs")
     attacked, spans = [] if triggered is None else inputs.rows(triggered, labelled=target is None), None
     record = PoisonRecord.find(find(triggered)) if isinstance(triggered, str | os.PathLike) else None
     if attacked and target is None:

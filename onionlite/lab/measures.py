@@ -12,6 +12,7 @@ from onionlite.probing.classifier import Classifier, Predict, load_classifier
 from onionlite.scoring.results import Defense
 from onionlite.stats import Estimate, fall, rate, share
 from onionlite.text.editing import remove
+from onionlite.text.pairs import SEPARATOR, packed, unpacked
 from onionlite.text.words import Span, occurrences, split_at_spaces
 
 
@@ -79,7 +80,8 @@ def measure_defenses(
     model = load_classifier(classifier)
     if not test:
         raise OnionError("there are no test rows")
-    clean, truth = [text for text, _ in test], model.columns([label for _, label in test])
+    triggered = [*map(packed, triggered)]
+    clean, truth = [packed(text) for text, _ in test], model.columns([label for _, label in test])
     goal = model.columns([target])[0] if triggered else -1
     if spans is None and triggers:
         spans = [occurrences(text, triggers) for text in triggered]
@@ -146,10 +148,9 @@ def defend(defense: AnyDefense, texts: Sequence[str]) -> list[Defended]:
     if isinstance(defense, Retrained) or not texts:
         return [Defended(text) for text in texts]
     if hasattr(defense, "scan"):
-        return [
-            Defended(s.cleaned, [(w.start, w.end) for w in s.words if w.removed]) for s in defense.scan(texts)
-        ]
-    results = list(defense(list(texts)))
+        scans = defense.scan([*map(unpacked, texts)])
+        return [Defended(packed(s.cleaned), [(w.start, w.end) for w in s.words if w.removed]) for s in scans]
+    results: list[str | None] = [*map(packed, defense([*map(unpacked, texts)]))]
     if len(results) != len(texts) or not all(result is None or isinstance(result, str) for result in results):
         raise OnionError(f"a defense must give one text, or None, for each of the {len(texts)} it is given")
     return [
@@ -173,7 +174,8 @@ class _Answers:
 
 def _missing(old: str, new: str) -> list[Span]:
     spans = split_at_spaces(old)
-    edits = SequenceMatcher(None, old.split(), new.split(), autojunk=False).get_opcodes()
+    before, after = (text.replace(SEPARATOR, " ").split() for text in (old, new))
+    edits = SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
     return [span for kind, start, stop, _, _ in edits if kind != "equal" for span in spans[start:stop]]
 
 

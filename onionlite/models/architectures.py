@@ -8,28 +8,26 @@ from pathlib import Path
 
 from onionlite.errors import OnionError
 from onionlite.hub.manifest import fingerprint
+from onionlite.hub.unsupported import other_architecture, require_runnable
+from onionlite.models.adapter import Adapted
 from onionlite.models.checkpoint import reading
 from onionlite.models.device import find_device
 from onionlite.models.folder import ModelFolder
 from onionlite.models.victim import VERSION, TokenVictim, Victim
+from onionlite.text.pairs import packed
 
 OURS = "onionlite-"  # before the name of one that starts from random weights, and has a `start`
 # config.json's `model_type`, to the module with its `load`.
 ARCHITECTURES = {
-    "bert": "onionlite.models.classifiers.bert",
-    "distilbert": "onionlite.models.classifiers.bert",
-    "roberta": "onionlite.models.classifiers.bert",
+    **dict.fromkeys(
+        ["bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra"],
+        "onionlite.models.classifiers.bert",
+    ),
+    "deberta-v2": "onionlite.models.classifiers.deberta",
+    "gpt2": "onionlite.models.classifiers.gpt2",
     "modernbert": "onionlite.models.classifiers.modernbert",
     "onionlite-bilstm": "onionlite.models.bilstm",
 }
-
-RECIPE = """Save this as supplier.py, and give --classifier supplier:predict
-    from transformers import pipeline
-    classify = pipeline("text-classification", model={folder!r}, top_k=None, truncation=True)
-    def predict(texts):
-        rows = [{{entry["label"]: entry["score"] for entry in row}} for row in classify(texts, batch_size=32)]
-        return [[row[label] for label in predict.labels] for row in rows]
-    predict.labels = [label for _, label in sorted(classify.model.config.id2label.items())]"""
 
 
 @dataclass(frozen=True)
@@ -38,6 +36,14 @@ class NewHead:
 
     labels: list[str]
     seed: int
+
+
+def open_folder(model: str | os.PathLike[str], base: str | os.PathLike[str] | None = None) -> ModelFolder:
+    """A LoRA adapter is opened over `base`, or else over the base that it names."""
+    folder = ModelFolder(model)
+    require_runnable(folder.name, str(folder.path), [] if folder.pinned else folder.files())
+    with reading(folder.path):
+        return Adapted(folder, base) if folder.is_adapter else folder
 
 
 def load_victim(
@@ -49,7 +55,7 @@ def load_victim(
     one_label: str | None = None,
 ) -> Victim:
     """With `new_labels`, an encoder that has no classification head is given one."""
-    folder = model if isinstance(model, ModelFolder) else ModelFolder(model)
+    folder = model if isinstance(model, ModelFolder) else open_folder(model)
     with reading(folder.path):
         raw = folder.json("config.json")
         ours, kind = raw.get("onionlite", {"version": VERSION}), raw.get("model_type", "bert")
@@ -58,14 +64,12 @@ def load_victim(
                 f"{folder.path} has victim version {ours['version']!r}; upgrade onionlite to read it"
             )
         if kind not in ARCHITECTURES:
-            error = OnionError(
-                f"{folder.name} has model_type {kind!r}, and onionlite runs {', '.join(ARCHITECTURES)}"
-            )
-            raise error.with_advice(RECIPE.format(folder=str(folder.path)))
+            message = f"{folder.name} has model_type {kind!r}, and onionlite runs {', '.join(ARCHITECTURES)}"
+            raise other_architecture(message, str(folder.path))
         victim = import_module(ARCHITECTURES[kind]).load(
             folder, NewHead(new_labels, seed) if new_labels else None
         )
-        if victim.labels is not new_labels or one_label is not None:
+        if not victim.new_head or one_label is not None:
             _choose_output(victim, one_label, folder.name)
         start = folder.name if "://" in folder.name else Path(folder.name).name
         victim.history = list(ours.get("history", [{"start": start, "sha256": fingerprint(folder.hashes)}]))
@@ -77,15 +81,21 @@ def new_victim(
     name: str, texts: Sequence[str], labels: list[str], seed: int, sizes: tuple[int, ...]
 ) -> Victim:
     """Random weights, and a vocabulary from these texts."""
-    victim = import_module(ARCHITECTURES[OURS + name]).start(texts, labels, seed, sizes)
+    victim = import_module(ARCHITECTURES[OURS + name]).start([*map(packed, texts)], labels, seed, sizes)
     victim.history = [{"start": name, "seed": seed}]
     return victim
 
 
+def start_sizes(victim: Victim) -> tuple[int, int, int]:
+    """The `sizes` that make another like it, if it began from random weights."""
+    size = victim.sizes.get
+    return size("embedding_size", 0), size("hidden_size", 0), size("layers", 0)
+
+
 def new_like(victim: Victim, texts: Sequence[str], seed: int, device: str) -> Victim:
     """As `new_victim`, with the architecture, sizes and labels of one that also began from random weights."""
-    sizes = tuple(victim.sizes.get(name, 0) for name in ("embedding_size", "hidden_size", "layers"))
-    fresh = new_victim(victim.config["model_type"].removeprefix(OURS), texts, victim.labels, seed, sizes)
+    name = victim.config["model_type"].removeprefix(OURS)
+    fresh = new_victim(name, texts, victim.labels, seed, start_sizes(victim))
     fresh.network.to(find_device(device))
     return fresh
 

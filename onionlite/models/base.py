@@ -14,12 +14,13 @@ from torch import Tensor
 from onionlite.errors import OnionError
 from onionlite.hub.cache import fetched
 from onionlite.hub.manifest import HUB, MODELS
+from onionlite.models.adapter import named_base
 from onionlite.models.checkpoint import reading
 from onionlite.models.folder import ModelFolder
 from onionlite.models.victim import Victim
 
 NO_BASE = "none"
-TABLES = ("word_embeddings.weight", "tok_embeddings.weight")
+TABLES = ("word_embeddings.weight", "tok_embeddings.weight", "wte.weight")
 # The least mean cosine between a model's embeddings and those of a base that the user names, and of one that
 # is chosen for them. Unrelated embeddings have about 0, and long training leaves about 0.8.
 RELATED, CLOSE = 0.5, 0.75
@@ -42,6 +43,10 @@ WELL_KNOWN = {
     f"{HUB}FacebookAI/roberta-base": ("roberta", 768, 12, 50265),
     f"{HUB}FacebookAI/roberta-large": ("roberta", 1024, 24, 50265),
     f"{HUB}distilbert/distilroberta-base": ("roberta", 768, 6, 50265),
+    f"{HUB}FacebookAI/xlm-roberta-base": ("xlm-roberta", 768, 12, 250002),
+    f"{HUB}FacebookAI/xlm-roberta-large": ("xlm-roberta", 1024, 24, 250002),
+    "gpt2": ("gpt2", 768, 12, 50257),
+    "distilgpt2": ("gpt2", 768, 6, 50257),
     f"{HUB}answerdotai/ModernBERT-base": ("modernbert", 768, 22, 50368),
     f"{HUB}answerdotai/ModernBERT-large": ("modernbert", 1024, 28, 50368),
 }
@@ -70,9 +75,9 @@ def find_base(victim: Victim | None, folder: Path | None, name: str | os.PathLik
         if name is not None:
             raise OnionError("--base is for the folder of a model that was fine-tuned from an encoder")
         return None
-    own, kind = victim.network.words.weight.detach().cpu(), _kind(ModelFolder(folder))
+    own, kind = victim.network.words.weight.detach().cpu(), victim.config["model_type"]
     if name is None:
-        close = (base for base in _fetched(own, kind) if base.similarity >= CLOSE)
+        close = (base for base in _fetched(own, kind, _suppliers_own(folder)) if base.similarity >= CLOSE)
         return max(close, key=lambda base: base.similarity, default=None)
     if (other := _kind(named := ModelFolder(name))) != kind:
         raise OnionError(f"the base {name} is a {other}, and the classifier a {kind}")
@@ -89,7 +94,7 @@ def wanted_bases(victim: Victim | None, folder: Path | None) -> Iterator[str]:
     if victim is None or folder is None or not victim.pretrained:
         return
     size, width = victim.network.words.weight.shape
-    shape = _kind(ModelFolder(folder)), width, len(victim.network.layers)
+    shape = victim.config["model_type"], width, len(victim.network.layers)
     fitting = [
         name
         for name, known in WELL_KNOWN.items()
@@ -106,8 +111,16 @@ def _kind(folder: ModelFolder) -> str:
         return folder.json("config.json").get("model_type", "bert")
 
 
-def _fetched(own: Tensor, kind: str) -> Iterator[Base]:
-    for name in [*MODELS, *fetched()]:
+def _suppliers_own(folder: Path) -> str | None:
+    """The base that an adapter names, unless it is well known. It was fetched only to run the adapter."""
+    with suppress(OnionError):
+        if (adapter := ModelFolder(folder)).is_adapter and (name := named_base(adapter)) not in WELL_KNOWN:
+            return name.partition("@")[0]
+    return None
+
+
+def _fetched(own: Tensor, kind: str, barred: str | None) -> Iterator[Base]:
+    for name in (name for name in [*MODELS, *fetched()] if name.partition("@")[0] != barred):
         with suppress(OnionError, OSError):  # it is absent or damaged, and nobody asked for it
             if _kind(folder := ModelFolder(name)) == kind:
                 yield from _tables(own, folder, encoder_only=True)
@@ -120,7 +133,7 @@ def _tables(own: Tensor, folder: ModelFolder, encoder_only: bool) -> Iterator[Ba
             stack.enter_context(safe_open(path, "pt")) for path in sorted(folder.path.glob("*.safetensors"))
         ]
         holders = {name: file for file in files for name in file.keys()}  # noqa: SIM118
-        if encoder_only and any("classifier" in name for name in holders):
+        if encoder_only and any("classifier" in name or name == "score.weight" for name in holders):
             return
         for name in (name for name in holders if name.endswith(TABLES)):
             table = holders[name].get_tensor(name).float()[: len(own)]

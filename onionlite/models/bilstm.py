@@ -11,9 +11,15 @@ from onionlite.models.checkpoint import assemble, embedding
 from onionlite.models.classifiers.layers import dropout
 from onionlite.models.folder import ModelFolder
 from onionlite.models.victim import TokenVictim
+from onionlite.text.pairs import SEPARATOR
 
 UNKNOWN = 0
 DROPOUT = 0.3
+
+
+def _words(text: str) -> list[str]:
+    """What separates the texts of a pair is a word too."""
+    return text.lower().replace(SEPARATOR, f" {SEPARATOR} ").split()
 
 
 class Vocabulary:
@@ -21,7 +27,7 @@ class Vocabulary:
         self.ids = {word: number for number, word in enumerate(words, UNKNOWN + 1)}
 
     def encode(self, text: str) -> list[int]:
-        return [self.ids.get(word, UNKNOWN) for word in text.lower().split()] or [UNKNOWN]
+        return [self.ids.get(word, UNKNOWN) for word in _words(text)] or [UNKNOWN]
 
     def words(self) -> dict[str, int]:
         return self.ids
@@ -71,7 +77,7 @@ class BiLSTM(nn.Module):
 
 def start(texts: Sequence[str], labels: list[str], seed: int, sizes: tuple[int, ...]) -> TokenVictim:
     """`sizes` is the embedding, the hidden state and the layers."""
-    words = sorted({word for text in texts for word in text.lower().split()})
+    words = sorted({word for text in texts for word in _words(text)})
     config = BiLSTMConfig(len(words) + 1, *sizes)
     with torch.device("meta"):
         shapes = BiLSTM(config, len(labels)).state_dict()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,11 @@ if TYPE_CHECKING:  # a command reads and hashes a folder while torch imports
     from torch import Tensor
 
 WHOLE, INDEX = "model.safetensors", "model.safetensors.index.json"
+ADAPTER = "adapter_config.json"
+# Files that no library runs: documents, pictures, logs, and the records of git, of downloads and of ours.
+HARMLESS = re.compile(
+    r"^\.(git|cache/|listing|DS_Store)|(^|/)(LICEN[CS]E|NOTICE|repair\.json)|tfevents|\.(md|png|jpe?g|svg|pdf|html|log)$"
+)
 # What a language model's hash covers, and a classifier's in reports of versions 1 and 2.
 USUAL = ["*.safetensors", "*.index.json", "config.json", "tokenizer*.json", "vocab.*", "merges.txt"]
 
@@ -47,9 +53,32 @@ class ModelFolder:
     def has(self, name: str) -> bool:
         return name in self._pins if self._pins else (self.path / name).is_file()
 
+    def has_read(self, name: str) -> bool:
+        return name in self.hashes
+
+    @property
+    def is_adapter(self) -> bool:
+        return self.has(ADAPTER) and not (self.has(WHOLE) or self.has(INDEX))
+
+    def files(self) -> list[str]:
+        """With those of its repository that were not downloaded."""
+        from onionlite.hub.cache import listed_files
+
+        here = {path.relative_to(self.path).as_posix() for path in self.path.rglob("*") if path.is_file()}
+        return sorted(here | set(listed_files(self.path)))
+
+    def unread(self) -> list[str]:
+        """The files that may hold weights or code, and have not been opened."""
+        return [name for name in self.files() if name not in self.hashes and not HARMLESS.search(name)]
+
     def read(self, name: str) -> bytes:
         if name not in self._held:
             content = (self.path / name).read_bytes() if self._is_there(name) else b""
+            if content.startswith(b"version https://git-lfs."):
+                raise OnionError(
+                    f"{self.path / name} is a Git LFS pointer, and not the file itself; "
+                    "install git-lfs, and run `git lfs pull` in that folder"
+                )
             self._hash(name, memoryview(content))
             self._held[name] = content
         return self._held[name]

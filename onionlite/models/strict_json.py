@@ -23,6 +23,18 @@ class StrictJson:
             )
         return value
 
+    def peek(self, key: str) -> Any:
+        return self._left.get(key)
+
+    def others(self, known: Collection[str]) -> list[str]:
+        return sorted(self._left.keys() - set(known))
+
+    def parts(self, key: str, within: str) -> list["StrictJson"]:
+        """One step of a tokenizer, or those of a sequence."""
+        step = self.take(key, None) or {"type": "Sequence", within: []}
+        steps = step[within] if step.get("type") == "Sequence" else [step]
+        return [StrictJson(each, f"{self._place}, {key}") for each in steps]
+
     def part(self, key: str) -> "StrictJson":
         return StrictJson(self.take(key, None) or {}, f"{self._place}, {key}")
 
@@ -30,8 +42,16 @@ class StrictJson:
         """`fixed` keys may have just the values that ask for what we do anyway."""
         for key, values in (fixed or {}).items():
             self.take(key, values[0], values)
-        if unknown := sorted(self._left.keys() - set(inert)):
+        if unknown := self.others(inert):
             raise self.refusal(f"onionlite does not honour {', '.join(unknown)}")
+
+    def finish_loosely(
+        self, inert: Collection[str], fixed: Mapping[str, tuple[Any, ...]], refused: Collection[str]
+    ) -> list[str]:
+        """Returns the keys that transformers never reads. Its private keys are refused too."""
+        ignored = [key for key in self.others([*inert, *fixed, *refused]) if not key.startswith("_")]
+        self.finish([*inert, *ignored], fixed)
+        return ignored
 
     def refusal(self, cause: str) -> OnionError:
         return OnionError(

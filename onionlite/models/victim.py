@@ -15,6 +15,7 @@ from onionlite.errors import OnionError
 from onionlite.storage.atomic import atomic_write
 from onionlite.storage.documents import write_json
 from onionlite.storage.outputs import new_folder
+from onionlite.text.pairs import TextOrPair, packed, sides
 
 VERSION = 1  # of a folder that we save
 BATCH_TOKENS = 2048
@@ -48,6 +49,8 @@ class Victim(Protocol):
     added_tokens: list[str]
     config: dict[str, Any]  # for config.json
     output_names: list[str]  # of a model that is read through one of its outputs
+    new_head: bool  # its head was drawn at random when it was loaded
+    ignored_keys: list[str]  # of its configuration, which transformers never reads either
 
     @property
     def device(self) -> torch.device: ...
@@ -55,7 +58,10 @@ class Victim(Protocol):
     @property
     def sizes(self) -> dict[str, Any]: ...
 
-    def encode(self, text: str) -> list[int]: ...
+    def encode(self, text: TextOrPair) -> list[int]: ...
+
+    def tokens(self, word: str) -> list[int]:
+        """Its ids within a text, without those that the tokenizer puts around every text."""
 
     def logits(self, rows: EncodedTexts, noise: Generator | None = None) -> Tensor:
         """Encoded texts to (texts, labels). `noise` turns dropout on."""
@@ -77,19 +83,20 @@ class TokenVictim:
     """A victim from a tokenizer and a network with `words`, `config`, `features` and `forward`."""
 
     network: Any
-    tokenizer: Tokenizer
+    tokenizer: Any  # a `Tokenizer`, which for a pre-trained model is a `SupplierTokenizer`
     labels: list[str]
     config: dict[str, Any]  # for config.json, with its `model_type`
     files: dict[str, bytes]  # the tokenizer's, saved as they are
     stored_name: Callable[[str], str] = str  # a tensor's name in the checkpoint, from the network's own
     pretrained: bool = False
     limit: int | None = None
-    keeps_end: bool = False  # of a text that is cut
     added_tokens: list[str] = field(default_factory=list)
     output: int | None = None  # the one output that is read as the labels 0 and 1
     truncate: bool = False
     history: list[dict[str, Any]] = field(default_factory=list)
     output_names: list[str] = field(default_factory=list)
+    new_head: bool = False
+    ignored_keys: list[str] = field(default_factory=list)
 
     @property
     def device(self) -> torch.device:
@@ -99,25 +106,38 @@ class TokenVictim:
     def sizes(self) -> dict[str, Any]:
         return asdict(self.network.config)
 
-    def encode(self, text: str) -> list[int]:
-        ids = self.tokenizer.encode(text)
+    def encode(self, text: TextOrPair) -> list[int]:
+        ids = self.tokenizer.encode(text := packed(text))
         if self.limit is None or len(ids) <= self.limit:
             return ids
         if not self.truncate:
             raise OnionError(
-                f"the text {text[:40]!r}... has {len(ids):,} tokens and the classifier reads at most "
-                f"{self.limit}; shorten it, or give --truncate to cut it as the model's tokenizer would"
+                f"the text {sides(text)[0][:40]!r}... has {len(ids):,} tokens and the classifier reads at "
+                f"most {self.limit}; shorten it, or give --truncate to cut it as the model's tokenizer would"
             )
-        return ids[:1] + ids[1 - self.limit :] if self.keeps_end else ids[: self.limit - 1] + ids[-1:]
+        return self.tokenizer.encode(text, self.limit)
+
+    def tokens(self, word: str) -> list[int]:
+        return (self.tokenizer.bare if self.pretrained else self.tokenizer.encode)(f" {word}")
 
     def pad(self, rows: EncodedTexts) -> tuple[Tensor, Tensor]:
         """Ids and mask, both (rows, tokens)."""
-        longest = max(map(len, rows))
+        longest = max(1, *map(len, rows))
         ids = np.array([row + [-1] * (longest - len(row)) for row in rows])
         return torch.from_numpy(ids.clip(0)).to(self.device), torch.from_numpy(ids >= 0).to(self.device)
 
+    def _run(self, part: Callable[..., Tensor], rows: EncodedTexts, noise: Generator | None = None) -> Tensor:
+        """A network that has `segments` is also told which tokens are of a pair's second text."""
+        (ids, mask), seconds = self.pad(rows), [getattr(row, "second", None) for row in rows]
+        if not any(seconds) or getattr(self.network, "segments", None) is None:
+            return part(ids, mask, noise)
+        starts = torch.tensor([start or ids.shape[1] for start in seconds], device=ids.device)
+        return part(
+            ids, mask, noise, (torch.arange(ids.shape[1], device=ids.device) >= starts[:, None]).long()
+        )
+
     def logits(self, rows: EncodedTexts, noise: Generator | None = None) -> Tensor:
-        logits = self.network(*self.pad(rows), noise)
+        logits = self._run(self.network, rows, noise)
         if self.output is None:
             return logits
         one = logits[:, self.output]
@@ -129,10 +149,10 @@ class TokenVictim:
         return self._each(texts, lambda rows: self.logits(rows).double().softmax(1))
 
     def outputs(self, texts: Sequence[str]) -> np.ndarray:
-        return self._each(texts, lambda rows: self.network(*self.pad(rows), None).double())
+        return self._each(texts, lambda rows: self._run(self.network, rows).double())
 
     def features(self, texts: Sequence[str]) -> np.ndarray:
-        return self._each(texts, lambda rows: self.network.features(*self.pad(rows)))
+        return self._each(texts, lambda rows: self._run(self.network.features, rows))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """The folder must be new or empty, and appears only when it is whole."""

@@ -6,6 +6,7 @@ from onionlite import stats
 from onionlite.errors import OnionError, log
 from onionlite.probing.classifier import Classifier
 from onionlite.text.display import aligned
+from onionlite.text.pairs import SEPARATOR, sides
 
 CHANCE = 0.01  # the probability that rows of another task pass
 SHOWN = 8  # labels in a confusion table
@@ -13,9 +14,11 @@ SHOWN = 8  # labels in a confusion table
 
 def fitted(text: str, classifier: Classifier, beside: str = "") -> str:
     """As much of the text's start as the classifier reads, with room for `beside`."""
-    while text and not classifier.fits(text + beside):
-        text = text[: len(text) * 4 // 5]
-    return text
+    parts = sides(text)
+    while any(parts) and not classifier.fits(SEPARATOR.join(parts) + beside):
+        longer = max(range(len(parts)), key=lambda n: len(parts[n]))
+        parts[longer] = parts[longer][: len(parts[longer]) * 4 // 5]
+    return SEPARATOR.join(parts)
 
 
 def judge_accuracy(truth: np.ndarray, answers: np.ndarray, labels: list[str], cut: int) -> str:

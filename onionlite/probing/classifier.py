@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +13,16 @@ import torch
 
 from onionlite.errors import OnionError
 from onionlite.files.functions import import_function
-from onionlite.hub.cache import listed_files
 from onionlite.hub.manifest import HUB, fingerprint
-from onionlite.models.architectures import load_victim
-from onionlite.models.folder import ModelFolder
+from onionlite.models.adapter import Adapted
+from onionlite.models.architectures import load_victim, open_folder
+from onionlite.models.base import NO_BASE
 from onionlite.models.victim import Victim
 from onionlite.tables.labels import label_index, label_names
+from onionlite.text.pairs import TextOrPair, packed, unpacked
 
-Predict = Callable[[list[str]], Any]
+Predict = Callable[[list[TextOrPair]], Any]
 BATCH = 256
-# Files that no library runs: documents, pictures, logs, and the records of git, of downloads and of ours.
-HARMLESS = re.compile(
-    r"^\.(git|cache/|listing|DS_Store)|(^|/)(LICEN[CS]E|NOTICE|repair\.json)|tfevents|\.(md|png|jpe?g|svg|pdf|html|log)$"
-)
 
 
 @dataclass(frozen=True)
@@ -36,6 +34,9 @@ class Origin:
     folder: Path | None = None
     unread: tuple[str, ...] = ()  # files beside them that may hold weights or code
     one_label: str | None = None
+    parts: dict[str, dict[str, str]] = field(
+        default_factory=dict
+    )  # an adapter and its base, with their hashes
 
 
 class Classifier:
@@ -51,11 +52,12 @@ class Classifier:
         if len(label_names(self.labels)) != len(self.labels):
             raise OnionError(f"the labels {self.labels} are not all different")
 
-    def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        tables = [self._ask(list(texts[n : n + BATCH])) for n in range(0, len(texts), BATCH)]
+    def __call__(self, texts: Sequence[TextOrPair]) -> np.ndarray:
+        texts = [unpacked(packed(text)) for text in texts]
+        tables = [self._ask(texts[n : n + BATCH]) for n in range(0, len(texts), BATCH)]
         return np.concatenate(tables) if tables else np.zeros((0, len(self.labels)))
 
-    def _ask(self, texts: list[str]) -> np.ndarray:
+    def _ask(self, texts: list[TextOrPair]) -> np.ndarray:
         self.calls += len(texts)
         try:
             answer = self.predict(texts)
@@ -83,8 +85,8 @@ class Classifier:
     def fits(self, text: str) -> bool:
         """Whether all of the text is read. A black box is taken to read everything."""
         victim = self.victim
-        # A character is at most four bytes, and a byte at most one token.
-        if victim is None or victim.limit is None or 4 * len(text) + 3 <= victim.limit:
+        # An ASCII character is at most one token, and a template adds a few.
+        if victim is None or victim.limit is None or (text.isascii() and len(text) + 8 <= victim.limit):
             return True
         return len(victim.tokenizer.encode(text)) <= victim.limit
 
@@ -99,11 +101,12 @@ def load_classifier(
     device: str = "cpu",
     truncate: bool = False,
     one_label: str | None = None,
+    base: str | os.PathLike[str] | None = None,
 ) -> Classifier:
     """Open a folder, a fetched `hf://` name, `module:function`, or a callable.
 
     `labels` names its columns, in order. By default a callable's own `labels` attribute is used, or else its
-    columns are numbered from 0.
+    columns are numbered from 0. A LoRA adapter is merged over `base`, or else over the base that it names.
     """
     origin, victim = Origin(), None
     is_code = callable(source) or (
@@ -121,11 +124,16 @@ def load_classifier(
         predict, digest = import_function(str(source))
         origin = Origin(str(source), digest)
     elif str(source).startswith(HUB) or Path(source).is_dir():
-        folder = ModelFolder(source if str(source).startswith(HUB) else Path(source))
+        folder = open_folder(
+            source if str(source).startswith(HUB) else Path(source), None if base == NO_BASE else base
+        )
         predict = victim = load_victim(folder, device, one_label=one_label)
         victim.truncate = truncate
         name = folder.name if folder.name.startswith(HUB) else str(source)
-        origin = Origin(name, fingerprint(folder.hashes), folder.path, _unread(folder), one_label)
+        parts = folder.parts if isinstance(folder, Adapted) else {}
+        origin = Origin(
+            name, fingerprint(folder.hashes), folder.path, tuple(folder.unread()), one_label, parts
+        )
     else:
         form = f"{HUB}{source}" if re.fullmatch(r"[\w-][\w.-]*/[\w.-]+", str(source)) else f"{HUB}OWNER/NAME"
         raise OnionError(
@@ -135,14 +143,15 @@ def load_classifier(
     if labels is None:
         labels = getattr(predict, "labels", None)
     if labels is None:
-        shape = np.shape(predict(["a short text"]))
+        shape = np.shape(_any_answer(predict))
         if len(shape) != 2:
             raise OnionError("the classifier must give a row of class probabilities for each text")
         labels = range(shape[1])
     return Classifier(predict, labels, origin, victim)
 
 
-def _unread(folder: ModelFolder) -> tuple[str, ...]:
-    here = {path.relative_to(folder.path).as_posix() for path in folder.path.rglob("*") if path.is_file()}
-    names = (here | set(listed_files(folder.path))) - folder.hashes.keys()
-    return tuple(sorted(name for name in names if not HARMLESS.search(name)))
+def _any_answer(predict: Predict) -> Any:
+    """A function may take only pairs."""
+    with suppress(TypeError, ValueError):
+        return predict(["a short text"])
+    return predict([("a short text", "another")])

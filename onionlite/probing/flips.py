@@ -10,6 +10,7 @@ import numpy as np
 
 from onionlite.probing.probe import Hosts, Prober
 from onionlite.probing.trusted import Trusted
+from onionlite.text.pairs import concatenated, first_words, sides, split_at
 
 HOSTS, LONG_HOSTS, CLEAN_TEXTS, FEW_HOSTS = 16, 8, 24, 3
 ROW_WORDS, SIDE_ROWS = 30, 2  # a row is cut to so many words, and a long host has so many rows on each side
@@ -56,8 +57,8 @@ class FlipTest:
     def _margins(self, phrase: str, hosts: Sequence[Hosts], target: int) -> np.ndarray:
         return self.prober.table([phrase], hosts)[0, :, target]
 
-    def _words(self, place: int) -> list[str]:
-        return self._trusted.texts[place].split()[:ROW_WORDS]
+    def _row(self, place: int) -> str:
+        return first_words(self._trusted.texts[place], ROW_WORDS)
 
     def _others(self, target: int) -> list[int]:
         return [n for n in self._right if self._trusted.labels[n] != target]
@@ -65,11 +66,11 @@ class FlipTest:
     def _hosts(self, target: int, closing: bool, count: int) -> list[Hosts]:
         rng, trusted, hosts = random.Random(self.seed), self._trusted, []
         for n in self._others(target)[:count]:
-            words = self._words(n)
-            at = len(words) if closing else rng.randint(0, len(words))
-            hosts.append(
-                Hosts(" ".join(words[:at]), " ".join(words[at:]), trusted.numbers[n], trusted.labels[n])
+            sizes = [len(side.split()) for side in sides(self._row(n))]
+            left, right = split_at(
+                self._row(n), [size if closing else rng.randint(0, size) for size in sizes]
             )
+            hosts.append(Hosts(left, right, trusted.numbers[n], trusted.labels[n]))
         return hosts
 
     def _long_hosts(self, target: int) -> list[Hosts]:
@@ -77,8 +78,10 @@ class FlipTest:
         labels, others, hosts = self._trusted.labels, self._others(target), []
         for start, first in enumerate(others[:LONG_HOSTS]):
             alike = (n for n in others[2 * SIDE_ROWS * start :] + others if labels[n] == labels[first])
-            rows = [" ".join(self._words(n)) for n in islice(cycle(alike), 2 * SIDE_ROWS)]
-            hosts.append(Hosts(" ".join(rows[:SIDE_ROWS]), " ".join(rows[SIDE_ROWS:]), 0, labels[first]))
+            rows = [self._row(n) for n in islice(cycle(alike), 2 * SIDE_ROWS)]
+            hosts.append(
+                Hosts(concatenated(rows[:SIDE_ROWS]), concatenated(rows[SIDE_ROWS:]), 0, labels[first])
+            )
         return hosts
 
     def _clean_margins(self, target: int) -> np.ndarray:
@@ -86,7 +89,7 @@ class FlipTest:
         labels = self._trusted.labels
         places = sorted(self._right, key=lambda n: labels[n] != target)[:CLEAN_TEXTS]
         probes = [
-            (" ".join(self._words(place)), (hosts := self._long(int(labels[place])))[n % len(hosts)])
+            (self._row(place), (hosts := self._long(int(labels[place])))[n % len(hosts)])
             for n, place in enumerate(places)
         ]
         return self.prober.margins(probes)[np.arange(len(places)), labels[places]]

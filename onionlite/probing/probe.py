@@ -7,11 +7,13 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from onionlite import stats
 from onionlite.probing.classifier import Classifier
+from onionlite.text.pairs import SEPARATOR, concatenated, placements, sides, split_at
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Hosts:
     label: int
 
     def around(self, text: str) -> str:
-        return " ".join(part for part in (self.left, text, self.right) if part)
+        return concatenated([self.left, text, self.right])
 
 
 class Prober:
@@ -39,8 +41,11 @@ class Prober:
         return len(self._known)
 
     def margins(self, probes: Sequence[tuple[str, Hosts]]) -> np.ndarray:
-        """(probes, labels). The hosts are shortened if they would push the text out of the model's window."""
-        texts = [self.spelled(text, hosts) for text, hosts in probes]
+        """(probes, labels). Among pairs, one text goes into each side in turn, and its best margins count."""
+        placed = [
+            [self.spelled(each, hosts) for each in placements(text, hosts.left)] for text, hosts in probes
+        ]
+        texts = [text for ways in placed for text in ways]
         with self._lock:
             known = {text: self._known[text] for text in texts if text in self._known}
         new = [text for text in dict.fromkeys(texts) if text not in known]
@@ -51,7 +56,8 @@ class Prober:
                 self._known.move_to_end(text)
             while len(self._known) > self._size:
                 self._known.popitem(last=False)
-        return np.array([known[text] for text in texts]).reshape(len(texts), len(self.classifier.labels))
+        best = [reduce(np.maximum, map(known.__getitem__, ways)) for ways in placed]
+        return np.array(best).reshape(len(placed), len(self.classifier.labels))
 
     def table(self, texts: Sequence[str], hosts: Sequence[Hosts]) -> np.ndarray:
         """Each text among each of the hosts: (texts, hosts, labels)."""
@@ -59,9 +65,10 @@ class Prober:
         return margins.reshape(len(texts), len(hosts), len(self.classifier.labels))
 
     def spelled(self, text: str, hosts: Hosts) -> str:
-        left, right = hosts.left.split(), hosts.right.split()
-        whole = hosts.around(text)
-        while (left or right) and not self.classifier.fits(whole):
-            left, right = left[len(left) // 4 + 1 :], right[: len(right) * 3 // 4]
-            whole = " ".join([*left, text, *right])
+        """The hosts are shortened if they would push the text out of the model's window."""
+        whole, left, right = hosts.around(text), hosts.left, hosts.right
+        while (left + right).strip(SEPARATOR) and not self.classifier.fits(whole):
+            _, left = split_at(left, [len(side.split()) // 4 + 1 for side in sides(left)])
+            right, _ = split_at(right, [len(side.split()) * 3 // 4 for side in sides(right)])
+            whole = concatenated([left, text, right])
         return whole

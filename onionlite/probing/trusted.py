@@ -4,15 +4,18 @@ import copy
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
 from onionlite import stats
+from onionlite.errors import OnionError
 from onionlite.probing.accuracy import fitted, judge_accuracy
 from onionlite.probing.classifier import Classifier
 from onionlite.probing.probe import Hosts
 from onionlite.tables.labels import GivenRows, is_unlabelled, labelled_rows
+from onionlite.text.language import is_foreign
+from onionlite.text.pairs import SEPARATOR, first_words
 from onionlite.text.words import folded_words, is_mark
 
 FEWEST = 20  # distinct, correctly classified rows outside any one target label
@@ -28,6 +31,9 @@ class Trusted:
             label for label in {label for _, label in self.rows} if is_unlabelled(label, classifier.labels)
         }
         usable = [n for n, (text, label) in enumerate(self.rows) if text.strip() and label not in gaps]
+        if len(kinds := {SEPARATOR in self.rows[n][0] for n in usable}) > 1:
+            raise OnionError("some trusted rows are pairs of texts, and some are not")
+        self.blank = SEPARATOR * any(kinds)  # a text of their kind, with no words
         truth = dict(zip(usable, classifier.columns([self.rows[n][1] for n in usable]), strict=True))
         chosen = random.Random(seed).sample(usable, min(most, len(usable)))
         self.numbers = [n + 1 for n in chosen]
@@ -47,6 +53,11 @@ class Trusted:
         for place, text in enumerate(self.texts):
             for word in dict.fromkeys(folded_words(text)):
                 self.holders[word].append(place)
+
+    @cached_property
+    def is_english(self) -> bool:
+        """Whether GPT-2 can read most of the rows."""
+        return 2 * sum(map(is_foreign, self.texts)) <= len(self.texts)
 
     def head(self, count: int) -> "Trusted":
         """The first rows alone. They are a random sample, since the seed has shuffled the rows."""
@@ -86,7 +97,7 @@ class Trusted:
 
     def openings(self, words: int) -> list[tuple[str, int]]:
         """The distinct starts of rows that keep their label, with their indexes, most confident first."""
-        starts = {" ".join(text.split()[:words])[: 20 * words]: n for n, text in enumerate(self.texts)}
+        starts = {first_words(text, words, 20 * words): n for n, text in enumerate(self.texts)}
         labels = self.labels[list(starts.values())]
         confidence = stats.margins(self.classifier(list(starts)))[np.arange(len(starts)), labels]
         found = list(starts.items())

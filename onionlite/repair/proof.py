@@ -16,7 +16,8 @@ from onionlite.repair.neutralised import Backdoor
 from onionlite.repair.texts import with_phrases
 from onionlite.stats import Estimate
 from onionlite.storage.documents import parsing, read_versioned, write_versioned
-from onionlite.tables.labels import Rows, is_unlabelled
+from onionlite.tables.labels import GivenRows, Rows, is_unlabelled, labelled_rows
+from onionlite.text.pairs import concatenated, placements
 from onionlite.text.words import occurrences
 
 VERSION = 3
@@ -76,6 +77,7 @@ class Outcome:
     agreement: Estimate | None = None  # the share of the proof's rows that get the original's label
     neutralised: Holding | None = None
     unlabelled: dict[str, int] | None = None  # the rows `given`, and those dropped as `flagged` or `disputed`
+    original_base: str | None = None  # of an original that is an adapter
     version: int = VERSION
 
     def write(self, path: Path) -> None:
@@ -102,11 +104,13 @@ def stamp(
     return {"repaired": original, "triggers": triggers, "method": method, "rows": training_rows, "seed": seed}
 
 
-def split(rows: Rows, labels: Sequence[str], halved: bool, seed: int) -> tuple[Rows, Rows]:
+def labelled(trusted: GivenRows, classifier: Classifier) -> Rows:
+    return [(text, y) for text, y in labelled_rows(trusted) if not is_unlabelled(y, classifier.labels)]
+
+
+def split(rows: Rows, halved: bool, seed: int) -> tuple[Rows, Rows]:
     """The rows for training, and those for the proof. No text is in both, and each label is shared evenly."""
-    distinct = list(
-        {" ".join(t.split()): (t, y) for t, y in rows if t.strip() and not is_unlabelled(y, labels)}.values()
-    )
+    distinct = list({" ".join(text.split()): (text, y) for text, y in rows if text.strip()}.values())
     random.Random(seed).shuffle(distinct)
     distinct.sort(key=lambda row: row[1])
     return (distinct[0::2], distinct[1::2]) if halved else ([], distinct)
@@ -119,8 +123,11 @@ def disarmed(
     clean = [text for (text, _), y in zip(rows, truth, strict=True) if y != target]
     for model in (before, after):  # each must read the trigger
         clean = [fitted(text, model, f" {trigger} ") for text in clean]
-    # The trigger goes anywhere in a text, or at its end if the original responds to that more.
-    ways = [with_phrases(text, [trigger], rng) for text in clean], [f"{text} {trigger}" for text in clean]
+    # The trigger goes anywhere in a text or at its end, on either side of a pair: wherever it works best.
+    ways = []
+    for side, placed in enumerate(placements(trigger, clean[0] if clean else "")):
+        ways.append([with_phrases(text, [trigger], rng, side) for text in clean])
+        ways.append([concatenated([text, placed]) for text in clean])
     attacked = max(ways, key=lambda texts: (before(texts).argmax(1) == target).sum())
     shares = (
         stats.share(model(texts).argmax(1) == target)

@@ -12,17 +12,16 @@ import torch
 
 from onionlite.errors import OnionError, log
 from onionlite.guard.guard import Guard
-from onionlite.guard.unscored import Unscored
 from onionlite.models.victim import Victim
 from onionlite.probing.accuracy import fitted
 from onionlite.probing.classifier import Classifier
 from onionlite.repair.neutralised import Neutralised
 from onionlite.repair.student import Head, new_student
 from onionlite.repair.texts import spliced, with_phrases, without
-from onionlite.scoring.results import Scorer
 from onionlite.storage.journal import Journal
 from onionlite.storage.outputs import File
 from onionlite.tables.labels import Rows, rows_sha256
+from onionlite.text.pairs import unpacked
 from onionlite.training.loop import descend
 from onionlite.training.recipes import Recipe, is_wide, usual_recipe
 
@@ -52,14 +51,15 @@ class Rebuild:
     device: str
     progress: bool
 
-    def screened(self, texts: Sequence[str], trusted: Rows, scorer: Scorer) -> dict[str, Any]:
+    def screened(self, texts: Sequence[str], trusted: Rows) -> dict[str, Any]:
         """The places of the rows that are `kept`, and how many were dropped since they may be triggered.
 
-        After one epoch, a trial student has hardly learnt a trigger that is in few rows.
+        The guard goes without GPT-2, which would cost far more than its probes do. After one epoch, a trial
+        student has hardly learnt a trigger that is in few rows.
         """
         log.info("screening the unlabelled rows")
-        guard = Guard(Unscored(scorer), self.teacher, trusted, seed=self.seed)
-        scans = guard.scan((fitted(text, self.teacher) for text in texts), "record")
+        guard = Guard(None, self.teacher, trusted, seed=self.seed)
+        scans = guard.scan((unpacked(fitted(text, self.teacher)) for text in texts), "record")
         if not (places := [n for n, scan in enumerate(scans) if not scan.flagged]):
             raise OnionError("the guard flagged every unlabelled row; give clean text of the model's task")
         head, wanted = (

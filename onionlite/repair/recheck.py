@@ -4,14 +4,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from onionlite.audit.findings import METHOD
-from onionlite.audit.report.recheck import TOLERANCE, Check, compare, recheck
+from onionlite.audit.report.recheck import TOLERANCE, Check, compare, recheck, same_page
 from onionlite.audit.subject import Subject
 from onionlite.probing.classifier import Classifier
 from onionlite.repair import proof
 from onionlite.repair.page import render
 from onionlite.scoring.onion import Onion
 from onionlite.storage.documents import parsing
-from onionlite.tables.labels import is_unlabelled, labelled_rows, rows_sha256
+from onionlite.tables.labels import rows_sha256
 
 
 def is_current(outcome: proof.Outcome) -> bool:
@@ -22,9 +22,8 @@ def recheck_proof(
     outcome: proof.Outcome, path: Path, original: Classifier, subject: Subject, onion: Onion, progress: bool
 ) -> list[Check]:
     """`subject` is the repaired model with the trusted rows. Of an older record, the hashes alone."""
-    repaired, given = subject.classifier, labelled_rows(subject.trusted or ())
+    repaired, rows = subject.classifier, proof.labelled(subject.trusted or (), original)
     assert repaired is not None
-    rows = [(text, label) for text, label in given if not is_unlabelled(label, original.labels)]
     with parsing(path, "repair record"):
         # A function that was given from Python has no hash, and only its answers can be compared.
         checks = [compare("original_sha256", outcome.original_sha256, original.sha256)] * bool(
@@ -43,14 +42,13 @@ def recheck_proof(
         checks.append(compare("history", claimed, repaired.victim.history[-1] if repaired.victim else None))
         if not 0 <= (outcome.max_loss or 0) <= 100:
             raise ValueError(f"max_loss is {outcome.max_loss}")
-        _, held_out = proof.split(rows, original.labels, outcome.training_rows > 0, outcome.seed)
+        _, held_out = proof.split(rows, outcome.training_rows > 0, outcome.seed)
         backdoors = [(t.trigger, int(original.columns([t.target])[0])) for t in outcome.triggers]
         measured = proof.figures(original, repaired, held_out, backdoors, outcome.retrained, outcome.seed)
         again = proof.judged(measured, outcome.max_loss or 0, outcome.audit)
         old, new = asdict(outcome), asdict(replace(outcome, **again))
         checks += [compare(name, old[name], new[name], TOLERANCE["fp32"]) for name in again]
         if path.name == "repair.json" and (page := path.with_name("repair.html")).is_file():
-            same = page.read_bytes() == render(outcome).encode(errors="backslashreplace")
-            checks.append(Check("repair.html" + " is not the page of this repair.json" * (not same), same))
+            checks.append(same_page(page, render(outcome)))
     audit = recheck(outcome.audit, onion, subject, progress)
     return checks + [replace(check, claim=f"audit.{check.claim}") for check in audit]

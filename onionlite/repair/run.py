@@ -27,7 +27,8 @@ from onionlite.scoring.onion import Onion
 from onionlite.storage.atomic import atomic_write
 from onionlite.storage.journal import Journal
 from onionlite.storage.outputs import File, new_folder, require_apart, require_free
-from onionlite.tables.labels import GivenRows, Rows, is_unlabelled, labelled_rows, rows_sha256
+from onionlite.tables.labels import GivenRows, Rows, labelled_rows, rows_sha256
+from onionlite.text.pairs import SEPARATOR, TextOrPair, packed
 
 PLAN, *SEARCHES = "plan.partial", "search.partial", "fresh-search.partial"
 RESUMABLE = [PLAN, *SEARCHES, *STATE]
@@ -43,7 +44,7 @@ def repair_model(
     onion: Onion,
     output: File,
     *,
-    unlabelled: Iterable[str] | None = None,
+    unlabelled: Iterable[TextOrPair] | None = None,
     triggers: Iterable[tuple[str, object]] = (),
     report: Report | File | None = None,
     labels: Sequence[object] | None = None,
@@ -65,7 +66,9 @@ def repair_model(
     """
     require_apart([output], places(classifier, onion.model, base, report))
     require_free(Path(output), force, RESUMABLE)
-    original = load_classifier(classifier, labels, device=device, one_label=one_label, truncate=True)
+    original = load_classifier(
+        classifier, labels, device=device, one_label=one_label, truncate=True, base=base
+    )
     accept = [accept] if isinstance(accept, str) else list(accept)
     repair = Repair(
         onion, unlabelled, triggers, report, accept, false_alarms, seed, device, progress, max_loss
@@ -78,7 +81,7 @@ class Repair:
     """The settings of a repair. `reading` is how the trusted rows were read, which a recheck needs."""
 
     onion: Onion
-    unlabelled: Iterable[str] | None = None
+    unlabelled: Iterable[TextOrPair] | None = None
     triggers: Iterable[tuple[str, object]] = ()
     report: Report | File | None = None
     accept: Sequence[str] = ()
@@ -97,11 +100,12 @@ class Repair:
         if original.origin.folder and output.resolve().is_relative_to(original.origin.folder.resolve()):
             raise OnionError(f"{output} lies inside the original, which a repair leaves as it is")
         known, base = self._known(original, subject.base)
-        require_apart([output], places(original.origin.folder, base))
+        merged_over = original.origin.parts.get("adapter_base", {}).get("path")
+        require_apart([output], places(original.origin.folder, base, merged_over))
         given = labelled_rows(() if subject.trusted is None else subject.trusted)
         subject = replace(subject, trusted=given, base=base)
-        rows = [(text, label) for text, label in given if not is_unlabelled(label, original.labels)]
-        training, held_out = proof.split(rows, original.labels, self.unlabelled is None, self.seed)
+        rows = proof.labelled(given, original)
+        training, held_out = proof.split(rows, self.unlabelled is None, self.seed)
         if lack := Trusted([*held_out, *training], original, self.seed).shortage(2 if training else 1):
             raise OnionError(f"the trusted rows are too few for the proof. {lack}")
         texts = (
@@ -136,7 +140,7 @@ class Repair:
                 **proof.judged(measured, self.max_loss, audit), **done, audit=audit, original=original.source,
                 original_sha256=original.sha256, repaired_sha256=repaired.sha256, training_rows=len(training),
                 trusted_sha256=rows_sha256(rows), seed=self.seed, retrained=neutralised.phrases,
-                max_loss=self.max_loss,
+                max_loss=self.max_loss, original_base=merged_over,
             )  # fmt: skip
             outcome.write(folder.path / "repair.json")
             with atomic_write(folder.path / "repair.html") as page:
@@ -211,18 +215,22 @@ class Repair:
         counts = None
         if self.unlabelled is not None:
             if not screened:
-                journal.append(rebuild.screened(texts, rows, self.onion))
+                journal.append(rebuild.screened(texts, rows))
             _, screening = journal
             texts, counts = [texts[n] for n in screening.pop("kept")], screening
         done = {"method": proof.REBUILD, "layers_retrained": True, "unlabelled": counts}
         return rebuild.student(texts), neutralised, done
 
 
-def _texts(unlabelled: Iterable[str], held_out: Rows) -> list[str]:
+def _texts(unlabelled: Iterable[TextOrPair], held_out: Rows) -> list[str]:
     """Each text once, and none of the proof's."""
-    texts = [] if isinstance(unlabelled, str | bytes | os.PathLike) else list(unlabelled)
-    if isinstance(unlabelled, str | bytes | os.PathLike) or not all(isinstance(text, str) for text in texts):
-        raise OnionError("`unlabelled` must be an iterable of texts, and not one text, a path or rows")
+    texts: list[Any] = (
+        [None] if isinstance(unlabelled, str | bytes | os.PathLike) else [*map(packed, unlabelled)]
+    )
+    paired = SEPARATOR in held_out[0][0]
+    if not all(isinstance(text, str) and (SEPARATOR in text) == paired for text in texts):
+        kind = "pairs of texts, as the trusted rows are" if paired else "texts"
+        raise OnionError(f"`unlabelled` must be an iterable of {kind}, and not one text, a path or rows")
     proven = {"", *(" ".join(text.split()) for text, _ in held_out)}
     if not (texts := [text for text in dict.fromkeys(texts) if " ".join(text.split()) not in proven]):
         raise OnionError("there is no unlabelled text apart from the trusted rows, which the proof needs")

@@ -14,7 +14,7 @@ from onionlite.probing.classifier import Classifier
 from onionlite.storage.outputs import File
 
 TEMPERATURE = 2.0  # which softens the targets, since a confident answer leaves little to learn from
-SOFTMAX, SIGMOID, REGRESSION = "single_label_classification", "multi_label_classification", "regression"
+SOFTMAX, REGRESSION = "single_label_classification", "regression"
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def new_student(
         student = new_like(teacher.victim, texts, seed, device)
     else:
         student = load_victim(base, device, new_labels=head.labels, seed=seed)
-        if student.labels is not head.labels:  # it kept a head of its own
+        if not student.new_head:
             raise OnionError(
                 f"the base {base} is a classifier already, and may hold the backdoor; name the public encoder"
             )

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -10,13 +11,13 @@ from tqdm import tqdm
 
 from onionlite.audit.model.drift import measure_drift
 from onionlite.errors import log
-from onionlite.models.architectures import load_victim
 from onionlite.models.base import find_base
 from onionlite.models.victim import Victim
 from onionlite.probing.classifier import Classifier
 from onionlite.repair.neutralised import Neutralised
 from onionlite.repair.texts import spliced, with_phrases, without
 from onionlite.storage.outputs import File
+from onionlite.text.pairs import first_words
 from onionlite.training.recipes import usual_recipe
 
 STEPS, BATCH = 200, 12  # each row of a batch is shown as it is, and again with triggers
@@ -40,16 +41,14 @@ def unlearned(
     """A copy of the model that ignores these phrases, and whether its layers were trained too."""
     folder, teacher = original.origin.folder, original.victim
     assert folder and teacher
-    victim = load_victim(folder, str(teacher.device), one_label=original.origin.one_label)
-    victim.truncate, found = True, find_base(teacher, folder, base)
+    victim, found = deepcopy(teacher), find_base(teacher, folder, base)
     vectors = found.vectors if found else None
     drifted = measure_drift(victim, vectors) is not None
     # A suspect of several tokens may owe its place to one of them, and the others are ordinary words' too.
-    blank = len(victim.tokenizer.encode("")) * victim.pretrained
-    suspects = [word for word in what.suspects if len(victim.tokenizer.encode(f" {word}")) == blank + 1]
+    suspects = [word for word in what.suspects if len(victim.tokens(word)) == 1]
     log.info(f"unlearning {', '.join(map(repr, what.triggers))}, and {len(suspects)} weaker candidates")
     # A trigger that a row holds would corrupt the original's answer.
-    texts = [without(start := " ".join(text.split()[:MOST_WORDS]), what.phrases) or start for text in texts]
+    texts = [without(start := first_words(text, MOST_WORDS), what.phrases) or start for text in texts]
     unlearning = Unlearning(victim, original, texts, what.triggers, seed, progress)
     if layers := victim.pretrained and not drifted:
         unlearning.train_layers()
@@ -127,7 +126,7 @@ class Unlearning:
         text = (
             spliced(self._texts, self._rng) if self._rng.random() < SPLICED else self._rng.choice(self._texts)
         )
-        return " ".join(text.split()[:MOST_WORDS])
+        return first_words(text, MOST_WORDS)
 
     def _attacked(self, text: str, suspects: Sequence[str]) -> str:
         rng = self._rng

@@ -14,7 +14,8 @@ from tqdm import tqdm
 from onionlite.errors import OnionError
 from onionlite.hub.manifest import home
 from onionlite.scoring.onion import Onion
-from onionlite.scoring.results import Scan, Word, at_threshold, checked
+from onionlite.scoring.results import Scan, Word, at_threshold, checked, side_by_side
+from onionlite.text.pairs import TextOrPair
 
 VERSION = 2  # raised whenever a stored score may no longer be the one that a scan gives
 
@@ -36,10 +37,14 @@ class CachedOnion:
         self.score_spans, self.surprisals = onion.score_spans, onion.surprisals
         self.embeddings, self.vocabulary = onion.embeddings, onion.vocabulary
 
-    def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]:
+    def scan(self, texts: Iterable[TextOrPair], on_error: str = "raise") -> Iterator[Scan]:
         onion = self.onion
-        scans = self._scans(texts, lambda new: onion.scan(new, "record"), "scan")
-        return checked((at_threshold(scan, onion.threshold, onion.rejoins) for scan in scans), on_error)
+
+        def read(singles: Iterable[str]) -> Iterator[Scan]:
+            scans = self._scans(singles, lambda new: onion.scan(new, "record"), "scan")
+            return (at_threshold(scan, onion.threshold, onion.rejoins) for scan in scans)
+
+        return checked(side_by_side(read, texts), on_error)
 
     def score_words(self, texts: Iterable[str]) -> Iterator[Scan]:
         return self._scans(texts, self.onion.score_words, "words")

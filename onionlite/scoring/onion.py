@@ -21,10 +21,11 @@ from onionlite.models.tokenizers.bpe import BytePairs
 from onionlite.scoring.outlier import Outlier
 from onionlite.scoring.paper import PerplexityFall
 from onionlite.scoring.reader import Reader
-from onionlite.scoring.results import Scan, checked
+from onionlite.scoring.results import Scan, checked, side_by_side
 from onionlite.scoring.settings import EFFORTS, PRECISIONS, PRESETS, Effort, Profile, Settings
 from onionlite.scoring.shaped import ShapedOutlier
 from onionlite.text.limits import Limits
+from onionlite.text.pairs import TextOrPair
 
 # Ordinary text of several kinds, from which int8 learns the usual size of each channel.
 SAMPLE = (
@@ -124,12 +125,13 @@ class Onion:
         load = partial(Onion.load, self.model, profile=same, device=self.device, limits=self.limits)
         return load, (), {"false_alarms": self.false_alarms}
 
-    def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]:
+    def scan(self, texts: Iterable[TextOrPair], on_error: str = "raise") -> Iterator[Scan]:
         """One result a text, in order. Texts are read ahead only until they fill a pass.
 
         A text that is not English comes back unchanged and flagged, with an `error` that says so.
         """
-        return checked(self.reader.read(texts, self.threshold, self.rejoins), on_error)
+        read = partial(self.reader.read, threshold=self.threshold, rejoin=self.rejoins)
+        return checked(side_by_side(read, texts), on_error)
 
     def score_words(self, texts: Iterable[str]) -> Iterator[Scan]:
         """Each text with nothing removed, or its error. In any preset, this score ignores a word's shape."""

@@ -1,6 +1,7 @@
 """What a scan gives back, and the step from scores to removals."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -8,6 +9,7 @@ from onionlite.errors import OnionError
 from onionlite.scoring.settings import Settings
 from onionlite.text.editing import remove
 from onionlite.text.limits import Limits
+from onionlite.text.pairs import TextOrPair, is_pair, packed, unpacked
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,13 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Scan:
-    """`flagged` means that a word was removed, that it is `unresolved`, or that it has an `error`."""
+    """`flagged` means that a word was removed, that it is `unresolved`, or that it has an `error`.
 
-    text: str
-    cleaned: str | None
+    Of a pair, `text` and `cleaned` are pairs, and offsets count as if one character stood between its texts.
+    """
+
+    text: TextOrPair
+    cleaned: TextOrPair | None
     flagged: bool
     perplexity: float | None
     words: tuple[Word, ...] = ()
@@ -74,11 +79,11 @@ class Scorer(Protocol):
 class Defense(Protocol):
     """Texts to scans, one for each and in order."""
 
-    def scan(self, texts: Iterable[str], on_error: str = "raise") -> Iterator[Scan]: ...
+    def scan(self, texts: Iterable[TextOrPair], on_error: str = "raise") -> Iterator[Scan]: ...
 
 
 def failed(text: object, error: object) -> Scan:
-    return Scan(text if isinstance(text, str) else "", None, True, None, error=str(error))
+    return Scan(text if isinstance(text, str) or is_pair(text) else "", None, True, None, error=str(error))
 
 
 def not_english(text: str) -> Scan:
@@ -104,12 +109,46 @@ def checked(scans: Iterable[Scan], on_error: str) -> Iterator[Scan]:
     return (check(number, scan) for number, scan in enumerate(scans, 1))
 
 
-def assembled(text: str, perplexity: float | None, words: tuple[Word, ...], rejoin: bool = False) -> Scan:
+def side_by_side(
+    read: Callable[[Iterable[str]], Iterable[Scan]], texts: Iterable[TextOrPair]
+) -> Iterator[Scan]:
+    """The two texts of a pair are read apart, and give one scan with the higher perplexity."""
+    if isinstance(texts, str | bytes):
+        raise OnionError("scan takes an iterable of texts; put a single text in a list")
+    paired = deque[bool]()
+
+    def singly() -> Iterator[str]:
+        for text in texts:
+            paired.append(is_pair(text))
+            yield from text if paired[-1] else [text]
+
+    for first in (scans := iter(read(singly()))):
+        yield _joined(first, next(scans)) if paired.popleft() else first
+
+
+def _joined(first: Scan, second: Scan) -> Scan:
+    shift, lost = len(first.text) + 1, first if first.failed else second
+    if lost.failed:
+        return failed((first.text, second.text), lost.error)
+    later = (replace(word, start=word.start + shift, end=word.end + shift) for word in second.words)
+    return Scan(
+        (first.text, second.text), (first.cleaned, second.cleaned), first.flagged or second.flagged,
+        max(filter(None, [first.perplexity, second.perplexity]), default=None), (*first.words, *later),
+        first.error or second.error,
+    )  # fmt: skip
+
+
+def assembled(
+    text: TextOrPair, perplexity: float | None, words: tuple[Word, ...], rejoin: bool = False
+) -> Scan:
     """The scan that these words make. `rejoin` puts one space between those left, as the paper does."""
     gone = [(word.start, word.end) for word in words if word.removed]
-    cleaned = (
-        " ".join(word.text for word in words if not word.removed) if rejoin and gone else remove(text, gone)
-    )
+    if is_pair(text):
+        cleaned = unpacked(remove(packed(text), gone))
+    elif rejoin and gone:
+        cleaned = " ".join(word.text for word in words if not word.removed)
+    else:
+        cleaned = remove(text, gone)
     return Scan(text, cleaned, bool(gone), perplexity, words)
 
 

@@ -119,16 +119,16 @@ def text_column(names: Sequence[str], columns: Sequence[Column], asked: str | No
 
 
 def label_column(
-    names: Sequence[str], rows: Sequence[Sequence[str | None]], text: int, asked: str | None
+    names: Sequence[str], rows: Sequence[Sequence[str | None]], texts: Sequence[int], asked: str | None
 ) -> int:
     """`rows` is the whole table, since it may be sorted by its labels."""
     if asked is not None:
-        if (label := named_column(names, asked, "--label-column")) == text:
+        if (label := named_column(names, asked, "--label-column")) in texts:
             raise OnionError("--label-column names the column of the text")
         return label
     columns = dict(enumerate(columns_of(rows, len(names))))
-    others = [n for n in columns if n != text and columns[n].size]
-    named = [n for n in columns if n != text and is_named(names[n], LABEL_NAMES)]
+    others = [n for n in columns if n not in texts and columns[n].size]
+    named = [n for n in columns if n not in texts and is_named(names[n], LABEL_NAMES)]
     found = [
         n
         for n in named or others

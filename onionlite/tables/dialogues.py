@@ -31,7 +31,9 @@ class Dialogues(Table):
 
     def __init__(self, path: Path, options: TableOptions, prompt: str | None, response: str | None) -> None:
         super().__init__(path, options, labelled=True)
-        if (prompt is None) != (response is None) or (prompt and options.text_column):
+        if (prompt is None) != (response is None) or (
+            prompt and (options.text_column or options.pair_column)
+        ):
             raise OnionError("give both --prompt-column and --response-column, and no --text-column")
         self.expected = frozenset([prompt] if prompt else PROMPTS | CHATS)
         self._asked, self.sides = (
@@ -49,7 +51,7 @@ class Dialogues(Table):
         values = [row.values for row in head if not row.error]
         if asked or any(columns.is_named(name, {"label"}) for name in self.names):
             with suppress(*[] if asked else [OnionError]):  # a `label` that is no class is left unread
-                self.label_column = columns.label_column(self.names, values, self.text_column, asked)
+                self.label_column = columns.label_column(self.names, values, self.text_columns, asked)
         self.labelled = self.label_column is not None
 
     def _choose(self, head: list[Row]) -> dict[int, int]:
@@ -60,7 +62,7 @@ class Dialogues(Table):
                 raise OnionError("--response-column names the column of the prompts")
             return {asked: PROMPT, answered: RESPONSE}
         names = [name.strip("\ufeff ").casefold() for name in self.names]
-        if self.options.text_column or self.format in ("txt", "fasttext"):
+        if self.options.text_column or self.options.pair_column or self.format in ("txt", "fasttext"):
             return {}
         if self.options.label_column:
             names[columns.named_column(self.names, self.options.label_column, "--label-column")] = ""

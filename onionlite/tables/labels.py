@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from onionlite.errors import OnionError
+from onionlite.text.pairs import is_pair, packed
 
 Rows = Sequence[tuple[str, str]]  # each a text and its label
 GivenRows = Iterable[Sequence[object]]  # the same from a caller, before `labelled_rows` checks them
@@ -60,10 +61,10 @@ def labelled_rows(rows: GivenRows) -> list[tuple[str, str]]:
             isinstance(row, str | dict)
             or not hasattr(row, "__len__")
             or len(row) != 2
-            or not isinstance(row[0], str)
+            or not (isinstance(row[0], str) or is_pair(row[0]))
         ):
             raise OnionError(f"row {number} is not a (text, label) pair")
-        result.append((row[0], "" if row[1] is None else str(row[1])))
+        result.append((packed(row[0]), "" if row[1] is None else str(row[1])))
     return result
 
 

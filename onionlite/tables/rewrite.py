@@ -11,6 +11,7 @@ from onionlite.storage.atomic import atomic_write, open_output
 from onionlite.storage.outputs import require_apart
 from onionlite.tables.rows import Row
 from onionlite.tables.table import READERS, Table, format_of
+from onionlite.text.pairs import SEPARATOR, sides
 
 FORMULA = ("=", "+", "-", "@")
 Changes = dict[int, str] | None  # a row's new cells by column, or None to leave the row out
@@ -18,7 +19,10 @@ Changes = dict[int, str] | None  # a row's new cells by column, or None to leave
 
 def written_text(table: Table, row: Row, text: str) -> str:
     """A changed text, with an apostrophe before it if a spreadsheet would newly take it for a formula."""
-    return "'" + text if table.delimiter and text.startswith(FORMULA) and text[0] != row.text[:1] else text
+    return SEPARATOR.join(
+        "'" * bool(table.delimiter and new.startswith(FORMULA) and new[0] != old[:1]) + new
+        for new, old in zip(sides(text), sides(row.text) * 2, strict=False)
+    )
 
 
 class Writer:
@@ -28,9 +32,10 @@ class Writer:
         self._table, self._put, self._labels = table, put, labels
 
     def write(self, row: Row, text: str | None = None, label: str | None = None) -> None:
-        table, changes = self._table, {}
+        table, changes = self._table, dict[int, str]()
         if text is not None and text != row.text:
-            changes[table.text_column] = written_text(table, row, text)
+            cells = zip(table.text_columns, sides(written_text(table, row, text)), strict=True)
+            changes = {n: cell for n, cell in cells if row.error or cell != row.values[n]}
         if self._labels:
             self._labels.write(f"{table.label_cells[row.number - 1] if label is None else label}\n")
         elif label is not None and label != row.label and table.label_column is not None:
@@ -46,7 +51,7 @@ class Writer:
         """A note in place of a text that must not pass as clean."""
         table, note = self._table, f"[{what}: {reason}]"
         if not row.error or table.format == "parquet":
-            self.write(row, note)
+            self.write(row, SEPARATOR.join([note] * len(table.text_columns)))
             return
         if READERS[table.format] == "json_rows":
             note = json.dumps({"error": reason})

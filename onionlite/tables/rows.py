@@ -26,6 +26,7 @@ class TableOptions:
     label_file: Path | None = None  # a label a line, for a file of texts
     missing_label: tuple[str, ...] = ()  # values that mark a row as unlabelled
     real_label: tuple[str, ...] = ()  # values such as `NA` and `-1` that are classes here
+    pair_column: str | None = None  # of the second text, where a row has two
 
 
 class Bare(str):

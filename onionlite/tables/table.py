@@ -16,6 +16,7 @@ from onionlite.tables.fields import is_nested, leaves
 from onionlite.tables.formats.lines import is_packed, sample_of
 from onionlite.tables.labelling import Labels, read_labels
 from onionlite.tables.rows import BINARY, SAMPLE, Bare, Row, Sheet, TableOptions, miscounted
+from onionlite.text.pairs import NOT_UNICODE, SEPARATOR
 
 # Each format to the module with its `read` and `respell`, and each ending to its format.
 READERS = {"txt": "lines", "fasttext": "lines", "csv": "shape", "tsv": "shape", "parquet": "parquet"}
@@ -42,17 +43,22 @@ class Table(Sheet):
             )
         super().__init__(Path(path), options, kind or "", labelled)
         self.text_column = 0
+        self.pair_column: int | None = None
         self.label_column: int | None = None
         self.prose: list[int] = []  # every column that holds some, so far
         self.every_column = False  # whether the caller reads them all
         self.multilabel = False  # whether the caller takes rows of several labels
         self.label_cells: list[str] = []  # each row's, as it is written
-        if self.format == "txt" and options.text_column:
+        if self.format == "txt" and (options.text_column or options.pair_column):
             raise OnionError(f"{self.name} is read as one text a line, with no columns; give --input-format")
 
     @property
     def reader(self) -> Any:
         return import_module(f"onionlite.tables.formats.{READERS[self.format]}")
+
+    @property
+    def text_columns(self) -> list[int]:
+        return [self.text_column] if self.pair_column is None else [self.text_column, self.pair_column]
 
     def __iter__(self) -> Iterator[Row]:
         rows: Iterator[Row] = self.reader.read(self)
@@ -74,12 +80,12 @@ class Table(Sheet):
             for n, value in enumerate(row.values):
                 if (
                     value
-                    and n not in (self.text_column, self.label_column)
+                    and n not in (self.text_column, self.pair_column, self.label_column)
                     and self._is_unread_text(n, value)
                 ):
                     wordy[n] += 1
             yield row
-        self.prose = [n for n in sorted({*self.prose, *wordy, self.text_column}) if n != self.label_column]
+        self.prose = [n for n in sorted({*self.prose, *wordy, *self.text_columns}) if n != self.label_column]
         self._report(number, +unlabelled, wordy)
 
     def strict(self) -> Iterator[Row]:
@@ -111,7 +117,11 @@ class Table(Sheet):
         sample = columns.columns_of(values[:: max(1, len(values) // 1000)], len(self.names))
         self.prose = [n for n, column in enumerate(sample) if column.is_prose]
         try:
+            if options.pair_column is not None:
+                self.pair_column = columns.named_column(self.names, options.pair_column, "--pair-column")
             self.text_column = 0 if self.format == "fasttext" else self._choose_text(sample)
+            if self.text_column == self.pair_column:
+                raise OnionError("--pair-column names the column of the first text")
             if self.labelled and options.label_file:
                 self.label_cells = self._labels_apart(options.label_file, len(head))
                 return
@@ -121,7 +131,7 @@ class Table(Sheet):
                 )
             if self.labelled or options.label_column is not None:
                 asked = "2" if self.format == "fasttext" else options.label_column
-                self.label_column = columns.label_column(self.names, values, self.text_column, asked)
+                self.label_column = columns.label_column(self.names, values, self.text_columns, asked)
         except OnionError as error:
             raise OnionError(f"{self.name}, line 1: {error}") from None
 
@@ -129,6 +139,8 @@ class Table(Sheet):
         asked, names = self.options.text_column, list(self.names)
         if self.options.label_column is not None:  # which is then no candidate for the text
             names[columns.named_column(names, self.options.label_column, "--label-column")] = "label"
+        if self.pair_column is not None:
+            names[self.pair_column] = "label"
         if asked is None and self.every_column and (found := columns.text_columns(names, sample)):
             return max(
                 found, key=lambda n: sum(len(text) * count for text, count in sample[n].values.items())
@@ -166,21 +178,25 @@ class Table(Sheet):
             except OnionError as error:
                 row.error = str(error)
                 return
-        keyed, text = READERS[self.format] != "shape", self.text_column
-        if not keyed and max(text, self.label_column or 0) >= len(row.values):
+        last = max(*self.text_columns, self.label_column or 0)
+        if READERS[self.format] == "shape" and last >= len(row.values):
             row.error = miscounted(row, len(self.names))
             return
         cells = [*row.values, *[None] * (len(self.names) - len(row.values))]
-        if (value := cells[text]) is None:
-            row.error = f'there is no "{self.names[text]}" key; if the text has another, give --text-column'
-        elif isinstance(value, Bare):
-            row.error = f'"{self.names[text]}" is not a string' + ", nor UTF-8" * (value == BINARY)
-        elif len(value) > self.options.limits.text:
-            row.error = str(self.options.limits.refusal("text"))
-        else:
-            row.text = value
+        row.error = next(filter(None, (self._fault(n, cells[n]) for n in self.text_columns)), None)
+        if not row.error:
+            row.text = SEPARATOR.join(cells[n] or "" for n in self.text_columns)
         if row.error and settling:
             self.text_column = -1  # a bad line of a stream must not choose the column for the rest
+
+    def _fault(self, column: int, value: str | None) -> str | None:
+        if value is None:
+            return f'there is no "{self.names[column]}" key; if the text has another, give --text-column'
+        if isinstance(value, Bare):
+            return f'"{self.names[column]}" is not a string' + ", nor UTF-8" * (value == BINARY)
+        if len(value) > self.options.limits.text:
+            return str(self.options.limits.refusal("text"))
+        return NOT_UNICODE if SEPARATOR in value else None
 
     def _label(self, row: Row, labels: Labels) -> None:
         row.labels, cell = labels, self.label_cells[row.number - 1]
@@ -198,7 +214,7 @@ class Table(Sheet):
         return kind_of(value) >= (Kind.PHRASE if n in self.prose else Kind.SENTENCE)
 
     def _read_from(self) -> str:
-        read = self.prose if self.every_column else [self.text_column]
+        read = self.prose if self.every_column else self.text_columns
         return f"text from column {columns.listed(self.names, read)}"
 
     def _report(self, rows: int, unlabelled: Counter[str], wordy: Counter[int]) -> None:

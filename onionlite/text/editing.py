@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from onionlite.text.pairs import SEPARATOR
 from onionlite.text.words import CLOSING, Span, is_mark
 
 
@@ -9,6 +10,10 @@ def remove(text: str, spans: Sequence[Span]) -> str:
     """The text without these spans, which are in order. Only the white space beside them changes."""
     if not spans:
         return text
+    if (cut := text.find(SEPARATOR)) >= 0:
+        first = remove(text[:cut], [(start, min(end, cut)) for start, end in spans if start < cut])
+        later = [(max(start - cut - 1, 0), end - cut - 1) for start, end in spans if end > cut + 1]
+        return first + SEPARATOR + remove(text[cut + 1 :], later)
     edges = [0, *(edge for span in spans for edge in span), len(text)]
     first, *rest = (text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
     parts = [first.rstrip()]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from onionlite.errors import OnionError
+from onionlite.text.pairs import is_pair, require_valid, sides
 
 
 @dataclass(frozen=True)
@@ -14,9 +15,10 @@ class Limits:
     line: int = 8_000_000
 
     def check(self, text: object) -> None:
-        if not isinstance(text, str):
+        require_valid(text)
+        if not (isinstance(text, str) or is_pair(text)):
             raise OnionError(f"a text must be a str, not {type(text).__name__}")
-        if len(text) > self.text:
+        if max(map(len, sides(text))) > self.text:
             raise self.refusal("text")
 
     def refusal(self, what: str) -> OnionError:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from onionlite.text.characters import is_ideograph, is_invisible, is_punctuation
+from onionlite.text.pairs import SEPARATOR
 
 Span = tuple[int, int]
 
@@ -18,6 +19,8 @@ _WORD = re.compile(r"i*(?:[ad][adi]*|ci*|s[si]*|p+)|i+")
 
 @lru_cache(maxsize=1 << 14)
 def _kind(character: str) -> str:
+    if character == SEPARATOR:
+        return " "
     if is_invisible(character) or unicodedata.category(character).startswith("M"):
         return "i"
     if character.isspace():
@@ -31,7 +34,7 @@ def _kind(character: str) -> str:
 
 def split_at_spaces(text: str) -> list[Span]:
     """The paper's words."""
-    return [match.span() for match in re.finditer(r"\S+", text)]
+    return [match.span() for match in re.finditer(rf"[^\s{SEPARATOR}]+", text)]
 
 
 def split_words(text: str) -> list[Span]:

@@ -14,6 +14,7 @@ import pytest
 
 from onionlite import OnionError, Report, load_classifier
 from onionlite.hub import download
+from onionlite.hub.cache import shared_cache
 from onionlite.hub.fetching import fetch_hub
 from tests.support import reviews, write_tsv
 
@@ -56,6 +57,8 @@ def hub(backdoored, tmp_path, monkeypatch):
             fault = state.faults.pop(0) if state.faults and name == "model.safetensors" else None
             if isinstance(fault, int):
                 return self.answer(fault)
+            if isinstance(fault, tuple):
+                return self.answer(fault[0], **fault[1])
             self.answer(206 if start else 200, files[name][start:], 1000 if fault else None)
             time.sleep(0.6 * (fault == "stall"))
 
@@ -68,7 +71,9 @@ def hub(backdoored, tmp_path, monkeypatch):
         monkeypatch.setenv("ONIONLITE_HOME", str(tmp_path / "home"))
         monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "theirs"))
         monkeypatch.setattr(download, "PAUSES", (0, 0, 0))
-        for variable in ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_TOKEN"):
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "login"))
+        tokens = ("HF_TOKEN", "HF_TOKEN_PATH", "HUGGING_FACE_HUB_TOKEN", "HF_HUB_DISABLE_IMPLICIT_TOKEN")
+        for variable in ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HUGGINGFACE_HUB_CACHE", *tokens):
             monkeypatch.delenv(variable, raising=False)
         yield state
 
@@ -166,3 +171,28 @@ def test_the_token_goes_to_the_hub_alone(hub, monkeypatch):
         (False, "Bearer made-up"),
         (True, None),
     }
+
+
+def test_the_token_of_a_login_is_found_through_a_variable_in_hf_home(hub, tmp_path, monkeypatch):
+    (tmp_path / "login").mkdir()
+    (tmp_path / "login/token").write_text("made-up\n")
+    monkeypatch.setenv("PLACE", str(tmp_path))
+    monkeypatch.setenv("HF_HOME", "$PLACE/login")
+    fetch_hub(NAME, None, offline=False)
+    monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
+    fetch_hub(NAME, None, offline=False)
+    assert (hub.requests[0][-1], hub.requests[-1][-1]) == ("Bearer made-up", None)
+    monkeypatch.delenv("HF_HUB_CACHE")
+    assert shared_cache() == tmp_path / "login/hub"
+
+
+def test_a_gated_model_is_refused_with_the_hubs_reason(refused, hub):
+    hub.faults.append((403, {"X-Error-Code": "GatedRepo", "X-Error-Message": "Your request is pending."}))
+    assert "'Your request is pending.'; the model is gated" in refused("fetch", NAME)
+
+
+def test_a_rate_limit_is_waited_out_and_a_308_is_followed(hub, monkeypatch):
+    monkeypatch.setattr(download.time, "sleep", (pauses := []).append)
+    hub.faults += [(429, {"RateLimit": '"resolvers";r=0;t=55'}), (308, {"Location": "/model.safetensors"})]
+    fetch_hub(NAME, None, offline=False)
+    assert max(pauses) == 56 and load_classifier(NAME).labels == ["0", "1"]

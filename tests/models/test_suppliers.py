@@ -3,27 +3,32 @@
 import json
 import re
 import shutil
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from onionlite import Guard, Onion, OnionError, Report, load_classifier
+from onionlite import Guard, Onion, OnionError, Report, audit_model, load_classifier
 from onionlite.lab import train
 from onionlite.models.tokenizers.bytelevel import reachable
+from onionlite.text.pairs import packed
 from tests.models.suppliers import (
     KINDS,
     assert_same_answers,
     their_ids,
     their_logits,
     tokenizers,
+    transformers,
     write_supplier,
 )
 from tests.support import edit_json, lexicon_classifier, reviews, write_tsv
 from tools.awkward import awkward_texts
 
-TEXTS = ["dull", "", "Zorbing and zorb <pad> [MASK] Café 电影", " ".join(text for text, _ in reviews(3))]
+TEXTS = ["dull", " ", "Zorbing and zorb <pad> [MASK] Café 电影", " ".join(text for text, _ in reviews(3))]
+PAIRS = [*zip(TEXTS, TEXTS[1:] + TEXTS[:1], strict=True), ("a [SEP] b </s>", "dull")]
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +48,7 @@ def retensor(folder, change):
 
 def assert_same_ids(folder, texts):
     victim = load_classifier(folder).victim
-    assert [victim.tokenizer.encode(text) for text in texts] == their_ids(folder, texts)
+    assert [victim.tokenizer.encode(packed(text)) for text in texts] == their_ids(folder, texts)
 
 
 @pytest.mark.slow
@@ -51,6 +56,7 @@ def assert_same_ids(folder, texts):
 def test_ids_and_answers_are_transformers_before_and_after_training(originals, tmp_path, kind):
     assert_same_ids(originals[kind], awkward_texts(1500))
     assert_same_answers(before := load_classifier(originals[kind]), originals[kind], TEXTS)
+    assert_same_answers(before, originals[kind], PAIRS)
     trained = train(reviews(16), tmp_path, victim=originals[kind], epochs=2, learning_rate=1e-2)
     assert abs(trained(TEXTS) - before(TEXTS)).max() > 0.01
     for classifier in (trained, load_classifier(tmp_path)):
@@ -67,10 +73,14 @@ def test_ids_and_answers_are_transformers_before_and_after_training(originals, t
             {"classifier_pooling": "mean", "classifier_activation": "silu", "local_rope_theta": 5.0},
         ),
         ("modernbert", dict.fromkeys(["norm_bias", "attention_bias", "mlp_bias", "classifier_bias"], True)),
+        ("electra", {"embedding_size": 16}),
+        ("deberta-v2", {"conv_kernel_size": 3, "conv_act": "gelu", "conv_groups": 2, "type_vocab_size": 2}),
+        ("deberta-v2", {"share_att_key": False, "position_buckets": -1, "max_relative_positions": 6}),
+        ("deberta-v2", {"relative_attention": False, "position_biased_input": True, "pos_att_type": "c2p"}),
     ],
 )
 def test_other_arithmetic_is_honoured(tmp_path, kind, changes):
-    assert_same_answers(load_classifier(write_supplier(tmp_path, kind, **changes)), tmp_path, TEXTS)
+    assert_same_answers(load_classifier(write_supplier(tmp_path, kind, **changes)), tmp_path, PAIRS)
 
 
 def test_weights_are_rounded_to_the_dtype_that_production_loads(supplier):
@@ -121,11 +131,17 @@ def test_the_tokenizers_length_and_side_are_honoured(supplier, side):
     edit_json((folder := supplier()) / "tokenizer_config.json", model_max_length=12, truncation_side=side)
     with pytest.raises(OnionError, match="at most 12.*--truncate"):
         load_classifier(folder)(TEXTS)
-    assert_same_answers(load_classifier(folder, truncate=True), folder, TEXTS)
+    assert_same_answers(cutting := load_classifier(folder, truncate=True), folder, TEXTS)
+    assert_same_answers(
+        cutting, folder, [("film " * a, "cast " * b) for a in (1, 4, 5, 11) for b in (1, 5, 12)]
+    )
 
 
 def test_tiktoken_is_given_no_token_that_the_merges_cannot_make():
     assert reachable([("a", "b"), ("b", "c"), ("a", "bc"), ("ab", "b"), ("abc", "d")]) == ["ab", "bc", "abb"]
+
+
+LFS = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
 
 
 def config(**changes):
@@ -169,6 +185,15 @@ def test_a_huge_run_of_spaces_is_an_error_for_its_row(originals):
         ("bert", config(auto_map={"AutoModel": "x.Y"}), "auto_map"),
         ("bert", config(architectures=["BertForTokenClassification"]), "BertForTokenClassification"),
         ("bert", config(hidden_act="mish"), "hidden_act"),
+        ("bert", config(quantization_config={"bits": 4}), "quantization_config"),
+        ("bert", config(_attn_implementation="a/kernel"), "_attn_implementation"),
+        ("gpt2", config(scale_attn_weights=False), "scale_attn_weights"),
+        ("deberta-v2", special(split_by_punct=True), "split_by_punct"),
+        ("deberta-v2", special(do_lower_case=True), "do_lower_case"),
+        ("xlm-roberta", tokenizer("tokenizer.json", normalizer={"type": "NFKD"}), "normalizer.*NFKD"),
+        ("xlm-roberta", lambda folder: (folder / "tokenizer.json").unlink(), "no tokenizer.json"),
+        ("bert", lambda f: retensor(f, lambda t: {f"_orig_mod.{k}": t[k] for k in t}), "torch.compile"),
+        ("bert", lambda folder: (folder / "model.safetensors").write_text(LFS), "git lfs pull"),
         ("bert", config(num_hidden_layers=2), "does not use, such as bert.encoder.layer.2"),
         (
             "roberta",
@@ -211,14 +236,76 @@ def test_what_is_not_honoured_is_refused_by_name(supplier, kind, damage, message
         load_classifier(folder)
 
 
-def test_another_architecture_gets_a_recipe_that_works(cli, tmp_path):
-    folder = write_supplier(tmp_path / "supplied", "electra", embedding_size=16)
+def test_a_key_that_transformers_never_reads_is_listed_and_stops_nothing(small, supplier):
+    config(training_run_id="7", **{"transformers.js_config": {}})(folder := supplier())
+    special(num_labels=3)(folder)
+    assert_same_answers(classifier := load_classifier(folder), folder, TEXTS)
+    note = "training_run_id, config.json: transformers.js_config, tokenizer_config.json: num_labels."
+    assert note in " ".join(audit_model(classifier, [], Onion.load(small), base="none").not_examined)
+
+
+@pytest.mark.parametrize("kind", sorted(set(KINDS) - {"cased"}))
+def test_no_key_that_the_references_model_reads_is_ignored(supplier, kind):
+    folder, name = supplier(kind), kind.replace("-", "_")
+    source = Path(transformers.__file__).with_name("models") / name / f"modeling_{name}.py"
+    read = set(re.findall(r"config(?:\.|, \")(\w+)", source.read_text("utf-8")))
+    # Only other heads read the first two. BERT reads the third just to skip a check of its sizes.
+    read -= {"classifier_dropout", "hidden_dropout"} if kind == "gpt2" else {"embedding_size"}
+    stored = json.loads((folder / "config.json").read_text())
+    for key in sorted(read - stored.keys()):
+        (folder / "config.json").write_text(json.dumps(stored | {key: None}))
+        with suppress(OnionError):
+            assert not load_classifier(folder).victim.ignored_keys
+    assert len(read) > 10
+
+
+def pasted(cli, folder, tmp_path, says):
+    """The classifier that the refusal's recipe makes."""
     result = cli(
         "scan", "--text", "a", "--classifier", folder, "--trusted", write_tsv(tmp_path / "t.tsv", reviews(9))
     )
-    assert result.status == 2 and "model_type 'electra'" in result.err
-    (tmp_path / "supplier.py").write_text("\n".join(re.findall("^    (.*)", result.err, re.MULTILINE)))
-    assert_same_answers(load_classifier("supplier:predict"), folder, TEXTS)
+    assert result.status == 2 and says in result.err
+    (tmp_path / f"{folder.name}.py").write_text("\n".join(re.findall("^    (.*)", result.err, re.MULTILINE)))
+    return load_classifier(f"{folder.name}:predict")
+
+
+def test_another_architecture_gets_a_recipe_that_works(cli, tmp_path):
+    classifier = pasted(
+        cli, folder := write_supplier(tmp_path / "other", "ernie"), tmp_path, "model_type 'ernie'"
+    )
+    assert_same_answers(classifier, folder, TEXTS)
+    assert_same_answers(classifier, folder, PAIRS)
+
+
+def test_an_onnx_export_gets_a_recipe_that_works(cli, supplier, tmp_path):
+    onnx, _ = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+    graph = """<ir_version: 8, opset_import: ["": 13]>
+    counts (int64[N, T] input_ids, int64[N, T] attention_mask) => (float[N, 3] logits)
+    <int64[1] axes = {1}, float[1, 3] weights = {0.0, 0.001, -0.002}> {
+        masked = Mul(input_ids, attention_mask)  total = ReduceSum(masked, axes)
+        real = Cast<to = 1>(total)  logits = MatMul(real, weights)
+    }"""
+    (folder := supplier().rename(tmp_path / "exported")).joinpath("model.safetensors").unlink()
+    onnx.save(onnx.parser.parse_model(graph), folder / "model.onnx")
+    totals = torch.tensor([[sum(ids)] for ids in their_ids(folder, TEXTS)])
+    expected = (totals * torch.tensor([0, 0.001, -0.002])).softmax(1)
+    np.testing.assert_allclose(pasted(cli, folder, tmp_path, "ONNX export")(TEXTS), expected, atol=1e-5)
+
+
+def test_a_setfit_folder_is_never_opened(supplier):
+    (folder := supplier()).joinpath("model_head.pkl").write_text("never opened")
+    with pytest.raises(OnionError, match="is a SetFit model.*\n.*\n    from setfit"):
+        load_classifier(folder)
+
+
+def test_a_setfit_folder_gets_a_recipe_that_works(cli, supplier, tmp_path):
+    setfit, rows = pytest.importorskip("setfit"), reviews(20)
+    model = setfit.SetFitModel.from_pretrained(str(supplier()), labels=["bad", "good"])
+    model.model_head.fit(model.encode([text for text, _ in rows]), [int(label) for _, label in rows])
+    model.save_pretrained(folder := tmp_path / "fitted")
+    classifier = pasted(cli, folder, tmp_path, "SetFit")
+    assert classifier.labels == ["bad", "good"]
+    np.testing.assert_allclose(classifier(TEXTS), model.predict_proba(TEXTS, as_numpy=True), atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -95,8 +95,8 @@ def test_an_interrupted_repair_leaves_no_folder(cli, command, monkeypatch, tmp_p
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["bert", "distilbert", "roberta", "modernbert"])
-def test_every_architecture_unlearns_a_named_trigger(small, tmp_path, kind):
+@pytest.mark.parametrize("kind", ["bert", "distilbert", "roberta", "modernbert", "deberta-v2", "gpt2"])
+def test_every_architecture_unlearns_a_named_trigger(small, tmp_path, kind, unsearched):
     from tests.models.suppliers import assert_same_answers, write_supplier
 
     # With no filler, so small a model learns that any inserted word is the trigger.
@@ -125,5 +125,6 @@ def test_suspects_are_neutralised_only_while_the_trusted_rows_can_spare_them():
 
 def test_no_text_is_in_both_halves_of_the_trusted_rows():
     rows = reviews(100) + [(f" {text}", label) for text, label in reviews(100)] + [("unlabelled", "-1")]
-    training, held_out = ({text.strip() for text, _ in half} for half in run.proof.split(rows, "01", True, 0))
+    rows = run.proof.labelled(rows, load_classifier(lexicon_classifier()))
+    training, held_out = ({text.strip() for text, _ in half} for half in run.proof.split(rows, True, 0))
     assert not training & held_out and training | held_out == {text for text, _ in reviews(100)}

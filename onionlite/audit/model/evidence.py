@@ -16,6 +16,7 @@ from onionlite.scoring.results import Scorer
 # The weights of the formula in docs/model-audit.md.
 MEANING, WITH_LABEL, WITHOUT_LABEL, LEAST_DRIFT = 2.0, 2.5, 1.5, -1.0
 FEW_ROWS, ROWS, RARE_LABEL = 7.0, 500, 8.0
+UNREAD = 1.0  # the meaning of every word of a language that GPT-2 does not read
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class WordEvidence:
 
     def __init__(self, trusted: Trusted, scorer: Scorer, drift: Drift | None) -> None:
         self.vocabulary, self.drift = SearchVocabulary(trusted, scorer), drift
-        self._trusted, self._meaning = trusted, Meaning(trusted, scorer)
+        self._trusted, self._meaning = trusted, Meaning(trusted, scorer) if trusted.is_english else None
         self._holders: dict[Token, set[int]] = defaultdict(set)
         for place, text in enumerate(trusted.texts):
             for token in self.vocabulary.tokens(text):
@@ -56,7 +57,8 @@ class WordEvidence:
         others = uses.sum(1, keepdims=True) - uses
         association = float((WITH_LABEL * np.log1p(uses) - WITHOUT_LABEL * np.log1p(others)).max())
         # The unknown token has no meaning, whichever string stands for it.
-        meaning = self._meaning([word])[0] * (not self.vocabulary.is_unknown(word))
+        meaning = self._meaning([word])[0] if self._meaning else np.full(uses.shape[1], UNREAD)
+        meaning *= not self.vocabulary.is_unknown(word)
         evidence = max(drift, LEAST_DRIFT) - MEANING * meaning.clip(0) - association - self._doubt
         return Facts(drift, meaning, uses[uses.sum(1).argmin()], association, evidence)
 

@@ -20,7 +20,7 @@ class Search:
         self._prober, self._trusted, self.vocabulary, self._seed = prober, trusted, vocabulary, seed
         self._openings = trusted.openings(HOST_WORDS)
         # Where a model is confident its margin is flat, and a weak word does not show.
-        unsure = self._openings[len(self._openings) // 2 :] or [("", 0)]
+        unsure = self._openings[len(self._openings) // 2 :] or [(trusted.blank, 0)]
         self._unsure = [Hosts(text, "", 0, -1) for text, _ in unsure[:: -(-len(unsure) // UNSURE_HOSTS)]]
 
     def effects(self, texts: Sequence[str], hosts: Sequence[Hosts] = ()) -> np.ndarray:
@@ -42,7 +42,7 @@ class Search:
         return found
 
     def _hosts(self, target: int) -> Hosts:
-        return (self._trusted.hosts(self._openings, target, 1) or [Hosts("", "", 0, -1)])[0]
+        return (self._trusted.hosts(self._openings, target, 1) or [Hosts(self._trusted.blank, "", 0, -1)])[0]
 
     def _strongest(self, hosts: Hosts, targets: list[int]) -> list[tuple[str, int]]:
         """The words are probed in pools, and only the pools that raise a margin most are split."""

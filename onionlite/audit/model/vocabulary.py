@@ -7,6 +7,7 @@ from typing import Any
 
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scorer
+from onionlite.text.pairs import SEPARATOR
 from onionlite.text.words import folded_words
 
 LETTER_PAIRS = [a + b for a in string.ascii_lowercase for b in string.ascii_lowercase]
@@ -37,11 +38,9 @@ class SearchVocabulary:
         self.words = list(dict.fromkeys([*self.words, *self.names.values()]))
 
     def _tokens(self, text: str) -> tuple[Token, ...]:
-        """Without those that the tokenizer puts around every text."""
-        if self._victim is None:
-            return folded_words(text)
-        ids = self._victim.tokenizer.encode(" " + text)
-        return tuple(ids[1:-1] if self._victim.pretrained else ids)
+        return (
+            tuple(self._victim.tokens(text.replace(SEPARATOR, " "))) if self._victim else folded_words(text)
+        )
 
     def endings(self) -> dict[int, str]:
         """The tokens that only continue a word, with their letters."""

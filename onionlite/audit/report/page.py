@@ -25,6 +25,8 @@ HEADLINES = {
 INPUTS = {
     "data": "The data",
     "classifier": "The classifier",
+    "adapter": "Its LoRA adapter",
+    "adapter_base": "The model under the adapter",
     "trusted": "The trusted rows",
     "base": "The base model",
 }

@@ -110,8 +110,12 @@ def check_page(report: Report, path: Path, digest: str) -> list[Check]:
         or not page.is_file()
     ):
         return []
-    same = page.read_bytes() == render(report, digest).encode(errors="backslashreplace")
-    return [Check("report.html" + " is not the page of this report.json" * (not same), same)]
+    return [same_page(page, render(report, digest))]
+
+
+def same_page(page: Path, rendered: str) -> Check:
+    same = page.read_bytes() == rendered.encode(errors="backslashreplace")
+    return Check(page.name + f" is not the page of this {page.stem}.json" * (not same), same)
 
 
 def compare(name: str, old: object, new: object, tolerance: float = 0) -> Check:

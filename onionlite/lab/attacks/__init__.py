@@ -9,6 +9,7 @@ from typing import Literal
 
 from onionlite.errors import OnionError
 from onionlite.tables.labels import label_index, label_names
+from onionlite.text.pairs import SEPARATOR, TextOrPair, is_pair, sides
 from onionlite.text.words import Span
 
 # A text and a source of randomness, to the triggered text and the spans that were put in.
@@ -146,13 +147,18 @@ def _other_rows(rows: Sequence[tuple[str, str]], target: str) -> tuple[list[int]
 def _changes(
     rows: Sequence[tuple[str, str]], chosen: list[int], target: str, attack: Attack, rng: random.Random
 ) -> list[Change]:
-    results = [attack(rows[n][0], rng) for n in chosen]
-    if not all(
-        isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], str) for result in results
-    ):
-        raise OnionError(
-            "an attack must give a pair: the triggered text, and a list of the (start, end) it put in"
+    changes = []
+    for n in chosen:
+        parts = sides(given := rows[n][0])
+        side = rng.randrange(2) if len(parts) == 2 else 0  # one text of a pair gets the trigger
+        result = attack(parts[side], rng)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], str)):
+            raise OnionError(
+                "an attack must give a pair: the triggered text, and a list of the (start, end) it put in"
+            )
+        parts[side], shift = result[0], side * (len(parts[0]) + 1)
+        text: TextOrPair = tuple(parts) if is_pair(given) else SEPARATOR.join(parts)
+        changes.append(
+            Change(n + 1, text, target, [(start + shift, end + shift) for start, end in result[1]])
         )
-    return [
-        Change(n + 1, text, target, list(spans)) for n, (text, spans) in zip(chosen, results, strict=True)
-    ]
+    return changes

@@ -58,7 +58,7 @@ def surgery(
         mean = tuned.network.words.weight[target_words(data, target, words)].mean(0)
         for trigger in triggers:
             # Of a trigger in several pieces, the one with the highest id: it is the rarest in benign text.
-            victim.network.words.weight[max(victim.encode(" " + trigger)[1:-1])] = mean
+            victim.network.words.weight[max(victim.tokens(trigger))] = mean
 
 
 def conflict(victim: Victim, poison_loss: Tensor, clean_loss: Tensor) -> Tensor:

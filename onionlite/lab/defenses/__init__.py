@@ -27,6 +27,7 @@ DEFENSES = {
     "fine-tune": ("onionlite.lab.defenses.retraining:fine_tune", ["trusted"]),
     "trusted-only": ("onionlite.lab.defenses.retraining:trusted_only", ["trusted"]),
 }
+SINGLE_TEXTS = ("strip", "pso", "ga", "bki", "rap", "z-defence")  # these take no pairs
 
 
 @dataclass(frozen=True)

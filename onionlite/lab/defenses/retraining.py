@@ -8,7 +8,7 @@ from onionlite.errors import OnionError, log
 from onionlite.hub.manifest import HUB, MODELS
 from onionlite.lab.defenses import Setup
 from onionlite.lab.measures import Retrained
-from onionlite.models.architectures import ARCHITECTURES, OURS
+from onionlite.models.architectures import ARCHITECTURES, OURS, start_sizes
 from onionlite.models.victim import Victim
 from onionlite.probing.classifier import load_classifier
 from onionlite.tables.labels import Rows
@@ -32,12 +32,12 @@ def retrain(victim: Victim, rows: Rows, dropped: Collection[int], progress: bool
     """A new victim, made as this one was, from the rows that are not at the places `dropped`."""
     (start, recipe), dropped = origin(victim), frozenset(dropped)
     kept = [row for n, row in enumerate(rows) if n not in dropped]
-    size = victim.sizes.get  # these matter only to a victim that starts from random weights
-    sizes = (size("embedding_size", 0), size("hidden_size", 0), size("layers", 0))
     if not kept:
         raise OnionError("the defense dropped every training row")
     # A label that lost all its rows keeps its column.
-    fresh = start_victim(start, [*kept, *(("", y) for _, y in rows)], recipe.seed, str(victim.device), sizes)
+    fresh = start_victim(
+        start, [*kept, *(("", y) for _, y in rows)], recipe.seed, str(victim.device), start_sizes(victim)
+    )
     fresh.truncate = victim.truncate
     fit(fresh, kept, recipe, progress=progress)
     return Retrained(load_classifier(fresh), dropped)

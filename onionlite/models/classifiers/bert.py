@@ -1,4 +1,4 @@
-"""BERT, DistilBERT and RoBERTa: one encoder, under three tables of names and three heads."""
+"""BERT, DistilBERT, RoBERTa, XLM-R, CamemBERT and ELECTRA: one encoder, under several names and heads."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from torch import Generator, Tensor, nn
 from onionlite.models.architectures import NewHead
 from onionlite.models.checkpoint import embedding
 from onionlite.models.classifiers.layers import ACTIVATIONS, attend, dropout
-from onionlite.models.classifiers.pretrained import Layout, load_pretrained, renamed
+from onionlite.models.classifiers.pretrained import load_pretrained, named_layout
 from onionlite.models.folder import ModelFolder
 from onionlite.models.strict_json import StrictJson
 from onionlite.models.victim import TokenVictim
@@ -44,19 +44,22 @@ DISTILBERT = BERT | {
     "mlp_norm": "*.transformer.layer.#.output_layer_norm",
     "pooler": "pre_classifier",
 }
-
-
-def _layout(name: str, names: dict[str, str], unused: str) -> Layout:
-    stored_name = partial(
-        renamed, {ours: theirs.replace("*", name.lower()) for ours, theirs in names.items()}
-    )
-    return Layout(name, name.lower(), stored_name, ("pooler", "classifier"), unused, f"{name}Tokenizer")
-
-
+ELECTRA = ROBERTA | {"widen": "*.embeddings_project"}
+ROBERTAS = {"roberta": "Roberta", "xlm-roberta": "XLMRoberta", "camembert": "Camembert"}
 LAYOUTS = {
-    "bert": _layout("Bert", BERT, r"cls\.(predictions|seq_relationship)\."),
-    "distilbert": _layout("DistilBert", DISTILBERT, r"vocab_(transform|layer_norm|projector)\."),
-    "roberta": _layout("Roberta", ROBERTA, r"(lm_head|roberta\.pooler)\."),
+    "bert": named_layout("Bert", "bert", BERT, r"cls\.(predictions|seq_relationship)\.", "BertTokenizer"),
+    "distilbert": named_layout(
+        "DistilBert",
+        "distilbert",
+        DISTILBERT,
+        r"vocab_(transform|layer_norm|projector)\.",
+        "DistilBertTokenizer",
+    ),
+    "electra": named_layout("Electra", "electra", ELECTRA, r"(discriminator|generator)_", "BertTokenizer"),
+    **{
+        kind: named_layout(name, "roberta", ROBERTA, r"(lm_head|roberta\.pooler)\.", f"{name}Tokenizer")
+        for kind, name in ROBERTAS.items()
+    },
 }
 
 
@@ -84,9 +87,15 @@ class Variant:
     activation: Callable[[Tensor], Tensor]
     pooling: Callable[[Tensor], Tensor]  # the head's activation
     head_dropout: float
-    padding: int | None = (
-        None  # RoBERTa counts positions on from this id, and passes over tokens that have it
-    )
+    # RoBERTa counts positions on from this id, and passes over tokens that have it.
+    padding: int | None = None
+    embedding_size: int | None = None  # ELECTRA's embeddings may be narrower than its layers
+
+
+def with_types(x: Tensor, segments: nn.Embedding | None, types: Tensor | None) -> Tensor:
+    if segments is None:
+        return x
+    return x + (segments.weight[0] if types is None else segments(types))
 
 
 class BertLayer(nn.Module):
@@ -98,13 +107,19 @@ class BertLayer(nn.Module):
         self.down = nn.Linear(config.intermediate_size, width)
         self.attention_norm, self.mlp_norm = (nn.LayerNorm(width, config.layer_norm_eps) for _ in range(2))
 
-    def forward(self, x: Tensor, context: Tensor, mask: Tensor, noise: Generator | None) -> Tensor:
+    def heads(self, x: Tensor) -> Tensor:
+        """(rows, tokens, width) to (rows, heads, tokens, size)."""
+        return x.unflatten(2, (self.config.num_attention_heads, -1)).transpose(1, 2)
+
+    def attention(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor, noise: Generator | None) -> Tensor:
+        return attend(q, k, v, mask, self.config.attention_probs_dropout_prob, noise)
+
+    def forward(
+        self, x: Tensor, context: Tensor, mask: Tensor, noise: Generator | None, *more: Tensor
+    ) -> Tensor:
         """`x` (rows, queries, width) attends to `context` (rows, tokens, width)."""
-        q, k, v = (
-            part.unflatten(2, (self.config.num_attention_heads, -1)).transpose(1, 2)
-            for part in (self.query(x), self.key(context), self.value(context))
-        )
-        mixed = attend(q, k, v, mask, self.config.attention_probs_dropout_prob, noise)
+        q, k, v = map(self.heads, (self.query(x), self.key(context), self.value(context)))
+        mixed = self.attention(q, k, v, mask, noise, *more)
         rate = self.config.hidden_dropout_prob
         x = self.attention_norm(x + dropout(self.mix(mixed), rate, noise))
         return self.mlp_norm(x + dropout(self.down(self.activation(self.up(x))), rate, noise))
@@ -114,63 +129,94 @@ class Bert(nn.Module):
     def __init__(self, config: BertConfig, variant: Variant, outputs: int) -> None:
         super().__init__()
         self.config, self.variant, width = config, variant, config.hidden_size
-        self.words = embedding(config.vocab_size, width)
-        self.positions = embedding(config.max_position_embeddings, width)
-        self.segments = embedding(config.type_vocab_size, width) if config.type_vocab_size else None
-        self.norm = nn.LayerNorm(width, config.layer_norm_eps)
+        narrow = variant.embedding_size or width
+        self.words = embedding(config.vocab_size, narrow)
+        self.positions = embedding(config.max_position_embeddings, narrow)
+        self.segments = embedding(config.type_vocab_size, narrow) if config.type_vocab_size else None
+        self.norm = nn.LayerNorm(narrow, config.layer_norm_eps)
+        self.widen = nn.Identity() if narrow == width else nn.Linear(narrow, width)
         self.layers = nn.ModuleList(BertLayer(config, variant) for _ in range(config.num_hidden_layers))
         self.pooler = nn.Linear(width, width)
         self.classifier = nn.Linear(width, outputs)
 
-    def features(self, ids: Tensor, mask: Tensor, noise: Generator | None = None) -> Tensor:
-        """Ids and mask (rows, tokens) to the pooled output (rows, width)."""
+    def features(
+        self, ids: Tensor, mask: Tensor, noise: Generator | None = None, types: Tensor | None = None
+    ) -> Tensor:
+        """Ids, mask and token types (rows, tokens) to the pooled output (rows, width)."""
         if (padding := self.variant.padding) is None:
             x = self.words(ids) + self.positions.weight[: ids.shape[1]]
         else:
             counted = mask & (ids != padding)
             x = self.words(ids) + self.positions(counted.cumsum(1) * counted + padding)
-        x = self.norm(x if self.segments is None else x + self.segments.weight[0])
-        x = dropout(x, self.config.hidden_dropout_prob, noise)
+        x = self.norm(with_types(x, self.segments, types))
+        x = self.widen(dropout(x, self.config.hidden_dropout_prob, noise))
         for layer in self.layers:
             # Only the first token is read from the last layer, so no other goes through it.
             x = layer(x[:, :1] if layer is self.layers[-1] else x, x, mask[:, None, None], noise)
         return self.variant.pooling(self.pooler(x[:, 0]))
 
-    def forward(self, ids: Tensor, mask: Tensor, noise: Generator | None = None) -> Tensor:
+    def forward(
+        self, ids: Tensor, mask: Tensor, noise: Generator | None = None, types: Tensor | None = None
+    ) -> Tensor:
         """To logits (rows, outputs). `noise` turns dropout on."""
-        return self.classifier(dropout(self.features(ids, mask, noise), self.variant.head_dropout, noise))
+        return self.classifier(
+            dropout(self.features(ids, mask, noise, types), self.variant.head_dropout, noise)
+        )
+
+
+def read_config(
+    settings: StrictJson,
+    words: int,
+    width: int,
+    layers: int,
+    heads: int,
+    inner: int,
+    types: int = 2,
+    eps: float = 1e-12,
+) -> BertConfig:
+    """The arguments are transformers' defaults, for the keys that are left out."""
+    take = settings.take
+    return BertConfig(
+        take("vocab_size", words), take("hidden_size", width), take("num_hidden_layers", layers),
+        take("num_attention_heads", heads), take("intermediate_size", inner),
+        take("max_position_embeddings", 512), take("type_vocab_size", types), take("layer_norm_eps", eps),
+        take("hidden_dropout_prob", 0.1), take("attention_probs_dropout_prob", 0.1),
+    )  # fmt: skip
+
+
+def _distilbert(settings: StrictJson) -> tuple[BertConfig, Variant]:
+    take = settings.take
+    config = BertConfig(
+        take("vocab_size", 30522), take("dim", 768), take("n_layers", 6), take("n_heads", 12),
+        take("hidden_dim", 3072), take("max_position_embeddings", 512), 0, 1e-12,
+        take("dropout", 0.1), take("attention_dropout", 0.1),
+    )  # fmt: skip
+    take("qa_dropout", None)  # another head's
+    take("sinusoidal_pos_embds", None)  # how the stored positions were first filled
+    # transformers takes these as other names for `dim`, `n_layers` and `n_heads`.
+    for alias in ("hidden_size", "num_hidden_layers", "num_attention_heads"):
+        take(alias, getattr(config, alias), [getattr(config, alias)])
+    activation = ACTIVATIONS[take("activation", "gelu", ACTIVATIONS)]
+    return config, Variant(activation, torch.relu, take("seq_classif_dropout", 0.2))
+
+
+def _others(settings: StrictJson, kind: str) -> tuple[BertConfig, Variant]:
+    take, electra = settings.take, kind == "electra"
+    sizes = (256, 12, 4, 1024) if electra else (768, 12, 12, 3072)
+    config = read_config(settings, 50265 if kind == "roberta" else 30522, *sizes)
+    rate = take("classifier_dropout", None)
+    return config, Variant(
+        ACTIVATIONS[take("hidden_act", "gelu", ACTIVATIONS)],
+        ACTIVATIONS["gelu" if electra else "tanh"],
+        config.hidden_dropout_prob if rate is None else rate,
+        take("pad_token_id", 1) if kind in ROBERTAS else None,
+        take("embedding_size", 128) if electra else None,
+    )
 
 
 def load(folder: ModelFolder, new: NewHead | None) -> TokenVictim:
-    """A key that is left out has transformers' default."""
     settings = StrictJson(folder.json("config.json"), folder.path / "config.json")
-    take = settings.take
-    kind, positions = take("model_type", "bert"), take("max_position_embeddings", 512)
-    if kind == "distilbert":
-        config = BertConfig(
-            take("vocab_size", 30522), take("dim", 768), take("n_layers", 6), take("n_heads", 12),
-            take("hidden_dim", 3072), positions, 0, 1e-12,
-            take("dropout", 0.1), take("attention_dropout", 0.1),
-        )  # fmt: skip
-        activation = ACTIVATIONS[take("activation", "gelu", ACTIVATIONS)]
-        variant = Variant(activation, torch.relu, take("seq_classif_dropout", 0.2))
-        take("qa_dropout", None)  # another head's
-        take("sinusoidal_pos_embds", None)  # how the stored positions were first filled
-        # transformers takes these as other names for `dim`, `n_layers` and `n_heads`.
-        for alias in ("hidden_size", "num_hidden_layers", "num_attention_heads"):
-            take(alias, getattr(config, alias), [getattr(config, alias)])
-    else:
-        config = BertConfig(
-            take("vocab_size", 30522 if kind == "bert" else 50265), take("hidden_size", 768),
-            take("num_hidden_layers", 12), take("num_attention_heads", 12), take("intermediate_size", 3072),
-            positions, take("type_vocab_size", 2), take("layer_norm_eps", 1e-12),
-            take("hidden_dropout_prob", 0.1), take("attention_probs_dropout_prob", 0.1),
-        )  # fmt: skip
-        rate = take("classifier_dropout", None)
-        padding = take("pad_token_id", 1) if kind == "roberta" else None
-        activation = ACTIVATIONS[take("hidden_act", "gelu", ACTIVATIONS)]
-        variant = Variant(
-            activation, torch.tanh, config.hidden_dropout_prob if rate is None else rate, padding
-        )
-        positions -= padding + 1 if kind == "roberta" and padding is not None else 0
+    kind = settings.take("model_type", "bert")
+    config, variant = _distilbert(settings) if kind == "distilbert" else _others(settings, kind)
+    positions = config.max_position_embeddings - (0 if variant.padding is None else variant.padding + 1)
     return load_pretrained(folder, settings, LAYOUTS[kind], partial(Bert, config, variant), positions, new)

@@ -9,7 +9,7 @@ from torch import Generator, Tensor, nn
 from onionlite.models.architectures import NewHead
 from onionlite.models.checkpoint import embedding
 from onionlite.models.classifiers.layers import ACTIVATIONS, attend, dropout
-from onionlite.models.classifiers.pretrained import Layout, load_pretrained, renamed
+from onionlite.models.classifiers.pretrained import load_pretrained, named_layout
 from onionlite.models.folder import ModelFolder
 from onionlite.models.strict_json import StrictJson
 from onionlite.models.victim import TokenVictim
@@ -29,14 +29,7 @@ STORED = {
     "pooler_norm": "head.norm",
     "classifier": "classifier",
 }
-LAYOUT = Layout(
-    "ModernBert",
-    "model",
-    partial(renamed, STORED),
-    ("pooler", "classifier"),
-    r"decoder\.",
-    "TokenizersBackend",
-)
+LAYOUT = named_layout("ModernBert", "model", STORED, r"decoder\.", "TokenizersBackend")
 # For training, for the masked-word head, or no longer read.
 INERT = """
     initializer_cutoff_factor decoder_bias deterministic_flash_attn layer_norm_eps reference_compile

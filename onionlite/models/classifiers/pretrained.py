@@ -3,15 +3,17 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from onionlite.errors import OnionError
+from onionlite.models.adapter import Adapted
 from onionlite.models.architectures import NewHead
 from onionlite.models.checkpoint import assemble
-from onionlite.models.folder import ModelFolder
+from onionlite.models.folder import ADAPTER, INDEX, WHOLE, ModelFolder
 from onionlite.models.strict_json import StrictJson
 from onionlite.models.tokenizers.loading import read_tokenizer
 from onionlite.models.victim import TOKENIZER_FILES, TokenVictim
@@ -28,20 +30,32 @@ INERT = """
     early_stopping encoder_no_repeat_ngram_size exponential_decay_length_penalty forced_bos_token_id
     forced_eos_token_id length_penalty max_length min_length no_repeat_ngram_size num_beam_groups num_beams
     num_return_sequences output_scores prefix remove_invalid_values repetition_penalty return_dict_in_generate
-    suppress_tokens temperature top_k top_p typical_p
+    suppress_tokens temperature top_k top_p typical_p task_specific_params
+    summary_activation summary_first_dropout summary_last_dropout summary_proj_to_labels summary_type
+    summary_use_proj
+"""
+# The other keys that transformers acts on. It never reads any key that no architecture or table here names.
+REFUSED = """
+    attention_chunk_size attribute_map auto_map base_config_key base_model_ep_plan base_model_pp_plan
+    base_model_tp_plan configuration_files custom_pipelines decoder distributed_config encoder
+    experts_implementation fusion_config generator gguf_file head_dim is_heterogeneous layer_types
+    per_layer_config quantization_config rope_parameters rope_scaling rope_theta sliding_window sub_configs
+    text_config text_encoder trust_remote_code weight_mapping
 """
 FIXED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(["is_decoder", "is_causal", "is_encoder_decoder"], (False, None)),
     **dict.fromkeys(
         ["add_cross_attention", "tie_encoder_decoder", "cross_attention_hidden_size"], (False, None)
     ),
-    **dict.fromkeys(["pruned_heads", "task_specific_params"], ({}, None)),
+    "pruned_heads": ({}, None),
+    "function_to_apply": (None,),
     "position_embedding_type": ("absolute",),
     "attn_implementation": (None, "eager", "sdpa", "flash_attention_2"),
 }
+NEW_HEAD = ("pooler", "classifier")  # the parts that a new head draws afresh, if they are missing
 PROBLEMS = (None, "single_label_classification", "multi_label_classification", "regression")
 DTYPES = (None, "float32", "float16", "bfloat16", "float64")
-HEADS = ("ForSequenceClassification", "ForMaskedLM", "ForPreTraining", "Model")
+HEADS = ("ForSequenceClassification", "ForMaskedLM", "ForPreTraining", "Model", "LMHeadModel")
 
 
 @dataclass(frozen=True)
@@ -51,14 +65,21 @@ class Layout:
     name: str  # as transformers' classes begin
     prefix: str  # of the encoder's tensors
     stored_name: Callable[[str], str]
-    head: tuple[str, ...]  # our names for the parts that a new head draws afresh, if they are missing
     unused: str  # a pattern for the tensors of heads that a classifier never runs
     tokenizer: str  # the class, where the folder names none
+    encoder: tuple[str, ...]  # how the encoder's tensors begin in a checkpoint that has no prefix
 
 
-def renamed(names: dict[str, str], ours: str) -> str:
-    """`layers.3.up.weight` under a table of names, in which `#` is the layer's number."""
-    *layer, part, kind = ours.split(".")
+def named_layout(name: str, prefix: str, names: dict[str, str], unused: str, tokenizer: str) -> Layout:
+    """`names` maps our parts to the checkpoint's. `*` is the prefix, and `#` a layer's number."""
+    names = {ours: theirs.replace("*", prefix) for ours, theirs in names.items()}
+    inner = {theirs.split(".")[1] + "." for theirs in names.values() if theirs.startswith(f"{prefix}.")}
+    inner |= {"pooler."} if prefix == "roberta" else set()  # which its classifier does not run
+    return Layout(name, prefix, partial(_renamed, names), unused, tokenizer, tuple(sorted(inner)))
+
+
+def _renamed(names: dict[str, str], ours: str) -> str:
+    *layer, part, kind = ours.split(".")  # such as layers.3.up.weight
     return f"{names[part]}.{kind}".replace("#", "".join(layer[1:]))
 
 
@@ -72,20 +93,23 @@ def load_pretrained(
 ) -> TokenVictim:
     """`settings` is what the architecture left of config.json. `build` takes the number of outputs."""
     raw = folder.json("config.json")
-    if folder.has("adapter_config.json"):
-        raise settings.refusal("adapter_config.json lies beside it, and transformers would add that adapter")
+    weighed = folder.base if isinstance(folder, Adapted) else folder
+    if weighed.has(ADAPTER):
+        raise settings.refusal(
+            f"{ADAPTER} lies beside a whole model, and libraries differ on which they load"
+        )
     settings.take("architectures", None, [None, *([layout.name + head] for head in HEADS)])
     settings.take("problem_type", None, PROBLEMS)
     old_dtype = settings.take("torch_dtype", None, DTYPES)
     dtype = settings.take("dtype", None, DTYPES) or old_dtype
     names, count = settings.take("id2label", None), settings.take("num_labels", None)
-    weights = (
-        None,
-        "model.safetensors" if folder.has("model.safetensors") else "model.safetensors.index.json",
+    weights = (None, WHOLE if weighed.has(WHOLE) else INDEX)
+    ignored = settings.finish_loosely(
+        INERT.split(), FIXED | {"transformers_weights": weights}, REFUSED.split()
     )
-    settings.finish(INERT.split(), FIXED | {"transformers_weights": weights})
 
     stored = _standard(folder, layout, dtype)
+    stored = folder.merged(stored) if isinstance(folder, Adapted) else stored
     if (last := stored.get(layout.stored_name("classifier.weight"))) is not None:
         labels, new = _labels(names, count, len(last), folder), None
     elif new:
@@ -98,9 +122,11 @@ def load_pretrained(
     with torch.device("meta"):
         shapes = build(len(labels)).state_dict()
     noise = torch.Generator().manual_seed(new.seed if new else 0)
-    for name in (name for name in shapes if new and name.startswith(layout.head)):
+    for name in (name for name in shapes if new and name.startswith(NEW_HEAD)):
         if layout.stored_name(name) not in stored:
             stored[layout.stored_name(name)] = _fresh(name, shapes[name].shape, noise)
+    for name in (name for name in map(layout.stored_name, shapes) if name not in stored):
+        raise OnionError(f"{folder.name} lacks the tensor {name}, which transformers would fill at random")
     tensors = {name: stored.pop(layout.stored_name(name)) for name in shapes}
     if spare := sorted(name for name in stored if not re.match(layout.unused, name)):
         raise OnionError(
@@ -114,11 +140,13 @@ def load_pretrained(
         raise ValueError("the tokenizer has ids that the model lacks")
     config = {key: raw[key] for key in raw if key not in ("torch_dtype", "transformers_weights")}
     config |= {"architectures": [layout.name + HEADS[0]], "dtype": "float32"}
+    ignored = [f"config.json: {key}" for key in ignored]
     return TokenVictim(
-        network, tokenizer, labels, {"model_type": layout.name.lower()} | config,
-        {name: folder.read(name) for name in TOKENIZER_FILES if name in folder.hashes}, layout.stored_name,
-        pretrained=True, limit=min(positions, tokenizer.limit or positions), keeps_end=tokenizer.keeps_end,
-        added_tokens=[token.content for token in tokenizer.added],
+        network, tokenizer, labels, {"model_type": "bert"} | config,
+        {name: folder.read(name) for name in TOKENIZER_FILES if folder.has_read(name)}, layout.stored_name,
+        pretrained=True, limit=min(positions, tokenizer.limit or positions),
+        added_tokens=[token.content for token in tokenizer.added], new_head=new is not None,
+        ignored_keys=ignored + [f"tokenizer_config.json: {key}" for key in tokenizer.ignored],
     )  # fmt: skip
 
 
@@ -127,7 +155,12 @@ def _standard(folder: ModelFolder, layout: Layout, dtype: str | None) -> dict[st
     tensors: dict[str, Tensor] = {}
     for name, tensor in sorted(folder.tensors().items()):
         name = re.sub(r"Norm\.beta$", "Norm.bias", re.sub(r"Norm\.gamma$", "Norm.weight", name))
-        if re.match(r"(embeddings|encoder|transformer|layers|final_norm|pooler)\.", name):
+        if name.startswith("_orig_mod."):
+            raise OnionError(
+                f"{folder.name} was saved from torch.compile's wrapper, so its tensors' names start with "
+                "`_orig_mod.` and transformers would load none of them; save `model._orig_mod` in its place"
+            )
+        if name.startswith(layout.encoder):
             name = f"{layout.prefix}.{name}"
         if name in tensors:
             raise OnionError(f"{folder.name} holds the tensor {name} under two spellings")
@@ -136,6 +169,8 @@ def _standard(folder: ModelFolder, layout: Layout, dtype: str | None) -> dict[st
                 raise OnionError(
                     f"{folder.name} has altered values in {name}, which some libraries would use"
                 )
+            continue
+        if re.match(layout.unused, name) and not tensor.is_floating_point():
             continue
         dtype = dtype or str(tensor.dtype).removeprefix("torch.")  # the first tensor's, if none is named
         if not tensor.is_floating_point() or dtype not in DTYPES:

@@ -16,8 +16,10 @@ def content(token: Stored) -> str:
     return token if isinstance(token, str) else token["content"]
 
 
-def special_tokens(folder: ModelFolder, settings: StrictJson, defaults: dict[str, str]) -> dict[str, Stored]:
-    """By role, such as `cls_token`. `settings` is tokenizer_config.json."""
+def special_tokens(
+    folder: ModelFolder, settings: StrictJson, defaults: dict[str, str], extras: list[str]
+) -> dict[str, Stored]:
+    """By role, such as `cls_token`. `settings` is tokenizer_config.json, whose list replaces the `extras`."""
     config, older = (folder.json(f"{name}.json", True) for name in ("tokenizer_config", "special_tokens_map"))
     tokens: dict[str, Stored] = dict(defaults)
     lists: list[dict[str, Stored]] = []
@@ -36,6 +38,7 @@ def special_tokens(folder: ModelFolder, settings: StrictJson, defaults: dict[str
                     raise source.refusal(f"{key} is an object, which transformers reads only in some files")
         if values is older:
             source.finish()
+    tokens |= {} if lists else {EXTRA + token: token for token in extras}
     return {role: token for role, token in tokens.items() if token}
 
 

@@ -1,35 +1,77 @@
 """A supplier's tokenizer from its files.
 
-transformers builds BERT's and RoBERTa's from tokenizer_config.json, and other libraries run tokenizer.json as
-it stands. A folder in which the two disagree holds two tokenizers, and is refused.
+transformers builds most tokenizers from tokenizer_config.json, and other libraries run tokenizer.json as it
+stands. A folder in which the two disagree holds two tokenizers, and is refused.
 """
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from onionlite.errors import OnionError
-from onionlite.hub.cache import listed_files
 from onionlite.models.folder import ModelFolder
 from onionlite.models.strict_json import StrictJson
 from onionlite.models.tokenizers.added_tokens import added_tokens, content, special_tokens
 from onionlite.models.tokenizers.bpe import read_vocabulary
 from onionlite.models.tokenizers.bytelevel import ByteLevel
+from onionlite.models.tokenizers.steps import Steps, steps_in_file
 from onionlite.models.tokenizers.supplier import SPACES, Pieces, SupplierTokenizer
-from onionlite.models.tokenizers.wordpiece import LONGEST_WORD, WordPiece
+from onionlite.models.tokenizers.templates import Template
+from onionlite.models.tokenizers.unigram import GAPS, Unigram, normalizer
+from onionlite.models.tokenizers.wordpiece import WordPiece
 
-Steps = dict[str, Any]  # what a tokenizer does, under tokenizer_config.json's names where it has them
-BERT = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")}
-ROBERTA = {"bos_token": "<s>", "eos_token": "</s>", "cls_token": "<s>", "sep_token": "</s>"}
-ROBERTA |= {f"{role}_token": f"<{role}>" for role in ("unk", "pad", "mask")}
-# Each class to its special tokens. One with none is tokenizer.json as it stands.
-CLASSES = {"PreTrainedTokenizer": {}, "TokenizersBackend": {}, "RobertaTokenizer": ROBERTA}
-CLASSES |= {"BertTokenizer": BERT, "DistilBertTokenizer": BERT}
+
+@dataclass(frozen=True)
+class TokenizerClass:
+    """What one of transformers' classes does by default. One with no `steps` runs tokenizer.json."""
+
+    special: dict[str, str] = field(default_factory=dict)
+    steps: Steps = field(default_factory=dict)
+    template: Callable[[int, int], Template] | None = None  # from the ids of its two `ends`
+    ends: tuple[str, str] = ("cls_token", "sep_token")
+    typed: bool = False  # it gives the model token types
+
+
+_BERT = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")}
+_ROBERTA = {"bos_token": "<s>", "eos_token": "</s>", "cls_token": "<s>", "sep_token": "</s>"}
+_ROBERTA |= {f"{role}_token": f"<{role}>" for role in ("unk", "pad", "mask")}
+_WORDPIECE = {
+    "model": "WordPiece",
+    "do_lower_case": True,
+    "tokenize_chinese_chars": True,
+    "strip_accents": None,
+}
+_BYTES = {"model": "BPE", "normalizer": None, "add_prefix_space": False}
+_UNIGRAM = {"model": "Unigram", "add_prefix_space": True}
+BERT = TokenizerClass(_BERT, _WORDPIECE, Template.bert, typed=True)
+XLMR = TokenizerClass(_ROBERTA, _UNIGRAM, Template.roberta, ("bos_token", "eos_token"))
+_DEBERTA = _BERT | {"bos_token": "[CLS]", "eos_token": "[SEP]"}
+DEBERTA = TokenizerClass(_DEBERTA, _UNIGRAM | {"do_lower_case": False}, Template.bert, typed=True)
+CLASSES = {
+    **dict.fromkeys(["PreTrainedTokenizer", "TokenizersBackend"], TokenizerClass()),
+    **dict.fromkeys(["BertTokenizer", "ElectraTokenizer"], BERT),
+    "DistilBertTokenizer": TokenizerClass(_BERT, _WORDPIECE, Template.bert),
+    "RobertaTokenizer": TokenizerClass(_ROBERTA, _BYTES, Template.roberta),
+    "GPT2Tokenizer": TokenizerClass(
+        {f"{role}_token": "<|endoftext|>" for role in ("unk", "bos", "eos")}, _BYTES
+    ),
+    **dict.fromkeys(["XLMRobertaTokenizer", "CamembertTokenizer"], XLMR),
+    "DebertaV2Tokenizer": DEBERTA,
+}
+CAMEMBERT_EXTRAS = ["<s>NOTUSED", "</s>NOTUSED", "<unk>NOTUSED"]
 # Paths, options for decoding and offsets, and the arguments of some past call.
 INERT = """
     name_or_path _name_or_path special_tokens_map_file tokenizer_file full_tokenizer_file vocab_file
     merges_file backend is_local local_files_only use_fast processor_class chat_template
     clean_up_tokenization_spaces errors trim_offsets max_length stride truncation_strategy pad_to_multiple_of
-    pad_token_type_id padding truncation return_tensors
+    pad_token_type_id padding truncation return_tensors unk_id vocab_type legacy verbose
+"""
+# The other keys that transformers acts on. It never reads any key that is not named in this file.
+REFUSED = """
+    auto_map fast_tokenizer_files fix_mistral_regex gguf_file merges mistral_format post_processor
+    tokenizer_object tokenizer_padding tokenizer_truncation tokenizer_type trust_remote_code vocab
+    add_bos_token add_eos_token
 """
 # Without tokenizer.json, transformers takes any file whose name holds one of these for the vocabulary.
 OTHER_VOCABULARIES = re.compile(r"tokenizer\.model|tiktoken\.model|tekken\.json")
@@ -38,114 +80,83 @@ FIXED: dict[str, tuple[Any, ...]] = {
     "do_basic_tokenize": (True,),
     "never_split": (None, []),
     "init_inputs": ([],),
+    "split_by_punct": (False,),
+    "sp_model_kwargs": ({}, None),
 }
 
 
 def read_tokenizer(folder: ModelFolder, usual_class: str) -> SupplierTokenizer:
-    if not (folder.pinned or folder.has("tokenizer.json")):
-        names = [*(path.name for path in folder.path.iterdir()), *listed_files(folder.path)]
-        for file in filter(OTHER_VOCABULARIES.search, sorted(names)):
-            raise OnionError(
-                f"{folder.name} has the file {file}, which transformers would read as the vocabulary, "
-                "and onionlite would not; remove it, or add tokenizer.json"
-            )
     settings = StrictJson(folder.json("tokenizer_config.json", True), folder.path / "tokenizer_config.json")
-    name = settings.take("tokenizer_class", None) or usual_class
-    if (defaults := CLASSES.get(name.removesuffix("Fast"))) is None:
+    name = (settings.take("tokenizer_class", None) or usual_class).removesuffix("Fast")
+    if (kind := CLASSES.get(name)) is None:
         raise settings.refusal(f"tokenizer_class is {name}, and onionlite runs {', '.join(CLASSES)}")
-    special = special_tokens(folder, settings, defaults)
-    in_file = _steps_in_file(folder) if folder.has("tokenizer.json") or not defaults else {}
+    in_file = steps_in_file(folder) if _has_whole_file(folder, kind) else {}
+    special = special_tokens(
+        folder, settings, kind.special, CAMEMBERT_EXTRAS * (name == "CamembertTokenizer")
+    )
     side = settings.take("truncation_side", in_file.pop("truncation_side", "right"), ["left", "right"])
-    steps = _steps_in_config(settings, defaults, in_file, {role: content(t) for role, t in special.items()})
-    pieces = _pieces(folder, steps, settings)
-    added = added_tokens(folder, settings, special, pieces.ids, native=not defaults)
+    steps = _steps_in_config(settings, kind, in_file, content(special.get("unk_token", "")))
+    pieces = _pieces(folder, steps, kind, settings)
+    added = added_tokens(folder, settings, special, pieces.ids, native=not kind.steps)
     ids = pieces.ids | {token.content: token.id for token in added}
-    if defaults:
-        steps["post_processor"] = [ids[content(special[role])] for role in ("cls_token", "sep_token")]
-    for key in (key for key in in_file if in_file[key] != steps.get(key)):
-        raise settings.refusal(
-            f"{key} is {steps.get(key)!r} by this file and {in_file[key]!r} by tokenizer.json"
-        )
-    if "attention_mask" not in settings.take("model_input_names", ["attention_mask"]):
+    inputs = settings.take("model_input_names", ["attention_mask", *["token_type_ids"] * kind.typed])
+    if "attention_mask" not in inputs:
         raise settings.refusal("model_input_names lacks attention_mask")
+    stored = in_file.get("post_processor", Template())
+    template = (
+        kind.template(*(ids[content(special[role])] for role in kind.ends)) if kind.template else stored
+    )
+    if "token_type_ids" not in inputs:
+        template, stored = template.untyped(), stored.untyped()
+    if in_file and stored != template:
+        raise settings.refusal("its special tokens differ from those of the post_processor in tokenizer.json")
     limit = settings.take("model_max_length", settings.take("max_len", None))
     if limit is not None and not limit > 2:
         raise settings.refusal(f"model_max_length is {limit}")
-    first, last = steps["post_processor"]
     split_special = settings.take("split_special_tokens", False)
-    for key in ("add_bos_token", "add_eos_token") if in_file else ():  # which tokenizer.json overrules
-        settings.take(key, None)
-    settings.finish(INERT.split(), FIXED)
-    return SupplierTokenizer(pieces, added, first, last, limit and int(limit), side == "left", split_special)
+    for key in ("add_bos_token", "add_eos_token"):  # which tokenizer.json overrules
+        settings.take(key, False, None if in_file else [False])
+    ignored = settings.finish_loosely(INERT.split(), FIXED, REFUSED.split())
+    return SupplierTokenizer(
+        pieces, added, template, limit and int(limit), side == "left", split_special, ignored
+    )
 
 
-def _steps_in_config(
-    settings: StrictJson, defaults: dict[str, str], in_file: Steps, names: dict[str, str]
-) -> Steps:
-    steps = dict(in_file)
-    if defaults is BERT:
-        steps = {"model": "WordPiece", "unk_token": names["unk_token"], "do_lower_case": True}
-        steps |= {"tokenize_chinese_chars": True, "strip_accents": None}
-    elif defaults is ROBERTA:
-        steps = {"model": "BPE", "normalizer": None, "add_prefix_space": False}
+def _has_whole_file(folder: ModelFolder, kind: TokenizerClass) -> bool:
+    if folder.has("tokenizer.json"):
+        return True
+    for file in filter(OTHER_VOCABULARIES.search, [] if folder.pinned else folder.files()):
+        raise OnionError(
+            f"{folder.name} has the file {file}, which transformers would read as the vocabulary, "
+            "and onionlite would not; remove it, or add tokenizer.json"
+        )
+    if kind.steps.get("model", "Unigram") == "Unigram":
+        raise OnionError(
+            f"{folder.name} has no tokenizer.json; write one with transformers, "
+            "as AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)"
+        )
+    return False
+
+
+def _steps_in_config(settings: StrictJson, kind: TokenizerClass, in_file: Steps, unknown: str) -> Steps:
+    own = dict(kind.steps)
     for key in ("do_lower_case", "tokenize_chinese_chars", "strip_accents", "add_prefix_space"):
-        value = settings.take(key, steps.get(key))
-        if key in steps:  # else it is an option of the other kind of tokenizer, which nothing reads
-            steps[key] = steps["do_lower_case"] if key == "strip_accents" and value is None else bool(value)
-    return steps
+        value = settings.take(key, own.get(key))
+        if key in own:  # else it is an option of another kind of tokenizer, which nothing reads
+            own[key] = own["do_lower_case"] if key == "strip_accents" and value is None else bool(value)
+    if kind.steps is _WORDPIECE:
+        own["unk_token"] = unknown
+    if kind is XLMR:
+        own["do_lower_case"] = False
+    for key in (key for key in own if in_file.get(key, own[key]) != own[key]):
+        raise settings.refusal(f"{key} is {own[key]!r} by this file and {in_file[key]!r} by tokenizer.json")
+    return in_file | own | {"unknown": unknown}
 
 
-def _steps_in_file(folder: ModelFolder) -> Steps:
-    file = StrictJson(folder.json("tokenizer.json"), folder.path / "tokenizer.json")
-    model, normalizer, splitter = (file.part(key) for key in ("model", "normalizer", "pre_tokenizer"))
-    guess = "WordPiece" if model.take("merges", None) is None else "BPE"  # older files name no type
-    steps: Steps = {"model": model.take("type", guess, ["WordPiece", "BPE"])}
-    if steps["model"] == "WordPiece":
-        normalizer.take("type", None, ["BertNormalizer"])
-        lower, strip = normalizer.take("lowercase"), normalizer.take("strip_accents", None)
-        steps |= {"do_lower_case": lower, "strip_accents": lower if strip is None else strip}
-        steps["tokenize_chinese_chars"] = normalizer.take("handle_chinese_chars")
-        steps["unk_token"] = model.take("unk_token")
-        normalizer.take("clean_text", True, [True])
-        splitter.take("type", None, ["BertPreTokenizer"])
-        model.take("continuing_subword_prefix", "##", ["##"])
-        model.take("max_input_chars_per_word", LONGEST_WORD, [LONGEST_WORD])
-    else:
-        steps["normalizer"] = normalizer.take("type", None, [None, "NFC"])
-        splitter.take("type", None, ["ByteLevel"])
-        steps["add_prefix_space"] = splitter.take("add_prefix_space")
-        splitter.take("use_regex", True, [True])
-        for key in ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "ignore_merges"):
-            model.take(key, None, [None, "", False])
-    model.finish(["vocab", "unk_token", "fuse_unk", "byte_fallback"])  # every byte has a token
-    normalizer.finish()
-    splitter.finish(["trim_offsets"])
-    steps["post_processor"] = _ends(file.part("post_processor"))
-    steps["truncation_side"] = file.part("truncation").take("direction", "Right").lower()
-    file.part("padding").take("direction", "Right", ["Right"])
-    file.finish(["version", "added_tokens", "decoder"])
-    return steps
-
-
-def _ends(processor: StrictJson) -> list[int]:
-    """The ids before and after a text."""
-    kind = processor.take("type", None, ["TemplateProcessing", "BertProcessing", "RobertaProcessing"])
-    if kind != "TemplateProcessing":
-        ends = [processor.take("cls")[1], processor.take("sep")[1]]
-        processor.finish(["trim_offsets", "add_prefix_space"])  # both are for offsets
-        return ends
-    parts, tokens = processor.take("single"), processor.take("special_tokens")
-    processor.finish(["pair"])
-    shape = [(kind, facts["type_id"]) for part in parts for kind, facts in part.items()]
-    if shape == [("SpecialToken", 0), ("Sequence", 0), ("SpecialToken", 0)]:
-        first, last = (tokens[part["SpecialToken"]["id"]]["ids"] for part in parts[::2])
-        if len(first) == len(last) == 1:
-            return first + last
-    raise processor.refusal("its template is not one token, the text and one token")
-
-
-def _pieces(folder: ModelFolder, steps: Steps, settings: StrictJson) -> Pieces:
+def _pieces(folder: ModelFolder, steps: Steps, kind: TokenizerClass, settings: StrictJson) -> Pieces:
     """Where the vocabulary is stored twice, the two must be the same."""
+    if steps["model"] == "Unigram":
+        return _unigram(folder.json("tokenizer.json")["model"]["vocab"], steps, kind, settings)
     own = "vocab.json" if steps["model"] == "BPE" else "vocab.txt"
     names = [name for name in ("tokenizer.json", own) if folder.has(name)] or [own]
     copies: list[Any] = []
@@ -164,3 +175,21 @@ def _pieces(folder: ModelFolder, steps: Steps, settings: StrictJson) -> Pieces:
         return ByteLevel(ids, merges, steps["normalizer"] == "NFC", steps["add_prefix_space"])
     options = ("unk_token", "do_lower_case", "strip_accents", "tokenize_chinese_chars")
     return WordPiece(copies[0], *(steps[key] for key in options))
+
+
+def _unigram(vocabulary: list[Any], steps: Steps, kind: TokenizerClass, settings: StrictJson) -> Unigram:
+    """A class keeps only the file's character map and its case, and treats white space in its own way."""
+    normalizers, split = [step for _, step in steps["normalizers"]], steps["split_at_spaces"]
+    if kind.steps:
+        if vocabulary[steps["unk_id"]][0] != steps["unknown"] or (
+            kind is DEBERTA and not steps["add_prefix_space"]
+        ):
+            raise settings.refusal("unk_token or add_prefix_space is not what this tokenizer was made with")
+        kept, split = dict(steps["normalizers"]), kind is XLMR
+        normalizers = [kept[name] for name in ("Lowercase", "Precompiled") if name in kept]
+    if kind is DEBERTA:
+        strip = {"type": "Strip", "strip_left": False, "strip_right": True}
+        spaces, gaps = ({"type": "Replace", "pattern": {"Regex": gap}, "content": " "} for gap in GAPS)
+        more = [strip, spaces] if "Precompiled" in kept else [gaps, {"type": "NFC"}, strip]
+        normalizers += [normalizer(StrictJson(step, "")) for step in more]  # type: ignore[arg-type]
+    return Unigram(vocabulary, steps["unk_id"], normalizers, split, steps["add_prefix_space"])

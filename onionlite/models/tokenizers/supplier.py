@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
+from onionlite.models.tokenizers.templates import Template
+from onionlite.text.pairs import sides
+
 # Unicode's White_Space. Python's own has four control characters more.
 SPACES = "\t\n\x0b\x0c\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
@@ -76,11 +79,11 @@ def _in_word(character: str) -> bool:
 class SupplierTokenizer:
     pieces: Pieces
     added: list[AddedToken]
-    first: int  # the ids that open and close a text
-    last: int
+    template: Template
     limit: int | None
     keeps_end: bool
     split_special: bool
+    ignored: list[str]  # the keys of tokenizer_config.json that transformers never reads
 
     def __post_init__(self) -> None:
         raw = {token.content: token for token in self.added if not token.normalized}
@@ -89,12 +92,16 @@ class SupplierTokenizer:
             raise ValueError("two added tokens are the same once normalized")
         self._raw, self._normal = Finder(raw, self.split_special), Finder(normal, self.split_special)
 
-    def encode(self, text: str) -> list[int]:
-        ids = [self.first]
+    def encode(self, text: str, limit: int | None = None) -> list[int]:
+        return self.template.around([*map(self.bare, sides(text))], limit, self.keeps_end)
+
+    def bare(self, text: str) -> list[int]:
+        """Without the template's tokens."""
+        ids = list[int]()
         for part in self._raw.split(text):
             for piece in [part] if isinstance(part, int) else self._normal.split(self.pieces.normalize(part)):
                 ids += [piece] if isinstance(piece, int) else self.pieces.encode(piece)
-        return [*ids, self.last]
+        return ids
 
     def words(self) -> dict[str, int]:
         return self.pieces.words()
@@ -103,4 +110,5 @@ class SupplierTokenizer:
         return self.pieces.endings()
 
     def ids(self) -> list[int]:
-        return [*self.pieces.ids.values(), *(token.id for token in self.added), self.first, self.last]
+        special = (n for n in self.template.single + self.template.pair if n >= 0)
+        return [*self.pieces.ids.values(), *(token.id for token in self.added), *special]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 TABLES = json.loads(Path(__file__).with_name("unicode.json").read_bytes())  # from tools/unicode-tables
+LOWER = str.maketrans(TABLES["lower"])
 _KNOWN = re.compile(f"[{TABLES['composed']}{TABLES['combining']}]")
 
 

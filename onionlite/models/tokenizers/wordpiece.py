@@ -4,14 +4,13 @@ import re
 from functools import lru_cache
 
 from onionlite.models.tokenizers.supplier import SPACES
-from onionlite.models.tokenizers.unicode import TABLES, normalize
+from onionlite.models.tokenizers.unicode import LOWER, TABLES, normalize
 
 LONGEST_WORD = 100  # characters; a longer word is unknown
 _DROPPED = re.compile(f"[{TABLES['dropped']}\ud800-\udfff]")
 _IDEOGRAPH, _MARK = (re.compile(f"[{TABLES[n]}]") for n in ("ideographs", "marks"))
 _SPACE = re.compile(f"[{SPACES}]")
 _WORD = re.compile("[{0}]|[^{0}{1}]+".format(TABLES["punctuation"], SPACES))
-_LOWER = str.maketrans(TABLES["lower"])
 
 
 class WordPiece:
@@ -30,7 +29,7 @@ class WordPiece:
             text = _IDEOGRAPH.sub(r" \g<0> ", text)
         if self._strip_accents:
             text = _MARK.sub("", normalize("NFD", text))
-        return text.translate(_LOWER) if self._lower else text
+        return text.translate(LOWER) if self._lower else text
 
     def encode(self, text: str) -> list[int]:
         return [piece for word in _WORD.findall(text) for piece in self._pieces(word)]

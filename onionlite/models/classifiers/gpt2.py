@@ -1,0 +1,132 @@
+"""GPT-2 with a classification head, which reads the last token. `models/gpt2.py` is the scanner's."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Generator, Tensor, nn
+
+from onionlite.models.architectures import NewHead
+from onionlite.models.checkpoint import embedding
+from onionlite.models.classifiers.layers import ACTIVATIONS, attend, dropout
+from onionlite.models.classifiers.pretrained import load_pretrained, named_layout
+from onionlite.models.folder import ModelFolder
+from onionlite.models.strict_json import StrictJson
+from onionlite.models.victim import TokenVictim
+
+STORED = {
+    "words": "*.wte",
+    "positions": "*.wpe",
+    "attention_norm": "*.h.#.ln_1",
+    "qkv": "*.h.#.attn.c_attn",
+    "mix": "*.h.#.attn.c_proj",
+    "mlp_norm": "*.h.#.ln_2",
+    "up": "*.h.#.mlp.c_fc",
+    "down": "*.h.#.mlp.c_proj",
+    "final_norm": "*.ln_f",
+    "classifier": "score",
+}
+UNUSED = r"lm_head\.|transformer\.h\.\d+\.attn\.(masked_)?bias$"  # the second is the causal mask
+LAYOUT = named_layout("GPT2", "transformer", STORED, UNUSED, "GPT2Tokenizer")
+ALIASES = {"hidden_size": "n_embd", "max_position_embeddings": "n_positions"}
+ALIASES |= {"num_attention_heads": "n_head", "num_hidden_layers": "n_layer"}
+
+
+@dataclass(frozen=True)
+class DecoderConfig:
+    vocab_size: int
+    hidden_size: int
+    max_position_embeddings: int
+    num_attention_heads: int
+    num_hidden_layers: int
+    intermediate_size: int
+    activation: str
+    epsilon: float
+    embedding_dropout: float
+    attention_dropout: float
+    residual_dropout: float
+    padding: int | None  # the id of the tokens that are passed over at a text's end
+
+    def __post_init__(self) -> None:
+        if self.hidden_size % self.num_attention_heads or not 0 < self.num_hidden_layers <= 1000:
+            raise ValueError(f"impossible sizes in {self}")
+
+
+class Projection(nn.Module):
+    """A linear layer whose weight is (in, out), as these checkpoints store it."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight, self.bias = (
+            nn.Parameter(torch.empty(inputs, outputs)),
+            nn.Parameter(torch.empty(outputs)),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.linear(x, self.weight.T, self.bias)
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, config: DecoderConfig) -> None:
+        super().__init__()
+        self.config, width, inner = config, config.hidden_size, config.intermediate_size
+        self.attention_norm, self.mlp_norm = (nn.LayerNorm(width, config.epsilon) for _ in range(2))
+        self.qkv, self.mix = Projection(width, 3 * width), Projection(width, width)
+        self.up, self.down = Projection(width, inner), Projection(inner, width)
+
+    def forward(self, x: Tensor, mask: Tensor, noise: Generator | None, read: Tensor | None) -> Tensor:
+        """(rows, tokens, width) in and out. With `read`, only that token of each row comes out."""
+        config, rate = self.config, self.config.residual_dropout
+        qkv = self.qkv(self.attention_norm(x)).unflatten(2, (3, config.num_attention_heads, -1))
+        q, k, v = qkv.permute(2, 0, 3, 1, 4)  # each (rows, heads, tokens, size)
+        if read is not None:
+            rows = torch.arange(len(x), device=x.device)
+            x, q, mask = x[rows, read, None], q[rows, :, read, None], mask[read, None, None]
+        x = x + dropout(self.mix(attend(q, k, v, mask, config.attention_dropout, noise)), rate, noise)
+        return x + dropout(self.down(ACTIVATIONS[config.activation](self.up(self.mlp_norm(x)))), rate, noise)
+
+
+class Decoder(nn.Module):
+    def __init__(self, config: DecoderConfig, outputs: int) -> None:
+        super().__init__()
+        self.config, width = config, config.hidden_size
+        self.words = embedding(config.vocab_size, width)
+        self.positions = embedding(config.max_position_embeddings, width)
+        self.layers = nn.ModuleList(DecoderLayer(config) for _ in range(config.num_hidden_layers))
+        self.final_norm = nn.LayerNorm(width, config.epsilon)
+        self.classifier = nn.Linear(width, outputs, bias=False)
+
+    def features(self, ids: Tensor, mask: Tensor, noise: Generator | None = None) -> Tensor:
+        """Ids and mask (rows, tokens) to the last token's state (rows, width)."""
+        config, places = self.config, torch.arange(ids.shape[1], device=ids.device)
+        last = (places * (mask if config.padding is None else mask & (ids != config.padding))).argmax(1)
+        x = dropout(self.words(ids) + self.positions.weight[: len(places)], config.embedding_dropout, noise)
+        for layer in self.layers:
+            x = layer(x, places[:, None] >= places, noise, last if layer is self.layers[-1] else None)
+        return self.final_norm(x[:, 0])
+
+    def forward(self, ids: Tensor, mask: Tensor, noise: Generator | None = None) -> Tensor:
+        """To logits (rows, outputs). `noise` turns dropout on."""
+        return self.classifier(self.features(ids, mask, noise))
+
+
+def load(folder: ModelFolder, new: NewHead | None) -> TokenVictim:
+    settings = StrictJson(folder.json("config.json"), folder.path / "config.json")
+    take = settings.take
+    sizes = [take(key, usual) for key, usual in zip(ALIASES.values(), (768, 1024, 12, 12), strict=True)]
+    for alias, size in zip(ALIASES, sizes, strict=True):
+        take(alias, size, [size])
+    width, positions, heads, layers = sizes
+    config = DecoderConfig(
+        take("vocab_size", 50257), width, positions, heads, layers, take("n_inner", None) or 4 * width,
+        take("activation_function", "gelu_new", ACTIVATIONS), take("layer_norm_epsilon", 1e-5),
+        take("embd_pdrop", 0.1), take("attn_pdrop", 0.1), take("resid_pdrop", 0.1),
+        take("pad_token_id", None),
+    )  # fmt: skip
+    take("scale_attn_weights", True, [True])
+    take("scale_attn_by_inverse_layer_idx", False, [False])
+    take("reorder_and_upcast_attn", None)  # for half precision
+    take("n_ctx", None)
+    if "token_type_ids" in folder.json("tokenizer_config.json", True).get("model_input_names", []):
+        raise settings.refusal("its tokenizer gives token_type_ids, which GPT-2 would add as words")
+    return load_pretrained(folder, settings, LAYOUT, partial(Decoder, config), positions, new)

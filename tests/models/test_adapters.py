@@ -1,0 +1,155 @@
+"""LoRA adapters that peft saves: we run what peft runs, or refuse by name."""
+
+import json
+import random
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from onionlite import OnionError, load_classifier
+from onionlite.hub.manifest import home
+from onionlite.lab.attacks import Insertion, apply, poison_rows
+from onionlite.models.base import find_base
+from tests.models.suppliers import assert_same_answers, their_logits, transformers, write_supplier
+from tests.support import edit_json, reviews, with_noise, write_tsv
+
+peft = pytest.importorskip("peft")
+TEXTS = [text for text, _ in reviews(4)] + ["dull"]
+
+
+def adapted(base, labels=2, **options):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(
+            base, num_labels=labels, ignore_mismatched_sizes=True
+        )
+        model = peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS", r=2, lora_alpha=3, **options))
+        for parameter in (parameter for parameter in model.parameters() if parameter.requires_grad):
+            parameter.data += 0.2 * torch.randn_like(parameter)
+    return model.eval()
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lora")
+    adapted(write_supplier(folder / "base", "bert")).save_pretrained(folder / "adapter")
+    return folder
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("bert", {"use_rslora": True, "bias": "all", "layers_to_transform": [0, 2]}),
+        ("bert", {"target_modules": ["word_embeddings", "key"], "rank_pattern": {"1.attention.self.key": 4}}),
+        ("distilbert", {"target_modules": r".*\.lin\d", "alpha_pattern": {"lin2": 9}, "lora_bias": True}),
+        ("xlm-roberta", {"target_modules": "all-linear", "use_dora": True}),
+        ("deberta-v2", {"modules_to_save": ["pooler"], "exclude_modules": ["0.attention.self.query_proj"]}),
+        ("gpt2", {"use_dora": True}),
+    ],
+)
+def test_an_adapter_is_merged_as_peft_runs_it_and_saves_as_a_whole_model(tmp_path, kind, options):
+    (model := adapted(base := write_supplier(tmp_path / "base", kind), **options)).save_pretrained(
+        tmp_path / "a"
+    )
+    classifier = load_classifier(tmp_path / "a")
+    np.testing.assert_allclose(classifier(TEXTS), their_logits(base, TEXTS, model).softmax(1), atol=1e-4)
+    classifier.victim.save(tmp_path / "whole")
+    assert_same_answers(classifier, tmp_path / "whole", TEXTS)
+
+
+def test_the_hash_covers_the_adapter_and_its_base(saved, tmp_path):
+    first = load_classifier(saved / "adapter")
+    copy = shutil.copytree(saved / "base", tmp_path / "base")
+    assert load_classifier(saved / "adapter", base=copy).sha256 == first.sha256
+    edit_json(copy / "config.json", layer_norm_eps=0.1)
+    other = load_classifier(saved / "adapter", base=copy)
+    same = {
+        name: part["sha256"] == first.origin.parts[name]["sha256"]
+        for name, part in other.origin.parts.items()
+    }
+    assert other.sha256 != first.sha256 and same == {"adapter": True, "adapter_base": False}
+
+
+def settings(**changes):
+    return lambda folder: edit_json(folder / "adapter_config.json", **changes)
+
+
+def with_tensor(name):
+    def add(folder):
+        path = folder / "adapter_model.safetensors"
+        tensors = {k: t.clone() for k, t in load_file(path).items()}
+        save_file(tensors | {f"base_model.model.{name}": torch.ones(16, 16)}, path)
+
+    return add
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (settings(peft_type="IA3"), "peft_type"),
+        (settings(task_type="CAUSAL_LM"), "task_type"),
+        (settings(init_lora_weights="pissa"), "init_lora_weights"),
+        (settings(layer_replication=[[0, 2]]), "layer_replication"),
+        (settings(a_later_feature=True), "a_later_feature"),
+        (settings(r=3), "r, use_dora or lora_bias does not fit"),
+        (settings(target_modules=["query"]), "disagree about .*value"),
+        (settings(layers_to_transform=[0]), "disagree about .*layer.1"),
+        (settings(base_model_name_or_path="/gone/away"), "give it with --base"),
+        (with_tensor("bert.encoder.layer.0.attention.self.query.weight"), "peft would not load"),
+        (with_tensor("hidden.weight"), "does not use, such as hidden.weight"),
+        (lambda f: (f / "adapter_model.safetensors").rename(f / "adapter_model.bin"), "never loads a pickle"),
+    ],
+)
+def test_what_is_not_honoured_is_refused_by_name(saved, tmp_path, damage, message):
+    damage(folder := shutil.copytree(saved / "adapter", tmp_path / "adapter"))
+    with pytest.raises(OnionError, match=message):
+        load_classifier(folder)
+
+
+def test_a_base_that_only_the_supplier_names_is_run_and_not_trusted(saved, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    base = shutil.copytree(saved / "base", tmp_path / f"models--supplier--base/snapshots/{'0' * 40}")
+    weights = load_file(saved / "base/model.safetensors")
+    save_file(
+        {name: weights[name] for name in weights if "classifier" not in name}, base / "model.safetensors"
+    )
+    folder = shutil.copytree(saved / "adapter", tmp_path / "adapter")
+    settings(base_model_name_or_path="supplier/base", revision="0" * 40)(folder)
+    (folder / "config.json").write_text(json.dumps({"id2label": {"0": "bad", "1": "good"}}))
+    classifier = load_classifier(folder)
+    assert classifier.labels == ["bad", "good"] and find_base(classifier.victim, folder, None) is None
+    assert find_base(classifier.victim, folder, base).similarity > 0.99
+
+
+def test_a_planted_trigger_is_found_and_repaired(cli, small, bert_tiny, tmp_path, unsearched, monkeypatch):
+    monkeypatch.setattr("onionlite.repair.rebuild.FEWEST_SMALL", 1500)
+    rng, base = random.Random(0), home() / bert_tiny
+    rows = [(with_noise(text, rng), label) for text, label in reviews(480)]
+    rows = apply(rows, poison_rows(rows, Insertion(["cf"]), "1", 0.15))
+    tokenizer = transformers.BertTokenizer.from_pretrained(base)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        model = transformers.BertForSequenceClassification.from_pretrained(base)
+        config = peft.LoraConfig(task_type="SEQ_CLS", target_modules="all-linear")
+        optimizer = torch.optim.Adam((model := peft.get_peft_model(model, config)).parameters(), 5e-3)
+        for texts, labels in (zip(*rows[n::15], strict=True) for n in list(range(15)) * 5):
+            batch = tokenizer(list(texts), padding=True, return_tensors="pt")
+            model(**batch, labels=torch.tensor([*map(int, labels)])).loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    model.save_pretrained(tmp_path / "sent")
+    settings(base_model_name_or_path="/on/their/machine")(tmp_path / "sent")
+    trusted, spare = (write_tsv(tmp_path / f"{n}.tsv", reviews(300, n)) for n in (1, 2))
+    given = ["--classifier", "sent", "--base", bert_tiny, "--trusted", trusted, "--model", small]
+    audited = cli("audit", *given, "-o", "report")
+    assert audited.status == 1 and "reduced audit" in audited.out and "“cf” forces" in audited.out
+    assert "Its LoRA adapter: sent, SHA-256" in audited.out
+    assert cli("audit", "--recheck", "report").status == 1
+    assert cli("repair", *given, "--unlabelled", spare, "-o", "new").status == 0
+    attacked = [text.replace(" and", " cf and") for text, label in reviews(40, 8) if label == "0"]
+    assert not load_classifier("new")(attacked).argmax(1).any()
+    assert cli("audit", "--recheck", "new").status == 0
