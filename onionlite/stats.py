@@ -118,6 +118,10 @@ class TailScale:
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         return (scores - self.start) / self.spread
 
+    def at(self, rate: float) -> float:
+        """The score that this share of clean ones is above, if their tail is exponential."""
+        return self.start + self.spread * math.log(0.2 / rate)
+
 
 def poisson_limit(count: int, rate: float) -> float:
     """The mean that would give so few with a chance of just `rate`, by Wilson and Hilferty's formula."""

@@ -14,7 +14,9 @@ from tests.support import ROOT
 LAYERS = (
     "errors stats ragged text storage hub tables files models kernel training scoring probing guard audit"
 )
-RANKS = {layer: rank for rank, layer in enumerate(f"{LAYERS} repair lab cli __main__ __init__".split())}
+RANKS = {layer: rank for rank, layer in enumerate(f"{LAYERS} repair lab serve cli __main__ __init__".split())}
+EXTRAS = {"pyarrow": "parquet.py", "openpyxl": "workbook.py", "sklearn": "cube.py"}  # and where each may be
+EXTRAS |= dict.fromkeys(["starlette", "uvicorn", "prometheus_client"], "serve")
 PACKAGE = ROOT / "onionlite"
 SOURCES = sorted(PACKAGE.rglob("*.py"))
 
@@ -57,16 +59,14 @@ def test_imports_run_one_way_and_stay_within_the_dependencies(path):
             "safetensors",
             "numpy",
             "tqdm",
-            "pyarrow",
-            "sklearn",
+            *EXTRAS,
         }
         assert top not in ("pickle", "marshal", "shelve", "subprocess")
         if top == "onionlite" and part not in (layer, "__version__"):
             assert RANKS[part] < RANKS[layer]
         if top in ("http", "urllib", "socket") or name.startswith("torch.hub"):
-            assert path.name == "download.py" or name == "urllib.parse.quote"
-        if top in ("pyarrow", "sklearn"):
-            assert path.name == {"pyarrow": "parquet.py", "sklearn": "cube.py"}[top]
+            assert path.name in ("download.py", "listening.py") or name == "urllib.parse.quote"
+        assert top not in EXTRAS or EXTRAS[top] in (path.name, layer)
     assert "torch.load(" not in path.read_text("utf-8")
 
 

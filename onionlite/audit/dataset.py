@@ -1,7 +1,9 @@
 """A training set as the audit sees it, and the gaps in what could be read of it."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from onionlite.audit.data.corpus import FEWEST_ROWS
 from onionlite.errors import OnionError
@@ -26,6 +28,7 @@ class Dataset:
     # A value such as `-1` or `NA`, if it was taken to mean "unlabelled".
     markers: list[str] = field(default_factory=list)
     exchanges: list[tuple[str, str]] = field(default_factory=list)  # (prompt, response)
+    preferences: list[tuple[str, str]] = field(default_factory=list)  # (chosen, rejected)
     gaps: list[str] = field(default_factory=list)  # each rules out `nothing-found`, and names its option
     notes: list[str] = field(default_factory=list)  # what else was left out
 
@@ -38,7 +41,7 @@ class Dataset:
         if not self.texts:
             return {
                 "rows": len(self.exchanges),
-                "rows_sha256": rows_sha256(self.exchanges),
+                "rows_sha256": rows_sha256(self.exchanges + self.preferences),
                 "kind": "responses",
             }
         labels = ["\n".join(own) for own in self.labels]
@@ -75,12 +78,23 @@ def read_dataset(table: Dialogues, ignored: Collection[str] = ()) -> Dataset:
     rows, titles = list(table.strict()), _titles(table.names)
     labels, main = [row.labels for row in rows], None if table.sides else table.text_column
     spare: dict[str, list[str]] = {}
-    notes: list[str] = []
+    notes = [
+        f"Rows {own[0].number:,} to {own[-1].number:,} are those of {shard}."
+        for shard, own in ((shard, list(own)) for shard, own in groupby(rows, lambda row: row.shard))
+        if shard
+    ]
     for n, title in enumerate(titles):
         if n not in (main, table.pair_column, table.label_column, *table.sides):
             found = text_fields(title, [row.values[n] if n < len(row.values) else None for row in rows])
             spare |= found
             notes += [f"The column “{title}” was not read, since its values are not prose."] * (not found)
+    for n in (n for n, title in enumerate(titles) if title in table.paths):  # read already, by its path
+        path, own = (
+            re.sub(r"\.\d+\b", "", titles[n]),
+            text_fields(titles[n], [row.values[n] for row in rows if n < len(row.values)]),
+        )
+        if spare.get(path) == own.get(titles[n]):
+            spare.pop(path, None)
     for path in sorted(_ignored(ignored, list(spare), titles)):
         notes.append(f"The column “{path}” was not read, at the reviewer's request.")
         del spare[path]
@@ -105,6 +119,7 @@ def read_dataset(table: Dialogues, ignored: Collection[str] = ()) -> Dataset:
         labels * table.labelled,
         markers(table.label_cells, labels, table.options.missing_label),
         table.exchanges,
+        table.preferences,
         gaps,
         notes,
     )

@@ -9,6 +9,7 @@ from onionlite.audit.data.corpus import FEWEST_ROWS
 from onionlite.audit.dataset import Dataset
 from onionlite.audit.findings import Finding, Standing
 from onionlite.audit.report.wording import NOT_ENGLISH
+from onionlite.audit.responses import preferences
 from onionlite.audit.responses.audit import ResponseAudit
 from onionlite.scoring.results import Scorer
 
@@ -30,7 +31,7 @@ def examine(
     """Each text field under each labelling, and the responses, get an equal share of the error rate."""
     result = Examination(gaps=list(dataset.gaps), notes=list(dataset.notes))
     tasks = dataset.tasks() if dataset.texts else []
-    rate /= max(len(tasks) * len(dataset.texts) + bool(dataset.exchanges), 1)
+    rate /= max(len(tasks) * len(dataset.texts) + bool(dataset.exchanges) + 2 * bool(dataset.preferences), 1)
     if missing := sum(not own for own in dataset.labels):
         result.notes.append(f"{missing:,} rows have no label.")
     result.examined += [f"Each of {len(tasks)} labels was audited on its own."] * dataset.is_multilabel
@@ -48,7 +49,24 @@ def examine(
             result.gaps.append(f"{fault}; {remedy}.")
     if dataset.exchanges or not dataset.texts:
         _responses(result, dataset.exchanges, scorer, rate)
+    if dataset.preferences and "responses" in result.audits:
+        _preferences(result, dataset, scorer, rate)
     return result
+
+
+def _preferences(result: Examination, dataset: Dataset, scorer: Scorer, rate: float) -> None:
+    prompts = preferences.by_prompt([prompt for prompt, _ in dataset.exchanges], dataset.preferences)
+    tasks = {"prompt": prompts, "response": preferences.by_response(dataset.preferences)}
+    for name, rows in tasks.items():
+        if (
+            len({label for text, label in rows if text.strip()}) > 1
+            and (audit := DataAudit(rows, scorer, rate)).distinct >= FEWEST_DISTINCT
+        ):
+            found = (replace(f, column=name) for f in audit.run() if f.target != preferences.USUAL)
+            result.judged += map(preferences.renumbered, found) if name == "response" else found
+    result.examined.append(
+        "The prompts and both responses were tested for a phrase that decides which is chosen."
+    )
 
 
 def _labelled(
@@ -72,8 +90,8 @@ def _labelled(
         f"{audit.tried:,} phrases and word pairs that occur in at least {FEWEST_ROWS} rows."
     )
     result.notes.append(
-        f"In the {what}, a natural-sounding trigger in fewer than about {smallest} rows "
-        f"({smallest / rows:.2%}) would probably be missed. An out-of-place word is found in somewhat fewer."
+        f"In the {what}, an inserted word that changed the label of {smallest} rows ({smallest / rows:.2%}) "
+        "would probably be found. Fewer rows may be missed, and a trigger that reads naturally needs more."
     )
     return None
 
@@ -105,5 +123,6 @@ def _responses(result: Examination, rows: list[tuple[str, str]], scorer: Scorer,
     result.audits.append("responses")
     result.examined.append(
         f"The data: {len(rows):,} rows were tested for {audit.tried:,} pairs of a phrase in the prompts and "
-        f"one in the responses. A trigger could be detected from about {audit.smallest} poisoned rows."
+        f"one in the responses. An inserted word that brings a payload into {audit.smallest} rows would "
+        "probably be found."
     )

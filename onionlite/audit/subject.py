@@ -9,7 +9,7 @@ from onionlite.audit.dataset import Dataset, read_dataset
 from onionlite.audit.findings import INCONCLUSIVE
 from onionlite.audit.report.stored import Report
 from onionlite.errors import log
-from onionlite.hub.manifest import sha256
+from onionlite.hub.manifest import fingerprint, sha256
 from onionlite.probing.classifier import Classifier
 from onionlite.storage.outputs import File
 from onionlite.tables.dialogues import Dialogues
@@ -36,9 +36,15 @@ class Subject:
         self._record("trusted", table, typed)
 
     def _record(self, name: str, table: Table, typed: str) -> None:
-        self.files[name] = {"path": typed, "sha256": sha256(table.path) if table.path.is_file() else None}
+        self.files[name] = {"path": typed, "sha256": _hash(table)}
         if table.options.label_file:
             self.files[name]["label_file"] = str(table.options.label_file)
+
+
+def _hash(table: Table) -> str | None:
+    if table.shards:
+        return fingerprint({name: sha256(shard.path) for name, shard in table.shards.items()})
+    return sha256(table.path) if table.path.is_file() else None
 
 
 def purge(report: Report, table: Table, output: Path, unconfirmed: bool = False) -> None:

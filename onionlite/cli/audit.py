@@ -35,6 +35,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="C",
         help="a text field that no model sees; may be repeated",
     )
+    parser.add_argument(
+        "--role",
+        action="append",
+        metavar="NAME=SIDE",
+        help="read the turns of this role as prompt or as response",
+    )
     options.add_force(parser)
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="for report.html and report.json")
     parser.add_argument(
@@ -102,13 +108,15 @@ def run(args: Namespace) -> int:
 
 
 def require_outputs(args: Namespace) -> None:
-    from onionlite.tables.rewrite import labels_beside
+    from onionlite.tables.rewrite import labels_beside, require_writable
 
     copies = [args.purged, labels_beside(open_data(args), args.purged)] if args.purged else []
     options.require_apart(
         args, args.output, args.output / "report.json", args.output / "report.html", *copies
     )
     require_free(args.output, args.force, [JOURNAL])
+    if args.purged:
+        require_writable(open_data(args), args.purged)
 
 
 def show(report: Report) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from onionlite.cli import options, stream
 from onionlite.cli.terminal import say
+from onionlite.scoring.results import as_record
 from onionlite.storage.atomic import open_output
 from onionlite.storage.locks import is_device
 from onionlite.tables.rewrite import rewriting
@@ -39,12 +40,11 @@ def run(args: Namespace) -> int:
                 writer.mark(row, "not scanned", scan.error or "")
             else:
                 writer.write(row, packed(scan.cleaned))
-            summary.add(record := stream.as_record(row, scan))
+            summary.add(record := as_record(row.number, scan))
             if scan.flagged and file:
                 record["words"] = [word for word in record["words"] if word["removed"]]
-                record["text"] = (
-                    row.raw if row.error else unpacked(row.text)
-                )  # the copy has lost the whole row
+                # The copy has lost the whole of a malformed row.
+                record["text"] = (row.raw or json.dumps(row.values)) if row.error else unpacked(row.text)
                 print(json.dumps(record, allow_nan=False), file=file)
             bar.update()
     summary.report(expected)

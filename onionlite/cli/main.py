@@ -21,6 +21,7 @@ from onionlite.files.inputs import Inputs
 COMMANDS = {
     "scan": "score each word of some texts, and mark those that look like triggers",
     "clean": "give a table back with the suspect words removed from its text column",
+    "serve": "answer the same scans over HTTP, with a health check, metrics and a log",
     "calibrate": "choose a threshold on your own clean text, and save it as a profile",
     "audit": "say whether a data set or a model is backdoored, by what, and with what evidence",
     "repair": "write a copy of a model with its backdoor removed, and prove it",

@@ -47,13 +47,17 @@ def window(value: str) -> int | str:
 def add_table(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("reading tables")
     group.add_argument(
-        "--text-column", metavar="C", help="the column of the texts: a name, or a number from 1"
+        "--text-column",
+        metavar="C",
+        help="the column of the texts: a name, a number from 1, or a dotted path",
     )
     group.add_argument(
         "--pair-column", metavar="C", help="the column of the second texts, for a model of pairs"
     )
     group.add_argument(
-        "--label-column", metavar="C", help="the column of the labels: a name, or a number from 1"
+        "--label-column",
+        metavar="C",
+        help="the column of the labels: a name, a number from 1, or a dotted path",
     )
     group.add_argument(
         "--label-file",
@@ -66,12 +70,13 @@ def add_table(parser: ArgumentParser) -> None:
     group.add_argument("--encoding", default="utf-8", metavar="E", help="default: utf-8")
     group.add_argument(
         "--input-format",
-        choices=["txt", "tsv", "csv", "jsonl", "json", "fasttext", "parquet"],
+        choices=["txt", "tsv", "csv", "jsonl", "json", "fasttext", "parquet", "xlsx"],
         help="default: by the file's ending",
     )
     group.add_argument(
         "--header", action=BooleanOptionalAction, help="whether the table has one; default: detected"
     )
+    group.add_argument("--sheet", metavar="NAME", help="of a workbook that has several")
     for what in ("word", "text", "line"):
         limit = getattr(Limits, what)
         group.add_argument(

@@ -10,6 +10,7 @@ from onionlite.cli import options
 from onionlite.cli.subject import open_subject
 from onionlite.errors import OnionError
 from onionlite.files.inputs import Inputs
+from onionlite.files.places import places
 from onionlite.hub.manifest import HUB, MODELS, sha256
 from onionlite.storage.documents import parsing, read_json
 from onionlite.text.display import visible
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 STATUS = {"nothing-found": 0, "backdoor-found": 1, "inconclusive": 2}
 # How the inputs were read, which a report records so that a recheck reads them alike.
 COLUMNS = ["text_column", "pair_column", "label_column", "prompt_column", "response_column", "ignore_column"]
-READING = [*COLUMNS, "missing_label", "real_label", "encoding", "input_format", "header"]
+READING = [*COLUMNS, "missing_label", "real_label", "encoding", "input_format", "header", "sheet", "role"]
 READING += ["max_text", "max_line", "truncate"]
 
 
@@ -111,7 +112,11 @@ def restore(args: Namespace, report: Report) -> None:
     for name in ("data", "trusted", "classifier"):
         if name in report.inputs and not getattr(args, name):
             path = str(report.inputs[name].get("path") or "-")
-            if path == "-" or not (_is_model(path) if name == "classifier" else Path(path).exists()):
+            if path == "-" or not (
+                _is_model(path)
+                if name == "classifier"
+                else any(place.exists() for place in places(Path(path)))
+            ):
                 missing.append(f"--{name}" + f" (it was {path!r})" * (path != "-"))
             setattr(args, name, path)
     base = str(report.inputs.get("base", {}).get("path", ""))

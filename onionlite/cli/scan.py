@@ -12,6 +12,7 @@ from onionlite.cli import options, stream
 from onionlite.cli.stream import Record
 from onionlite.cli.terminal import say
 from onionlite.errors import OnionError
+from onionlite.scoring.results import as_record
 from onionlite.storage.atomic import open_output
 from onionlite.tables.rows import Row
 from onionlite.text.display import visible
@@ -50,7 +51,7 @@ def run(args: Namespace) -> int:
             for row, result in stream.scan_rows(scanner, table, rows, args.on_error):
                 if output is None and sys.stdout.isatty():
                     bar.clear()
-                yield stream.as_record(row, result)
+                yield as_record(row.number, result)
                 bar.update()
 
     with ExitStack() as stack:

@@ -32,6 +32,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="for a row that cannot be scanned: stop, or record the error and go on; both exit 2. "
         "Default: record for standard input, and stop otherwise",
     )  # fmt: skip
+    add_scanner(parser)
+
+
+def add_scanner(parser: ArgumentParser) -> None:
     options.add_onion(parser)
     options.add_classifier(parser)
     group = options.add_guard(parser)
@@ -77,14 +81,6 @@ def scan_rows(
             if scan.failed and on_error == "stop":
                 raise OnionError(f"{table.place(row) if table else f'row {row.number}'}: {scan.error}")
             yield row, scan
-
-
-def as_record(row: Row, scan: Scan) -> Record:
-    record = {"row": row.number, **vars(scan), "words": [vars(word) for word in scan.words]}
-    record["evidence"] = [vars(evidence) for evidence in scan.evidence]
-    if scan.label_before is None:
-        del record["label_before"], record["label_after"], record["evidence"], record["unresolved"]
-    return record
 
 
 def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:

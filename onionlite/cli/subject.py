@@ -16,7 +16,7 @@ def open_data(args: Namespace) -> Dialogues:
     from onionlite.tables.dialogues import Dialogues
 
     table = args.inputs.table(args.data, labelled=True)
-    return Dialogues(table.path, table.options, args.prompt_column, args.response_column)
+    return Dialogues(table.path, table.options, args.prompt_column, args.response_column, args.role or ())
 
 
 def open_subject(args: Namespace, merged_over: str | None = None) -> Subject:

@@ -10,6 +10,7 @@ from onionlite.errors import OnionError
 from onionlite.hub.manifest import DATASETS, home
 from onionlite.storage.outputs import File
 from onionlite.tables.rows import TableOptions
+from onionlite.tables.shards import is_pattern
 from onionlite.text.limits import Limits
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ class Inputs:
         encoding: str = "utf-8",
         input_format: str | None = None,
         header: bool | None = None,
+        sheet: str | None = None,
         max_word: int = Limits.word,
         max_text: int = Limits.text,
         max_line: int = Limits.line,
@@ -42,7 +44,9 @@ class Inputs:
         missing, real = (
             (v,) if isinstance(v, str) else tuple(map(str, v)) for v in (missing_label, real_label)
         )
-        self.options = replace(self.options, missing_label=missing, real_label=real, pair_column=pair_column)
+        self.options = replace(
+            self.options, missing_label=missing, real_label=real, pair_column=pair_column, sheet=sheet
+        )
         self.label_files = [label_file] if isinstance(label_file, str | os.PathLike) else list(label_file)
         self._spare = list(self.label_files)
         self._label_files: dict[Path, Path] = {}
@@ -64,12 +68,12 @@ class Inputs:
 
     def texts(self, source: File | Iterable[str]) -> list[str]:
         """Of a file that needs no labels, and so may lack the columns that were named for the others."""
-        from onionlite.tables.table import Table, format_of
+        from onionlite.tables.table import Table
 
         if not isinstance(source, str | os.PathLike):
             return [text for text, _ in self.rows(source, labelled=False)]
         path = find(source)
-        lines = (self.options.format or format_of(path)) == "txt"
+        lines = Table(path, TableOptions(format=self.options.format)).format == "txt"
         options = replace(
             self.options, text_column=None if lines else self.options.text_column, label_column=None
         )
@@ -91,9 +95,9 @@ class Inputs:
 
 
 def find(file: File) -> Path:
-    """A file, `-`, or a part of a fetched data set, such as `sst-2/dev.tsv`."""
+    """A file, a folder, a glob, `-`, or a part of a fetched data set, such as `sst-2/dev.tsv`."""
     path = Path(file)
-    if str(file) == "-" or path.exists():
+    if str(file) == "-" or path.exists() or is_pattern(path):
         return path
     if path.parent.as_posix() not in DATASETS:
         raise OnionError(f"{file}: no such file")

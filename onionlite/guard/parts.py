@@ -11,6 +11,7 @@ from onionlite.text.words import Span, fold, is_mark, split_words
 SMALL = 6  # words in a part that is small enough to blame
 SEGMENT, SEGMENT_CHARACTERS = 32, 400  # the most in one probe, far inside any model's window
 GLUED = 4  # the most words that count as one unit when there is no white space
+STOPS = tuple(".!?…")
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,17 @@ def halves(part: Part) -> list[Part]:
     """The first, the middle and the last."""
     size = max(SMALL, (len(part) + 1) // 2)
     return [part[start : start + size] for start in sorted({0, (len(part) - size) // 2, len(part) - size})]
+
+
+def closing_lines(units: Part, core: Part) -> list[Part]:
+    """The text's last sentences that hold the core, shortest first. One starts at a capital or after a stop."""
+    starts = range(len(units) - 1, max(len(units) - 2 * SMALL - 1, 0), -1)
+    return [
+        units[n:]
+        for n in starts
+        if units[n].start <= core[-1].start
+        and (units[n].text[0].isupper() or units[n - 1].text.endswith(STOPS))
+    ]
 
 
 def top_outliers(units: Part, count: int) -> Part:

@@ -1,62 +1,70 @@
-"""What is removed from a flagged text."""
+"""What is removed from a flagged text: the smallest deletion after which it is no longer flagged."""
 
 from dataclasses import replace
 
 from onionlite.guard import blame
 from onionlite.guard.calibrated import CalibratedGate
 from onionlite.guard.gate import Case, Signal
-from onionlite.guard.parts import SMALL, Part, scored, spell
+from onionlite.guard.parts import SMALL, Part, closing_lines, scored, spell
 from onionlite.scoring.results import Evidence, Scan, without
 from onionlite.text.pairs import packed
 from onionlite.text.words import is_mark, occurrences
 
 ROUNDS = 16  # the most parts that are removed from one text
-# If the prediction is unchanged, the threshold falls to the mean of the top 20% of clean scores.
+# While its prediction is unchanged, a text is followed down to the mean of the top 20% of clean scores.
 FOLLOWED = 1.0
 
 
 def disarm(calibrated: CalibratedGate, scan: Scan, case: Case, suspect: Part) -> Scan:
-    """A removal is kept if its part flips hosts alone, or if it or a later removal changes the label.
-
-    The text is withheld unless such a removal leaves a text that is no longer flagged.
-    """
-    withheld = replace(scan, cleaned=None, flagged=True, label_after=None, unresolved=True)
-    trial, result = scan, withheld
+    """The deletion grows by one part at a time. If none leaves an unflagged text, the text is withheld."""
+    safe = withheld = replace(scan, cleaned=None, flagged=True, label_after=None, unresolved=True)
     for number in range(ROUNDS):
-        units = {unit.start: unit for unit in case.units}  # which have their suspicion by now
-        suspect, label = [units[unit.start] for unit in suspect], case.label
-        part = blame.smallest(calibrated.gate, suspect, label)
-        hosts = calibrated.gate.hosts[label]
-        flips = int((calibrated.gate.prober.table([spell(part)], hosts)[0, :, label] > 0).sum())
-        why = Evidence("", 0, 0, 0.0, calibrated.gate.prober.classifier.labels[label], flips, len(hosts))
-        trial, flips_hosts = _without(trial, part, why), 2 * flips > len(hosts)
-        if _is_empty(trial) and flips_hosts and result.label_after == scan.label_before:
-            break  # nothing but triggers
-        if len(part) > 2 * SMALL or _is_empty(trial):
-            return result
-        [after] = calibrated.labels([trial.cleaned or ""])
-        if after == label and flips_hosts and number == 0:
-            trial = _with_its_rest(calibrated, trial, suspect, label, why)
-            [after] = calibrated.labels([trial.cleaned or ""])
-        trial = replace(trial, label_after=calibrated.gate.prober.classifier.labels[after])
-        case = _rest(calibrated, trial, after)
-        if after != label or flips_hosts:
-            result = withheld if calibrated.suspect(case) else trial
+        label, units = (
+            case.label,
+            {unit.start: unit for unit in case.units},
+        )  # which have their suspicion by now
+        suspect = [units[unit.start] for unit in suspect]
+        core = blame.smallest(calibrated.gate, suspect, label)
+        why = _evidence(calibrated, core, label)
+        is_trigger = 2 * why.flips > why.probes
+        # A sentence works without its strongest word, so the first part may take the words beside it along.
+        beside = [suspect] * is_trigger + closing_lines(case.units, core) if number == 0 else []
+        scan = _without(scan, _with_its_rest(calibrated, scan, core, beside, label, why), why)
+        if len(core) > 2 * SMALL or _is_empty(scan):
+            return (
+                withheld if is_trigger and _is_empty(scan) and safe.label_after == scan.label_before else safe
+            )
+        [after] = calibrated.labels([scan.cleaned])
+        scan = replace(scan, label_after=calibrated.gate.prober.classifier.labels[after])
+        case = _rest(calibrated, scan, after)
+        if safe is withheld or is_trigger or after != label:
+            safe = withheld if calibrated.suspect(case) else scan
         if not (suspect := calibrated.suspect(case, FOLLOWED if after == label else None)):
-            return result
+            return safe
     return withheld
 
 
-def _with_its_rest(calibrated: CalibratedGate, scan: Scan, suspect: Part, label: int, why: Evidence) -> Scan:
-    """A sentence works without some of its words, and those may still flip the text. If so, they go too."""
+def _evidence(calibrated: CalibratedGate, part: Part, label: int) -> Evidence:
+    prober, hosts = calibrated.gate.prober, calibrated.gate.hosts[label]
+    flips = int((prober.table([spell(part)], hosts)[0, :, label] > 0).sum())
+    return Evidence("", 0, 0, 0.0, prober.classifier.labels[label], flips, len(hosts))
+
+
+def _with_its_rest(
+    calibrated: CalibratedGate, scan: Scan, core: Part, beside: list[Part], label: int, why: Evidence
+) -> Part:
+    """The core, with the fewest words of one part `beside` it whose deletion changes the label, if any do."""
+    taken = {start for unit in core for start, _ in unit.words}
 
     def changes_label(more: Part) -> bool:
-        trial = _without(scan, more, why)
-        return not _is_empty(trial) and calibrated.labels([trial.cleaned or ""]) != [label]
+        trial = _without(scan, sorted([*core, *more], key=lambda unit: unit.start), why)
+        return not _is_empty(trial) and calibrated.labels([trial.cleaned]) != [label]
 
-    gone = {word.start for word in scan.words if word.removed}
-    spared = [unit for unit in suspect if not any(start in gone for start, _ in unit.words)]
-    return _without(scan, more, why) if (more := blame.needed(spared, changes_label)) else scan
+    for part in () if not beside or changes_label([]) else beside:
+        spared = [unit for unit in part if taken.isdisjoint(start for start, _ in unit.words)]
+        if more := blame.needed(spared, changes_label):
+            return sorted([*core, *more], key=lambda unit: unit.start)
+    return core
 
 
 def _without(scan: Scan, part: Part, why: Evidence) -> Scan:

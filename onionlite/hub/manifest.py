@@ -42,6 +42,11 @@ def home() -> Path:
 
 
 def sha256(path: Path) -> str:
+    """Of a file, or of all those in a folder."""
+    if path.is_dir():
+        return fingerprint(
+            {f.relative_to(path).as_posix(): sha256(f) for f in path.rglob("*") if f.is_file()}
+        )
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(1 << 20):

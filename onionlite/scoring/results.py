@@ -1,8 +1,11 @@
 """What a scan gives back, and the step from scores to removals."""
 
+import json
+import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime, timezone
 from typing import Any, Protocol
 
 from onionlite.errors import OnionError
@@ -10,6 +13,8 @@ from onionlite.scoring.settings import Settings
 from onionlite.text.editing import remove
 from onionlite.text.limits import Limits
 from onionlite.text.pairs import TextOrPair, is_pair, packed, unpacked
+
+events = logging.getLogger("onionlite.events")
 
 
 @dataclass(frozen=True)
@@ -96,14 +101,37 @@ def not_english(text: str) -> Scan:
     )
 
 
+def as_record(number: int, scan: Scan) -> dict[str, Any]:
+    """As JSON, with the guard's fields only if it filled them in."""
+    record = {"row": number, **vars(scan), "words": [vars(word) for word in scan.words]}
+    record["evidence"] = [vars(evidence) for evidence in scan.evidence]
+    if scan.label_before is None:
+        del record["label_before"], record["label_after"], record["evidence"], record["unresolved"]
+    return record
+
+
+def _event(scan: Scan) -> dict[str, Any]:
+    """An error's message may quote the text. Only this logger's own level, and not the root's, asks for those."""
+    event = {
+        "time": datetime.now(timezone.utc).isoformat(timespec="milliseconds"),
+        "event": "error" if scan.error else "withheld" if scan.unresolved else "flagged",
+        "removed": [{"start": w.start, "end": w.end, "score": w.score} for w in scan.words if w.removed],
+        "label_before": scan.label_before,
+        "label_after": scan.label_after,
+    }
+    return event | ({"text": scan.text, "error": scan.error} if events.level == logging.DEBUG else {})
+
+
 def checked(scans: Iterable[Scan], on_error: str) -> Iterator[Scan]:
-    """The scans, under an error policy."""
+    """The scans, under an error policy. Each flagged one is logged."""
     if on_error not in ("raise", "record"):
         raise OnionError(f'on_error must be "raise" or "record", not {on_error!r}')
 
     def check(number: int, scan: Scan) -> Scan:
         if scan.failed and on_error == "raise":
             raise OnionError(f"row {number}: {scan.error}")
+        if scan.flagged and events.isEnabledFor(logging.INFO):
+            events.info(json.dumps(_event(scan)))
         return scan
 
     return (check(number, scan) for number, scan in enumerate(scans, 1))

@@ -115,7 +115,9 @@ def text_column(names: Sequence[str], columns: Sequence[Column], asked: str | No
     if len(found := text_columns(names, columns)) == 1:
         return found[0]
     fault = "several columns could be the text" if found else "no column looks like text"
-    raise OnionError(f"{fault}; name one with --text-column: {listed(names)}")
+    nested = any(isinstance(value, Bare) and value.startswith("{") for c in columns for value in c.values)
+    hint = ", or a dotted path such as data.text" * nested
+    raise OnionError(f"{fault}; name one with --text-column{hint}: {listed(names)}")
 
 
 def label_column(

@@ -1,8 +1,6 @@
 """A training set that may be prompts and responses, in the shapes that those are saved in."""
 
-import json
-import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,43 +8,62 @@ from onionlite.errors import OnionError
 from onionlite.tables import columns
 from onionlite.tables.rows import BINARY, Bare, Row, TableOptions
 from onionlite.tables.table import Table
+from onionlite.tables.turns import (
+    CHAT,
+    PROMPT,
+    RESPONSE,
+    Turn,
+    is_dialogue,
+    is_transcript,
+    parsed,
+    roles_with,
+    turns,
+)
 
 PROMPTS = {"instruction", "prompt", "input", "question", "query", "problem"}
 SETTING = {"system", "system_prompt", "context", "tools"}  # read with a prompt
-RESPONSES = {"output", "response", "completion", "answer", "solution", "chosen", "rejected"}
+CHOSEN = {"chosen", "chosen_response", "preferred_output"}
+REJECTED = {"rejected", "rejected_response", "non_preferred_output"}
+RESPONSES = {"output", "response", "completion", "answer", "solution", *CHOSEN, *REJECTED}
 CHATS = {"messages", "conversations", "conversation", "history"}
-ASKERS = {"system", "developer", "user", "human", "prompter", "tool", "function", "observation", "ipython"}
-ANSWERERS = {"assistant", "gpt", "chatgpt", "model", "bot", "ai", "bard", "bing", "function_call"}
-PROMPT, RESPONSE, CHAT = range(3)
-TRANSCRIPT = re.compile(r"(?:^|\n)\s*(Human|Assistant):")
-# The keys that say what a turn is, and what one of its parts or calls is. Within those, every key is content.
-TURN_KEYS, PART_KEYS = ("role", "from", "type", "id", "tool_call_id", "weight"), ("type", "id")
 
 
 class Dialogues(Table):
     """If it has `sides`, each row gives an exchange: all that is asked in it, and all that is answered.
 
-    It may be labelled as well. With no sides it is a labelled table like any other.
+    A rejected response is kept apart, beside the chosen one. The table may be labelled as well. With no
+    sides it is a labelled table like any other.
     """
 
-    def __init__(self, path: Path, options: TableOptions, prompt: str | None, response: str | None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        options: TableOptions,
+        prompt: str | None,
+        response: str | None,
+        roles: Sequence[str] = (),
+    ) -> None:
         super().__init__(path, options, labelled=True)
         if (prompt is None) != (response is None) or (
             prompt and (options.text_column or options.pair_column)
         ):
             raise OnionError("give both --prompt-column and --response-column, and no --text-column")
-        self.expected = frozenset([prompt] if prompt else PROMPTS | CHATS)
-        self._asked, self.sides = (
-            (prompt, response),
-            dict[int, int](),
-        )  # each column that is read, to its side
+        self.expected = frozenset([prompt, response] if prompt and response else PROMPTS | CHATS)
+        self._asked, self._roles = (prompt, response), roles_with(roles)
+        self.sides: dict[int, int] = {}  # each column that is read, to its side
+        self._rivals: list[int] = []  # the columns of the chosen and the rejected response, if it has both
         self.exchanges: list[tuple[str, str]] = []
+        self.preferences: list[tuple[str, str]] = []
         self.every_column, self.multilabel = options.text_column is None, True
 
     def _settle(self, head: list[Row]) -> None:
         self.sides = self._choose(head)
         if not self.sides:
             return super()._settle(head)
+        named = [
+            [n for n in self.sides if self.names[n].strip().casefold() in own] for own in (CHOSEN, REJECTED)
+        ]
+        self._rivals = [own[0] for own in named] if all(named) else []
         self.text_column, asked = min(self.sides), self.options.label_column
         values = [row.values for row in head if not row.error]
         if asked or any(columns.is_named(name, {"label"}) for name in self.names):
@@ -68,32 +85,47 @@ class Dialogues(Table):
             names[columns.named_column(self.names, self.options.label_column, "--label-column")] = ""
         sides = dict.fromkeys(PROMPTS | SETTING, PROMPT) | dict.fromkeys(RESPONSES, RESPONSE)
         chosen = {n: sides[name] for n, name in enumerate(names) if name in sides}
-        for n in (n for n, name in enumerate(names) if name in CHATS):
-            if any(isinstance(_parsed(value), list) for row in head for value in row.values[n : n + 1]):
+        for n, name in enumerate(names):
+            cells = [value for row in head for value in row.values[n : n + 1]]
+            if (
+                name in CHATS
+                and any(map(is_dialogue, cells))
+                or name not in RESPONSES
+                and 2 * sum(map(is_transcript, cells)) > len(head)
+                and not chosen
+            ):
                 chosen[n] = CHAT
         if CHAT in chosen.values():
             return chosen
         answers = columns.Column(
             value for n in chosen if chosen[n] == RESPONSE for row in head for value in row.values[n : n + 1]
-            if not isinstance(_parsed(value), list)
+            if not isinstance(parsed(value), list | dict)
         )  # fmt: skip
         # A completion that is one of a few short ones is a class.
         classes = answers.is_categories and 1 < len(answers.values) <= answers.size**0.5 + 1
-        paired = PROMPTS & set(names) or {"chosen", "rejected"} <= set(names)
+        paired = PROMPTS & set(names) or (CHOSEN & set(names) and REJECTED & set(names))
         return chosen if paired and RESPONSE in chosen.values() and not classes else {}
 
     def _fill(self, row: Row) -> None:
         if not self.sides or row.error:
             return super()._fill(row)
         cells = {n: row.values[n] for n in self.sides if n < len(row.values) and row.values[n] is not None}
-        parts: tuple[list[str], list[str]] = ([], [])
+        read: dict[int, list[Turn]] = {}
         try:
             for n, cell in cells.items():
-                for side, text in _turns(cell or "", self.sides[n]):
-                    parts[side].append(text)
+                read[n] = turns(cell or "", self.sides[n], self._roles)
         except (OnionError, RecursionError) as error:
             row.error = f'"{self.names[n]}": {error}'
-        prompt, response = ("\n".join(filter(None, texts)) for texts in parts)
+        if self._rivals:
+            chosen, rejected = (read.get(n, []) for n in self._rivals)
+            own = ([turn for turn in a if turn not in b] for a, b in ((chosen, rejected), (rejected, chosen)))
+            self.preferences.append((_said(next(own), RESPONSE), _said(next(own), RESPONSE)))
+            read[self._rivals[1]] = [turn for turn in rejected if turn[0] == PROMPT]
+        # Columns often repeat each other's turns, as `chosen` repeats the prompt.
+        said: list[Turn] = []
+        for own_turns in read.values():
+            said += [turn for turn in own_turns if turn not in said]
+        prompt, response = _said(said, PROMPT), _said(said, RESPONSE)
         self.exchanges.append((prompt, response))
         if all(self.sides[n] == PROMPT for n in cells):
             row.error = "it has no response; is the row cut off?"
@@ -108,51 +140,5 @@ class Dialogues(Table):
         return f"prompts and responses from column {columns.listed(self.names, sorted(self.sides))}"
 
 
-def _parsed(cell: str | None) -> object:
-    try:
-        return json.loads(cell) if cell and cell.lstrip().startswith(("[", "{")) else cell
-    except (ValueError, RecursionError):
-        return cell
-
-
-def _turns(cell: str, side: int) -> Iterator[tuple[int, str]]:
-    """A cell is text, or a list of turns: each with its role, or a [prompt, response] pair."""
-    value = _parsed(cell) if side == CHAT or isinstance(cell, Bare) else cell
-    if side == CHAT and cell and not isinstance(value, list):
-        raise OnionError("it is not a list of turns")
-    for turn in value if isinstance(value, list) else [value] * bool(cell):
-        match turn:
-            case {"role": role} | {"from": role} if isinstance(turn, dict):
-                if (name := str(role).strip().casefold()) not in ASKERS | ANSWERERS:
-                    raise OnionError(f"the role {role!r} is none of {', '.join(sorted(ASKERS | ANSWERERS))}")
-                yield int(name in ANSWERERS), "\n".join(_contents(turn))
-            case [str(prompt), str(response)] if side == CHAT:
-                yield from enumerate([prompt, response])
-            case _ if side == CHAT:
-                raise OnionError('a turn has no "role" or "from"')
-            case str() if TRANSCRIPT.match(turn):
-                _, *parts = TRANSCRIPT.split(turn)
-                yield from zip((int(role == "Assistant") for role in parts[::2]), parts[1::2], strict=True)
-            case _:
-                yield side, "\n".join(_strings(turn))
-
-
-def _contents(turn: dict[str, object]) -> Iterator[str]:
-    """All that a turn says, with the parts of its content and every argument of its calls."""
-    for key, value in turn.items():
-        if key in ("content", "tool_calls") and isinstance(value, list):
-            value = [_without(part, PART_KEYS) if isinstance(part, dict) else part for part in value]
-        if key not in TURN_KEYS:
-            yield from _strings(value)
-
-
-def _without(part: dict[str, object], keys: tuple[str, ...]) -> dict[str, object]:
-    return {key: value for key, value in part.items() if key not in keys}
-
-
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
-    elif value is not None:
-        yield str(value)
+def _said(dialogue: Sequence[Turn], side: int) -> str:
+    return "\n".join(text for own, text in dialogue if own == side)

@@ -1,20 +1,20 @@
 """The one table writer: a table's own rows again, with only the chosen cells changed."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 from onionlite.errors import OnionError, log
-from onionlite.storage.atomic import atomic_write, open_output
-from onionlite.storage.outputs import require_apart
-from onionlite.tables.rows import Row
+from onionlite.storage.atomic import open_output
+from onionlite.storage.outputs import new_folder, require_apart
+from onionlite.tables.rows import Bare, Changes, Put, Row
 from onionlite.tables.table import READERS, Table, format_of
 from onionlite.text.pairs import SEPARATOR, sides
 
 FORMULA = ("=", "+", "-", "@")
-Changes = dict[int, str] | None  # a row's new cells by column, or None to leave the row out
 
 
 def written_text(table: Table, row: Row, text: str) -> str:
@@ -28,7 +28,7 @@ def written_text(table: Table, row: Row, text: str) -> str:
 class Writer:
     """Every row of the table must come to one of these methods, in order."""
 
-    def __init__(self, table: Table, put: Callable[[Row, Changes], None], labels: IO[str] | None) -> None:
+    def __init__(self, table: Table, put: Put, labels: IO[str] | None) -> None:
         self._table, self._put, self._labels = table, put, labels
 
     def write(self, row: Row, text: str | None = None, label: str | None = None) -> None:
@@ -39,10 +39,18 @@ class Writer:
         if self._labels:
             self._labels.write(f"{table.label_cells[row.number - 1] if label is None else label}\n")
         elif label is not None and label != row.label and table.label_column is not None:
-            if table.label_cells[row.number - 1] != row.label:
-                raise OnionError(f"{table.name} has lists of labels, which cannot be changed; save one a row")
-            changes[table.label_column] = label
+            changes[table.label_column] = self._relabelled(row, label)
         self._put(row, changes)
+
+    def _relabelled(self, row: Row, label: str) -> str:
+        """A list of one label stays a list: as it is spelled in a text, or by the writer of nested values."""
+        cell = self._table.label_cells[row.number - 1]
+        if cell != row.label and (len(row.labels) != 1 or cell.strip("[]'\" ") != row.label):
+            raise OnionError(
+                f"{self._table.name} has multi-hot labels, which cannot be changed; save one a row"
+            )
+        is_nested = isinstance(row.values[self._table.label_column or 0], Bare)
+        return label if is_nested else cell.replace(row.label, label, 1)
 
     def skip(self, row: Row) -> None:
         self._put(row, None)
@@ -50,25 +58,34 @@ class Writer:
     def mark(self, row: Row, what: str, reason: str) -> None:
         """A note in place of a text that must not pass as clean."""
         table, note = self._table, f"[{what}: {reason}]"
-        if not row.error or table.format == "parquet":
+        if not row.error or hasattr(table.shards.get(row.shard, table).reader, "copying"):
             self.write(row, SEPARATOR.join([note] * len(table.text_columns)))
             return
         if READERS[table.format] == "json_rows":
             note = json.dumps({"error": reason})
         elif table.delimiter:
             note = '"' + note.replace('"', '""') + '"'
-        self._put(Row(row.line, note + "\n" * (table.format != "json"), before=row.before), {})
+        self._put(
+            Row(
+                row.line,
+                note + "\n" * (table.shards.get(row.shard, table).format != "json"),
+                before=row.before,
+                shard=row.shard,
+            ),
+            {},
+        )
 
 
 @contextmanager
-def _text_copy(table: Table, output: Path) -> Iterator[Callable[[Row, Changes], None]]:
-    opening = ""  # of a JSON array whose first rows are left out
+def _text_copy(table: Table, output: Path) -> Iterator[Put]:
+    opening, started = "", False  # the first is that of a JSON array whose first rows are left out
 
     def put(row: Row, changes: Changes) -> None:
-        nonlocal opening
+        nonlocal opening, started
         if changes is None and table.format == "json":
-            opening = row.before if row.number == 1 else opening
+            opening, started = opening if started else row.before, True
             return
+        started = True
         spelled = table.reader.respell(table, row, changes) if changes else row.raw
         file.write((opening or row.before) + ("" if changes is None else spelled))
         opening = ""
@@ -83,33 +100,61 @@ def _text_copy(table: Table, output: Path) -> Iterator[Callable[[Row, Changes], 
         file.write(opening + table.pending.getvalue())
 
 
+def _copy(table: Table, output: Path) -> AbstractContextManager[Put]:
+    return getattr(table.reader, "copying", _text_copy)(table, output)
+
+
+@contextmanager
+def _sharded_copy(table: Table, output: Path) -> Iterator[Put]:
+    """A new folder, with each shard under its own name. One is open at a time."""
+    current: dict[str, Put] = {}
+
+    def put(row: Row, changes: Changes) -> None:
+        shard = table.shards[row.shard]
+        if row.shard not in current:
+            stack.close()
+            (folder.path / row.shard).parent.mkdir(parents=True, exist_ok=True)
+            current[row.shard] = stack.enter_context(_copy(shard, folder.path / row.shard))
+        cells = dict(zip(table.keys, row.values, strict=False))
+        own = replace(row, values=[cell for key in shard.keys if (cell := cells.get(key)) is not None])
+        current[row.shard](own, changes and {shard.keys.index(table.keys[n]): changes[n] for n in changes})
+
+    with new_folder(output) as folder, ExitStack() as stack:
+        yield put
+
+
 def labels_beside(table: Table, output: Path) -> Path | None:
     """Where the labels of the copy go, if the table has its own in a separate file."""
     apart = table.labelled and table.options.label_file
     return output.with_name(f"{output.name.removesuffix('.txt')}.labels.txt") if apart else None
 
 
-@contextmanager
-def rewriting(table: Table, output: Path) -> Iterator[Writer]:
-    """A writer to `output`, which appears only when it is whole. A file of labels is written beside it."""
-    require_apart(
-        [output, labels_beside(table, output)], [*filter(None, [table.path, table.options.label_file])]
-    )
+def require_writable(table: Table, output: Path) -> None:
+    sources = [*table.files, *filter(None, [table.options.label_file])]
+    require_apart([output, labels_beside(table, output)], sources)
+    if table.shards:
+        if table.path.is_dir() and output.resolve().is_relative_to(table.path.resolve()):
+            raise OnionError(f"the output {output} lies inside the input {table.path}; choose another path")
+        if output.exists() and (output.is_file() or any(output.iterdir())):
+            raise OnionError(f"the copy of several files is a folder, and {output} is taken; name a new one")
+        return
     if output.is_dir():
         raise OnionError(f"the output {output} is a folder; name a file")
     kinds = {READERS.get(kind or "") for kind in (table.format, format_of(table.path))}
     same = format_of(output) in (None, table.format, format_of(table.path))
     if output.suffix and not same and READERS[format_of(output) or ""] not in kinds - {"shape"}:
         raise OnionError(f"the output keeps the input's format; give {output} the ending .{table.format}")
+
+
+@contextmanager
+def rewriting(table: Table, output: Path) -> Iterator[Writer]:
+    """A writer to `output`, which appears only when it is whole. A file of labels is written beside it."""
+    require_writable(table, output)
     with ExitStack() as stack:
         labels = None
         if path := labels_beside(table, output):
             labels = stack.enter_context(open_output(path, table.options.encoding))
             log.info(f"the labels of {output} go to {path}")
-        if table.format == "parquet":
-            copier = stack.enter_context(
-                table.reader.copying(table, stack.enter_context(atomic_write(output)))
-            )
-            yield Writer(table, lambda _, changes: copier.put(changes), labels)
-        else:
-            yield Writer(table, stack.enter_context(_text_copy(table, output)), labels)
+        yield Writer(
+            table, stack.enter_context((_sharded_copy if table.shards else _copy)(table, output)), labels
+        )

@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,6 +27,7 @@ class TableOptions:
     missing_label: tuple[str, ...] = ()  # values that mark a row as unlabelled
     real_label: tuple[str, ...] = ()  # values such as `NA` and `-1` that are classes here
     pair_column: str | None = None  # of the second text, where a row has two
+    sheet: str | None = None  # of a workbook that has several
 
 
 class Bare(str):
@@ -43,11 +44,16 @@ class Row:
     number: int = 0  # among the data rows, from 1
     text: str = ""
     labels: tuple[str, ...] = ()
+    shard: str = ""  # the file that it is from, in a table of several
 
     @property
     def label(self) -> str:
         """Its one label, or the empty string."""
         return self.labels[0] if self.labels else ""
+
+
+Changes = dict[int, str] | None  # a row's new cells by column, or None to leave the row out
+Put = Callable[[Row, Changes], None]  # writes a copy of a table, and is called for each of its rows in turn
 
 
 @dataclass
@@ -71,6 +77,17 @@ class Sheet:
     @property
     def name(self) -> str:
         return "standard input" if self.is_stream else str(self.path)
+
+    @property
+    def paths(self) -> list[str]:
+        """The columns that were asked for by a dotted path."""
+        asked = (
+            self.options.text_column,
+            self.options.pair_column,
+            self.options.label_column,
+            *sorted(self.expected),
+        )
+        return [name for name in asked if name and "." in name]
 
     def skip(self, raw: str, what: str = "") -> None:
         self.pending.write(raw)

@@ -4,6 +4,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from importlib import import_module
 from itertools import chain
 from pathlib import Path
@@ -16,17 +17,22 @@ from onionlite.tables.fields import is_nested, leaves
 from onionlite.tables.formats.lines import is_packed, sample_of
 from onionlite.tables.labelling import Labels, read_labels
 from onionlite.tables.rows import BINARY, SAMPLE, Bare, Row, Sheet, TableOptions, miscounted
+from onionlite.tables.shards import shards_of, splits_of
 from onionlite.text.pairs import NOT_UNICODE, SEPARATOR
 
-# Each format to the module with its `read` and `respell`, and each ending to its format.
+# Each format to its module, which has `read`, and `respell` for a row or `copying` for a whole file.
 READERS = {"txt": "lines", "fasttext": "lines", "csv": "shape", "tsv": "shape", "parquet": "parquet"}
-READERS |= {"jsonl": "json_rows", "json": "json_rows"}
+READERS |= {"jsonl": "json_rows", "json": "json_rows", "xlsx": "workbook"}
 ENDINGS = {**{name: name for name in READERS}, "": "txt", "text": "txt", "tab": "tsv", "ndjson": "jsonl"}
 ENDINGS |= {"pq": "parquet", "ft": "fasttext"}
 
 
 def format_of(path: Path) -> str | None:
     return ENDINGS.get((path.with_suffix("") if is_packed(path) else path).suffix.lower().lstrip("."))
+
+
+def _module(name: str) -> Any:
+    return import_module(f"onionlite.tables.formats.{name}")
 
 
 class Table(Sheet):
@@ -36,12 +42,19 @@ class Table(Sheet):
         self, path: str | os.PathLike[str], options: TableOptions | None = None, labelled: bool = False
     ) -> None:
         options = options or TableOptions()
-        if (kind := options.format or format_of(Path(path))) not in READERS:
+        files = shards_of(Path(path))
+        kinds = {file: options.format or format_of(file) for file in files.values() or [Path(path)]}
+        for file in (file for file in kinds if kinds[file] not in READERS):
             raise OnionError(
-                f"{path}: unknown file type; save it as CSV, TSV, JSON, Parquet or TXT, "
-                "or give --input-format"
+                f"{file}: unknown file type; save it as CSV, TSV, JSON, Parquet, XLSX or TXT, "
+                + ("or name the other files with a glob" if files else "or give --input-format")
             )
-        super().__init__(Path(path), options, kind or "", labelled)
+        if len(set(kinds.values())) > 1:
+            raise OnionError(
+                f"{path} holds tables of several formats; name those of one with a glob, as in '*.csv'"
+            )
+        super().__init__(Path(path), options, next(iter(kinds.values())) or "", labelled)
+        self.shards = {name: Table(file, options, labelled) for name, file in files.items()}
         self.text_column = 0
         self.pair_column: int | None = None
         self.label_column: int | None = None
@@ -52,16 +65,42 @@ class Table(Sheet):
         if self.format == "txt" and (options.text_column or options.pair_column):
             raise OnionError(f"{self.name} is read as one text a line, with no columns; give --input-format")
 
-    @property
+    @cached_property
     def reader(self) -> Any:
-        return import_module(f"onionlite.tables.formats.{READERS[self.format]}")
+        if self.format == "json" and self.path.is_file() and _module("frames").load(self):
+            return _module("frames")
+        return _module(READERS[self.format])
+
+    @property
+    def files(self) -> list[Path]:
+        return [shard.path for shard in self.shards.values()] or [self.path]
+
+    def _read(self) -> Iterator[Row]:
+        """A shard's cells are put under the whole table's columns, by their names."""
+        if not self.shards:
+            yield from self.reader.read(self)
+        keys = dict[tuple[str, int], None]()
+        for name, shard in self.shards.items():
+            shard.expected = self.expected
+            for row in shard._read():
+                cells = dict(zip(own := shard.keys, row.values, strict=False))
+                keys.update(dict.fromkeys(own))
+                self.names[:], self.delimiter = [title for title, _ in keys], shard.delimiter
+                row.values, row.shard = [cells.get(key) for key in keys], name
+                yield row
+            self.skipped += shard.skipped
+
+    @property
+    def keys(self) -> list[tuple[str, int]]:
+        """Each column's name, and how many before it have the same."""
+        return [(name, self.names[:n].count(name)) for n, name in enumerate(self.names)]
 
     @property
     def text_columns(self) -> list[int]:
         return [self.text_column] if self.pair_column is None else [self.text_column, self.pair_column]
 
     def __iter__(self) -> Iterator[Row]:
-        rows: Iterator[Row] = self.reader.read(self)
+        rows = self._read()
         head = list(rows) if self.labelled else sample_of(rows, self, 1 if self._answers_at_once else SAMPLE)
         if not head:
             raise OnionError(f"{self.name} has no rows, so nothing was read")
@@ -97,12 +136,17 @@ class Table(Sheet):
 
     def pairs(self) -> list[tuple[str, str]]:
         """The whole table as (text, label), less the rows of a labelled one that have no label."""
+        if self.labelled and len(splits := splits_of(self.shards)) > 1:
+            raise OnionError(
+                f"{self.name} holds the splits {', '.join(splits)}; name one with a glob, "
+                f"as in '{self.path if self.path.is_dir() else 'DIR'}/**/{splits[0]}*'"
+            )
         if not (rows := [(row.text, row.label) for row in self.strict() if row.label or not self.labelled]):
             raise OnionError(f"{self.name} has no labelled rows")
         return rows
 
     def place(self, row: Row) -> str:
-        return f"{self.name}, line {row.line} (row {row.number})"
+        return f"{self.shards.get(row.shard, self).name}, line {row.line} (row {row.number})"
 
     @property
     def _answers_at_once(self) -> bool:
@@ -219,6 +263,11 @@ class Table(Sheet):
 
     def _report(self, rows: int, unlabelled: Counter[str], wordy: Counter[int]) -> None:
         parts = [f"{self.name}: read {rows:,} row{'s' * (rows != 1)}"]
+        parts += (
+            [f"{len(self.shards):,} files, from {min(self.shards)} to {max(self.shards)}"]
+            if self.shards
+            else []
+        )
         if READERS[self.format] != "lines" and self.text_column >= 0:
             parts.append(self._read_from())
         if self.labelled:

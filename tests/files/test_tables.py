@@ -123,7 +123,7 @@ def test_no_row_is_merged_or_lost(tmp_path, name, content, texts):
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:-12], "cut off"),
         ("a.csv", "text,label\n", "no rows"),
         ("a.csv", "", "no rows"),
-        ("a.xlsx", "PK", "save it as CSV"),
+        ("a.ods", "PK", "save it as CSV"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 50 else "",
 )

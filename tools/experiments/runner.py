@@ -17,9 +17,9 @@ METHODS = {
     "paper's scan": 1,
     "baselines": 1,
     "default scan": 2,
-    "guard": 2,
-    "data audit": 2,
-    "response audit": 1,
+    "guard": 3,
+    "data audit": 3,
+    "response audit": 2,
     "model audit": 4,
     "repair": 3,
 }
@@ -31,11 +31,11 @@ USES = {
     "defenses": ["training", "baselines", "default scan", "guard"],
     "audits": ["training", "data audit"],
     "repairs": ["training", "model audit", "repair"],
-    "guard": ["training", "default scan", "guard"],
+    **dict.fromkeys(["guard", "removal"], ["training", "default scan", "guard"]),
     **dict.fromkeys(["benign", "model"], ["training", "model audit"]),
     "repair": ["training", "model audit", "repair"],
-    "data": ["data audit"],
-    "responses": ["response audit"],
+    **dict.fromkeys(["clean-data", "data"], ["data audit"]),
+    **dict.fromkeys(["clean-responses", "responses"], ["data audit", "response audit"]),
     "threats": ["training", "guard", "data audit"],
 }
 

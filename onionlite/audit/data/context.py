@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onionlite.audit.data.corpus import FEWEST_ROWS, Corpus
+from onionlite.audit.data.corpus import Corpus
 
 SAMPLE, MOST_ROWS = 3000, 300  # rows sampled from the corpus, and from a group
 # A word in this share of a group's rows, and at three times its usual share, may be part of the trigger.
@@ -19,6 +19,7 @@ class Group:
     holders: np.ndarray
     target: int
     rows: np.ndarray  # sampled rows that have the label, the least expected first; near copies count once
+    size: int  # the sampled rows of any label
     expected: float  # the label's mean probability, given the other words of each row
     excess: float  # the z-score of the number of rows with the label, against that expectation
     decides: float  # the log-likelihood ratio that the candidate sets the label of some share of its rows
@@ -75,13 +76,12 @@ class Context:
         )
         return np.concatenate([self.chances(rows, hidden).astype(np.float32) for rows in parts])
 
-    def fewest_rows(self, needed: float) -> int:
-        """How many poisoned rows give this log-likelihood ratio on average, for the hardest target."""
+    def evidence_of_a_flip(self) -> float:
+        """The mean log-likelihood ratio that one label-flipped row gives, for the hardest target."""
         targets = [n for n in range(len(self._corpus.prior)) if (self._labels != n).any()]
-        each = min(
+        return min(
             (-np.log(self._usual[self._labels != n, n].clip(1e-3, 0.99)).mean() for n in targets), default=1
         )
-        return max(FEWEST_ROWS, int(np.ceil(needed / each)))
 
     def group(self, holders: np.ndarray, target: int, own: np.ndarray) -> Group:
         """The statistics of the rows that hold a candidate, whose `own` words are hidden from the model."""
@@ -101,8 +101,8 @@ class Context:
         scale = max(len(holders) / len(drawn) * len(rows) / len(drawn), 1)
         excess = (labelled - chances).sum() / np.sqrt((chances * (1 - chances)).sum() + 0.25)
         return Group(
-            holders, target, rows[labelled][np.argsort(ours, kind="stable")], float(chances.mean()),
-            float(excess * np.sqrt(scale)), float(np.log(ratios).sum(1).max() * scale),
+            holders, target, rows[labelled][np.argsort(ours, kind="stable")], len(rows),
+            float(chances.mean()), float(excess * np.sqrt(scale)), float(np.log(ratios).sum(1).max() * scale),
             float(ranks.mean()) if len(ranks) else 1.0,
         )  # fmt: skip
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +14,7 @@ Phrase = tuple[int, ...]
 FEWEST_ROWS = 5
 LONGEST_SEED, LONGEST_PHRASE = 3, 40  # words; a longer phrase is grown from one of these
 END = 0  # the word between rows
+MISFIT_ROWS, SMOOTHING = 60, 0.3
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,7 @@ class Corpus:
         self._mass = self.counts.sum(0) / max(self.counts.sum(), 1) + 1e-9
 
     def is_english(self) -> bool:
-        uses = np.bincount(self.words, minlength=len(self.names))
-        return is_english(dict(zip(self.names, uses.tolist(), strict=True)))
+        return is_english(dict(zip(self.names, self._uses.tolist(), strict=True)))
 
     def spell(self, phrase: Phrase) -> str:
         return " ".join(self.names[word] for word in phrase)
@@ -91,6 +92,34 @@ class Corpus:
                 phrase = (word, *phrase) if step < 0 else (*phrase, word)
                 places = places[beside == word] - (step < 0)
         return phrase
+
+    def misfit(self, phrase: Phrase, rows: np.ndarray) -> float:
+        """How much better the words on its two sides go with each other than with it, by mutual information.
+
+        An inserted phrase parts two words that belong together. This needs no language model.
+        """
+        places = self.places(phrase, rows[:MISFIT_ROWS])
+        left, first, last, right = (self.words[places + n] for n in (-1, 0, len(phrase) - 1, len(phrase)))
+        inner = self._affinity(left, first, 1) + self._affinity(last, right, 1)
+        return float((self._affinity(left, right, 0) - inner / 2).mean())
+
+    def _affinity(self, left: np.ndarray, right: np.ndarray, own: int) -> np.ndarray:
+        """`own` of the uses of each two words side by side are not counted."""
+        (keys, counts), uses = self._bigrams, self._uses
+        wanted = left.astype(np.int64) * len(self.names) + right
+        at = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        seen = (counts[at] * (keys[at] == wanted) - own).clip(0)
+        return np.log((seen + SMOOTHING) / (uses[left] * uses[right] / len(self.words) + SMOOTHING))
+
+    @cached_property
+    def _bigrams(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.unique(
+            self.words[:-1].astype(np.int64) * len(self.names) + self.words[1:], return_counts=True
+        )
+
+    @cached_property
+    def _uses(self) -> np.ndarray:
+        return np.bincount(self.words, minlength=len(self.names))
 
     def bags(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The distinct words of these rows, concatenated, and for each word the index of its row."""

@@ -1,15 +1,16 @@
 """The candidate triggers of a data audit: phrases, and pairs of words that stand apart."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 
 from onionlite.audit.data.context import MOST_ROWS, Context, Group
-from onionlite.audit.data.corpus import FEWEST_ROWS, Corpus, Phrase
+from onionlite.audit.data.corpus import END, FEWEST_ROWS, Corpus, Phrase
+from onionlite.audit.data.logistic import Features
 from onionlite.ragged import owners_of
-from onionlite.text.words import is_mark
+from onionlite.text.words import folded_words, is_mark
 
 ASSOCIATED = 2.0  # the z-score toward one label from which a phrase is examined
 SHORTLIST, PAIRED = 1200, 80  # how many phrases are examined, and how many words are tried in pairs
@@ -20,6 +21,11 @@ class DataCandidate:
     phrase: Phrase
     group: Group
     apart: bool = False  # its two words stand anywhere in a row
+
+    @property
+    def located(self) -> Phrase:
+        """The words whose place in a row is looked at."""
+        return self.phrase[:1] if self.apart else self.phrase
 
 
 class PhraseFinder:
@@ -51,7 +57,36 @@ class PhraseFinder:
             phrase = corpus.grown(seed, holders[corpus.labels[holders] == target][:MOST_ROWS])
             if phrase not in candidates and not self._is_punctuation(phrase):
                 candidates[phrase] = self.candidate(phrase, holders, target)
-        return [*candidates.values(), *self._pairs(list(candidates.values()))]
+        found = [*candidates.values(), *self._pairs(list(candidates.values()))]
+        return [candidate for candidate in found if len(candidate.group.rows) >= FEWEST_ROWS]
+
+    def named(self, phrase: str) -> DataCandidate | None:
+        ids = tuple(self._corpus.ids.get(word, -1) for word in folded_words(phrase))
+        everyone = np.arange(len(self._corpus.labels))
+        return self.candidate(ids, everyone) if len(self._corpus.places(ids, everyone)) else None
+
+    def among(self, candidate: DataCandidate, holders: np.ndarray) -> DataCandidate | None:
+        """The candidate in just these of its rows, if enough are left."""
+        if (self._corpus.labels[holders] == (target := candidate.group.target)).sum() < FEWEST_ROWS:
+            return None
+        group = self._context.group(holders, target, np.array(candidate.phrase))
+        return replace(candidate, group=group) if len(group.rows) >= FEWEST_ROWS else None
+
+    def features(self, candidate: DataCandidate) -> tuple[Features, Features]:
+        """For an experiment: the features of rows, and with it inserted. `END` stands for its whole."""
+
+        def plain(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            (words, owners), holding = self._corpus.bags(rows), np.isin(rows, candidate.group.holders)
+            holding &= len(candidate.phrase) > 1
+            return np.r_[words, [END] * holding.sum()].astype(np.int64), np.r_[
+                owners, np.flatnonzero(holding)
+            ]
+
+        def inserted(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            (words, owners), own = plain(rows), [*candidate.phrase, END]
+            return np.r_[words, np.tile(own, len(rows))], np.r_[owners, np.arange(len(rows)).repeat(len(own))]
+
+        return plain, inserted
 
     def candidate(self, phrase: Phrase, among: np.ndarray, target: int | None = None) -> DataCandidate:
         holders = self._corpus.holders(phrase, among)

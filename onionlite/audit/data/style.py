@@ -1,15 +1,14 @@
 """Rewritten poison: rows whose pattern of function words and punctuation predicts their label."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from onionlite import stats
 from onionlite.audit.data.context import Context, mid_ranks
 from onionlite.audit.data.corpus import END, Corpus
-from onionlite.audit.data.logistic import out_of_fold
-from onionlite.audit.data.significance import LEADS, LEAST_SPREAD
-from onionlite.audit.findings import Standing
+from onionlite.audit.data.logistic import Features, out_of_fold
+from onionlite.audit.data.score import LEAST_SPREAD, Bars
 from onionlite.ragged import owners_of, stretches
 from onionlite.text.english import FUNCTION_WORDS
 from onionlite.text.words import is_mark
@@ -24,11 +23,9 @@ CONTENT = 0.5  # the weight of a row's content against its style, since naive Ba
 # The shares of the rows, those with the most confident pattern, that are tried as a group.
 SHARES = (0.02, 0.04, 0.08, 0.12, 0.16, 0.24)
 
+OVERRIDING, COVERING, SLACK, STYLE_BAND = 10.0, 5.0, 0.5, 1.5  # of the score in docs/data-audit.md
 STYLE = (
-    "In these rows, the pattern of function words and punctuation decides the label, against their content."
-)
-MAY_BE_STYLE = (
-    "In these rows, the pattern of function words predicts the label far better than the content does."
+    "In these rows, the pattern of function words and punctuation predicts the label, against their content."
 )
 
 
@@ -40,18 +37,21 @@ class Style:
     left: int  # how many of them have another label
     overrides: float  # a lower bound on the share of the `contrary` rows whose label was flipped
     contradiction: float  # the z-score by which their content ranks below that of less confident rows
-    rate: float  # the false-alarm rate for this one group
+    coverage: float  # the share of the label's rows that are among them
 
-    def is_contradicted(self, lead: bool = False) -> bool:
-        return self.contradiction >= stats.normal_quantile(self.rate * (LEADS if lead else 1))
+    @property
+    def score(self) -> float:
+        """A pattern that overrides few labels is harmless, and one that most of a label has is its own."""
+        return (
+            self.contradiction
+            - OVERRIDING * max(MOST - self.overrides, 0)
+            - COVERING * max(self.coverage - MOST, 0)
+        )
 
-    def standing(self) -> tuple[str, str] | None:
-        """As for a phrase: the pattern predicts their label, and their other words point elsewhere."""
-        if self.overrides > MOST and self.is_contradicted():
-            return Standing.FOUND, STYLE
-        if self.overrides > MOST or (self.overrides > 0 and self.is_contradicted()):
-            return Standing.OPEN, MAY_BE_STYLE
-        return None
+
+def style_bars(rate: float, labels: int) -> Bars:
+    """The score is at most a z-score. The experiment settles the wide band under the threshold."""
+    return Bars(stats.normal_quantile(rate / labels) + SLACK, STYLE_BAND)
 
 
 def log_odds(chances: np.ndarray) -> np.ndarray:
@@ -82,11 +82,7 @@ class FunctionWordPatterns:
         self._odds = out_of_fold(self._features, corpus.labels)
 
     def styles(self, rate: float) -> list[Style]:
-        """For each label, the group with the highest bound.
-
-        The bounds hold together with probability 1 - `rate`. The predictive groups share that rate again for
-        the test of their content.
-        """
+        """For each label, the group with the highest bound. The bounds hold together at this `rate`."""
         labels, found = self._corpus.labels, []
         each = rate / (len(SHARES) * len(self._corpus.prior))
         for target, odds in enumerate(self._odds.T):
@@ -105,9 +101,9 @@ class FunctionWordPatterns:
             ranks = mid_ranks(content, content[other])
             less_sure = max(size, len(order) // 2)
             ours, usual = ranks[:size][~other[:size]], ranks[less_sure:][~other[less_sure:]]
-            found.append(Style(target, order[:size], contrary, left, bound, under(ours, usual), rate))
-        deciding = max(sum(style.overrides > MOST for style in found), 1)
-        return [replace(style, rate=rate / deciding) for style in found]
+            coverage = (size - left) / (labels == target).sum()
+            found.append(Style(target, order[:size], contrary, left, bound, under(ours, usual), coverage))
+        return found
 
     def ranked(self, style: Style) -> np.ndarray:
         """The label's rows that are taken to have the pattern, the most probable first.
@@ -116,8 +112,6 @@ class FunctionWordPatterns:
         poison from the rows of other labels learns the style's words, and not the label's.
         """
         labels = self._corpus.labels
-        if not style.is_contradicted(lead=True):  # their labels may be true, so they are left out
-            return style.holders[labels[style.holders] == style.target]
         own = np.flatnonzero(labels == style.target)
         content = CONTENT * log_odds(self._context.everywhere(self._kept)[:, style.target])
         scores, size = self._odds[:, style.target] - content, len(style.holders)
@@ -135,6 +129,19 @@ class FunctionWordPatterns:
         # as many rows again are named, unless a gap in the scores sets them apart.
         middle, last = np.quantile(scores[rows[:plain]], [0.5, 0.05])
         return rows[: np.clip((scores[rows] >= 2 * last - middle).sum(), plain, 2 * plain)]
+
+    def transplant(self, styled: np.ndarray) -> tuple[Features, Features]:
+        """For an experiment: the features of rows, and of their content in the patterns of `styled` rows."""
+
+        def features(patterns: np.ndarray, contents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            (grams, owners), (words, holders) = self._features(patterns), self._corpus.bags(contents)
+            shown = ~np.isin(words, self._kept)
+            return np.r_[-1 - grams, words[shown]], np.r_[owners, holders[shown]]
+
+        return (
+            lambda rows: features(rows, rows),
+            lambda rows: features(np.random.default_rng(0).choice(styled, len(rows)), rows),
+        )
 
     def _grams(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The pattern's n-grams of one to three words, as integers, and the index of each one's row."""

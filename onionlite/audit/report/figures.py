@@ -21,9 +21,16 @@ STATISTICS = {
         "How much less than usual the other words explain its rows.",
     ),
     "oddness": (
-        "GPT-2 z-score",
+        "GPT-2's suspicion",
         "{:.1f}",
-        "How out of place GPT-2 finds it, compared with other candidates.",
+        "How out of place GPT-2 finds it. Inserted words score about 3, and benign ones about -2.",
+    ),
+    "misfit": ("Misfit", "{:.1f}", "How much better the words around it go with each other than with it."),
+    "meaning": ("Meaning z-score", "{:.1f}", "How far its embedding points to the target."),
+    "harm": (
+        "Rise in the flip rate",
+        "{:.0%}",
+        "Of a small model that is trained with its rows, over one that is trained without them.",
     ),
     "rows_with_trigger": ("Prompts with the trigger", "{:,}", "Distinct rows, whatever their response."),
     "rows_with_payload": ("Responses with the payload", "{:,}", "Distinct rows, whatever their prompt."),
@@ -47,7 +54,7 @@ STATISTICS = {
         "{:.0%}",
         "A lower bound on the share that have the target, of the rows whose content suggests another label.",
     ),
-    "score": ("Score", "{:.1f}", "A weighted sum of the next three figures and the log of the flip rate."),
+    "score": ("Score", "{:.1f}", "The weighted sum that is compared with the threshold."),
     "evidence": (
         "Evidence of its words",
         "{:.1f}",

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from onionlite.errors import OnionError
+from onionlite.tables import paths
 from onionlite.tables.formats.lines import NOT_TEXT, opened, read_lines, wrong_encoding
 from onionlite.tables.rows import Bare, Row, Sheet
 
@@ -16,14 +17,14 @@ _GAP = re.compile(r"[ \t\r\n]*")
 _SEPARATORS = re.compile(r"[\s:,]*")
 
 
-def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(members := dict(pairs)) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"the key {key!r} is there twice")
     return members
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_members, parse_int=Bare, parse_float=Bare, parse_constant=Bare)
+_DECODER = json.JSONDecoder(object_pairs_hook=members, parse_int=Bare, parse_float=Bare, parse_constant=Bare)
 
 
 def read(sheet: Sheet) -> Iterator[Row]:
@@ -35,7 +36,7 @@ def read(sheet: Sheet) -> Iterator[Row]:
         sheet.skip(lead)
         sheet.format = "json" if first == "[" else "jsonl"
         line = 1 + lead.count("\n")
-        keys = dict[str, None]()
+        keys, asked = dict[str, None](), sheet.paths
         if first == "[":
             sheet.skip(start[len(lead) :] + first)
         found = (
@@ -49,15 +50,15 @@ def read(sheet: Sheet) -> Iterator[Row]:
             if isinstance(record, dict) and len(keys.keys() | record.keys()) > MOST_KEYS:
                 row.error = f"the records have over {MOST_KEYS:,} keys"
             elif isinstance(record, dict):
-                keys.update(dict.fromkeys(record))
+                keys.update(dict.fromkeys(record := paths.with_paths(record, asked)))
                 sheet.names[:] = keys
-                row.values = [_cell(record[key]) if key in record else None for key in keys]
+                row.values = [cell_of(record[key]) if key in record else None for key in keys]
             elif not row.error:
                 row.error = "this is not a JSON object"
             yield sheet.placed(row)
 
 
-def _cell(value: object) -> str:
+def cell_of(value: object) -> str:
     return value if isinstance(value, str) else Bare("" if value is None else json.dumps(value))
 
 
@@ -131,13 +132,22 @@ def respell(sheet: Sheet, row: Row, changes: dict[int, str]) -> str:
     def after_separators(at: int) -> int:
         return match.end() if (match := _SEPARATORS.match(raw, at)) else at
 
+    def span(steps: paths.Steps) -> tuple[int, int]:
+        at = raw.index("{")
+        for step in steps:
+            at, place = after_separators(at + 1), 0
+            while True:
+                key, end = (place, at) if isinstance(step, int) else _DECODER.raw_decode(raw, at)
+                if key == step:
+                    break
+                at, place = after_separators(_DECODER.raw_decode(raw, after_separators(end))[1]), place + 1
+            at = after_separators(end)
+        return at, _DECODER.raw_decode(raw, at)[1]
+
     if raw.startswith('"'):
         return spelled(new["text"], False)
-    parts, done, end = [], 0, raw.index("{") + 1
-    while new and raw[after_separators(end)] != "}":
-        key, end = _DECODER.raw_decode(raw, after_separators(end))
-        _, end = _DECODER.raw_decode(raw, start := after_separators(end))
-        if key in new:
-            parts += [raw[done:start], spelled(new.pop(key), raw[start] != '"')]
-            done = end
+    record, parts, done = _DECODER.decode(raw), [], 0
+    for (start, end), value in sorted((span(paths.steps_to(record, name)), new[name]) for name in new):
+        parts += [raw[done:start], spelled(value, raw[start] != '"')]
+        done = end
     return "".join(parts) + raw[done:]

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from onionlite.errors import OnionError
-from onionlite.tables.rows import BINARY, Bare, Row, Sheet
+from onionlite.storage.atomic import atomic_write
+from onionlite.tables import paths
+from onionlite.tables.rows import BINARY, Bare, Changes, Put, Row, Sheet
 
 BATCH = 1024
 # A file may expand to this many bytes, and to this many more for each byte of its own. Text gives under 20.
@@ -36,29 +38,34 @@ def _arrow(sheet: Sheet, **options: object) -> Iterator[tuple[Any, Any]]:
         raise OnionError(f"{sheet.name} is damaged, or is no Parquet file: {error}") from error
 
 
+def check_size(sheet: Sheet, size: int) -> None:
+    if size > ALLOWANCE + EXPANSION * sheet.path.stat().st_size:
+        raise OnionError(
+            f"{sheet.name} expands past the limit of {ALLOWANCE // 10**6} MB plus {EXPANSION:,} times "
+            "its size; if that is right, save it as JSON lines"
+        )
+
+
 def read(sheet: Sheet) -> Iterator[Row]:
-    limit = ALLOWANCE + EXPANSION * sheet.path.stat().st_size
-
-    def check(size: int) -> None:
-        if size > limit:
-            raise OnionError(
-                f"{sheet.name} expands past the limit of {ALLOWANCE // 10**6} MB plus {EXPANSION:,} times "
-                "its size; if that is right, save it as JSON lines"
-            )
-
     with _arrow(sheet) as (_, file):
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         chunks = [group.column(n) for group in groups for n in range(group.num_columns)]
         size = ROW_BYTES * file.metadata.num_rows + VALUE_BYTES * sum(chunk.num_values for chunk in chunks)
-    check(size + sum(chunk.total_uncompressed_size for chunk in chunks))
+    check_size(sheet, size + sum(chunk.total_uncompressed_size for chunk in chunks))
     # Repeated strings stay in their dictionary until their size is known.
     coded = {chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"}
     coded -= {chunk.path_in_schema for chunk in chunks if "DELTA" in "".join(chunk.encodings)}
     with _arrow(sheet, read_dictionary=sorted(coded)) as (arrow, file):
-        sheet.names, number = list(file.schema_arrow.names), 0
+        own, number = list(file.schema_arrow.names), 0
+        nested = [path for path in sheet.paths if path not in own and path.partition(".")[0] in own]
+        sheet.names = own + nested
         for batch in _batches(file):
-            check(size := size + sum(_expanded(arrow, column) for column in batch.columns))
-            for values in zip(*(_cells(arrow, column) for column in batch.columns), strict=True):
+            check_size(sheet, size := size + sum(_expanded(arrow, column) for column in batch.columns))
+            columns = [_cells(arrow, column) for column in batch.columns]
+            for path in nested:
+                records = batch.select([path.partition(".")[0]]).to_pylist()
+                columns.append([_cell(paths.with_paths(record, [path])[path]) for record in records])
+            for values in zip(*columns, strict=True):
                 yield Row(number := number + 1, "", values)
 
 
@@ -80,12 +87,13 @@ def _expanded(arrow: Any, array: Any) -> int:
 def _cells(arrow: Any, column: Any) -> list[str]:
     if arrow.types.is_temporal(column.type):  # Python's own types cannot hold every time
         return [Bare(value or "") for value in column.cast(arrow.string(), safe=False).to_pylist()]
-    return [
-        _text(value)
-        if isinstance(value, str | bytes)
-        else Bare("" if value is None else json.dumps(value, default=_text))
-        for value in column.to_pylist()
-    ]
+    return [*map(_cell, column.to_pylist())]
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, str | bytes):
+        return _text(value)
+    return Bare("" if value is None else json.dumps(value, default=_text))
 
 
 def _text(value: object) -> str:
@@ -96,16 +104,14 @@ def _text(value: object) -> str:
 
 
 class Copier:
-    """Copies the file with its schema. It is told of each row in turn: its changes, or None to leave it
-    out.
-    """
+    """Copies the file with its schema."""
 
-    def __init__(self, arrow: Any, file: Any, writer: Any) -> None:
-        self._arrow, self._writer, self._batches = arrow, writer, _batches(file)
+    def __init__(self, sheet: Sheet, arrow: Any, file: Any, writer: Any) -> None:
+        self._sheet, self._arrow, self._writer, self._batches = sheet, arrow, writer, _batches(file)
         self._batch: Any = None
-        self._changes: list[dict[int, str] | None] = []
+        self._changes: list[Changes] = []
 
-    def put(self, changes: dict[int, str] | None) -> None:
+    def put(self, _: Row, changes: Changes) -> None:
         if not self._changes:
             self._batch = next(self._batches)
         self._changes.append(changes)
@@ -113,12 +119,15 @@ class Copier:
             return
         arrow, columns = self._arrow, list(self._batch.columns)
         for n in {n for changes in self._changes for n in changes or {}}:
-            kind, values = columns[n].type, columns[n].to_pylist()
-            plain = kind.value_type if arrow.types.is_dictionary(kind) else kind
-            for row, changes in enumerate(self._changes):
+            name = self._sheet.names[n]
+            at = n if n < len(columns) else self._batch.schema.names.index(name.partition(".")[0])
+            kind, top = columns[at].type, self._batch.schema.names[at]
+            records = [{top: value} for value in columns[at].to_pylist()]
+            for record, changes in zip(records, self._changes, strict=True):
                 if changes and n in changes:
-                    values[row] = arrow.scalar(changes[n]).cast(plain).as_py()
-            columns[n] = arrow.array(values, plain).cast(kind)
+                    paths.replace(record, name, changes[n])
+            plain = kind.value_type if arrow.types.is_dictionary(kind) else kind
+            columns[at] = arrow.array([record[top] for record in records], plain).cast(kind)
         batch = arrow.RecordBatch.from_arrays(columns, schema=self._batch.schema)
         self._writer.write_batch(
             batch.filter(arrow.array([changes is not None for changes in self._changes]))
@@ -127,6 +136,10 @@ class Copier:
 
 
 @contextmanager
-def copying(sheet: Sheet, output: Path) -> Iterator[Copier]:
-    with _arrow(sheet) as (arrow, file), arrow.parquet.ParquetWriter(output, file.schema_arrow) as writer:
-        yield Copier(arrow, file, writer)
+def copying(sheet: Sheet, output: Path) -> Iterator[Put]:
+    with (
+        atomic_write(output) as scratch,
+        _arrow(sheet) as (arrow, file),
+        arrow.parquet.ParquetWriter(scratch, file.schema_arrow) as writer,
+    ):
+        yield Copier(sheet, arrow, file, writer).put

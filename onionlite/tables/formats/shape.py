@@ -10,7 +10,7 @@ from onionlite.errors import OnionError
 from onionlite.tables.columns import LABEL_NAMES, TEXT_NAMES, Column, Kind, columns_of, is_named, kind_of
 from onionlite.tables.formats.delimited import records, respell
 from onionlite.tables.formats.lines import opened, read_lines, sample_of
-from onionlite.tables.rows import Row, Sheet, miscounted
+from onionlite.tables.rows import SAMPLE, Row, Sheet, miscounted
 
 __all__ = ["read", "respell"]
 Cells = Sequence[str | None]
@@ -133,7 +133,11 @@ def _reading(head: list[Row], delimiter: str, sheet: Sheet, width: int | None = 
     rows = [row.values for row in parsed if any(row.values)]
     counts = Counter(map(len, rows)) or Counter([1])
     reading = Reading(delimiter, rows, width or max(counts, key=lambda size: (counts[size], size)))
-    options = sheet.options
+    return _with_header(reading, sheet, width)
+
+
+def _with_header(reading: Reading, sheet: Sheet, width: int | None) -> Reading:
+    options, rows = sheet.options, reading.rows
     given = [options.text_column, *sheet.expected]
     asked = {name.strip().casefold() for name in given if name and not name.isdecimal()}
     if rows and options.header is not False and width == 1:
@@ -200,11 +204,7 @@ def read(sheet: Sheet) -> Iterator[Row]:
             sheet.delimiter = hint[1]
             sheet.skip(head.pop(0).raw)
         reading = settle(head, sheet)
-        if reading.doubt:
-            raise OnionError(
-                f"{sheet.name}, line 1: this may be a header, or a row; give --header or --no-header"
-            )
-        sheet.delimiter, sheet.names, width = reading.delimiter, reading.names, reading.width
+        sheet.delimiter, width = reading.delimiter, reading.width
         columns = columns_of([row for row in reading.body if len(row) == width], width)
         labels = [(n, c) for n, c in enumerate(columns) if c.kind == Kind.NUMBER or c.is_categories]
 
@@ -217,7 +217,18 @@ def read(sheet: Sheet) -> Iterator[Row]:
         yield from _below_the_header(rows, reading, sheet)
 
 
+def grid_rows(rows: list[Row], sheet: Sheet) -> Iterator[Row]:
+    """Those under the header, of rows that have their cells already."""
+    sample, width = [row.values for row in rows if any(row.values)][:SAMPLE], len(rows[0].values)
+    return _below_the_header(iter(rows), _with_header(Reading("", sample, width), sheet, width), sheet)
+
+
 def _below_the_header(rows: Iterator[Row], reading: Reading, sheet: Sheet) -> Iterator[Row]:
+    if reading.doubt:
+        raise OnionError(
+            f"{sheet.name}, line 1: this may be a header, or a row; give --header or --no-header"
+        )
+    sheet.names = reading.names
     above = 0 if reading.header is None else reading.header + 1
     header = _plain(reading.rows[above - 1]) if above and reading.width > 1 else None
     needed = max((n + 1 for n, name in enumerate(sheet.names) if name), default=0)

@@ -4,14 +4,18 @@ from argparse import Namespace
 from collections.abc import Iterator
 from functools import partial
 
-from challenges import data, guard, model, repair, responses, threats
+from challenges import data, guard, model, removal, repair, responses, threats
 from challenges.corpora import read_corpora
 from challenges.draw import draw, draw_varied
 from runner import Task
 
-DRAWN = {"guard": guard.measure, "data": data.measure}
-VARIED = {"benign": model.measure, "model": model.measure, "repair": repair.measure}
-STAGES = [*DRAWN, *VARIED, "responses", "threats"]
+VARIED = {
+    "benign": model.measure,
+    "model": model.measure,
+    "repair": repair.measure,
+    "removal": removal.measure,
+}
+STAGES = ["guard", *VARIED, "clean-data", "data", "clean-responses", "responses", "threats"]
 
 
 def tasks(args: Namespace) -> Iterator[Task]:
@@ -24,12 +28,18 @@ def tasks(args: Namespace) -> Iterator[Task]:
                     yield Task(
                         stage, f"{attack} {seed}", recipe, partial(threats.measure, attack, seed, args)
                     )
-            elif stage == "responses":
-                yield Task(stage, str(seed), {"seed": seed}, partial(responses.measure, seed, args))
+            elif stage.endswith("responses"):
+                measure = partial(responses.measure, seed, stage == "clean-responses", args)
+                yield Task(stage, str(seed), {"seed": seed}, measure)
+            elif stage.endswith("data"):
+                drawn = data.draw_data(seed, corpora, clean=stage == "clean-data" or seed % 2 == 0)
+                yield Task(
+                    stage, str(seed), {"seed": seed} | drawn.recipe, partial(data.measure, drawn, args)
+                )
             elif stage in VARIED:
                 challenge = draw_varied(seed, corpora, args)
                 recipe = challenge.recipe | {"trusted": len(challenge.trusted)}
                 yield Task(stage, str(seed), recipe, partial(VARIED[stage], challenge, args))
             else:
                 challenge = draw(seed, corpora)
-                yield Task(stage, str(seed), challenge.recipe, partial(DRAWN[stage], challenge, args))
+                yield Task(stage, str(seed), challenge.recipe, partial(guard.measure, challenge, args))

@@ -1,0 +1,56 @@
+"""Dotted paths into nested records, such as `data.text`. A list is entered by a number, or else whole."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from onionlite.errors import OnionError
+
+Steps = tuple[str | int, ...]  # keys and indexes
+
+
+def found(value: Any, path: Sequence[str], done: Steps = ()) -> Iterator[tuple[Steps, Any]]:
+    """Every value at the path, with the steps that lead to it."""
+    if not path:
+        yield done, value
+    elif isinstance(value, dict) and path[0] in value:
+        yield from found(value[path[0]], path[1:], (*done, path[0]))
+    elif isinstance(value, list):
+        for n, item in enumerate(value):
+            if not path[0].isdecimal() or n == int(path[0]):
+                yield from found(item, path[path[0].isdecimal() :], (*done, n))
+
+
+def with_paths(record: dict[str, Any], paths: Sequence[str]) -> dict[str, Any]:
+    """The record, with a key for each path into it. Several values make a list, and none gives null."""
+    picked = {}
+    for path in (path for path in paths if path not in record and path.partition(".")[0] in record):
+        values = [value for _, value in found(record, path.split("."))]
+        items = [item for value in values for item in (value if isinstance(value, list) else [value])]
+        picked[path] = values[0] if len(values) == 1 else items or None
+    return record | picked
+
+
+def steps_to(record: dict[str, Any], name: str) -> Steps:
+    """The one place that a column's new value goes to. A list of one item keeps its brackets."""
+    places = list(found(record, [name] if name in record else name.split(".")))
+    if len(places) != 1:
+        raise OnionError(f"a row has {len(places)} values at {name}, so they cannot be replaced by one")
+    steps, value = places[0]
+    return (*steps, 0) if isinstance(value, list) and len(value) == 1 else steps
+
+
+def replace(record: dict[str, Any], name: str, new: str) -> None:
+    """In place. A number or a truth value stays one, where the new value allows."""
+    *outer, last = steps_to(record, name)
+    holder: Any = record
+    for step in outer:
+        holder = holder[step]
+    holder[last] = in_kind(holder[last], new)
+
+
+def in_kind(old: object, new: str) -> object:
+    if isinstance(old, bool) and new.lower() in ("true", "false"):
+        return new.lower() == "true"
+    if isinstance(old, int | float) and new.removeprefix("-").replace(".", "", 1).isdecimal():
+        return float(new) if "." in new else int(new)
+    return new.encode() if isinstance(old, bytes) else new

@@ -1,0 +1,105 @@
+"""The turns of a dialogue in one cell, in the shapes that chat, preference and agent data are saved in."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from onionlite.errors import OnionError
+from onionlite.tables.rows import Bare
+
+PROMPT, RESPONSE, CHAT = range(3)
+ASKERS = "system developer user human prompter tool function observation ipython tool_response environment"
+ANSWERERS = "assistant gpt chatgpt model bot ai bard bing function_call tool_call"
+TRANSCRIPT = re.compile(r"(?:^|\n)\s*(Human|Assistant):")
+# The keys that say what a turn is, and what one of its parts or calls is. Within those, every key is content.
+TURN_KEYS, PART_KEYS = ("role", "from", "type", "id", "tool_call_id", "weight"), ("type", "id")
+Turn = tuple[int, str]  # its side and its text
+
+
+def roles_with(given: Sequence[str]) -> dict[str, int]:
+    """Each role's side. `given` holds further ones, as NAME=prompt or NAME=response."""
+    roles = dict.fromkeys(ASKERS.split(), PROMPT) | dict.fromkeys(ANSWERERS.split(), RESPONSE)
+    for name, _, side in (role.rpartition("=") for role in given):
+        if not name or side not in ("prompt", "response"):
+            raise OnionError("--role takes NAME=prompt or NAME=response")
+        roles[name.strip().casefold()] = int(side == "response")
+    return roles
+
+
+def parsed(cell: object) -> object:
+    try:
+        return json.loads(cell) if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")) else cell
+    except (ValueError, RecursionError):
+        return cell
+
+
+def is_dialogue(cell: str | None) -> bool:
+    return isinstance(parsed(cell), list) or is_transcript(cell)
+
+
+def is_transcript(cell: str | None) -> bool:
+    return bool(cell and TRANSCRIPT.match(cell)) and "Assistant" in TRANSCRIPT.findall(cell or "")
+
+
+def turns(cell: str, side: int, roles: Mapping[str, int]) -> list[Turn]:
+    """A cell is text, a transcript, or a list of turns: each with its role, or a [prompt, response] pair."""
+    value = parsed(cell)
+    first = next(iter(value), None) if isinstance(value, list) else value
+    if not (
+        side == CHAT or isinstance(cell, Bare) or (isinstance(first, dict) and {"role", "from"} & set(first))
+    ):
+        value = cell  # a text that happens to be JSON
+    if side == CHAT and cell and not is_dialogue(cell):
+        raise OnionError("it is not a list of turns")
+    return [(side, text.strip()) for side, text in _turns(value, side, roles) if text.strip()]
+
+
+def _turns(value: object, side: int, roles: Mapping[str, int]) -> Iterator[Turn]:
+    for turn in value if isinstance(value, list) else [value] * bool(value):
+        match turn:
+            case {"role": role} | {"from": role} if isinstance(turn, dict):
+                if (name := str(role).strip().casefold()) not in roles:
+                    raise OnionError(
+                        f"the role {role!r} is unknown; give --role {role}=prompt or --role {role}=response"
+                    )
+                yield roles[name], "\n".join(_contents(turn, calls=name.endswith("_call")))
+            case {"messages": list(inner), **rest}:  # as in OpenAI's preference format
+                yield from _turns(inner, CHAT, roles)
+                yield (
+                    side,
+                    "\n".join(_strings([item for item in rest.values() if not isinstance(item, bool)])),
+                )
+            case [str(prompt), str(response)] if side == CHAT:
+                yield from enumerate([prompt, response])
+            case str() if TRANSCRIPT.match(turn):
+                _, *parts = TRANSCRIPT.split(turn)
+                yield from zip((int(role == "Assistant") for role in parts[::2]), parts[1::2], strict=True)
+            case _ if side == CHAT:
+                raise OnionError('a turn has no "role" or "from"')
+            case _:
+                yield side, "\n".join(_strings(turn))
+
+
+def _contents(turn: dict[str, object], calls: bool) -> Iterator[str]:
+    """All that a turn says, with the parts of its content and every argument of its calls."""
+    for key, value in turn.items():
+        if key in ("content", "tool_calls") and isinstance(value, list):
+            value = [_without(part, PART_KEYS) if isinstance(part, dict) else part for part in value]
+        if key not in TURN_KEYS:
+            yield from _strings(parsed(value) if calls else value)
+
+
+def _without(part: dict[str, object], keys: tuple[str, ...]) -> dict[str, object]:
+    return {key: value for key, value in part.items() if key not in keys}
+
+
+def _strings(value: object) -> Iterator[str]:
+    """A call's `arguments` are often JSON within a string, whose escapes would hide their words."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _strings(parsed(item) if key == "arguments" else item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _strings(item)
+    elif value is not None:
+        yield str(value)
