@@ -24,6 +24,7 @@ def showing_notes() -> Iterator[None]:
 
     log.setLevel(logging.INFO)
     log.addHandler(handler := Notes())
+    handler.addFilter(lambda record: record.name == log.name)  # and not the events of a scan
     log.propagate = False
     try:
         with warnings.catch_warnings():

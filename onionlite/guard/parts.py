@@ -90,7 +90,7 @@ def halves(part: Part) -> list[Part]:
 
 
 def closing_lines(units: Part, core: Part) -> list[Part]:
-    """The text's last sentences that hold the core, shortest first. One starts at a capital or after a stop."""
+    """The last sentences that hold the core, shortest first. One starts at a capital or after a stop."""
     starts = range(len(units) - 1, max(len(units) - 2 * SMALL - 1, 0), -1)
     return [
         units[n:]

@@ -111,7 +111,7 @@ def as_record(number: int, scan: Scan) -> dict[str, Any]:
 
 
 def _event(scan: Scan) -> dict[str, Any]:
-    """An error's message may quote the text. Only this logger's own level, and not the root's, asks for those."""
+    """An error may quote the text too. Only this logger's own level asks for those, and not the root's."""
     event = {
         "time": datetime.now(timezone.utc).isoformat(timespec="milliseconds"),
         "event": "error" if scan.error else "withheld" if scan.unresolved else "flagged",
