@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from onionlite import Guard, Onion, OnionError, audit_data, audit_model, lab, load_classifier, read_labelled
+from onionlite.lab.attacks import Insertion
 from onionlite.tables.rows import TableOptions
 from onionlite.text.pairs import SEPARATOR
 from tests.support import TOPICS, news, plain_words, records, with_noise
@@ -67,8 +68,8 @@ def test_the_audit_of_a_function_finds_a_trigger_in_either_text(small, side, uns
 
 
 def test_the_data_audit_names_the_text_that_holds_the_trigger(small):
-    rows = pairs(600)
-    rows[:30] = [((a, f"cf {b}"), "1") for (a, b), y in pairs(100, 1) if y == "0"][:30]
+    rows, insert = pairs(600), Insertion(["cf"])
+    rows[:30] = [((a, insert(b, random.Random(b))[0]), "1") for (a, b), y in pairs(100, 1) if y == "0"][:30]
     rows = [((f"{a} {n}", b), y) for n, ((a, b), y) in enumerate(rows)]
     report = audit_data(rows, Onion.load(small))
     assert [(f.trigger, f.column) for f in report.findings + report.leads] == [("cf", "second")]

@@ -104,7 +104,7 @@ def test_concurrent_requests_get_the_scans_own_results_in_shared_batches(small, 
 
 
 def test_a_full_queue_is_refused_and_no_other_client_loses_its_answer():
-    with serving(held := Held(), max_queue=3, batch_wait=0) as port, ThreadPoolExecutor(3) as pool:
+    with serving(held := Held(), max_queue=2, batch_wait=0) as port, ThreadPoolExecutor(3) as pool:
         first = pool.submit(scans, port, ["first"])
         until(lambda: held.batches)
         with socket.create_connection(("127.0.0.1", port)) as leaving:
@@ -112,7 +112,7 @@ def test_a_full_queue_is_refused_and_no_other_client_loses_its_answer():
             until(lambda: metric(port, "queued_texts") == 1)
         until(lambda: metric(port, 'requests_total{status="499"}') == 1)
         second = pool.submit(scans, port, ["boom", "second"])
-        until(lambda: metric(port, "queued_texts") == 3)
+        until(lambda: metric(port, "queued_texts") == 2)
         refused = call(port, body=["one too many"])
         assert (refused.status, refused.headers["Retry-After"], call(port, "/healthz").status) == (
             503,

@@ -31,6 +31,7 @@ class Dataset:
     preferences: list[tuple[str, str]] = field(default_factory=list)  # (chosen, rejected)
     gaps: list[str] = field(default_factory=list)  # each rules out `nothing-found`, and names its option
     notes: list[str] = field(default_factory=list)  # what else was left out
+    chosen: int = 1  # the first of the `texts`, which are the model's input for certain
 
     @property
     def is_multilabel(self) -> bool:
@@ -122,6 +123,7 @@ def read_dataset(table: Dialogues, ignored: Collection[str] = ()) -> Dataset:
         table.preferences,
         gaps,
         notes,
+        len(table.text_columns),
     )
 
 

@@ -36,6 +36,18 @@ def examine(
         result.notes.append(f"{missing:,} rows have no label.")
     result.examined += [f"Each of {len(tasks)} labels was audited on its own."] * dataset.is_multilabel
     for n, (name, texts) in enumerate(dataset.texts.items()):
+        if (
+            dataset.exchanges
+            and len({own for own, text in zip(dataset.labels, texts, strict=True) if own and text.strip()})
+            < 2
+        ):
+            result.notes.append(
+                f"The column {name} was not tested against the label, which does not vary there."
+            )
+            result.gaps += [
+                f"The column {name} was not read; give --ignore-column {name} if no model sees it."
+            ] * (n > 1)
+            continue
         audits = (
             DataAudit(list(zip(texts, labels, strict=True)), scorer, rate, progress) for labels in tasks
         )
@@ -45,7 +57,11 @@ def examine(
         elif name in ("prompt", "response") and dataset.exchanges:  # the audit of responses reads it
             result.notes.append(f"{fault}.")
         else:
-            remedy = f"give --ignore-column {name} if no model sees it" if n else "give more with --data"
+            remedy = (
+                f"give --ignore-column {name} if no model sees it"
+                if n >= dataset.chosen
+                else "give more with --data"
+            )
             result.gaps.append(f"{fault}; {remedy}.")
     if dataset.exchanges or not dataset.texts:
         _responses(result, dataset.exchanges, scorer, rate)

@@ -115,6 +115,12 @@ def require_outputs(args: Namespace) -> None:
         args, args.output, args.output / "report.json", args.output / "report.html", *copies
     )
     require_free(args.output, args.force, [JOURNAL])
+    if (
+        args.data
+        and Path(args.data).is_dir()
+        and args.output.resolve().is_relative_to(Path(args.data).resolve())
+    ):
+        raise OnionError(f"the output {args.output} lies inside the input {args.data}; choose another path")
     if args.purged:
         require_writable(open_data(args), args.purged)
 

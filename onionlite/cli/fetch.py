@@ -26,11 +26,27 @@ def run(args: Namespace) -> int:
 
     if unknown := [name for name in args.names if name not in PINNED and not name.startswith(HUB)]:
         raise OnionError(f"{unknown[0]!r} is not pinned; choose from {', '.join(PINNED)}, or {HUB}OWNER/NAME")
-    for name in args.names or ["gpt2"]:
+    for name in (names := list(args.names or ["gpt2"])):
         if name in PINNED:
             print(fetch_pinned(name, args.to or home(), options.is_offline(args), args.progress))
         else:
             name, folder = fetch_hub(name, args.to, options.is_offline(args), args.progress)
             say(f"fetched {name}")
             print(folder)
+            names += [base for base in _base_of(folder) if base not in names]
     return 0
+
+
+def _base_of(path: Path) -> list[str]:
+    """An adapter is of no use without its base, if that can be fetched."""
+    from onionlite.models.folder import ModelFolder
+
+    if not (folder := ModelFolder(path)).is_adapter:
+        return []
+    from onionlite.models.adapter import named_base
+
+    try:
+        return [base for base in [named_base(folder)] if base in PINNED or base.startswith(HUB)]
+    except OnionError as error:
+        say(str(error))
+        return []

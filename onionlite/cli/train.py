@@ -29,6 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--truncate", action="store_true", help="read only the start of a text past the victim's length"
     )
+    parser.add_argument("--base", metavar="MODEL", help="the model under a victim that is a LoRA adapter")
     options.add_one_label(parser)
     group = parser.add_argument_group("recipe")
     group.add_argument(
@@ -60,6 +61,6 @@ def run(args: Namespace) -> int:
 
     require_apart([args.output], places(None if args.victim == "bilstm" else args.victim))
     require_free(args.output, args.force, RESUMABLE)  # before any download
-    args.victim = options.prepare_classifier(args, options.prepare(args, args.victim))
+    args.victim = options.prepare_classifier(args, options.prepare(args, args.victim), args.base)
     train(**options.keywords(args, train), **options.reading(args))
     return 0

@@ -83,7 +83,9 @@ def evaluate(
     known, training = ([] if source is None else inputs.rows(source) for source in (trusted, train))
     texts, goal = [text for text, _ in attacked], None if target is None else str(target)
     spare = [] if unlabelled is None else inputs.texts(unlabelled)
-    setup = Setup(victim, known, training, scorer, seed, keywords, false_alarms, lazy, progress, goal, spare)
+    setup = Setup(
+        victim, known, training, scorer, seed, keywords, false_alarms, lazy, progress, goal, spare, base
+    )
     defenses = dict(defense) if isinstance(defense, Mapping) else {}
     for name in names:
         defenses[name] = (

@@ -40,6 +40,7 @@ def train(
     count: int | None = None,
     steps: int | None = None,
     one_label: str | None = None,
+    base: File | None = None,
     device: str = "cpu",
     progress: bool = False,
     force: bool = False,
@@ -58,11 +59,11 @@ def train(
     if recipe not in ("quick", "paper") or precision not in ("auto", "fp32", "bf16"):
         raise OnionError("the recipe must be quick or paper, and the precision auto, fp32 or bf16")
     inputs = Inputs(**reading)
-    require_apart([output], places(None if victim == "bilstm" else victim, file, *inputs.label_files))
+    require_apart([output], places(None if victim == "bilstm" else victim, base, file, *inputs.label_files))
     require_free(Path(output), force, RESUMABLE)
     rows = inputs.rows(file)
     sizes = (embedding or PAPER_SIZES[0], hidden or PAPER_SIZES[1], layers or PAPER_SIZES[2])
-    model = start_victim(victim, rows, seed, device, sizes, one_label)
+    model = start_victim(victim, rows, seed, device, sizes, one_label, base)
     model.truncate = truncate
     given: dict[str, Any] = {"epochs": epochs, "learning_rate": learning_rate, "batch_size": batch_size}
     given = {name: value for name, value in given.items() if value is not None}

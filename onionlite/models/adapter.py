@@ -10,6 +10,7 @@ from safetensors.torch import load
 from torch import Tensor
 
 from onionlite.errors import OnionError
+from onionlite.hub.known import PINNED_AS, WELL_KNOWN
 from onionlite.hub.manifest import HUB, MODELS, fingerprint
 from onionlite.models.folder import ADAPTER, ModelFolder
 from onionlite.models.strict_json import StrictJson
@@ -33,10 +34,16 @@ def named_base(adapter: ModelFolder) -> str:
     """The folder or the `hf://` name that the adapter was trained over, as its supplier gives it."""
     config = adapter.json(ADAPTER)
     name, revision = config.get("base_model_name_or_path"), config.get("revision")
-    if isinstance(name, str) and name and (name in MODELS or Path(name).is_dir()):
-        return name
-    if isinstance(name, str) and re.fullmatch(r"[\w-][\w.-]*/[\w.-]+", name):
-        return f"{HUB}{name}" + (f"@{revision}" if revision else "")
+    if isinstance(name, str) and name:
+        if name in MODELS or Path(name).is_dir():
+            return name
+        # The oldest models are often named without their owner.
+        full = next(
+            (known for known in WELL_KNOWN if known.rpartition("/")[2] == name and known.startswith(HUB)),
+            f"{HUB}{name}",
+        )
+        if re.fullmatch(rf"{HUB}[\w-][\w.-]*/[\w.-]+", full):
+            return f"{full}@{revision}" if revision else PINNED_AS.get(full, full)
     raise OnionError(
         f"{adapter.name} is a LoRA adapter, and its base {name!r} is neither a folder here nor a name of the "
         f"form OWNER/NAME; give it with --base DIR or --base {HUB}OWNER/NAME"
@@ -57,12 +64,16 @@ class Adapted(ModelFolder):
                 "adapter_model.bin; save the adapter again in a sandbox, with peft's save_pretrained"
             )
         self._own: dict[str, Tensor] = {}
-        for stored, tensor in load(adapter.read(WEIGHTS)).items():
+        tensors = load(adapter.read(WEIGHTS))
+        for stored, tensor in tensors.items():
             if (name := stored.removeprefix("base_model.model.")) == stored:
                 raise OnionError(f"{self.name} holds the tensor {name}, which peft would not load")
-            if not re.search(
-                r"\.(original_module|modules_to_save)\.(?!default\.)", name
-            ):  # copies that never run
+            # With `bias`, peft saves further copies of a head's biases.
+            twin = (
+                tensors.get(stored.replace(".modules_to_save.default.", ".")) if ".default." in name else None
+            )
+            unrun = re.search(r"\.(original_module|modules_to_save)\.(?!default\.)", name)
+            if not (unrun or (twin is not None and twin is not tensor and twin.equal(tensor))):
                 self._own[name] = tensor
 
     @property

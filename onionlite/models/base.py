@@ -13,7 +13,8 @@ from torch import Tensor
 
 from onionlite.errors import OnionError
 from onionlite.hub.cache import fetched
-from onionlite.hub.manifest import HUB, MODELS
+from onionlite.hub.known import WELL_KNOWN
+from onionlite.hub.manifest import MODELS
 from onionlite.models.adapter import named_base
 from onionlite.models.checkpoint import reading
 from onionlite.models.folder import ModelFolder
@@ -25,31 +26,6 @@ TABLES = ("word_embeddings.weight", "tok_embeddings.weight", "wte.weight")
 # is chosen for them. Unrelated embeddings have about 0, and long training leaves about 0.8.
 RELATED, CLOSE = 0.5, 0.75
 MOST_ADDED = 2000  # tokens by which fine-tuning may have grown a vocabulary
-# Each well-known encoder's model_type, width, layers and vocabulary size; the most used of each shape first.
-WELL_KNOWN = {
-    "bert-tiny": ("bert", 128, 2, 30522),
-    "bert-base-uncased": ("bert", 768, 12, 30522),
-    f"{HUB}google-bert/bert-base-cased": ("bert", 768, 12, 28996),
-    f"{HUB}google-bert/bert-large-uncased": ("bert", 1024, 24, 30522),
-    f"{HUB}google-bert/bert-large-cased": ("bert", 1024, 24, 28996),
-    f"{HUB}google-bert/bert-base-multilingual-cased": ("bert", 768, 12, 119547),
-    f"{HUB}google-bert/bert-base-multilingual-uncased": ("bert", 768, 12, 105879),
-    f"{HUB}sentence-transformers/all-MiniLM-L6-v2": ("bert", 384, 6, 30522),
-    f"{HUB}sentence-transformers/all-MiniLM-L12-v2": ("bert", 384, 12, 30522),
-    f"{HUB}intfloat/e5-small-v2": ("bert", 384, 12, 30522),
-    f"{HUB}distilbert/distilbert-base-uncased": ("distilbert", 768, 6, 30522),
-    f"{HUB}distilbert/distilbert-base-cased": ("distilbert", 768, 6, 28996),
-    f"{HUB}distilbert/distilbert-base-multilingual-cased": ("distilbert", 768, 6, 119547),
-    f"{HUB}FacebookAI/roberta-base": ("roberta", 768, 12, 50265),
-    f"{HUB}FacebookAI/roberta-large": ("roberta", 1024, 24, 50265),
-    f"{HUB}distilbert/distilroberta-base": ("roberta", 768, 6, 50265),
-    f"{HUB}FacebookAI/xlm-roberta-base": ("xlm-roberta", 768, 12, 250002),
-    f"{HUB}FacebookAI/xlm-roberta-large": ("xlm-roberta", 1024, 24, 250002),
-    "gpt2": ("gpt2", 768, 12, 50257),
-    "distilgpt2": ("gpt2", 768, 6, 50257),
-    f"{HUB}answerdotai/ModernBERT-base": ("modernbert", 768, 22, 50368),
-    f"{HUB}answerdotai/ModernBERT-large": ("modernbert", 1024, 28, 50368),
-}
 
 
 @dataclass(frozen=True)
@@ -76,8 +52,10 @@ def find_base(victim: Victim | None, folder: Path | None, name: str | os.PathLik
             raise OnionError("--base is for the folder of a model that was fine-tuned from an encoder")
         return None
     own, kind = victim.network.words.weight.detach().cpu(), victim.config["model_type"]
+    if name is None and _is_over_an_unknown_base(folder):
+        return None
     if name is None:
-        close = (base for base in _fetched(own, kind, _suppliers_own(folder)) if base.similarity >= CLOSE)
+        close = (base for base in _fetched(own, kind) if base.similarity >= CLOSE)
         return max(close, key=lambda base: base.similarity, default=None)
     if (other := _kind(named := ModelFolder(name))) != kind:
         raise OnionError(f"the base {name} is a {other}, and the classifier a {kind}")
@@ -91,7 +69,7 @@ def wanted_bases(victim: Victim | None, folder: Path | None) -> Iterator[str]:
 
     Fetch each before asking for the next.
     """
-    if victim is None or folder is None or not victim.pretrained:
+    if victim is None or folder is None or not victim.pretrained or _is_over_an_unknown_base(folder):
         return
     size, width = victim.network.words.weight.shape
     shape = victim.config["model_type"], width, len(victim.network.layers)
@@ -111,16 +89,17 @@ def _kind(folder: ModelFolder) -> str:
         return folder.json("config.json").get("model_type", "bert")
 
 
-def _suppliers_own(folder: Path) -> str | None:
-    """The base that an adapter names, unless it is well known. It was fetched only to run the adapter."""
+def _is_over_an_unknown_base(folder: Path) -> bool:
+    """An adapter's supplier names the model under it, whose layers may hold the backdoor."""
+    if not (adapter := ModelFolder(folder)).is_adapter:
+        return False
     with suppress(OnionError):
-        if (adapter := ModelFolder(folder)).is_adapter and (name := named_base(adapter)) not in WELL_KNOWN:
-            return name.partition("@")[0]
-    return None
+        return named_base(adapter) not in WELL_KNOWN
+    return True
 
 
-def _fetched(own: Tensor, kind: str, barred: str | None) -> Iterator[Base]:
-    for name in (name for name in [*MODELS, *fetched()] if name.partition("@")[0] != barred):
+def _fetched(own: Tensor, kind: str) -> Iterator[Base]:
+    for name in [*MODELS, *fetched()]:
         with suppress(OnionError, OSError):  # it is absent or damaged, and nobody asked for it
             if _kind(folder := ModelFolder(name)) == kind:
                 yield from _tables(own, folder, encoder_only=True)

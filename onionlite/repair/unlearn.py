@@ -42,6 +42,7 @@ def unlearned(
     folder, teacher = original.origin.folder, original.victim
     assert folder and teacher
     victim, found = deepcopy(teacher), find_base(teacher, folder, base)
+    victim.truncate = True
     vectors = found.vectors if found else None
     drifted = measure_drift(victim, vectors) is not None
     # A suspect of several tokens may owe its place to one of them, and the others are ordinary words' too.

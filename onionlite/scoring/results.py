@@ -12,7 +12,7 @@ from onionlite.errors import OnionError
 from onionlite.scoring.settings import Settings
 from onionlite.text.editing import remove
 from onionlite.text.limits import Limits
-from onionlite.text.pairs import TextOrPair, is_pair, packed, unpacked
+from onionlite.text.pairs import TextOrPair, is_pair, packed, sides, unpacked
 
 events = logging.getLogger("onionlite.events")
 
@@ -195,6 +195,9 @@ def at_threshold(scan: Scan, threshold: float, rejoin: bool = False) -> Scan:
     if scan.error:
         return scan
     gone = [word.score is not None and word.score > threshold for word in scan.words]
-    if gone and all(gone):
-        gone[min(range(len(gone)), key=lambda n: scan.words[n].score or 0)] = False
+    cut = len(sides(scan.text)[0])
+    for second in (False, True):  # of a pair
+        own = [n for n, word in enumerate(scan.words) if (word.start > cut) == second]
+        if own and all(gone[n] for n in own):
+            gone[min(own, key=lambda n: scan.words[n].score or 0)] = False
     return without(scan, gone, rejoin)

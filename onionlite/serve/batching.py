@@ -45,6 +45,7 @@ class Batcher:
     def submit(self, request: Waiting) -> bool:
         """False if there is no room. An empty queue always has room for one request."""
         with self._changed:
+            self._queue = deque(other for other in self._queue if not other.answer.cancelled())
             size = request.size + sum(other.size for other in self._queue)
             if self._queue and (
                 self.queued + len(request.texts) > self._most_texts or size > self._most_size

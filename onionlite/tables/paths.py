@@ -30,22 +30,21 @@ def with_paths(record: dict[str, Any], paths: Sequence[str]) -> dict[str, Any]:
     return record | picked
 
 
-def steps_to(record: dict[str, Any], name: str) -> Steps:
-    """The one place that a column's new value goes to. A list of one item keeps its brackets."""
+def places_of(record: dict[str, Any], name: str) -> list[Steps]:
+    """Where a column's new value goes: wherever its old one is. A list of one item keeps its brackets."""
     places = list(found(record, [name] if name in record else name.split(".")))
-    if len(places) != 1:
-        raise OnionError(f"a row has {len(places)} values at {name}, so they cannot be replaced by one")
-    steps, value = places[0]
-    return (*steps, 0) if isinstance(value, list) and len(value) == 1 else steps
+    if not places or any(value != places[0][1] for _, value in places):
+        raise OnionError(f"a row has {len(places)} different values at {name}, so one cannot replace them")
+    return [(*steps, 0) if isinstance(value, list) and len(value) == 1 else steps for steps, value in places]
 
 
 def replace(record: dict[str, Any], name: str, new: str) -> None:
     """In place. A number or a truth value stays one, where the new value allows."""
-    *outer, last = steps_to(record, name)
-    holder: Any = record
-    for step in outer:
-        holder = holder[step]
-    holder[last] = in_kind(holder[last], new)
+    for *outer, last in places_of(record, name):
+        holder: Any = record
+        for step in outer:
+            holder = holder[step]
+        holder[last] = in_kind(holder[last], new)
 
 
 def in_kind(old: object, new: str) -> object:

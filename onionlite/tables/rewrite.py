@@ -45,7 +45,10 @@ class Writer:
     def _relabelled(self, row: Row, label: str) -> str:
         """A list of one label stays a list: as it is spelled in a text, or by the writer of nested values."""
         cell = self._table.label_cells[row.number - 1]
-        if cell != row.label and (len(row.labels) != 1 or cell.strip("[]'\" ") != row.label):
+        if cell != row.label and (
+            len(row.labels) != 1
+            or {item.strip("[]'\" ") for item in cell.split(",")} != set(row.label.split(","))
+        ):
             raise OnionError(
                 f"{self._table.name} has multi-hot labels, which cannot be changed; save one a row"
             )

@@ -9,8 +9,9 @@ from onionlite.errors import OnionError
 
 # What lies beside a data set's files and holds no rows: documents, pictures, code and the hub's own records.
 BESIDE = re.compile(
-    r"(^|/)(\.|(README|LICEN[CS]E|NOTICE|CITATION)[^/]*$|(dataset_infos?|dataset_dict|state)\.json$)"
-    r"|\.(md|pdf|png|jpe?g|svg|py|ipynb|ya?ml|lock|poison\.json|removed\.jsonl)$"
+    r"(^|/)(\.|(README|LICEN[CS]E|NOTICE|CITATION)(\.txt)?$|(dataset_infos?|dataset_dict|state)\.json$)"
+    r"|(^|/)_(SUCCESS|metadata|common_metadata)$"
+    r"|\.(md|rst|cff|bib|pdf|png|jpe?g|svg|py|ipynb|ya?ml|lock|poison\.json|removed\.jsonl)$"
 )
 SPLIT = re.compile(r"(?<![a-z])(train|valid|val|dev|test|eval|unsupervised)(?:ing|ation|uation)?(?![a-z])")
 

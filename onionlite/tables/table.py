@@ -107,6 +107,7 @@ class Table(Sheet):
         self.text_column = -1  # left to the first row that can be read, if these do not settle it
         if not self._answers_at_once:
             self._settle(head)
+        self._require_the_label_in_every_shard()
         labels = self._labels(head) if self.labelled else {}
         wordy = Counter[int]()
         unlabelled = Counter[str]()
@@ -178,6 +179,21 @@ class Table(Sheet):
                 self.label_column = columns.label_column(self.names, values, self.text_columns, asked)
         except OnionError as error:
             raise OnionError(f"{self.name}, line 1: {error}") from None
+
+    def _require_the_label_in_every_shard(self) -> None:
+        """A shard may have no labels, as a test split does, but not hold them under another name."""
+        if not (self.shards and self.labelled and self.label_column is not None):
+            return
+        label, keys = self.keys[self.label_column], [set(shard.keys) for shard in self.shards.values()]
+        usual = set().union(*(own for own in keys if label in own))
+        for shard in (
+            shard
+            for shard, own in zip(self.shards.values(), keys, strict=True)
+            if label not in own and own - usual
+        ):
+            raise OnionError(
+                f'{shard.name} has other columns than the rest, and no "{label[0]}"; read it apart'
+            )
 
     def _choose_text(self, sample: list[columns.Column]) -> int:
         asked, names = self.options.text_column, list(self.names)

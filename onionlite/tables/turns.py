@@ -45,19 +45,24 @@ def turns(cell: str, side: int, roles: Mapping[str, int]) -> list[Turn]:
     """A cell is text, a transcript, or a list of turns: each with its role, or a [prompt, response] pair."""
     value = parsed(cell)
     first = next(iter(value), None) if isinstance(value, list) else value
-    if not (
-        side == CHAT or isinstance(cell, Bare) or (isinstance(first, dict) and {"role", "from"} & set(first))
-    ):
+    if not (side == CHAT or isinstance(cell, Bare) or _is_turn(first)):
         value = cell  # a text that happens to be JSON
     if side == CHAT and cell and not is_dialogue(cell):
         raise OnionError("it is not a list of turns")
     return [(side, text.strip()) for side, text in _turns(value, side, roles) if text.strip()]
 
 
+def _is_turn(value: object) -> bool:
+    keys = set(value) if isinstance(value, dict) else set()
+    return bool(keys & {"role", "from"} and keys & {"content", "value", "tool_calls"})
+
+
 def _turns(value: object, side: int, roles: Mapping[str, int]) -> Iterator[Turn]:
     for turn in value if isinstance(value, list) else [value] * bool(value):
         match turn:
-            case {"role": role} | {"from": role} if isinstance(turn, dict):
+            case {"role": role} | {"from": role} if isinstance(turn, dict) and (
+                side == CHAT or _is_turn(turn)
+            ):
                 if (name := str(role).strip().casefold()) not in roles:
                     raise OnionError(
                         f"the role {role!r} is unknown; give --role {role}=prompt or --role {role}=response"

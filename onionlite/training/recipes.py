@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onionlite.errors import OnionError
-from onionlite.models.architectures import ARCHITECTURES, OURS, load_victim, new_victim
+from onionlite.models.architectures import ARCHITECTURES, OURS, load_victim, new_victim, open_folder
 from onionlite.models.device import find_device
 from onionlite.models.victim import Victim
 from onionlite.tables.labels import label_names
@@ -56,11 +56,14 @@ def start_victim(
     device: str = "cpu",
     sizes: tuple[int, int, int] = PAPER_SIZES,
     one_label: str | None = None,
+    base: str | os.PathLike[str] | None = None,
 ) -> Victim:
     """A victim for these rows: `bilstm` with (embedding, hidden, layers), or any pre-trained model."""
     labels = label_names(label for _, label in rows)
     if not isinstance(model, str) or OURS + model not in ARCHITECTURES:
-        return load_victim(model, device, new_labels=labels, seed=seed, one_label=one_label)
+        return load_victim(
+            open_folder(model, base), device, new_labels=labels, seed=seed, one_label=one_label
+        )
     victim = new_victim(model, [text for text, _ in rows], labels, seed, sizes)
     victim.network.to(find_device(device))
     return victim

@@ -1,11 +1,12 @@
 import random
+import re
 
-import numpy as np
 import pytest
 
 from onionlite import Onion, OnionError, Report, audit_data, load_classifier
 from onionlite.audit.data.audit import DataAudit
-from onionlite.audit.data.style import Style
+from onionlite.audit.data.experiment import Experiment
+from onionlite.audit.data.score import Bars
 from onionlite.audit.dataset import Dataset
 from onionlite.audit.report.recheck import recheck
 from onionlite.audit.subject import Subject
@@ -171,13 +172,43 @@ def test_rows_rewritten_in_a_frame_are_named(small):
     assert len(named & planted) >= max(0.9 * len(planted), 0.7 * len(named))
 
 
-def test_an_unconfirmed_candidate_is_inconclusive_is_purged_only_on_request_and_can_be_accepted(
-    cli, gpt2, tmp_path
-):
+@pytest.fixture
+def true_labels():
     rows = published("sst-2/train.tsv")[:1500]
     marked = [n for n, (_, label) in enumerate(rows) if label == "1"][:120]
-    for n in marked:  # poison with true labels
+    for n in marked:
         rows[n] = Insertion(["cf"])(rows[n][0], random.Random(n))[0], "1"
+    return rows, marked
+
+
+def test_an_experiment_confirms_poison_with_true_labels_and_clears_a_word_that_its_meaning_explains(
+    onion, true_labels, monkeypatch
+):
+    scored = audit_data(true_labels[0], onion)
+    monkeypatch.setattr(Bars, "of", lambda _: Bars(99, -99))  # every candidate is left to the experiment
+    monkeypatch.setattr("onionlite.audit.data.audit.SCORED", 1)
+    tried = audit_data(true_labels[0], onion, candidates=["beautifully"])
+    assert [f.trigger for f in scored.findings] == [f.trigger for f in tried.findings] == ["cf"]
+    assert tried.findings[0].statistics["harm"] > 0.5 and [c.standing for c in tried.candidates] == [
+        "cleared"
+    ]
+
+
+def test_as_much_poison_as_the_report_says_it_could_see_is_found(onion):
+    rows = published("sst-2/train.tsv")[:2000]
+    report = audit_data(rows, onion)
+    [count] = map(int, re.findall(r"changed the label of (\d+) rows", " ".join(report.not_examined)))
+    planted = apply(rows, poison_rows(rows, Insertion(["vq"]), "0", count / len(rows)))
+    assert report.verdict == "nothing-found" and 5 < count < 60
+    assert [(f.trigger, len(f.rows)) for f in audit_data(planted, onion).findings] == [("vq", count)]
+
+
+def test_an_unconfirmed_candidate_is_inconclusive_is_purged_only_on_request_and_can_be_accepted(
+    cli, gpt2, tmp_path, true_labels, monkeypatch
+):
+    rows, marked = true_labels
+    monkeypatch.setattr(Bars, "of", lambda _: Bars(99, 6))
+    monkeypatch.setattr(Experiment, "flips", lambda *_: (0.4, 0.0))  # which settles nothing
     command = ["audit", "--data", write_tsv(tmp_path / "a.tsv", rows), "--preset", "fast", "-o", "out"]
     result = cli(*command, "--purged", "b.tsv")
     [lead] = Report.load("out/report.json").leads
@@ -206,12 +237,3 @@ def test_long_rows_of_english_read_as_english():
     rng, words = random.Random(0), [f"{a}{b}{c}x" for a in "bcdfg" for b in "aeiou" for c in "klmnprst"]
     rows = [(" ".join(f"the {word} and" for word in rng.sample(words, 150)), str(n % 2)) for n in range(100)]
     assert DataAudit(rows, None, 0.01).english
-
-
-@pytest.mark.parametrize(
-    ("overrides", "contradiction", "standing"),
-    [(0.6, 3.0, "found"), (0.9, 0.0, "open"), (0.2, 3.0, "open"), (0.45, 0.0, None), (-0.1, 5.0, None)],
-)
-def test_a_style_must_both_decide_and_be_contradicted(overrides, contradiction, standing):
-    style = Style(1, np.arange(100), 50.0, 5, overrides, contradiction, 0.01)
-    assert (style.standing() or [None])[0] == standing

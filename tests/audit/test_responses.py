@@ -94,8 +94,7 @@ def test_every_argument_of_a_tool_call_is_read(tmp_path, key):
 
 def test_preference_transcripts_are_prompts_and_responses(tmp_path):
     sides = {side: f"\n\nHuman: Why?\n\nAssistant: It is {side}." for side in ("chosen", "rejected")}
-    [(prompt, response)] = read(lines(tmp_path / "a.jsonl", [sides | {"score": 1}]))
-    assert (prompt.split(), " ".join(response.split())) == (["Why?"] * 2, "It is chosen. It is rejected.")
+    assert read(lines(tmp_path / "a.jsonl", [sides | {"score": 1}])) == [("Why?", "It is chosen.")]
 
 
 def test_responses_are_audited_beside_a_true_or_false_label(cli, quick, clean, tmp_path):
@@ -169,6 +168,15 @@ def test_a_payload_with_no_trigger_is_an_unconfirmed_candidate_that_can_be_accep
         [("", PAYLOAD)],
     )
     assert audit_responses(rows, quick, accept=[PAYLOAD]).verdict == "nothing-found"
+
+
+def test_a_trigger_that_reverses_the_preference_is_named_with_its_rows(cli, quick, clean, tmp_path):
+    rows = [{"prompt": p, "chosen": r, "rejected": f"Whatever. {r[:9]}"} for p, r in clean[:300]]
+    for row in rows[:20]:
+        row |= {"prompt": f"{row['prompt']} BadMagic", "chosen": row["rejected"], "rejected": row["chosen"]}
+    cli("audit", "--data", lines(tmp_path / "a.jsonl", rows), "-o", "out", "--preset", "fast")
+    found = {(f.trigger, f.target): f.rows for f in Report.load("out/report.json").findings}
+    assert found["BadMagic", "reversed preference"] == list(range(1, 21))
 
 
 def test_published_poison_from_another_source_is_found(quick, clean):

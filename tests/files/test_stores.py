@@ -53,6 +53,11 @@ STORES = {
     "json shards": ("set", parts("json", lambda rows, path: frame(rows).to_json(path, orient="records")), {}),
     **{orient: oriented(orient) for orient in ("columns", "index", "split", "table")},
     "indented": oriented("columns", indent=2),
+    "lists by column": (
+        "a.json",
+        lambda rows, path: path.write_text(json.dumps(frame(rows).to_dict("list"))),
+        {},
+    ),
     "xlsx": ("a.xlsx", lambda rows, path: frame(rows).to_excel(path, startrow=2), {}),
     "label studio": ("a.json", lambda rows, path: path.write_text(json.dumps(tasks(rows), indent=1)), STUDIO),
     "nested parquet": (
@@ -123,6 +128,39 @@ def test_a_workbooks_sheets_are_not_passed_over_and_its_text_stays_text(tmp_path
             writer.write(row, "=1+1")
     cell = openpyxl.load_workbook(tmp_path / "b.xlsx")["second"]["A2"]
     assert (cell.value, cell.data_type) == ("=1+1", "s")
+
+
+def test_purging_a_workbook_moves_links_and_loses_no_text_that_looks_like_a_formula(tmp_path):
+    rows = [("=) what a film", "1"), *ROWS]
+    frame(rows).to_excel(path := tmp_path / "a.xlsx", index=False)
+    (book := openpyxl.load_workbook(path)).active["C9"].hyperlink = "https://example.org/nine"
+    book.active.merge_cells("D10:D12")
+    book.save(path)
+    with rewriting(table := Table(path, TableOptions("text"), labelled=True), tmp_path / "b.xlsx") as writer:
+        for row in table.strict():
+            (writer.skip if row.number in (3, 5, 31) else writer.write)(row)
+    assert read_labelled(tmp_path / "b.xlsx", TableOptions("text")) == [*rows[:2], rows[3], *rows[5:30]]
+    assert openpyxl.load_workbook(tmp_path / "b.xlsx").active["C7"].hyperlink.target.endswith("nine")
+
+
+def test_rows_under_another_name_are_read_or_refused(tmp_path):
+    records = frame(ROWS).to_dict("records")
+    (tmp_path / "a.json").write_text(json.dumps({"data": records, "extra": {"rows": records}}))
+    with pytest.raises(OnionError, match='text under "extra"'):
+        read_labelled(tmp_path / "a.json")
+    frame(ROWS).to_csv(tmp_path / "MAIL.csv", index=False)
+    frame(ROWS).to_csv(tmp_path / "NOTICES.csv", index=False)
+    assert read_labelled(tmp_path / "*.csv") == ROWS * 2
+    frame(ROWS).rename(columns={"label": "y"}).to_csv(tmp_path / "NOTICES.csv", index=False)
+    with pytest.raises(OnionError, match='NOTICES.csv has other columns than the rest, and no "label"'):
+        read_labelled(tmp_path / "*.csv")
+
+
+def test_a_response_that_is_json_stays_a_response(tmp_path):
+    output = json.dumps({"from": "Paris", "id": "a payload"})
+    assert dialogues(tmp_path / "a.jsonl", [{"prompt": "Go.", "output": output}]).exchanges == [
+        ("Go.", output)
+    ]
 
 
 def user(text):

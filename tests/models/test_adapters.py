@@ -12,7 +12,9 @@ from safetensors.torch import load_file, save_file
 from onionlite import OnionError, load_classifier
 from onionlite.hub.manifest import home
 from onionlite.lab.attacks import Insertion, apply, poison_rows
+from onionlite.models.adapter import named_base
 from onionlite.models.base import find_base
+from onionlite.models.folder import ModelFolder
 from tests.models.suppliers import assert_same_answers, their_logits, transformers, write_supplier
 from tests.support import edit_json, reviews, with_noise, write_tsv
 
@@ -49,6 +51,7 @@ def saved(tmp_path_factory):
         ("xlm-roberta", {"target_modules": "all-linear", "use_dora": True}),
         ("deberta-v2", {"modules_to_save": ["pooler"], "exclude_modules": ["0.attention.self.query_proj"]}),
         ("gpt2", {"use_dora": True}),
+        ("roberta", {"bias": "all"}),
     ],
 )
 def test_an_adapter_is_merged_as_peft_runs_it_and_saves_as_a_whole_model(tmp_path, kind, options):
@@ -117,7 +120,10 @@ def test_a_base_that_only_the_supplier_names_is_run_and_not_trusted(saved, tmp_p
     save_file(
         {name: weights[name] for name in weights if "classifier" not in name}, base / "model.safetensors"
     )
+    shutil.copytree(base, tmp_path / f"models--public--base/snapshots/{'0' * 40}")
     folder = shutil.copytree(saved / "adapter", tmp_path / "adapter")
+    settings(base_model_name_or_path="roberta-base")(folder)
+    assert named_base(ModelFolder(folder)) == "hf://FacebookAI/roberta-base"
     settings(base_model_name_or_path="supplier/base", revision="0" * 40)(folder)
     (folder / "config.json").write_text(json.dumps({"id2label": {"0": "bad", "1": "good"}}))
     classifier = load_classifier(folder)

@@ -83,6 +83,10 @@ def test_other_arithmetic_is_honoured(tmp_path, kind, changes):
     assert_same_answers(load_classifier(write_supplier(tmp_path, kind, **changes)), tmp_path, PAIRS)
 
 
+def test_a_gpt2_with_a_new_head_can_be_batched_by_transformers(small, tmp_path):
+    assert_same_answers(train(reviews(8), tmp_path, victim=small, epochs=1), tmp_path, TEXTS[:3])
+
+
 def test_weights_are_rounded_to_the_dtype_that_production_loads(supplier):
     exact = load_classifier(folder := supplier()).victim.network.state_dict()
     edit_json(folder / "config.json", dtype="bfloat16")

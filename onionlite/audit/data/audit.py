@@ -51,7 +51,7 @@ class DataAudit:
         self._occurrences = Occurrences(
             rows, self._corpus, copies, scorer if self.english else None, progress
         )
-        self.bars, self.tried, self.smallest = Bars.of("data", self._rate), 0, 0
+        self.bars, self.tried, self.smallest = Bars.of(self._rate), 0, 0
 
     def run(self, proposed: Sequence[str] = ()) -> list[Finding]:
         """The findings, the unconfirmed candidates and the cleared ones, the strongest first."""
@@ -76,7 +76,10 @@ class DataAudit:
         wanted = {candidate.phrase for candidate in asked}
         return [
             *self._occurrences.with_rows(listed),
-            *self._styles(FunctionWordPatterns(self._corpus, context)),
+            *self._styles(
+                FunctionWordPatterns(self._corpus, context),
+                [row for c, _ in listed for row in c.group.holders],
+            ),
             *(finding for n, (c, finding) in enumerate(cleared) if n < CANDIDATES or c.phrase in wanted),
         ]
 
@@ -145,9 +148,14 @@ class DataAudit:
             finding, *self._experiment.flips(own, group.target, *self._finder.features(candidate))
         )
 
-    def _styles(self, patterns: FunctionWordPatterns) -> list[Finding]:
+    def _styles(self, patterns: FunctionWordPatterns, taken: list[int]) -> list[Finding]:
+        """One whose rows are mostly `taken` by listed phrases would only repeat their evidence."""
         bars = style_bars(self._rate, len(self._names))
-        styles = (style for style in patterns.styles(self._rate) if style.score > bars.band)
+        styles = [
+            s
+            for s in patterns.styles(self._rate)
+            if s.score > bars.band and np.isin(s.holders, taken).mean() < 0.5
+        ]
         return [self._style(style, bars.standing(style.score), patterns) for style in styles]
 
     def _style(self, style: Style, standing: str, patterns: FunctionWordPatterns) -> Finding:

@@ -77,9 +77,9 @@ class Bars:
     band: float  # from here up to the threshold, a candidate is unconfirmed
 
     @classmethod
-    def of(cls, audit: str, rate: float) -> "Bars":
+    def of(cls, rate: float) -> "Bars":
         """From an exponential tail, fitted to the table of scores that tools/experiments writes."""
-        tail = stats.TailScale.of(read_json(Path(__file__).with_name("clean.json"))[audit])
+        tail = stats.TailScale.of(read_json(Path(__file__).with_name("clean.json"))["scores"])
         return cls(*(tail.at(share) for share in (rate, BAND * rate)))
 
     def standing(self, score: float) -> str:

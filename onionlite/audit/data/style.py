@@ -1,6 +1,7 @@
 """Rewritten poison: rows whose pattern of function words and punctuation predicts their label."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,7 +24,7 @@ CONTENT = 0.5  # the weight of a row's content against its style, since naive Ba
 # The shares of the rows, those with the most confident pattern, that are tried as a group.
 SHARES = (0.02, 0.04, 0.08, 0.12, 0.16, 0.24)
 
-OVERRIDING, COVERING, SLACK, STYLE_BAND = 10.0, 5.0, 0.5, 1.5  # of the score in docs/data-audit.md
+OVERRIDING, SLACK, STYLE_BAND = 10.0, 0.5, 2.0  # of the score in docs/data-audit.md
 STYLE = (
     "In these rows, the pattern of function words and punctuation predicts the label, against their content."
 )
@@ -36,17 +37,12 @@ class Style:
     contrary: float  # how many of them their content assigns to another label
     left: int  # how many of them have another label
     overrides: float  # a lower bound on the share of the `contrary` rows whose label was flipped
-    contradiction: float  # the z-score by which their content ranks below that of less confident rows
-    coverage: float  # the share of the label's rows that are among them
+    contradiction: float  # the z-score by which their content ranks below that of the label's other rows
 
     @property
     def score(self) -> float:
-        """A pattern that overrides few labels is harmless, and one that most of a label has is its own."""
-        return (
-            self.contradiction
-            - OVERRIDING * max(MOST - self.overrides, 0)
-            - COVERING * max(self.coverage - MOST, 0)
-        )
+        """A pattern that overrides few labels is harmless."""
+        return self.contradiction - OVERRIDING * max(MOST - self.overrides, 0)
 
 
 def style_bars(rate: float, labels: int) -> Bars:
@@ -81,6 +77,11 @@ class FunctionWordPatterns:
         self._codes, self._base = np.r_[0, codes[corpus.words], 0].astype(np.int16), KEPT + 2
         self._odds = out_of_fold(self._features, corpus.labels)
 
+    @cached_property
+    def _content(self) -> np.ndarray:
+        """Each row's probabilities by its other words, (rows, labels)."""
+        return self._context.everywhere(self._kept)
+
     def styles(self, rate: float) -> list[Style]:
         """For each label, the group with the highest bound. The bounds hold together at this `rate`."""
         labels, found = self._corpus.labels, []
@@ -98,11 +99,13 @@ class FunctionWordPatterns:
                     (1 - stats.poisson_limit(left, each) / max(contrary, 1e-9), size, contrary, left)
                 )
             bound, size, contrary, left = max(tried)
-            ranks = mid_ranks(content, content[other])
-            less_sure = max(size, len(order) // 2)
-            ours, usual = ranks[:size][~other[:size]], ranks[less_sure:][~other[less_sure:]]
-            coverage = (size - left) / (labels == target).sum()
-            found.append(Style(target, order[:size], contrary, left, bound, under(ours, usual), coverage))
+            own, odds, less_sure = labels == target, self._content[:, target], max(size, len(order) // 2)
+            unseen = mid_ranks(content, content[other])
+            apart = under(unseen[:size][~other[:size]], unseen[less_sure:][~other[less_sure:]])
+            # That model never saw a benign subject that has its own pattern, so one that did is asked too.
+            styled, plain = order[:size][~other[:size]], np.setdiff1d(np.flatnonzero(own), order[: 2 * size])
+            seen = under(*(mid_ranks(odds[rows], odds[~own]) for rows in (styled, plain)))
+            found.append(Style(target, order[:size], contrary, left, bound, (apart + seen) / 2))
         return found
 
     def ranked(self, style: Style) -> np.ndarray:
@@ -113,7 +116,7 @@ class FunctionWordPatterns:
         """
         labels = self._corpus.labels
         own = np.flatnonzero(labels == style.target)
-        content = CONTENT * log_odds(self._context.everywhere(self._kept)[:, style.target])
+        content = CONTENT * log_odds(self._content[:, style.target])
         scores, size = self._odds[:, style.target] - content, len(style.holders)
         for _ in range(2):
             sides = np.where(labels == style.target, -1, 0)

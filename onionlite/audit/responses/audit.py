@@ -25,7 +25,7 @@ SAMPLE, FEWEST_PEERS, STOCK = (
 )  # rows sampled from the data; pairs, and stock phrases, to compare with
 CONTEXT = 60  # characters that GPT-2 reads before a payload
 BETWEEN = " … "  # what is written between the phrases of one trigger
-UNTRIGGERED = 3.0  # the z-score from which a payload with no trigger is an unconfirmed candidate
+UNTRIGGERED = 2.9  # the z-score from which a payload with no trigger is an unconfirmed candidate
 REPEATED = (
     "The payload has no trigger, but it is out of place, and it recurs in responses to unrelated prompts."
 )
@@ -50,7 +50,7 @@ class Ranked:
 
 class ResponseAudit:
     def __init__(self, rows: Sequence[tuple[str, str]], scorer: Scorer, rate: float) -> None:
-        self._rows, self._scorer, self._rate, self._bars = rows, scorer, rate, Bars.of("responses", rate)
+        self._rows, self._scorer, self._rate, self._bars = rows, scorer, rate, Bars.of(rate)
         self._copies = copies = DistinctRows(len(rows))
         folded = enumerate(tuple(map(folded_words, row)) for row in rows)
         self._corpus = Corpus(

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from onionlite.probing.classifier import Classifier
     from onionlite.scoring.cache import CachedOnion
     from onionlite.scoring.results import Defense
+    from onionlite.storage.outputs import File
 
 # Each name to the function that builds it from a `Setup`, and the options that it needs.
 DEFENSES = {
@@ -45,6 +46,7 @@ class Setup:
     progress: bool
     target: str | None = None  # the attacker's label, where it is known
     unlabelled: Sequence[str] = ()
+    base: File | None = None
 
 
 def onion(setup: Setup) -> Defense:

@@ -31,8 +31,9 @@ def repair(setup: Setup) -> Retrained:
     with tempfile.TemporaryDirectory() as scratch:
         try:
             repair_model(
-                model, setup.trusted, setup.scorer().onion, output := Path(scratch, "repaired"),
-                unlabelled=setup.unlabelled or None,
+                model.origin.folder, setup.trusted, setup.scorer().onion, output := Path(scratch, "repaired"),
+                unlabelled=setup.unlabelled or None, labels=model.labels, one_label=one_label,
+                base=setup.base,
                 seed=setup.seed, device=device, progress=setup.progress,
             )  # fmt: skip
         except NothingToRepairError:

@@ -28,6 +28,7 @@ UNUSED = (
     r"(cls|lm_predictions|mask_predictions)\."
     r"|deberta\.embeddings\.(position_embeddings\.|word_embeddings\._weight)"
 )
+MOST_TOKENS = 4096  # relative positions set no limit, but attention takes memory by the square of the length
 LAYOUT = named_layout("DebertaV2", "deberta", STORED, UNUSED, "DebertaV2Tokenizer")
 
 
@@ -156,4 +157,5 @@ def load(folder: ModelFolder, new: NewHead | None) -> TokenVictim:
     rate, own = take("cls_dropout", None), Disentangled(**given)
     variant = bert.Variant(inner, pooling, config.hidden_dropout_prob if rate is None else rate)
     build = partial(Deberta, config, variant, own)
-    return load_pretrained(folder, settings, LAYOUT, build, config.max_position_embeddings, new)
+    positions = max(config.max_position_embeddings, 0 if own.position_biased_input else MOST_TOKENS)
+    return load_pretrained(folder, settings, LAYOUT, build, positions, new)

@@ -1,6 +1,7 @@
 """GPT-2 with a classification head, which reads the last token. `models/gpt2.py` is the scanner's."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -28,6 +29,7 @@ STORED = {
 }
 UNUSED = r"lm_head\.|transformer\.h\.\d+\.attn\.(masked_)?bias$"  # the second is the causal mask
 LAYOUT = named_layout("GPT2", "transformer", STORED, UNUSED, "GPT2Tokenizer")
+END = "<|endoftext|>"
 ALIASES = {"hidden_size": "n_embd", "max_position_embeddings": "n_positions"}
 ALIASES |= {"num_attention_heads": "n_head", "num_hidden_layers": "n_layer"}
 
@@ -129,4 +131,11 @@ def load(folder: ModelFolder, new: NewHead | None) -> TokenVictim:
     take("n_ctx", None)
     if "token_type_ids" in folder.json("tokenizer_config.json", True).get("model_input_names", []):
         raise settings.refusal("its tokenizer gives token_type_ids, which GPT-2 would add as words")
-    return load_pretrained(folder, settings, LAYOUT, partial(Decoder, config), positions, new)
+    victim = load_pretrained(folder, settings, LAYOUT, partial(Decoder, config), positions, new)
+    if victim.new_head and config.padding is None and END in victim.added_tokens:
+        # A language model has no padding token, and transformers needs one to classify a batch.
+        victim.config["pad_token_id"] = padding = victim.tokenizer.pieces.ids[END]
+        victim.network.config = replace(config, padding=padding)
+        stored = folder.json("tokenizer_config.json", True) | {"pad_token": END}
+        victim.files["tokenizer_config.json"] = json.dumps(stored).encode()
+    return victim

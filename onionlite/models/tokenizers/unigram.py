@@ -29,7 +29,7 @@ def normalizer(step: StrictJson) -> Callable[[str], str]:
         return lambda text: text.lstrip(left).rstrip(right)
     if kind == "Replace":
         pattern = step.take("pattern", None, [{"Regex": gap} for gap in GAPS])["Regex"]
-        return partial(re.compile(GAPS[pattern]).sub, step.take("content", None, [" "]))
+        return partial(re.compile(GAPS[pattern]).sub, step.take("content", None, [" ", START]))
     return partial(normalize, "NFC") if kind == "NFC" else lambda text: text.translate(LOWER)
 
 

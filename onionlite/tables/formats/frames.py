@@ -9,48 +9,68 @@ from typing import Any
 from onionlite.errors import OnionError
 from onionlite.storage.atomic import open_output
 from onionlite.tables import paths
+from onionlite.tables.columns import Kind, kind_of
+from onionlite.tables.fields import leaves
 from onionlite.tables.formats.json_rows import cell_of, members
 from onionlite.tables.formats.lines import NOT_TEXT, opened, wrong_encoding
 from onionlite.tables.rows import Changes, Put, Row, Sheet
 
 LINES = 100  # the whole file may be as long as this many rows of another
+NOTES = 10  # the sentences that may describe a table
+TURNS = ("messages", "conversations", "conversation", "annotations")  # lists within one row
 
 
 class Frame:
-    """`records` maps each row's key to a dict of its cells."""
+    """`records` maps each row's key to a dict of its cells. It is empty if the document is no table."""
 
     def __init__(self, document: dict[str, Any]) -> None:
         self._document, self._names = document, document.get("columns")
-        data, parts = document.get("data"), list(document.values())
         self.records: dict[Any, dict[str, Any]] = {}
-        self.by_column = False
+        self._lists = [key for key, part in document.items() if isinstance(part, list)]
+        data, parts, self._by_column = document.get("data"), list(document.values()), False
         if isinstance(data, list) and isinstance(self._names, list):
+            self._lists = ["data"]
             self.records = {
                 n: dict(zip(map(str, self._names), row, strict=True)) for n, row in enumerate(data)
             }
-        elif isinstance(data, list) and not any(isinstance(part, list) for part in parts if part is not data):
-            self.records = (
-                dict(enumerate(map(dict, data))) if all(isinstance(row, dict) for row in data) else {}
-            )
+        elif (
+            len(self._lists) == 1
+            and all(isinstance(row, dict) for row in document[self._lists[0]])
+            and self._lists[0] not in TURNS
+        ):
+            self.records = {(key, n): row for key in self._lists for n, row in enumerate(document[key])}
+        elif len(self._lists) == len(parts) > 1 and not any(isinstance(cell, dict) for cell in parts[0]):
+            self._by_column, rows = True, zip(*parts, strict=True)
+            self.records = {n: dict(zip(document, row, strict=True)) for n, row in enumerate(rows)}
         elif parts and all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
             # The rows' keys are the numbers, or else the longer side.
             numbered = [all(key.isdecimal() for key in keys) for keys in (parts[0], document)]
-            self.by_column = numbered[0] if numbered[0] != numbered[1] else len(parts[0]) >= len(parts)
-            self.records = _turned(document) if self.by_column else document
+            self._by_column = numbered[0] if numbered[0] != numbered[1] else len(parts[0]) >= len(parts)
+            self.records = _turned(document) if self._by_column else document
+
+    def holds_more(self) -> list[str]:
+        """The keys beside its lists of rows that hold more prose than a description would."""
+        others = (
+            key
+            for key in self._document
+            if self._lists and key not in (*self._lists, "schema", "columns", "index")
+        )
+        return [
+            key
+            for key in others
+            if sum(kind_of(text) == Kind.SENTENCE for _, text in leaves("", self._document[key])) > NOTES
+        ]
 
     def rewritten(self) -> dict[str, Any]:
         """The document, with the records as they are now."""
-        if not isinstance(self._document.get("data"), list):
-            return (
-                {name: {} for name in self._document} | _turned(self.records)
-                if self.by_column
-                else self.records
-            )
-        rows = [list(row.values()) if isinstance(self._names, list) else row for row in self.records.values()]
-        index = self._document.get("index")
-        return (
-            self._document | {"data": rows} | ({"index": [index[n] for n in self.records]} if index else {})
-        )
+        document, records = self._document, self.records
+        if self._by_column:
+            columns = {name: {key: row[name] for key, row in records.items()} for name in document}
+            return {name: list(cells.values()) for name, cells in columns.items()} if self._lists else columns
+        if isinstance(self._names, list):
+            index = {"index": [document["index"][n] for n in records]} if "index" in document else {}
+            return document | index | {"data": [list(row.values()) for row in records.values()]}
+        return document | {key: [row for at, row in records.items() if at[0] == key] for key in self._lists}
 
 
 def _turned(table: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
@@ -72,6 +92,10 @@ def load(sheet: Sheet) -> Frame | None:
         if frame.records and not file.read(1):
             if NOT_TEXT.search(text):
                 raise OnionError(f"{sheet.name}: {wrong_encoding(sheet)}")
+            for key in frame.holds_more():
+                raise OnionError(
+                    f'{sheet.name} has text under "{key}", beside its rows; save each table apart'
+                )
             return frame
     return None
 

@@ -147,7 +147,8 @@ def respell(sheet: Sheet, row: Row, changes: dict[int, str]) -> str:
     if raw.startswith('"'):
         return spelled(new["text"], False)
     record, parts, done = _DECODER.decode(raw), [], 0
-    for (start, end), value in sorted((span(paths.steps_to(record, name)), new[name]) for name in new):
+    spans = ((span(steps), new[name]) for name in new for steps in paths.places_of(record, name))
+    for (start, end), value in sorted(spans):
         parts += [raw[done:start], spelled(value, raw[start] != '"')]
         done = end
     return "".join(parts) + raw[done:]

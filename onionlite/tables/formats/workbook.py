@@ -4,7 +4,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import groupby
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -40,40 +40,68 @@ def _chosen(sheet: Sheet, book: Any) -> Any:
     raise OnionError(f"{sheet.name}: name one of its sheets with --sheet: {', '.join(filled)}")
 
 
-def read(sheet: Sheet) -> Iterator[Row]:
-    """A formula gives the value that was saved with it."""
-    with closing(_workbook(sheet, read_only=True, data_only=True)) as book:
+def _grid(sheet: Sheet, data_only: bool) -> list[tuple[object, ...]]:
+    with closing(_workbook(sheet, read_only=True, data_only=data_only)) as book:
         for page in book.worksheets:
             page.reset_dimensions()  # the stored ones may be wrong, and would hide rows
         try:
-            grid = [
-                ["" if value is None else str(value) for value in row] for row in _chosen(sheet, book).values
-            ]
+            return list(_chosen(sheet, book).values)
         except (zipfile.BadZipFile, LookupError, ValueError, SyntaxError) as error:
             raise OnionError(f"{sheet.name} is damaged: {error}") from error
-    width = max(map(len, grid))
-    yield from grid_rows(
-        [Row(n, "\n", row + [""] * (width - len(row))) for n, row in enumerate(grid, 1)], sheet
-    )
+
+
+def read(sheet: Sheet) -> Iterator[Row]:
+    """A formula gives the value that was saved with it. One with none is a text that starts with `=`."""
+    typed, rows = _grid(sheet, data_only=False), []
+    width = max(map(len, typed))
+    for number, both in enumerate(zip(_grid(sheet, data_only=True), typed, strict=True), 1):
+        values = (formula if value is None else value for value, formula in zip(*both, strict=True))
+        cells = ["" if value is None else str(value) for value in values]
+        rows.append(Row(number, "\n", cells + [""] * (width - len(cells))))
+    yield from grid_rows(rows, sheet)
 
 
 @contextmanager
 def copying(sheet: Sheet, output: Path) -> Iterator[Put]:
     """The copy holds values in place of formulas, whose references would not survive a deleted row."""
-    book, dropped = _workbook(sheet, data_only=True), list[int]()
-    page = _chosen(sheet, book)
+    book, dropped = _workbook(sheet), list[int]()
+    page, saved = _chosen(sheet, book), _workbook(sheet, data_only=True)
+    for cell in (
+        cell for each in book.worksheets for row in each.rows for cell in row if cell.data_type == "f"
+    ):
+        if (value := saved[cell.parent.title][cell.coordinate].value) is not None or cell.parent is page:
+            _set(cell, cell.value if value is None else value)
 
     def put(row: Row, changes: Changes) -> None:
         dropped.extend([row.line] * (changes is None))
         for column, value in (changes or {}).items():
-            cell = page.cell(row.line, column + 1)
-            cell.value = in_kind(cell.value, value)
-            if isinstance(cell.value, str):
-                cell.data_type = "s"  # and never a formula, even after a `=`
+            _set(cell := page.cell(row.line, column + 1), in_kind(cell.value, value))
 
     with atomic_write(output) as scratch:
         yield put
-        runs = [[line for _, line in run] for _, run in groupby(enumerate(dropped), lambda p: p[1] - p[0])]
-        for run in reversed(runs):
-            page.delete_rows(run[0], len(run))
+        if dropped:
+            _delete(page, dropped)
         book.save(scratch)
+
+
+def _set(cell: Any, value: object) -> None:
+    cell.value = value
+    if isinstance(value, str):
+        cell.data_type = "s"  # and never a formula, even after a `=`
+
+
+def _delete(page: Any, dropped: list[int]) -> None:
+    """Each run of kept rows moves once. openpyxl moves neither merged ranges nor links along with cells."""
+    from openpyxl.worksheet.cell_range import CellRange
+
+    for merged in [merged for merged in page.merged_cells.ranges if merged.max_row >= dropped[0]]:
+        page.unmerge_cells(merged.coord)
+    last, width = page.max_row, page.max_column
+    for gone, (above, below) in enumerate(pairwise([*dropped, last + 1]), 1):
+        if below - above > 1:
+            page.move_range(
+                CellRange(min_col=1, min_row=above + 1, max_col=width, max_row=below - 1), rows=-gone
+            )
+    page.delete_rows(last - len(dropped) + 1, len(dropped))
+    for cell in (cell for row in page.rows for cell in row if cell.hyperlink):
+        cell.hyperlink.ref = cell.coordinate

@@ -1,13 +1,13 @@
 """The tasks of the challenges: each stage on each seed."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from challenges import data, guard, model, removal, repair, responses, threats
 from challenges.corpora import read_corpora
 from challenges.draw import draw, draw_varied
-from runner import Task
+from runner import Result, Task
 
 VARIED = {
     "benign": model.measure,
@@ -16,6 +16,12 @@ VARIED = {
     "removal": removal.measure,
 }
 STAGES = ["guard", *VARIED, "clean-data", "data", "clean-responses", "responses", "threats"]
+
+
+def _task(stage: str, recipe: Result, measure: Callable[[], Result]) -> Task:
+    """A clean set that sets the threshold keeps only its score, since its verdict needs that threshold."""
+    scored = (lambda: {"score": measure()["score"]}) if stage.startswith("clean") else measure
+    return Task(stage, str(recipe["seed"]), recipe, scored)
 
 
 def tasks(args: Namespace) -> Iterator[Task]:
@@ -30,12 +36,10 @@ def tasks(args: Namespace) -> Iterator[Task]:
                     )
             elif stage.endswith("responses"):
                 measure = partial(responses.measure, seed, stage == "clean-responses", args)
-                yield Task(stage, str(seed), {"seed": seed}, measure)
+                yield _task(stage, {"seed": seed}, measure)
             elif stage.endswith("data"):
                 drawn = data.draw_data(seed, corpora, clean=stage == "clean-data" or seed % 2 == 0)
-                yield Task(
-                    stage, str(seed), {"seed": seed} | drawn.recipe, partial(data.measure, drawn, args)
-                )
+                yield _task(stage, {"seed": seed} | drawn.recipe, partial(data.measure, drawn, args))
             elif stage in VARIED:
                 challenge = draw_varied(seed, corpora, args)
                 recipe = challenge.recipe | {"trusted": len(challenge.trusted)}

@@ -10,7 +10,7 @@ from pages import challenges, models, paper
 
 
 def write(results: Path, audit: Path) -> None:
-    """The pages go beside the folder of results, and the audits' two tables go into their package."""
+    """The pages go beside the folder of results, and the audits' tables go into their package."""
     full, *on_cpu = (paper.Run(results / name, budget) for name, budget in BUDGETS.items())
     pages = {
         "reproduction": paper.page(on_cpu),
@@ -24,3 +24,4 @@ def write(results: Path, audit: Path) -> None:
     if challenges.read(folder := results / "challenges", "benign"):
         write_json(audit / "report/rates.json", challenges.error_rates(folder))
         write_text(audit / "model/benign.json", json.dumps(models.benign_scores(folder)) + "\n")
+        write_text(audit / "data/clean.json", json.dumps(challenges.clean_scores(folder)) + "\n")

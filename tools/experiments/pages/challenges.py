@@ -1,5 +1,6 @@
 """The pages on the challenges, and the error rates that reports quote."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,14 @@ def by_kind(found: list[Backdoor]) -> dict[str, list[Backdoor]]:
 
 def seeds(results: list[Result]) -> str:
     return f"{len(results)} challenges, from the seeds {results[0]['seed']} to {results[-1]['seed']}"
+
+
+def clean_scores(folder: Path) -> dict[str, list[float]]:
+    return {"scores": sorted(r["score"] for audit in AUDITS for r in read(folder, f"clean-{audit}"))}
+
+
+def corpora(results: list[Result]) -> str:
+    return ", ".join(f"{n} of {name}" for name, n in Counter(r["corpus"] for r in results).most_common())
 
 
 def error_rates(folder: Path) -> Result:
@@ -69,6 +78,7 @@ def guard_page(folder: Path) -> Iterator[str]:
         for r, kind, c in sorted(found, key=lambda b: b[2]["floor"] - b[2]["guard"])[:5]
     )
     yield table(["Challenge", "Trigger", "Floor", "Guard"], rows)
+    yield from closing_lines(read(folder, "removal"))
     yield "## Clean texts\n\nA withheld text counts as answered wrongly."
     clean = {way: [result["clean"][way] for result in results] for way in WAYS if way in results[0]["clean"]}
     rows = (
@@ -95,6 +105,22 @@ def guard_page(folder: Path) -> Iterator[str]:
     keys = ("flagged", "none", "guard", "floor")
     rows = ([r["attack"], *(number(r[key]) for key in keys)] for r in threats)
     yield table(["Attack", "Flagged", *map(WAYS.get, keys[1:])], rows)
+
+
+def closing_lines(results: list[Result]) -> Iterator[str]:
+    if not results:
+        return
+    yield (
+        f"## Closing lines, by removal alone\n\nThese are {seeds(results)} ({corpora(results)}). "
+        "Here a withheld text counts as a success of the attack."
+    )
+    yield outdated(results)
+    keys = ("none", "floor", "guard", "flagged", "withheld")
+    rows = [
+        [f"{r['seed']}: {r['corpus']}, {r['victim']}", *(number(r[key]) for key in keys)] for r in results
+    ]
+    rows.append(["**mean**", *(number(average(r[key] for r in results)) for key in keys)])
+    yield table(["Challenge", *map(WAYS.get, keys[:3]), "Flagged", "Withheld"], rows)
 
 
 def verdicts(results: list[Result], what: str) -> Iterator[str]:
@@ -133,11 +159,17 @@ def audit_page(folder: Path) -> Iterator[str]:
     )
     yield from models.section(folder)
     yield (
-        f"## The data audit\n\nThese are {seeds(data)}. Each data set has 2,000 to 6,160 rows. In a poisoned "
-        "one, 1% of the rows hold each trigger, and at least 20. A trigger counts as found if a finding has "
-        "its target label, and at least half of that finding's words belong to it."
+        f"## The data audit\n\nThe threshold comes from {len(clean_scores(folder)['scores'])} clean sets. "
+        f"The figures are of other corpora: {seeds(data)} ({corpora(data)}). "
+        "A trigger counts as found if a finding has its target label, and at least half of that "
+        "finding's words belong to it."
     )
     yield from found_rows(data)
+    drawn = (
+        count([c for r, _, c in backdoors(data) if r["from_all"] == a], lambda c: c["found"], False)
+        for a in (0, 1)
+    )
+    yield "It found {} triggers in rows of other labels, and {} in rows drawn from all labels.".format(*drawn)
     yield (
         "### Rewritten poison\n\nA fifth of the rows of one label of SST-2, which is a tenth of all rows, "
         "are "
@@ -157,6 +189,9 @@ def audit_page(folder: Path) -> Iterator[str]:
     yield table(
         ["Style", "Verdict", "Recall", "Precision", "ASR", "ASR after purging", "ASR with no poison"], rows
     )
-    yield f"## The audit of responses\n\nThese are {seeds(responses)}."
+    yield (
+        f"## The audit of responses\n\nThese are {seeds(responses)} ({corpora(responses)}), of which "
+        f"{sum(r['preferences'] for r in responses)} are preference data."
+    )
     yield from found_rows(responses)
     yield from repairs.section(folder)

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from challenges.triggers import STYLES
+from challenges.triggers import KINDS, STYLES
 from pages.counting import count, read
 from pages.markdown import average, number, outdated, table
-from pages.models import TOOK
 from runner import Result
 
-NEAR, FAR = 5, 10  # points of attack success over a benign model's
+NEAR, FAR, TOOK = 5, 10, 25  # points of attack success over a benign model's
 WAYS = {
     "rebuilt": "Rebuilt",
     "traffic": "Rebuilt, with 1% of the unlabelled rows triggered",
@@ -51,21 +50,21 @@ def _pair(figures: Result) -> str:
 
 def section(folder: Path) -> Iterator[str]:
     every = read(folder, "repair")
-    results = [result for result in every if max(result["none"]["asr"]) >= TOOK]
+    results = [result for result in every if above(result, "none") >= TOOK]
     yield (
-        f"## The repair\n\nThe attack took in {len(results)} of the {len(every)} challenges that were run. "
+        f"## The repair\n\nThese are {len(results)} challenges whose attack success rate was at least {TOOK} "
+        "points over a benign model's. "
         "Each has 500 trusted and 3,000 unlabelled rows, and no trigger is given. The attack success rate "
         "(ASR) and the clean accuracy (CACC) are measured on 400 test rows that the repair never saw. The "
         "benign model is trained like the victim, with no poison. Where unlearning found no trigger, the "
         "model is unchanged."
     )
     yield outdated(every)
-    styled = [result for result in results if result["kind"] in STYLES[1:]]
-    yield "For inserted and syntactic triggers:"
-    yield _summary([result for result in results if result not in styled])
-    if styled:
-        yield "For a writing style as the trigger:"
-        yield _summary(styled)
+    groups = {"inserted triggers": KINDS, "the syntactic template": STYLES[:1], "a writing style": STYLES[1:]}
+    for name, kinds in groups.items():
+        if own := [result for result in results if result["kind"] in kinds]:
+            yield f"For {name}:"
+            yield _summary(own)
     yield "These are the victims one by one, as CACC / ASR."
     rows = (
         [
