@@ -21,6 +21,13 @@ class Standing:
     CLEARED = "cleared"
 
 
+def reason_for(standing: str, peers: str) -> str:
+    """`peers` is what the score was compared with."""
+    if standing == Standing.CLEARED:
+        return f"Its score is like those in {peers}."
+    return f"Its score is {'above' if standing == Standing.FOUND else 'just under'} the threshold that {peers} set."
+
+
 @dataclass(frozen=True)
 class Example:
     """A data row that holds the trigger at `text[start:end]`, with GPT-2's suspicion of it there."""

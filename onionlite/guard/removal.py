@@ -34,7 +34,7 @@ def disarm(calibrated: CalibratedGate, scan: Scan, case: Case, suspect: Part) ->
             return (
                 withheld if is_trigger and _is_empty(scan) and safe.label_after == scan.label_before else safe
             )
-        [after] = calibrated.labels([scan.cleaned])
+        [after] = calibrated.labels([scan.cleaned or ""])
         scan = replace(scan, label_after=calibrated.gate.prober.classifier.labels[after])
         case = _rest(calibrated, scan, after)
         if safe is withheld or is_trigger or after != label:
@@ -58,7 +58,7 @@ def _with_its_rest(
 
     def changes_label(more: Part) -> bool:
         trial = _without(scan, sorted([*core, *more], key=lambda unit: unit.start), why)
-        return not _is_empty(trial) and calibrated.labels([trial.cleaned]) != [label]
+        return not _is_empty(trial) and calibrated.labels([trial.cleaned or ""]) != [label]
 
     for part in () if not beside or changes_label([]) else beside:
         spared = [unit for unit in part if taken.isdisjoint(start for start, _ in unit.words)]

@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,10 @@ class Rebuild:
     device: str
     progress: bool
 
+    @cached_property
+    def head(self) -> Head:
+        return Head.of(self.teacher)
+
     def screened(self, texts: Sequence[str], trusted: Rows) -> dict[str, Any]:
         """The places of the rows that are `kept`, and how many were dropped since they may be triggered.
 
@@ -62,10 +67,7 @@ class Rebuild:
         scans = guard.scan((unpacked(fitted(text, self.teacher)) for text in texts), "record")
         if not (places := [n for n, scan in enumerate(scans) if not scan.flagged]):
             raise OnionError("the guard flagged every unlabelled row; give clean text of the model's task")
-        head, wanted = (
-            Head.of(self.teacher),
-            self._targets(passed := [texts[n] for n in places], TRIAL_TARGETS),
-        )
+        head, wanted = self.head, self._targets(passed := [texts[n] for n in places], TRIAL_TARGETS)
         trial = self._trained(passed, wanted, 1, TRIAL_CHECKPOINT)
         ours, theirs = (head.probabilities(torch.tensor(each)) for each in (trial.outputs(passed), wanted))
         gaps = (ours - theirs).abs().amax(1).numpy()
@@ -93,7 +95,7 @@ class Rebuild:
         """They are kept, since a checkpoint resumes only on the same ones, and a teacher may be noisy."""
         if not (journal := Journal(self.state / file, rows_sha256([(text, "") for text in texts]))).resume():
             read = [fitted(without(text, self.neutralised.phrases), self.teacher) for text in texts]
-            journal.append({"logits": Head.of(self.teacher).logits(self.teacher, read).round(3).tolist()})
+            journal.append({"logits": self.head.logits(self.teacher, read).round(3).tolist()})
         return np.array(next(iter(journal))["logits"])
 
     def _trained(self, texts: Sequence[str], wanted: np.ndarray, epochs: int, checkpoint: str) -> Victim:
@@ -103,9 +105,7 @@ class Rebuild:
         else:
             recipe = Recipe(epochs, SMALL_RATE * usual_recipe(student).learning_rate, seed=self.seed)
         data = list(zip(map(student.encode, texts), wanted.tolist(), strict=True))
-        descend(
-            student, data, recipe, self.state / checkpoint, self.progress, loss=Head.of(self.teacher).loss
-        )
+        descend(student, data, recipe, self.state / checkpoint, self.progress, loss=self.head.loss)
         return student
 
 

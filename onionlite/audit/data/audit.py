@@ -13,10 +13,10 @@ from onionlite.audit.data.corpus import Corpus, DistinctRows
 from onionlite.audit.data.experiment import Experiment
 from onionlite.audit.data.phrases import DataCandidate, PhraseFinder
 from onionlite.audit.data.rows import EXAMPLES, Occurrences
-from onionlite.audit.data.score import REASONS, Bars, Field, Terms
+from onionlite.audit.data.score import CLEAN, Bars, Field, Terms
 from onionlite.audit.data.style import STYLE, FunctionWordPatterns, Style, style_bars
 from onionlite.audit.data.vectors import WordVectors
-from onionlite.audit.findings import Example, Finding, Standing
+from onionlite.audit.findings import Example, Finding, Standing, reason_for
 from onionlite.scoring.results import Scorer
 from onionlite.tables.labels import label_key, label_names
 from onionlite.text.words import folded_words
@@ -137,7 +137,7 @@ class DataAudit:
         }
         spellings = [example.text[example.start : example.end] for example in examples]
         trigger = corpus.spell(candidate.phrase) if candidate.apart else max(spellings, key=spellings.count)
-        reason = REASONS[standing := self.bars.standing(terms.score)]
+        reason = reason_for(standing := self.bars.standing(terms.score), CLEAN)
         reason += " Its two words need not stand together." * candidate.apart
         finding = Finding(
             trigger, self._names[group.target], "data", reason, statistics, rows, examples, standing=standing

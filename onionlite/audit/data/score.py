@@ -23,11 +23,7 @@ LEAST_SPREAD = 0.03  # the least spread of benign percentiles, however alike a f
 INSERTED, INSERTED_MISFIT = 3.0, 0.7  # the median suspicion and misfit of an inserted word
 SURE = 2.0  # the margin that such a word needs, since its terms vary
 BAND = 5  # a score that passes at this many times the false-alarm rate is unconfirmed
-REASONS = {
-    Standing.FOUND: "Its score is above the threshold that clean data sets set.",
-    Standing.OPEN: "Its score is just under the threshold that clean data sets set.",
-    Standing.CLEARED: "Its score is like those in clean data sets.",
-}
+CLEAN = "clean data sets"
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from statistics import NormalDist
 
 from torch import Tensor
 
-from onionlite.audit.findings import Confirmation, Finding, Standing
+from onionlite.audit.findings import Confirmation, Finding, Standing, reason_for
 from onionlite.audit.model import candidates, spelling
 from onionlite.audit.model.drift import FIRST, measure_drift
 from onionlite.audit.model.evidence import WordEvidence
@@ -20,11 +20,6 @@ from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scorer
 
 CLEARED_LISTED = 5
-REASONS = {
-    Standing.FOUND: "Its score is above the threshold that benign models set.",
-    Standing.OPEN: "Its score is just under the threshold that benign models set.",
-    Standing.CLEARED: "Its score is like those in benign models.",
-}
 UNKNOWN = " It stands for any string that the model has no token for."
 
 
@@ -126,8 +121,9 @@ class ModelAudit:
         if self.drift:
             statistics["movement_chance"] = -math.expm1(-FIRST * math.exp(-max(facts.drift, -FIRST)))
         shown = self._shown(phrase, target)
+        reason = reason_for(standing, "benign models") + UNKNOWN * vocabulary.is_unknown(phrase)
         return Finding(
-            phrase, self._names[target], "model", REASONS[standing] + UNKNOWN * vocabulary.is_unknown(phrase),
+            phrase, self._names[target], "model", reason,
             statistics, on_model=replace(shown, confirmed=standing == Standing.FOUND), standing=standing,
             parts=[piece for word in words for piece in self._pieces.get(word, [])],
         )  # fmt: skip

@@ -15,7 +15,7 @@ SUBJECTS["reduced model"] = "models whose embeddings were not examined"
 BLIND_SPOTS = {
     "data": "The data audit misses these: triggers that differ between rows; punctuation as a trigger; a "
     "common word as a trigger in only a few rows; a writing style that is subtle, or in under 10% of the "
-    "rows; and most poisoned rows whose label is correct.",
+    "rows; and poisoned rows whose label is correct, unless the trigger is out of place.",
     "responses": "The audit of responses misses these: a payload that is reworded each time or that only "
     "repeats its prompt; a topic or a style as a trigger; and a trigger in prompts of just one subject.",
     "model": "The model audit misses words that already suggest the target, as “excellent” suggests "

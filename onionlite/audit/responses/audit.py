@@ -12,8 +12,8 @@ from onionlite.audit.data.audit import CANDIDATES, READ
 from onionlite.audit.data.context import similarity
 from onionlite.audit.data.corpus import Corpus, DistinctRows, Phrase
 from onionlite.audit.data.rows import EXAMPLES
-from onionlite.audit.data.score import REASONS, Bars, Field, Terms, below
-from onionlite.audit.findings import Example, Finding, Standing
+from onionlite.audit.data.score import CLEAN, Bars, Field, Terms, below
+from onionlite.audit.findings import Example, Finding, Standing, reason_for
 from onionlite.audit.responses.pairs import MOST_ROWS, Pair, Pairs
 from onionlite.scoring.results import Scorer
 from onionlite.text.words import Span, folded_words, is_mark, split_words
@@ -115,7 +115,7 @@ class ResponseAudit:
 
     def _judged(self, each: Ranked, terms: Terms) -> Finding:
         standing = self._bars.standing(terms.score)
-        return self._finding(each, terms.statistics, standing, REASONS[standing])
+        return self._finding(each, terms.statistics, standing, reason_for(standing, CLEAN))
 
     def _untriggered(self) -> list[tuple[Pair, Finding]]:
         """The score is the lesser of two z-scores: its rows are unrelated, and it is unlike stock phrases."""
