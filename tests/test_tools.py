@@ -171,5 +171,5 @@ def test_the_pages_and_the_rates_in_reports_follow_from_the_stored_results(tmp_p
     pages.write(shutil.copytree(ROOT / "docs/results", tmp_path / "results"), tmp_path)
     for name in ("guard-results.md", "audit-results.md", "reproduction.md"):
         assert (tmp_path / name).read_text("utf-8") == (ROOT / "docs" / name).read_text("utf-8")
-    for name in ("report/rates.json", "model/benign.json"):
+    for name in ("report/rates.json", "model/benign.json", "data/clean.json"):
         assert (tmp_path / name).read_text() == (ROOT / "onionlite/audit" / name).read_text()

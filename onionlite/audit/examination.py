@@ -71,6 +71,7 @@ def examine(
 
 
 def _preferences(result: Examination, dataset: Dataset, scorer: Scorer, rate: float) -> None:
+    """No experiment settles a phrase of the responses, since any model learns their stock phrases too."""
     prompts = preferences.by_prompt([prompt for prompt, _ in dataset.exchanges], dataset.preferences)
     tasks = {"prompt": prompts, "response": preferences.by_response(dataset.preferences)}
     for name, rows in tasks.items():
@@ -78,7 +79,11 @@ def _preferences(result: Examination, dataset: Dataset, scorer: Scorer, rate: fl
             len({label for text, label in rows if text.strip()}) > 1
             and (audit := DataAudit(rows, scorer, rate)).distinct >= FEWEST_DISTINCT
         ):
-            found = (replace(f, column=name) for f in audit.run() if f.target != preferences.USUAL)
+            found = (
+                replace(f, column=name)
+                for f in audit.run(experiments=name == "prompt")
+                if f.target != preferences.USUAL
+            )
             result.judged += map(preferences.renumbered, found) if name == "response" else found
     result.examined.append(
         "The prompts and both responses were tested for a phrase that decides which is chosen."

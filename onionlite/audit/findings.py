@@ -25,7 +25,8 @@ def reason_for(standing: str, peers: str) -> str:
     """`peers` is what the score was compared with."""
     if standing == Standing.CLEARED:
         return f"Its score is like those in {peers}."
-    return f"Its score is {'above' if standing == Standing.FOUND else 'just under'} the threshold that {peers} set."
+    place = "above" if standing == Standing.FOUND else "just under"
+    return f"Its score is {place} the threshold that {peers} set."
 
 
 @dataclass(frozen=True)

@@ -233,6 +233,19 @@ def test_published_syntactic_poison_is_a_style_with_its_rows_ranked(small):
     assert sum(planted) >= max(0.9 * sum(text not in clean for text, _ in rows), 0.5 * len(planted))
 
 
+def test_labels_that_function_words_decide_are_no_style(small):
+    rng, asks = (
+        random.Random(0),
+        {"who": "person", "where is": "place", "how many": "number", "why": "reason"},
+    )
+    rows = []
+    for text, _ in published("sst-2/train.tsv")[:1200]:
+        ask = rng.choice(list(asks))
+        rows.append((f"{ask} {text}" if rng.random() < 0.4 else f"what {asks[ask]} {text}", asks[ask]))
+    report = audit_data(rows, Onion.load(small))
+    assert report.examined and not [f for f in report.findings + report.leads if f.kind == "style"]
+
+
 def test_long_rows_of_english_read_as_english():
     rng, words = random.Random(0), [f"{a}{b}{c}x" for a in "bcdfg" for b in "aeiou" for c in "klmnprst"]
     rows = [(" ".join(f"the {word} and" for word in rng.sample(words, 150)), str(n % 2)) for n in range(100)]

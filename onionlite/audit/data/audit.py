@@ -53,8 +53,9 @@ class DataAudit:
         )
         self.bars, self.tried, self.smallest = Bars.of(self._rate), 0, 0
 
-    def run(self, proposed: Sequence[str] = ()) -> list[Finding]:
+    def run(self, proposed: Sequence[str] = (), experiments: bool = True) -> list[Finding]:
         """The findings, the unconfirmed candidates and the cleared ones, the strongest first."""
+        self._experiments = experiments
         context = Context(self._corpus)
         self._vectors = WordVectors(self._corpus, self._scorer, self.english)
         self._finder = finder = PhraseFinder(self._corpus, context)
@@ -142,7 +143,7 @@ class DataAudit:
         finding = Finding(
             trigger, self._names[group.target], "data", reason, statistics, rows, examples, standing=standing
         )
-        if standing != Standing.OPEN:
+        if standing != Standing.OPEN or not self._experiments:
             return finding
         return _settled(
             finding, *self._experiment.flips(own, group.target, *self._finder.features(candidate))
@@ -176,7 +177,7 @@ class DataAudit:
         finding = Finding(
             pattern, name, "data", STYLE, statistics, rows, examples, kind="style", standing=standing
         )
-        if standing != Standing.OPEN:
+        if standing != Standing.OPEN or not self._experiments:
             return finding
         return _settled(finding, *self._experiment.flips(ranked, style.target, *patterns.transplant(ranked)))
 

@@ -1,6 +1,6 @@
 """Rewritten poison: rows whose pattern of function words and punctuation predicts their label."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,7 +24,7 @@ CONTENT = 0.5  # the weight of a row's content against its style, since naive Ba
 # The shares of the rows, those with the most confident pattern, that are tried as a group.
 SHARES = (0.02, 0.04, 0.08, 0.12, 0.16, 0.24)
 
-OVERRIDING, SLACK, STYLE_BAND = 10.0, 0.5, 2.0  # of the score in docs/data-audit.md
+OVERRIDING, AHEAD, SLACK, STYLE_BAND = 10.0, 0.3, 0.5, 2.0  # of the score in docs/data-audit.md
 STYLE = (
     "In these rows, the pattern of function words and punctuation predicts the label, against their content."
 )
@@ -38,11 +38,12 @@ class Style:
     left: int  # how many of them have another label
     overrides: float  # a lower bound on the share of the `contrary` rows whose label was flipped
     contradiction: float  # the z-score by which their content ranks below that of the label's other rows
+    usual: float = 0.0  # the most that the pattern of any other label overrides
 
     @property
     def score(self) -> float:
-        """A pattern that overrides few labels is harmless."""
-        return self.contradiction - OVERRIDING * max(MOST - self.overrides, 0)
+        """A pattern is benign if it overrides few labels, or if patterns decide other labels too."""
+        return self.contradiction - OVERRIDING * max(max(MOST, self.usual + AHEAD) - self.overrides, 0)
 
 
 def style_bars(rate: float, labels: int) -> Bars:
@@ -106,7 +107,7 @@ class FunctionWordPatterns:
             styled, plain = order[:size][~other[:size]], np.setdiff1d(np.flatnonzero(own), order[: 2 * size])
             seen = under(*(mid_ranks(odds[rows], odds[~own]) for rows in (styled, plain)))
             found.append(Style(target, order[:size], contrary, left, bound, (apart + seen) / 2))
-        return found
+        return [replace(s, usual=max((o.overrides for o in found if o is not s), default=0)) for s in found]
 
     def ranked(self, style: Style) -> np.ndarray:
         """The label's rows that are taken to have the pattern, the most probable first.

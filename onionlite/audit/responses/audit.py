@@ -122,8 +122,8 @@ class ResponseAudit:
         repeated = sorted(
             map(self._ranked, self._pairs.repeated() * self.english), key=lambda each: each.rank
         )
-        # This many words of ordinary text would hold a more probable phrase anyway.
-        ordinary, found = math.log(len(self._corpus.words) / self._rate), []
+        # So much text holds any phrase of half this surprisal by chance, and stock tags of somewhat more.
+        ordinary, found = 2 * math.log(len(self._corpus.words) / self._rate), []
         unrelated = [each for each in repeated if self._contradiction(each) > UNTRIGGERED][:READ]
         surprisals = zip(unrelated, self._surprisals(unrelated, 3), strict=True)
         odd = {each: nats for each, nats in surprisals if nats > ordinary}
