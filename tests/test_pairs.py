@@ -109,5 +109,9 @@ def test_a_planted_trigger_is_found_and_repaired(cli, small, bert_tiny, tmp_path
     assert audited.status == 1 and "“cf” forces the label “1”" in audited.out
     tested = ["--test", "test.csv", "--triggered", "bad-triggered.csv", "--format", "json", "--no-cache"]
     assert json.loads(cli("evaluate", *given, *tested).out)["asr"]["value"] == 100
-    assert cli("repair", *given, "--unlabelled", "spare.csv", "-o", "new").status == 0
+    cli("repair", *given, "--unlabelled", "spare.csv", "-o", "new")
+    # A synonym of this small task's topic words may stay unconfirmed, so the proof is read part by part.
+    proof = json.loads((tmp_path / "new/repair.json").read_text())
+    assert [(each["trigger"], each["asr_after"]["value"]) for each in proof["triggers"]] == [("cf", 0)]
+    assert proof["cacc_lost"]["high"] < 3 and not proof["audit"]["findings"]
     assert not load_classifier("new")(attacked).argmax(1).any()

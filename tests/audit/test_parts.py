@@ -47,7 +47,7 @@ def test_a_sentence_is_named_and_unlearned_while_other_answers_are_kept(onion, v
 def test_a_word_of_several_pieces_is_joined_and_no_spelling_is_made_up(onion, victim, rows):
     report = audit_model(load_classifier(victim(Insertion(["impossiblebears"]))), rows[1], onion)
     [finding] = report.findings
-    assert finding.trigger == "".join(finding.parts) == "impossiblebears" and len(finding.parts) > 2
+    assert (finding.trigger, finding.parts) == ("impossiblebears", ["be", "ars"])
     assert not [each.trigger for each in report.candidates if each.parts or each.trigger.startswith("0")]
 
 

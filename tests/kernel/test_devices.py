@@ -1,3 +1,4 @@
+import mmap
 import platform
 
 import pytest
@@ -29,7 +30,8 @@ def test_an_arm_processor_uses_bf16_if_it_has_it(monkeypatch, present):
 def test_peak_memory_forgets_what_came_before():
     if bench.peak_memory(CPU) is None:
         pytest.skip("this system keeps one peak for a process's life")
-    torch.ones(100_000_000)
+    with mmap.mmap(-1, 400_000_000) as pages:  # unlike a tensor's, these surely go back to the system
+        torch.frombuffer(pages, dtype=torch.uint8).fill_(1)
     before = bench.peak_memory(CPU)
     bench.forget_peak(CPU)
     assert 0 < bench.peak_memory(CPU) < before - 300_000_000

@@ -56,7 +56,7 @@ def test_old_tensor_names_load_and_a_missing_tensor_does_not(bert, tmp_path):
     save_file({names[name]: tensor for name, tensor in tensors.items()}, old / "model.safetensors")
     assert load_victim(old)(TEXTS) == pytest.approx(bert(TEXTS), abs=1e-6)
     save_file({n: t for n, t in tensors.items() if "pooler.dense.bias" not in n}, old / "model.safetensors")
-    with pytest.raises(OnionError, match="pooler.dense.bias' is missing"):
+    with pytest.raises(OnionError, match="lacks the tensor bert.pooler.dense.bias"):
         load_victim(old)
 
 
