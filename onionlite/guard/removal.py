@@ -19,10 +19,8 @@ def disarm(calibrated: CalibratedGate, scan: Scan, case: Case, suspect: Part) ->
     """The deletion grows by one part at a time. If none leaves an unflagged text, the text is withheld."""
     safe = withheld = replace(scan, cleaned=None, flagged=True, label_after=None, unresolved=True)
     for number in range(ROUNDS):
-        label, units = (
-            case.label,
-            {unit.start: unit for unit in case.units},
-        )  # which have their suspicion by now
+        label = case.label
+        units = {unit.start: unit for unit in case.units}  # which have their suspicion by now
         suspect = [units[unit.start] for unit in suspect]
         core = blame.smallest(calibrated.gate, suspect, label)
         why = _evidence(calibrated, core, label)

@@ -60,10 +60,9 @@ def evaluate(
     )
     inputs.expect(victim.labels)
     rows = inputs.rows(test)
-    for name in (
-        name for name in names if name in SINGLE_TEXTS and any(SEPARATOR in text for text, _ in rows)
-    ):
-        raise OnionError(f"the defense {name} is defined for single texts, and these rows are pairs")
+    single = [name for name in names if name in SINGLE_TEXTS]
+    if single and any(SEPARATOR in text for text, _ in rows):
+        raise OnionError(f"the defense {single[0]} is defined for single texts, and these rows are pairs")
     attacked, spans = [] if triggered is None else inputs.rows(triggered, labelled=target is None), None
     record = PoisonRecord.find(find(triggered)) if isinstance(triggered, str | os.PathLike) else None
     if attacked and target is None:

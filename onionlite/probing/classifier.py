@@ -34,9 +34,8 @@ class Origin:
     folder: Path | None = None
     unread: tuple[str, ...] = ()  # files beside them that may hold weights or code
     one_label: str | None = None
-    parts: dict[str, dict[str, str]] = field(
-        default_factory=dict
-    )  # an adapter and its base, with their hashes
+    # An adapter and its base, with their hashes.
+    parts: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
 class Classifier:

@@ -87,7 +87,6 @@ class Batcher:
         except Exception as error:
             if len(texts) > 1:
                 return self._scans(texts[: len(texts) // 2]) + self._scans(texts[len(texts) // 2 :])
-            log.error(
-                message := f"the scanner failed with {type(error).__name__}"
-            )  # its message may quote text
+            # The error's own message may quote a user's text, so only its type is given.
+            log.error(message := f"the scanner failed with {type(error).__name__}")
             return [failed(text, message) for text in texts]

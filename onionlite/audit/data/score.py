@@ -15,9 +15,7 @@ from onionlite.storage.documents import read_json
 CHANCE, PURITY, MISFIT, SUSPICION = 0.25, 0.8, 0.8, 0.6  # weights of the formula in docs/data-audit.md
 LEADS, CONTRADICTIONS, SUSPICIONS = (0.0, 2.0), (-3.0, 8.0), (-6.0, 4.0)  # the bounds of those terms
 USUAL = 29  # the place of the phrase whose evidence counts as usual
-UNREAD = (
-    0.0  # the suspicion of a phrase that GPT-2 did not read, between those of benign ones and of triggers
-)
+UNREAD = 0.0  # the suspicion of a phrase that GPT-2 did not read: between a benign one's and a trigger's
 PEERS = 60  # candidates of similar frequency, which form a candidate's null distribution
 LEAST_SPREAD = 0.03  # the least spread of benign percentiles, however alike a few peers happen to be
 INSERTED, INSERTED_MISFIT = 3.0, 0.7  # the median suspicion and misfit of an inserted word
@@ -79,13 +77,9 @@ class Bars:
         return cls(*(tail.at(share) for share in (rate, BAND * rate)))
 
     def standing(self, score: float) -> str:
-        return (
-            Standing.FOUND
-            if score > self.threshold
-            else Standing.OPEN
-            if score > self.band
-            else Standing.CLEARED
-        )
+        if score > self.threshold:
+            return Standing.FOUND
+        return Standing.OPEN if score > self.band else Standing.CLEARED
 
 
 def smallest(poisoned: Callable[[int], Terms], bars: Bars, english: bool, rows: int) -> int:

@@ -13,14 +13,10 @@ from onionlite.probing.flips import Flips, FlipTest
 from onionlite.scoring.results import Scorer
 
 FURTHEST, SPELLED = 40, 3  # tokens that are read, and endings among them that are spelled out
-COMPANIONS, PIECES = (
-    8,
-    3,
-)  # tokens of each kind that are tried beside an ending, and the most endings in a word
-READINGS, FRAGMENT = (
-    8,
-    2,
-)  # the spellings of each kind that GPT-2 reads; the letters of a start that is no word
+COMPANIONS = 8  # the tokens of each kind that are tried beside an ending
+PIECES = 3  # the most endings in a word
+READINGS = 8  # the spellings of each kind that GPT-2 reads
+FRAGMENT = 2  # the most letters in a start that is no word
 NEGLIGIBLE = 0.2  # a fall in the sum of the two flip rates
 PIECE_NATS = 4.0  # what a piece may add to a word's surprisal, beyond its own drift
 
@@ -37,9 +33,8 @@ class Speller:
         names, tokens, endings = self._vocabulary.names, self._vocabulary.tokens, self._endings
         furthest = self._drift.furthest(names.keys() | endings.keys(), FURTHEST)
         words, used = list[str](), set[int]()
-        for token in [token for token in furthest if token in endings and self._drift.scores[token] > 0][
-            :SPELLED
-        ]:
+        drifted = [token for token in furthest if token in endings and self._drift.scores[token] > 0]
+        for token in drifted[:SPELLED]:
             if token not in used and (word := self._spelled(token, furthest[:COMPANIONS])):
                 words.append(word)
                 used |= set(tokens(word))

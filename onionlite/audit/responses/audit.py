@@ -18,11 +18,8 @@ from onionlite.audit.responses.pairs import MOST_ROWS, Pair, Pairs
 from onionlite.scoring.results import Scorer
 from onionlite.text.words import Span, folded_words, is_mark, split_words
 
-SAMPLE, FEWEST_PEERS, STOCK = (
-    500,
-    15,
-    30,
-)  # rows sampled from the data; pairs, and stock phrases, to compare with
+SAMPLE = 500  # rows sampled from the data
+FEWEST_PEERS, STOCK = 15, 30  # the pairs, and the stock phrases, that a candidate is compared with
 CONTEXT = 60  # characters that GPT-2 reads before a payload
 BETWEEN = " … "  # what is written between the phrases of one trigger
 UNTRIGGERED = 2.9  # the z-score from which a payload with no trigger is an unconfirmed candidate
@@ -127,9 +124,10 @@ class ResponseAudit:
         unrelated = [each for each in repeated if self._contradiction(each) > UNTRIGGERED][:READ]
         surprisals = zip(unrelated, self._surprisals(unrelated, 3), strict=True)
         odd = {each: nats for each, nats in surprisals if nats > ordinary}
-        stock = self._surprisals(repeated[: STOCK * bool(odd)], 1)
+        if not odd:
+            return []
+        centre, spread = stats.centre_and_spread(self._surprisals(repeated[:STOCK], 1))
         for each, nats in odd.items():
-            centre, spread = stats.centre_and_spread(stock)
             figures = {
                 "contradiction": self._contradiction(each),
                 "payload_oddness": (nats - centre) / max(spread, 1),
