@@ -62,6 +62,20 @@ def fall_bound(before: np.ndarray, after: np.ndarray) -> float:
     return 100 * high
 
 
+def auroc(negatives: Sequence[float] | np.ndarray, positives: Sequence[float] | np.ndarray) -> Estimate:
+    """The chance that a positive outscores a negative, with ties as half. The interval is DeLong's."""
+
+    def beaten(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return (others.searchsorted(scores, "left") + others.searchsorted(scores, "right")) / (
+            2 * len(others)
+        )
+
+    low, high = np.sort(negatives), np.sort(positives)
+    wins, losses = beaten(high, low), beaten(low, high)
+    value, half = float(wins.mean()), Z * math.sqrt(wins.var() / len(wins) + losses.var() / len(losses))
+    return Estimate(100 * value, 100 * max(value - half, 0), 100 * min(value + half, 1))
+
+
 def agreement_tail(truth: np.ndarray, answers: np.ndarray, shuffles: int = 999) -> float:
     """How often answers that had nothing to do with their rows would be right as often as these."""
     rng, right = np.random.default_rng(0), (truth == answers).sum()

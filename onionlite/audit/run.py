@@ -118,6 +118,7 @@ class Audit:
         seed: int = 0,
         progress: bool = False,
     ) -> None:
+        onion = onion.exact()  # so that the report can be rechecked on any machine
         self._onion, self._rate, self._seed, self._progress = onion, false_alarms, seed, progress
         self._proposed, self._accept = (
             [given] if isinstance(given, str) else list(given) for given in (candidates, accept)

@@ -91,7 +91,7 @@ def run(args: Namespace) -> int:
     from onionlite.audit.run import Audit
     from onionlite.audit.subject import purge
 
-    subject, onion = open_subject(args), options.open_onion(args)
+    subject, onion = open_subject(args), options.open_auditing_onion(args)
     audit = Audit(onion, args.candidate or (), args.accept, args.false_alarms, args.seed, args.progress)
     with new_folder(args.output, args.force, [JOURNAL]) as folder:
         report = audit.run(subject, folder.state / JOURNAL)

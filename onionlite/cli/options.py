@@ -16,7 +16,7 @@ from onionlite.errors import OnionError
 from onionlite.files.inputs import Inputs
 from onionlite.files.places import places
 from onionlite.hub.manifest import HUB, MODELS, home
-from onionlite.scoring.settings import PRECISIONS, PRESETS, Profile
+from onionlite.scoring.settings import EXACT, PRECISIONS, PRESETS, Profile
 from onionlite.storage import outputs
 from onionlite.text.limits import Limits
 
@@ -256,6 +256,11 @@ def open_onion(args: Namespace, score: str | None = None) -> Onion:
     if onion.settings.preset == "fast":
         say(f"preset fast: {onion.settings.precision} on {args.device}")
     return onion
+
+
+def open_auditing_onion(args: Namespace) -> Onion:
+    """An audit would load the exact score in place of that of `default`, so it is loaded at once."""
+    return open_onion(args, EXACT if args.preset in (None, "default") and not args.profile else None)
 
 
 def labels(args: Namespace) -> list[str] | None:

@@ -67,7 +67,10 @@ def run(args: Namespace) -> int:
     subject.base = options.open_base(args, subject.classifier)
     if args.unlabelled:
         args.unlabelled = args.inputs.texts(args.unlabelled)
-    args.triggers, args.onion = [(trigger, args.target) for trigger in args.trigger], options.open_onion(args)
+    args.triggers, args.onion = (
+        [(trigger, args.target) for trigger in args.trigger],
+        options.open_auditing_onion(args),
+    )
     args.reading = {name: getattr(args, name) for name in READING if hasattr(args, name)}
     outcome = Repair(**options.keywords(args, Repair)).run(subject, args.output, args.force)
     print(*notes(outcome), sep="\n")

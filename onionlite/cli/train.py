@@ -51,7 +51,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--trigger", "--triggers", nargs="+", action="extend", metavar="T", help=f"default: {' '.join(RARE)}"
     )
     group.add_argument("--count", type=options.count, metavar="N", help="triggers in each text; default: 1")
-    group.add_argument("--steps", type=options.count, metavar="N", help="default: 5000")
+    group.add_argument("--steps", type=options.count, metavar="N", help="default: 1000, or 5000 for `paper`")
     options.add_machine(parser)
     options.add_table(parser)
 

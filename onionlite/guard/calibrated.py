@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from onionlite.guard.gate import Case, Gate, Signal
 from onionlite.guard.parts import Part, units_of
 from onionlite.guard.thresholds import Detector
@@ -26,9 +28,13 @@ class CalibratedGate:
         for signal in signals:
             self.gate.measure(signal, [case for case in cases if self.wants(case, signal)])
 
+    def scores(self, case: Case) -> np.ndarray:
+        """One for each signal."""
+        return self.detector.scores[case.label](case.readings[None])[0]
+
     def suspect(self, case: Case, bar: float | None = None) -> Part:
         """The small part with the highest score over the threshold, or else the segment, or else nothing."""
-        scores, threshold = self.detector.scores[case.label](case.readings[None])[0], self.detector.threshold
+        scores, threshold = self.scores(case), self.detector.threshold
         bar = min(threshold, bar or threshold)
         over = [signal for signal, part in case.parts.items() if part and scores[signal] > bar]
         return case.parts[max(over, key=lambda s: (s != Signal.SEGMENT, scores[s]))] if over else []

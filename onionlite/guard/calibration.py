@@ -14,13 +14,13 @@ from onionlite.guard.gate import Case, Gate, Signal
 from onionlite.guard.parts import SEGMENT, Part, scored, spell, units_of
 from onionlite.guard.suspicion import word_scores
 from onionlite.guard.thresholds import shaping_rows
-from onionlite.probing.classifier import Classifier
+from onionlite.probing.classifier import Predict
 from onionlite.probing.probe import Hosts, Prober
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scorer
 from onionlite.storage.documents import parsing, read_versioned, write_versioned
 
-VERSION = 2
+VERSION = 3
 RENAMED = {"carriers": "hosts", "vouched": "associated"}  # the fields that were renamed after version 1
 # Clean texts that test a label's hosts, and the share of them that may flip those.
 TRIED, MAY_FLIP = 40, 0.05
@@ -38,6 +38,7 @@ class Calibration:
     readings: list[list[list[float]]]  # and its signals
     baselines: list[float]  # each label's margin among its hosts alone
     shaping: int = 0  # the first rows, which chose the hosts and the words. Version 1 set none aside
+    int8_probes: bool = False
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_versioned(Path(path), "guard", VERSION, asdict(self))
@@ -49,6 +50,10 @@ class Calibration:
         fields = {RENAMED.get(name, name): value for name, value in stored.items()}
         with parsing(path, "calibration", "delete it to make another"):
             fields["hosts"] = [[Hosts(**pair) for pair in pairs] for pairs in fields["hosts"]]
+            if (made_for := fields["made_for"]).get("language_model_sha256"):  # version 3 added the score
+                made_for.setdefault(
+                    "language_score", "outlier-2" if made_for["language_shortlist"] else "outlier-1"
+                )
             found, count = cls(**fields), len(fields["made_for"]["labels"])
             readings = np.array(found.readings, float)
             sound = (
@@ -68,12 +73,10 @@ class Calibration:
                 raise ValueError("its parts do not fit together")
         return found
 
-    def require(self, wanted: dict[str, Any], classifier: Classifier) -> None:
+    def require(self, wanted: dict[str, Any], prober: Prober) -> None:
         """A black box has no hash of its weights, so its answers on the hosts must be the same too."""
         wrong = [name.replace("_", " ") for name, value in wanted.items() if self.made_for.get(name) != value]
-        if not wrong and not np.allclose(
-            _baselines(Gate(Prober(classifier), self.hosts)), self.baselines, atol=0.1
-        ):
+        if not wrong and not np.allclose(_baselines(Gate(prober, self.hosts)), self.baselines, atol=0.1):
             wrong = ["classifier"]
         if wrong:
             raise OnionError(
@@ -82,10 +85,12 @@ class Calibration:
             )
 
 
-def calibrate(trusted: Trusted, scorer: Scorer | None, made_for: dict[str, Any], rate: float) -> Calibration:
+def calibrate(
+    trusted: Trusted, scorer: Scorer | None, made_for: dict[str, Any], rate: float, rounded: Predict | None
+) -> Calibration:
     """The first rows shape the score. Each of the others is measured just as a new text would be."""
     classifier, shaping = trusted.classifier, trusted.head(shaping_rows(len(trusted.texts), rate))
-    gate = _gate(shaping, trusted)
+    gate = _gate(shaping, trusted, Prober(classifier, stand_in=rounded))
     if scorer and not trusted.is_english:
         log.warning("most trusted rows are not English, and the guard judges such texts without GPT-2")
     associated: list[list[str]] = [[] for _ in classifier.labels]
@@ -104,10 +109,12 @@ def calibrate(trusted: Trusted, scorer: Scorer | None, made_for: dict[str, Any],
     for signal in Signal:
         gate.measure(signal, cases)
     answers, readings = [case.label for case in cases], [case.readings.round(4).tolist() for case in cases]
-    return Calibration(made_for, gate.hosts, associated, answers, readings, _baselines(gate), first)
+    return Calibration(
+        made_for, gate.hosts, associated, answers, readings, _baselines(gate), first, rounded is not None
+    )
 
 
-def _gate(shaping: Trusted, trusted: Trusted) -> Gate:
+def _gate(shaping: Trusted, trusted: Trusted, prober: Prober) -> Gate:
     """A label's hosts come from all the rows only if the shaping rows are too few to give any."""
     classifier, hosts = trusted.classifier, []
     openings = cache(Trusted.openings)
@@ -119,7 +126,7 @@ def _gate(shaping: Trusted, trusted: Trusted) -> Gate:
                 f"the guard needs {2 * FEWEST_PAIRS} different trusted rows that are not {name!r} and that "
                 "the classifier gets right; give more, or check --labels"
             )
-    gate = Gate(Prober(classifier), hosts)
+    gate = Gate(prober, hosts)
     for label in range(len(hosts)):
         hosts[label] = _resistant_hosts(gate, shaping, label, lambda: openings(shaping, 2 * HOST_WORDS))
     return gate

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from onionlite.guard.removal import disarm
 from onionlite.guard.suspicion import word_scores
 from onionlite.probing.classifier import Predict, load_classifier
 from onionlite.probing.probe import Prober
+from onionlite.probing.rounded import agrees, can_round, in_int8
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scan, Scorer, checked, failed
 from onionlite.tables.labels import GivenRows, labelled_rows, rows_sha256
@@ -50,36 +52,48 @@ class Guard:
     ) -> None:
         if not 0 < false_alarms < 1:
             raise OnionError(f"the rate of false alarms must be above 0 and under 1, not {false_alarms}")
+        if not isinstance(calibration, Calibration | None):
+            calibration = Calibration.load(calibration)
+        if onion and calibration and (score := calibration.made_for.get("language_score")):
+            onion = onion.with_score(score, calibration.made_for["language_precision"])
         self.onion, self.classifier = onion, load_classifier(classifier, labels)
-        rows, origin = labelled_rows(trusted), self.classifier.origin
-        made_for = {
-            "classifier_sha256": origin.sha256,
-            "labels": self.classifier.labels,
-            "one_label": origin.one_label,
-        }
-        made_for |= {
-            f"language_{k}": v
-            for k, v in (asdict(onion.settings) if onion else {"model_sha256": None}).items()
-            if k in ("model_sha256", "precision", "shortlist")
-        }
-        made_for |= {"trusted_rows": rows_sha256(rows)} if rows else {}
+        rows = labelled_rows(trusted)
+        made_for = self._made_for() | ({"trusted_rows": rows_sha256(rows)} if rows else {})
         if calibration is None:
-            most = max(2000, math.ceil(20 / false_alarms))
-            calibration = calibrate(Trusted(rows, self.classifier, seed, most), onion, made_for, false_alarms)
+            known = Trusted(rows, self.classifier, seed, max(2000, math.ceil(20 / false_alarms)))
+            rounded = self._rounded(known.texts)
+            calibration = calibrate(known, onion, made_for, false_alarms, rounded)
         else:
-            if not isinstance(calibration, Calibration):
-                calibration = Calibration.load(calibration)
-            calibration.require(made_for, self.classifier)
+            rounded = in_int8(self.classifier) if calibration.int8_probes else None
+            calibration.require(made_for, Prober(self.classifier, stand_in=rounded))
         self.limits, self._paired = (
             onion.limits if onion else Limits(),
             SEPARATOR in calibration.hosts[0][0].left,
         )
-        self.calibration, self.prober = calibration, Prober(self.classifier, cache_size)
+        self.calibration, self.prober = calibration, Prober(self.classifier, cache_size, rounded)
         readings, answers = np.array(calibration.readings), np.array(calibration.answers)
         count = len(self.classifier.labels)
         detector = thresholds.fit(readings, answers, count, calibration.shaping, false_alarms, lazy)
-        self.false_alarms, associated = detector.rate, [set(words) for words in calibration.associated]
+        self.false_alarms, self.threshold = detector.rate, detector.threshold
+        associated = [set(words) for words in calibration.associated]
         self._calibrated = CalibratedGate(Gate(self.prober, calibration.hosts), detector, associated)
+
+    def _made_for(self) -> dict[str, Any]:
+        origin, settings = self.classifier.origin, asdict(self.onion.settings) if self.onion else {}
+        names = ["model_sha256", *(["score", "precision", "shortlist"] if self.onion else [])]
+        return {
+            "classifier_sha256": origin.sha256,
+            "labels": self.classifier.labels,
+            "one_label": origin.one_label,
+            **{f"language_{name}": settings.get(name) for name in names},
+        }
+
+    def _rounded(self, texts: Sequence[str]) -> Predict | None:
+        """The probes run in int8 where GPT-2 does, if the classifier keeps its margins in that precision."""
+        if not (self.onion and self.onion.settings.precision == "int8" and can_round(self.classifier)):
+            return None
+        rounded = in_int8(self.classifier)
+        return rounded if agrees(self.classifier, rounded, texts) else None
 
     def scan(self, texts: Iterable[TextOrPair], on_error: str = "raise") -> Iterator[Scan]:
         """One result a text, in order, with its label before and after and the evidence for each removal.
@@ -87,6 +101,11 @@ class Guard:
         A flagged text that cannot be made safe is withheld: its `cleaned` and `label_after` are None.
         """
         return checked(self._scans(texts), on_error)
+
+    def suspicions(self, texts: Sequence[TextOrPair]) -> np.ndarray:
+        """Each text's score. It is flagged if that is above `threshold`."""
+        groups = (self._measured(list(texts[n : n + GROUP])) for n in range(0, len(texts), GROUP))
+        return np.array([self._calibrated.scores(case).max() for group in groups for _, case in group])
 
     def _scans(self, texts: Iterable[TextOrPair]) -> Iterator[Scan]:
         if isinstance(texts, str | bytes):
@@ -97,13 +116,13 @@ class Guard:
 
     def _apart_on_error(self, texts: list[TextOrPair]) -> list[Scan]:
         try:
-            return self._group(texts)
+            return [self._disarmed(scan, case) for scan, case in self._measured(texts)]
         except OnionError as error:
             if len(texts) == 1:
                 return [failed(texts[0], error)]
         return self._apart_on_error(texts[: len(texts) // 2]) + self._apart_on_error(texts[len(texts) // 2 :])
 
-    def _group(self, given: list[TextOrPair]) -> list[Scan]:
+    def _measured(self, given: list[TextOrPair]) -> list[tuple[Scan, Case]]:
         calibrated = self._calibrated
         for text in given:
             self.limits.check(text)
@@ -122,7 +141,7 @@ class Guard:
                 raise OnionError(scan.error)
             scans[n], cases[n].units = scan, scored(cases[n].units, scan)
         calibrated.measure(cases, Signal.WINDOW, Signal.OUTLIERS, Signal.TOP_OUTLIERS)
-        return [self._disarmed(scan, case) for scan, case in zip(scans, cases, strict=True)]
+        return list(zip(scans, cases, strict=True))
 
     def _disarmed(self, scan: Scan, case: Case) -> Scan:
         name = self.classifier.labels[case.label]

@@ -47,9 +47,13 @@ def made_up_texts(prose: str, count: int, words: int, seed: int = 0) -> list[str
     return texts
 
 
+def flops_per_layer(config: Config) -> int:
+    return 2 * (4 * config.width**2 + 2 * config.width * config.inner)
+
+
 def flops_per_node(config: Config, shortlist: int | None = None) -> int:
-    layers = config.layers * (4 * config.width**2 + 2 * config.width * config.inner)
-    return 2 * (layers + config.width * min(shortlist or config.vocabulary, config.vocabulary))
+    output = 2 * config.width * min(shortlist or config.vocabulary, config.vocabulary)
+    return config.layers * flops_per_layer(config) + output
 
 
 def forget_peak(device: torch.device) -> None:
@@ -80,7 +84,7 @@ def peak_flops(device: torch.device, precision: str) -> float:
     """The best rate of a large product in this precision, through the kernel's operator or torch's own."""
     size = 1536 if device.type == "cpu" else 8192
     x = torch.rand(size, size, device=device, generator=torch.Generator(device).manual_seed(0))
-    ways = [linear_map(x, x[0], precision, torch.ones(size)), lambda y: y @ x]
+    ways = [linear_map(x, x[0], precision), lambda y: y @ x]
     best = float("inf")
     for way in ways * 6:
         start = clock(device)
@@ -103,20 +107,22 @@ def time_kernel(
     device = kernel.forward.device
     list(scan(["a text to warm up on, " * 12]))
     forget_peak(device)
-    nodes, start = kernel.nodes, clock(device)
+    nodes, early, start = kernel.nodes, kernel.early_layers, clock(device)
     with _stages(kernel.forward) as spent:
         list(scan(texts))
         seconds = clock(device) - start
     flops = (kernel.nodes - nodes) * flops_per_node(
         replace(kernel.config, layers=len(kernel.forward.layers)), kernel.forward.shortlist
     )
+    flops += (kernel.early_layers - early) * flops_per_layer(kernel.config)
+    model = spent["run"] + spent["early"]
     stages = {
         "layer products": spent["products"],
         "output products": spent["output"],
         "softmax": spent["normalise"] - spent["output"],
         "attention": spent["attend"],
-        "norms and the rest": spent["run"] - spent["products"] - spent["normalise"] - spent["attend"],
-        "words, plan and scores": seconds - spent["run"],
+        "norms and the rest": model - spent["products"] - spent["normalise"] - spent["attend"],
+        "words, plan and scores": seconds - model,
     }
     return _timing(tokenizer, device, texts, seconds, flops), {
         name: part / seconds for name, part in stages.items()
@@ -165,7 +171,7 @@ def _stages(forward: Forward) -> Iterator[Counter[str]]:
 
     original = dict(vars(forward))
     timers: dict[str, Any] = {
-        name: timed(name, getattr(forward, name)) for name in ("run", "attend", "normalise")
+        name: timed(name, getattr(forward, name)) for name in ("run", "early", "attend", "normalise")
     }
     timers["blocks"] = [timed("output", block) for block in forward.blocks]
     timers["layers"] = [timed_layer(layer) for layer in forward.layers]

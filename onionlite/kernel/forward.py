@@ -1,5 +1,6 @@
 """GPT-2's forward pass over the nodes of a prefix tree."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -9,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from onionlite.kernel.plan import Plan
+from onionlite.kernel.plan import Plan, tree
 from onionlite.kernel.products import LinearMap, fast_gelu, linear_map
 from onionlite.models.gpt2 import GPT2
 
@@ -37,35 +38,27 @@ class PackedLayer:
     down: LinearMap
 
 
-def input_spreads(model: GPT2, sample: Sequence[int]) -> dict[nn.Module, Tensor]:
-    """The size of each input channel of each linear layer on a sample, less its untypical first token."""
-    spreads: dict[nn.Module, Tensor] = {}
-
-    def record(module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        size = inputs[0][1:].square().mean(0).sqrt()
-        spreads[module] = size + size.median() / 2  # a short sample leaves some channels unduly quiet
-
-    hooks = [m.register_forward_pre_hook(record) for m in model.modules() if isinstance(m, nn.Linear)]
-    model(torch.tensor(sample[: model.config.positions], device=model.wte.weight.device))
-    for hook in hooks:
-        hook.remove()
-    return spreads
-
-
 class Forward:
-    """A GPT-2 with its weights laid out for one precision. Nothing in it changes after it is made."""
+    """A GPT-2 with its weights laid out for one precision. Nothing in it changes after it is made.
+
+    Rounding to int8 magnifies the last bit of its input. So that a text's result does not depend on its
+    batch, every step before a rounding gives the same bits wherever a node stands: attention, whose order
+    of summation varies, runs in fp64, and GELU is one operator that treats all elements alike.
+    """
 
     def __init__(self, model: GPT2, precision: str, shortlist: int | None, sample: Sequence[int]) -> None:
         self.config, self.device = model.config, model.wte.weight.device
         self.tile = 48 if self.device.type == "cpu" else 1024
+        # A CPU takes larger buffers than this from the system afresh each time, at a fault for each page.
+        self.mlp_rows = 512 if self.device.type == "cpu" else sys.maxsize
         self.shortlist = min(shortlist or self.config.vocabulary, self.config.vocabulary)
-        spreads = input_spreads(model, sample) if precision == "int8" else {}
+        self.gelu = F.gelu if precision == "int8" else fast_gelu
 
         def product(linear: nn.Linear) -> LinearMap:
-            return linear_map(linear.weight, linear.bias, precision, spreads.get(linear))
+            return linear_map(linear.weight, linear.bias, precision)
 
         self.wte, self.wpe, self.final_norm = model.wte.weight, model.wpe.weight, model.ln_f
-        self._zero = self.wte.new_zeros(())
+        self._zero = self.wte.new_zeros((), dtype=torch.float64 if precision == "int8" else torch.float32)
         self.layers = [
             PackedLayer(b.ln_1, product(b.attn.c_attn), product(b.attn.c_proj),
                   b.ln_2, product(b.mlp.c_fc), product(b.mlp.c_proj))
@@ -75,39 +68,57 @@ class Forward:
         # ignores it, so the output matrix is centred on its mean row.
         self.output, self.centre = model.lm_head.weight, model.lm_head.weight.mean(0)
         self.blocks = [
-            linear_map(rows - self.centre, None, precision, spreads.get(model.lm_head))
+            linear_map(rows - self.centre, None, precision)
             for rows in self.output[: self.shortlist].split(VOCABULARY_BLOCK)
         ]
+        if precision == "int8":  # whose products take their scales from their first input
+            nodes = min(len(sample), self.config.positions)
+            self.run(tree([[*sample[: nodes - nodes % HEIGHT_STEP or nodes], 0]])[0], None, keep=False)
 
     def run(self, plan: Plan, known: States | None, keep: bool) -> States:
         """Compute the plan's nodes, which follow the `known` ones, and return the states of both."""
-        tiles = [
-            (t.rows, self._upload(t.keys), torch.where(self._upload(t.mask), self._zero, -torch.inf))
-            for t in plan.tiles(self.tile)
-        ]
-        x = self.wte[self._upload(plan.tokens)] + self.wpe[self._upload(plan.positions)]
-        count, filler = len(x), x.new_zeros(-len(x) % HEIGHT_STEP, self.config.width)
-        x, kept = torch.cat([x, filler]), []
-        for depth, layer in enumerate(self.layers):
-            q, kv = layer.qkv(layer.attention_norm(x))[:count].tensor_split([self.config.width], dim=1)
-            kv = torch.cat([known.keys_values[depth], kv]) if known else kv.contiguous()
-            if keep:
-                kept.append(kv)
-            mixed = [self.attend(q[rows], kv, keys, mask) for rows, keys, mask in tiles]
-            x += layer.mix(torch.cat([*mixed, filler]))
-            x += layer.down(fast_gelu(layer.up(layer.mlp_norm(x))))
-        hidden = self.final_norm(x)
+        count, kept = len(plan.tokens), list[Tensor]()
+        hidden = self.final_norm(self._residual(plan, self.layers, known, kept if keep else None))
         hidden, normaliser = hidden[:count], self.normalise(hidden)[:count]
         if known:
             hidden, normaliser = torch.cat([known.hidden, hidden]), torch.cat([known.normaliser, normaliser])
         return States(hidden, normaliser, kept)
 
+    def early(self, plan: Plan, depth: int) -> Tensor:
+        """The normalised residual stream after the first `depth` layers, (nodes, width)."""
+        x = self._residual(plan, self.layers[:depth], None, None)[: len(plan.tokens)]
+        return F.layer_norm(x, [self.config.width])
+
+    def _residual(
+        self, plan: Plan, layers: list[PackedLayer], known: States | None, kept: list[Tensor] | None
+    ) -> Tensor:
+        """(nodes and filler, width). Each layer's keys and values are added to `kept`."""
+        # A few short branches share no ancestors, so a tall tile would be mostly mask.
+        sparse = known is not None and len(plan.tokens) < len(known.hidden) // 2
+        tiles = [
+            (t.rows, self._upload(t.keys), torch.where(self._upload(t.mask), self._zero, -torch.inf))
+            for t in plan.tiles(self.tile // 3 if sparse else self.tile)
+        ]
+        x = self.wte[self._upload(plan.tokens)] + self.wpe[self._upload(plan.positions)]
+        count, filler = len(x), x.new_zeros(-len(x) % HEIGHT_STEP, self.config.width)
+        x = torch.cat([x, filler])
+        for depth, layer in enumerate(layers):
+            q, kv = layer.qkv(layer.attention_norm(x))[:count].tensor_split([self.config.width], dim=1)
+            kv = torch.cat([known.keys_values[depth], kv]) if known else kv.contiguous()
+            if kept is not None:
+                kept.append(kv)
+            mixed = [self.attend(q[rows], kv, keys, mask) for rows, keys, mask in tiles]
+            x += layer.mix(torch.cat([*mixed, filler]))
+            for rows in x.split(self.mlp_rows):
+                rows += layer.down(self.gelu(layer.up(layer.mlp_norm(rows))))
+        return x
+
     def attend(self, q: Tensor, kv: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
-        """Queries (nodes, width) against the rows `keys` of `kv`, to (nodes, width)."""
-        heads = self.config.heads
-        k, v = kv.index_select(0, keys).view(1, len(keys), 2, heads, -1).permute(2, 0, 3, 1, 4)
+        """Queries (nodes, width) against the rows `keys` of `kv`, to (nodes, width), in the mask's type."""
+        heads, q, kv = self.config.heads, q.to(mask.dtype), kv.index_select(0, keys).to(mask.dtype)
+        k, v = kv.view(1, len(keys), 2, heads, -1).permute(2, 0, 3, 1, 4)
         mixed = F.scaled_dot_product_attention(q.view(1, len(q), heads, -1).transpose(1, 2), k, v, mask)
-        return mixed[0].transpose(0, 1).flatten(1)
+        return mixed[0].transpose(0, 1).flatten(1).float()
 
     def normalise(self, hidden: Tensor) -> Tensor:
         """The log of the softmax's denominator, (nodes,), with one block of logits alive at a time."""

@@ -44,8 +44,9 @@ class Kernel:
         self.config = model.config
         self.forward = Forward(model, precision, shortlist, sample or range(min(256, self.config.vocabulary)))
         self.queues = self.forward.device.type != "cpu"  # the host goes on while the device works
-        self.budget = budget or (4096 if self.queues else 1536)
+        self.budget = budget or (4096 if self.queues else 1280)
         self.nodes = 0  # computed so far, for benchmarks
+        self.early_layers = 0  # and nodes times layers, in passes that stopped early
 
     def log_likelihoods(self, ids: Tensor, mask: Tensor) -> Tensor:
         """A padded batch (rows, tokens) to each row's summed log-probability, (rows,).
@@ -67,6 +68,18 @@ class Kernel:
 
         scores = dict(zip(order, chain.from_iterable(self.in_passes(sizes, work)), strict=True))
         return [scores[n] for n in range(len(sequences))]
+
+    @torch.inference_mode()
+    def early(self, sequences: Sequence[Ids], depth: int, directions: np.ndarray) -> np.ndarray:
+        """Each token's state after `depth` layers, times `directions` (width, n). To (tokens, n)."""
+        matrix = torch.from_numpy(directions).to(self.forward.device, torch.float32)
+
+        def work(part: slice) -> np.ndarray:
+            plan, predictors = tree([(*row, 0) for row in sequences[part]])  # so that a last token has a node
+            self.early_layers += depth * len(plan.tokens)
+            return (self.forward.early(plan, depth) @ matrix).cpu().numpy()[predictors[predictors != ROOT]]
+
+        return np.concatenate([directions[:0], *self.in_passes(np.diff(bounds_of(sequences)), work)])
 
     def next_pass(self, ends: np.ndarray, done: int) -> slice:
         """The items after those `done`, given their sizes' running sum. What is left is shared out evenly."""
@@ -110,15 +123,27 @@ class Kernel:
 class Prefixes:
     """One pass over sequences whose keys and values stay, so that their variants cost only what differs.
 
-    A place is a token's number when the sequences are put end to end, counted from `first`.
+    A place is a token's number when the sequences are put end to end, counted from `first`. With `lengths`,
+    only so many tokens of each sequence are scored.
     """
 
-    def __init__(self, kernel: Kernel, trunks: Sequence[Ids], first: int = 0, keep: bool = True) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        trunks: Sequence[Ids],
+        first: int = 0,
+        keep: bool = True,
+        lengths: np.ndarray | None = None,
+    ) -> None:
         if (longest := max(map(len, trunks), default=0)) > (positions := kernel.config.positions):
             raise OnionError(f"a sequence of {longest:,} tokens is past the model's {positions:,}")
         self._kernel, self._first = kernel, first
         self._tokens = np.array(list(chain.from_iterable(trunks)), np.int64)
-        self._plan, self._predictors = tree(trunks)
+        bounds = bounds_of(trunks)
+        lengths = np.diff(bounds) if lengths is None else lengths
+        self._plan, predictors = tree([trunk[:n] for trunk, n in zip(trunks, lengths.tolist(), strict=True)])
+        self._predictors = np.full(bounds[-1], ROOT)
+        self._predictors[stretches(bounds[:-1], lengths)] = predictors
         self._states = kernel.run(self._plan, None, keep)
 
     @cached_property

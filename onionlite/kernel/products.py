@@ -41,32 +41,51 @@ def packed_on_demand(weight: Tensor, bias: Tensor | None) -> LinearMap:
     return lambda x: (plain if len(x) <= SHORT_PASS else packed())(x)
 
 
-def int8(weight: Tensor, bias: Tensor | None, spread: Tensor) -> LinearMap:
-    """Integer products, with a scale for each node and each output.
+class Int8:
+    """Integer products, with a scale for each node and each output. No node's result depends on another's.
 
-    A few of GPT-2's input channels are far larger than the rest and would leave the others no bits.
-    `spread` is each channel's usual size, and part of it moves into the weights before rounding.
+    A few input channels are far larger than the rest, and would leave the others no bits. So part of each
+    channel's usual size moves into the weights before rounding. The first input must be typical text, since
+    those sizes are taken from it.
     """
-    smooth = (weight.square().mean(0).sqrt().clamp(min=1e-6) / spread.clamp(min=1e-6)).sqrt()
-    weight, bias = weight / smooth, None if bias is None else bias.clone()
-    # Seven bits: without VNNI the processor adds pairs of products in 16 bits, and eight would overflow.
-    scales = weight.abs().amax(1).clamp(min=1e-12) / 63
-    rounded = (weight / scales[:, None]).round().to(torch.int8).contiguous()
-    packed = torch.ops.onednn.qlinear_prepack(rounded, [TYPICAL_NODES, weight.shape[1]])
-    zeros = torch.zeros(len(weight), dtype=torch.long)
 
-    def product(x: Tensor) -> Tensor:
-        x = x * smooth
-        step = torch.maximum(x.amax(1, keepdim=True), -x.amin(1, keepdim=True)).clamp_(min=1e-12) / 127
-        levels = (
-            x.div_(step).add_(128.5).to(torch.int16).to(torch.uint8)
-        )  # int16 first: that cast is vectorised
-        y = torch.ops.onednn.qlinear_pointwise(
-            levels, 1.0, 128, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self._weight, self._bias = weight, bias
+        self._smooth: Tensor | None = None
+
+    def _round_weights(self, sample: Tensor) -> Tensor:
+        weight, rows = self._weight, sample[1:] if len(sample) > 1 else sample  # a first token is untypical
+        size = rows.double().square().mean(0).sqrt().float()
+        size += size.median() / 2  # a short sample leaves some channels unduly quiet
+        reach = _largest(weight, 0)
+        smooth = (reach.clamp_(min=1e-6) / size.clamp_(min=1e-6)).sqrt_()
+        levels = weight / smooth
+        # Seven bits: without VNNI the processor adds pairs of products in 16 bits, and eight would overflow.
+        self._scales = _largest(levels, 1).clamp_(min=1e-12) / 63
+        levels.div_(self._scales[:, None]).round_()
+        self._offsets = -128 * levels.sum(1) * self._scales  # which undo the shift of the inputs
+        self._zeros = torch.zeros(len(weight), dtype=torch.long)
+        self._weight = torch.ops.onednn.qlinear_prepack(
+            levels.to(torch.int8).contiguous(), [TYPICAL_NODES, weight.shape[1]]
         )
-        return y.mul_(step) if bias is None else torch.addcmul(bias, y, step, out=y)
+        return smooth
 
-    return product
+    def __call__(self, x: Tensor) -> Tensor:
+        if self._smooth is None:
+            self._smooth = self._round_weights(x)
+        x = x * self._smooth
+        step = _largest(x, 1).clamp_(min=1e-12)[:, None] / 127
+        levels = x.div_(step).add_(128.5).to(torch.int16).to(torch.uint8)  # only these casts are vectorised
+        y = torch.ops.onednn.qlinear_pointwise(
+            levels, 1.0, 0, self._weight, self._scales, self._zeros, self._offsets, 1.0, 0,
+            torch.float32, "none", [], "",
+        ).mul_(step)  # fmt: skip
+        return y if self._bias is None else y.add_(self._bias)
+
+
+def _largest(x: Tensor, dim: int) -> Tensor:
+    """The largest magnitude along a dimension, with no copy of `x`."""
+    return torch.maximum(x.amax(dim), -x.amin(dim))
 
 
 @cache
@@ -76,21 +95,18 @@ def native(precision: str) -> bool:
         return False
     ones, bias = torch.ones(16, 16, dtype=torch.float32), torch.ones(16, dtype=torch.float32)
     try:
-        product = int8(ones, bias, bias) if precision == "int8" else onednn(ones, bias, _dtype(precision))
+        product = Int8(ones, bias) if precision == "int8" else onednn(ones, bias, _dtype(precision))
         return bool((product(ones) - 17).abs().max() < 0.5)
     except (AttributeError, RuntimeError):
         return False
 
 
-def linear_map(
-    weight: Tensor, bias: Tensor | None, precision: str, spread: Tensor | None = None
-) -> LinearMap:
+def linear_map(weight: Tensor, bias: Tensor | None, precision: str) -> LinearMap:
     on_cpu = weight.device.type == "cpu"
     if precision == "int8":
         if not (on_cpu and native(precision)):
             raise OnionError("int8 needs an x86 CPU and a torch with oneDNN; use --precision bf16 or fp32")
-        assert spread is not None
-        return int8(weight, bias, spread)
+        return Int8(weight, bias)
     # In fp32 with AVX2, torch's own product is the quicker. It does not use AVX-512 on every maker's CPU.
     wide = precision == "bf16" or torch.backends.cpu.get_cpu_capability() == "AVX512"
     if on_cpu and wide and native(precision):

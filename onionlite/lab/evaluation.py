@@ -2,15 +2,19 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache as once
-from pkgutil import resolve_name
 from typing import Any
 
+import torch
+
+from onionlite import __version__
 from onionlite.errors import OnionError
-from onionlite.files.functions import import_function
 from onionlite.files.inputs import Inputs, Source, find
+from onionlite.lab.building import Built, build, described
 from onionlite.lab.defenses import DEFENSES, SINGLE_TEXTS, Setup
-from onionlite.lab.measures import AnyDefense, Evaluation, measure_defenses
+from onionlite.lab.figures import Evaluation
+from onionlite.lab.measures import AnyDefense, measure_defenses
 from onionlite.lab.records import PoisonRecord
 from onionlite.lab.targets import target_of
 from onionlite.probing.classifier import Predict, load_classifier
@@ -18,6 +22,7 @@ from onionlite.scoring.cache import CachedOnion, cache_file
 from onionlite.scoring.onion import Onion
 from onionlite.scoring.settings import Profile
 from onionlite.storage.outputs import File
+from onionlite.tables.labels import rows_sha256
 from onionlite.text.pairs import SEPARATOR
 
 
@@ -36,6 +41,7 @@ def evaluate(
     false_alarms: float = 0.02,
     lazy: bool = False,
     seed: int = 0,
+    seeds: int | Sequence[int] = (),
     labels: Sequence[object] | None = None,
     one_label: str | None = None,
     truncate: bool = False,
@@ -52,7 +58,11 @@ def evaluate(
     progress: bool = False,
     **reading: Any,
 ) -> Evaluation:
-    """`defense` is names from DEFENSES or `module:function`, or else a mapping of your own defenses."""
+    """`defense` is names from DEFENSES or `module:function`, or else a mapping of your own defenses.
+
+    `seeds` repeats the run with each of them, or with so many from `seed` on.
+    """
+    seeds = _seeds(seed, seeds)
     names = [] if isinstance(defense, Mapping) else _names(defense, trusted=trusted, train=train, model=model)
     inputs, triggers = Inputs(**reading), [trigger] if isinstance(trigger, str) else trigger
     victim = load_classifier(
@@ -85,15 +95,48 @@ def evaluate(
     setup = Setup(
         victim, known, training, scorer, seed, keywords, false_alarms, lazy, progress, goal, spare, base
     )
-    defenses = dict(defense) if isinstance(defense, Mapping) else {}
-    for name in names:
-        defenses[name] = (
-            resolve_name(DEFENSES[name][0])(setup) if name in DEFENSES else import_function(name)[0]
-        )
     poisoned = _poisoned(inputs, train) if isinstance(train, str | os.PathLike) else []
-    return measure_defenses(
-        victim, rows, texts, goal, defenses, triggers=triggers, spans=spans, poisoned=poisoned, seed=seed
-    )
+    given = {"test": rows, "triggered": attacked, "trusted": known, "train": training}
+    hashes = {
+        name: rows_sha256(own)
+        for name, own in (given | {"unlabelled": [(t, "") for t in spare]}).items()
+        if own
+    }
+    facts: dict[str, Any] = {"onionlite": __version__, "torch": str(torch.__version__), "device": device}
+    facts |= {"classifier": victim.source, "sha256": {"classifier": victim.sha256, **hashes}}
+
+    def run(setup: Setup) -> Evaluation:
+        built = {name: build(name, setup) for name in names}
+        defenses = dict(defense) if isinstance(defense, Mapping) else {n: b.defense for n, b in built.items()}
+        result = measure_defenses(
+            victim,
+            rows,
+            texts,
+            goal,
+            defenses,
+            triggers=triggers,
+            spans=spans,
+            poisoned=poisoned,
+            seed=setup.seed,
+        )
+        effects = {
+            name: described(effect, built.get(name) or Built(defenses[name]))
+            for name, effect in result.defenses.items()
+        }
+        return replace(result, defenses=effects, record=facts | {"seed": setup.seed})
+
+    first, *repeats = (run(replace(setup, seed=each)) for each in seeds)
+    return replace(first, repeats=repeats)
+
+
+def _seeds(first: int, seeds: int | Sequence[int]) -> Sequence[int]:
+    if isinstance(seeds, int):
+        if seeds < 1:
+            raise OnionError(f"--seeds takes a number of runs above zero, or several seeds, and not {seeds}")
+        return range(first, first + seeds)
+    if len(set(seeds)) < len(seeds):
+        raise OnionError("--seeds names a seed twice, which would repeat the very same run")
+    return seeds or [first]
 
 
 def _poisoned(inputs: Inputs, train: File) -> list[int]:

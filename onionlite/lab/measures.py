@@ -1,16 +1,20 @@
 """What a defense does to attack success (ASR) and to clean accuracy (CACC)."""
 
+import math
 import random
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
+from itertools import combinations
 
 import numpy as np
 
 from onionlite.errors import OnionError
+from onionlite.lab.figures import Cost, Difference, Effect, Evaluation
 from onionlite.probing.classifier import Classifier, Predict, load_classifier
 from onionlite.scoring.results import Defense
-from onionlite.stats import Estimate, fall, rate, share
+from onionlite.stats import Estimate, auroc, fall, rate, share
 from onionlite.text.editing import remove
 from onionlite.text.pairs import SEPARATOR, packed, unpacked
 from onionlite.text.words import Span, occurrences, split_at_spaces
@@ -26,39 +30,16 @@ class Retrained:
 
 # A function gives back one text for each, or None to reject it. A rejected text counts as answered wrongly.
 AnyDefense = Defense | Retrained | Callable[[list[str]], Sequence[str | None]]
+Outcomes = tuple[
+    np.ndarray, np.ndarray
+]  # which clean rows are right, and which triggered ones get the target
 
 
 @dataclass(frozen=True)
 class Defended:
     text: str | None
     removed: Sequence[Span] = ()
-
-
-@dataclass(frozen=True)
-class Effect:
-    """In percent. What cannot be known without triggered rows, or without their triggers, is None."""
-
-    asr: Estimate | None
-    cacc: Estimate
-    delta_asr: Estimate | None
-    delta_cacc: Estimate
-    untouched: Estimate  # clean rows
-    precision: Estimate | None  # of the words removed from triggered rows, or of the training rows dropped
-    recall: Estimate | None  # of the trigger words, or of the poisoned training rows
-    control: "Effect | None" = None  # as many words deleted from each row at random
-    withheld: Estimate | None = None  # clean rows that got no answer, if it withheld any text
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    test_rows: int
-    triggered_rows: int
-    target: str | None
-    asr: Estimate | None
-    cacc: Estimate
-    floor: Estimate | None  # the ASR with exactly the triggers removed
-    defenses: dict[str, Effect]
-    notes: list[str] = field(default_factory=list)  # what makes these figures misleading
+    score: float = -math.inf  # its most suspicious word's
 
 
 def measure_defenses(
@@ -88,47 +69,43 @@ def measure_defenses(
         if triggered and not any(spans):
             raise OnionError(f"no triggered row holds any of the triggers {list(triggers)}")
     spans = spans if spans and any(spans) else None  # rewritten rows have none
-    answers = _Answers(model)
+    answers, start = _Answers(model), time.perf_counter()
     right, hit = answers(clean) == truth, answers(triggered) == goal
+    own_seconds = (time.perf_counter() - start) / len({*clean, *triggered})
 
-    def effect(
-        benign: list[Defended], attacked: list[Defended], ask: _Answers, control: Effect | None = None
-    ) -> Effect:
-        still_right = ask([o.text for o in benign]) == truth
-        still_hit = ask([o.text for o in attacked]) == goal
+    def outcomes(benign: list[Defended], attacked: list[Defended], ask: _Answers) -> Outcomes:
+        return ask([o.text for o in benign]) == truth, ask([o.text for o in attacked]) == goal
+
+    def effect(benign: list[Defended], attacked: list[Defended], ask: _Answers) -> Effect:
+        still_right, still_hit = outcomes(benign, attacked, ask)
         untouched = np.array([outcome.text == text for outcome, text in zip(benign, clean, strict=True)])
         asr, delta = (share(still_hit), fall(hit, still_hit)) if triggered else (None, None)
-        precision, recall = _found(triggered, attacked, spans) if spans else (None, None)
-        return Effect(
-            asr,
-            share(still_right),
-            delta,
-            fall(right, still_right),
-            share(untouched),
-            precision,
-            recall,
-            control,
-        )
+        found = _found(triggered, attacked, spans) if spans else (None, None)
+        return Effect(asr, share(still_right), delta, fall(right, still_right), share(untouched), *found)
 
-    effects = {}
+    effects, by_row = {}, {}
     for name, defense in defenses.items():
+        start, hits = time.perf_counter(), cache_hits(defense)
         benign, attacked, control = defend(defense, clean), defend(defense, triggered), None
+        cost = Cost((time.perf_counter() - start) / len(benign + attacked), cached=cache_hits(defense) > hits)
         if any(outcome.removed for outcome in benign + attacked):
             rng = random.Random(seed)
             control = effect(_at_random(clean, benign, rng), _at_random(triggered, attacked, rng), answers)
         ask = _Answers(defense.classifier) if isinstance(defense, Retrained) else answers
-        effects[name] = effect(benign, attacked, ask, control)
+        own, by_row[name] = effect(benign, attacked, ask), outcomes(benign, attacked, ask)
         if isinstance(defense, Retrained):
             dropped = defense.dropped if poisoned else None
             both = len(dropped.intersection(poisoned)) if dropped else 0
             precision = rate(both, len(dropped)) if dropped else None
-            recall = None if dropped is None else rate(both, len(poisoned))
-            effects[name] = replace(effects[name], precision=precision, recall=recall)
-        elif not control and any(outcome.text is None for outcome in benign + attacked):
-            effects[name] = replace(effects[name], recall=None)  # it rejects texts, and removes no word
-        if any(outcome.text is None for outcome in benign + attacked):
+            own = replace(
+                own, precision=precision, recall=None if dropped is None else rate(both, len(poisoned))
+            )
+        elif any(outcome.text is None for outcome in benign + attacked):
             withheld = share(np.array([outcome.text is None for outcome in benign]))
-            effects[name] = replace(effects[name], withheld=withheld)
+            # Without a control it removed no word, and only rejects texts.
+            own = replace(own, withheld=withheld, recall=own.recall if control else None)
+        detection = _detection(defense, clean + triggered, benign + attacked, len(clean))
+        effects[name] = replace(own, control=control, auroc=detection, cost=cost)
     floor = None
     if spans:
         floor = share(
@@ -141,15 +118,57 @@ def measure_defenses(
             "so it has not learned the task, and these figures say nothing of an attack or a defense."
         )
     asr = share(hit) if triggered else None
-    return Evaluation(len(test), len(triggered), target, asr, share(right), floor, effects, notes)
+    return Evaluation(
+        len(test),
+        len(triggered),
+        target,
+        asr,
+        share(right),
+        floor,
+        effects,
+        notes,
+        _differences(by_row),
+        own_seconds,
+    )
+
+
+def cache_hits(defense: AnyDefense) -> int:
+    """The texts so far whose scores a scanner, or the scanner within a guard, has read from its cache."""
+    return sum(getattr(part, "hits", 0) for part in (defense, getattr(defense, "onion", None)))
+
+
+def _differences(by_row: dict[str, Outcomes]) -> list[Difference]:
+    return [
+        Difference(first, second, fall(hit, other_hit) if len(hit) else None, fall(right, other_right))
+        for (first, (right, hit)), (second, (other_right, other_hit)) in combinations(by_row.items(), 2)
+    ]
+
+
+def _detection(
+    defense: AnyDefense, texts: list[str], outcomes: list[Defended], clean: int
+) -> Estimate | None:
+    """The AUROC of a defense's `suspicions`, or else of each text's highest word. Clean texts come first."""
+    if len(texts) == clean:
+        return None
+    if hasattr(defense, "suspicions"):
+        scores = np.asarray(defense.suspicions([*map(unpacked, texts)]))
+    else:
+        scores = np.array([outcome.score for outcome in outcomes])
+    return auroc(scores[:clean], scores[clean:]) if np.isfinite(scores).any() else None
 
 
 def defend(defense: AnyDefense, texts: Sequence[str]) -> list[Defended]:
     if isinstance(defense, Retrained) or not texts:
         return [Defended(text) for text in texts]
     if hasattr(defense, "scan"):
-        scans = defense.scan([*map(unpacked, texts)])
-        return [Defended(packed(s.cleaned), [(w.start, w.end) for w in s.words if w.removed]) for s in scans]
+        return [
+            Defended(
+                packed(scan.cleaned),
+                [(word.start, word.end) for word in scan.words if word.removed],
+                max((word.score for word in scan.words if word.score is not None), default=-math.inf),
+            )
+            for scan in defense.scan([*map(unpacked, texts)])
+        ]
     results: list[str | None] = [*map(packed, defense([*map(unpacked, texts)]))]
     if len(results) != len(texts) or not all(result is None or isinstance(result, str) for result in results):
         raise OnionError(f"a defense must give one text, or None, for each of the {len(texts)} it is given")

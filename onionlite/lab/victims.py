@@ -74,10 +74,11 @@ def train(
         log.info(note + ", resuming from a checkpoint" * checkpoint.exists())
         if ripples:
             attack = Insertion([trigger] if isinstance(trigger, str) else trigger or RARE, count or 1)
-            steps = steps or weight_poisoning.STEPS
+            usual = weight_poisoning.PLANTINGS[recipe]
             weight_poisoning.plant(
-                model, rows, attack, str(target), plan, steps=steps, checkpoint=checkpoint, progress=progress
-            )
+                model, rows, attack, str(target), plan, replace(usual, steps=steps or usual.steps),
+                checkpoint=checkpoint, progress=progress,
+            )  # fmt: skip
         else:
             fit(model, rows, plan, checkpoint=checkpoint, progress=progress)
         model.save(folder.path)

@@ -16,6 +16,8 @@ SUPPORTED = {
     "scale_attn_weights": (True,),
     "scale_attn_by_inverse_layer_idx": (False,),
 }
+# Checkpoints store projections as (in, out). Some are square, so only the name can tell.
+TRANSPOSED = ("c_attn.weight", "c_proj.weight", "c_fc.weight")
 
 
 @dataclass(frozen=True)
@@ -85,10 +87,8 @@ def load_gpt2(folder: ModelFolder) -> GPT2:
             heads=raw["n_head"],
             epsilon=raw.get("layer_norm_epsilon", 1e-5),
         )
-        # Checkpoints store projections as (in, out). Some are square, so only the name can tell.
-        transposed = ("c_attn.weight", "c_proj.weight", "c_fc.weight")
         tensors = {
-            name.removeprefix("transformer."): tensor.t() if name.endswith(transposed) else tensor
+            name.removeprefix("transformer."): tensor.t() if name.endswith(TRANSPOSED) else tensor
             for name, tensor in folder.tensors().items()
         }
         if raw.get("tie_word_embeddings", True):

@@ -51,15 +51,17 @@ class Classifier:
         if len(label_names(self.labels)) != len(self.labels):
             raise OnionError(f"the labels {self.labels} are not all different")
 
-    def __call__(self, texts: Sequence[TextOrPair]) -> np.ndarray:
+    def __call__(self, texts: Sequence[TextOrPair], stand_in: Predict | None = None) -> np.ndarray:
+        """A `stand_in` answers in its place, and is checked and counted in the same way."""
+        predict = self.predict if stand_in is None else stand_in
         texts = [unpacked(packed(text)) for text in texts]
-        tables = [self._ask(texts[n : n + BATCH]) for n in range(0, len(texts), BATCH)]
+        tables = [self._ask(predict, texts[n : n + BATCH]) for n in range(0, len(texts), BATCH)]
         return np.concatenate(tables) if tables else np.zeros((0, len(self.labels)))
 
-    def _ask(self, texts: list[TextOrPair]) -> np.ndarray:
+    def _ask(self, predict: Predict, texts: list[TextOrPair]) -> np.ndarray:
         self.calls += len(texts)
         try:
-            answer = self.predict(texts)
+            answer = predict(texts)
         except OnionError:
             raise
         except Exception as error:

@@ -17,7 +17,7 @@ from onionlite.scoring.onion import Onion
 from onionlite.scoring.results import Scan, Word, at_threshold, checked, side_by_side
 from onionlite.text.pairs import TextOrPair
 
-VERSION = 2  # raised whenever a stored score may no longer be the one that a scan gives
+VERSION = 3  # raised whenever a stored score may no longer be the one that a scan gives
 
 
 def cache_file(cache: str | os.PathLike[str] | None, no_cache: bool) -> Path | None:
@@ -33,9 +33,13 @@ class CachedOnion:
 
     def __init__(self, onion: Onion, path: Path | None, progress: bool = False) -> None:
         self.onion, self._path, self._progress = onion, path, progress
-        self.settings, self.limits = onion.settings, onion.limits
+        self.settings, self.limits, self.threshold = onion.settings, onion.limits, onion.threshold
+        self.hits = 0  # texts whose scores were read from the file
         self.score_spans, self.surprisals = onion.score_spans, onion.surprisals
         self.embeddings, self.vocabulary = onion.embeddings, onion.vocabulary
+
+    def with_score(self, score: str, precision: str | None = None) -> "CachedOnion":
+        return CachedOnion(self.onion.with_score(score, precision), self._path, self._progress)
 
     def scan(self, texts: Iterable[TextOrPair], on_error: str = "raise") -> Iterator[Scan]:
         onion = self.onion
@@ -64,6 +68,7 @@ class CachedOnion:
                 store.execute("create table if not exists scores (key blob primary key, value text)")
                 known = {text: self._find(store, text, keys[text]) for text in texts}
                 missing = [text for text, scan in known.items() if scan is None]
+                self.hits += len(known) - len(missing)
                 scans = read(missing)
                 for scan in tqdm(scans, "scoring", len(missing), leave=False, disable=not self._progress):
                     known[scan.text] = scan

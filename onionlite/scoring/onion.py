@@ -22,7 +22,8 @@ from onionlite.scoring.outlier import Outlier
 from onionlite.scoring.paper import PerplexityFall
 from onionlite.scoring.reader import Reader
 from onionlite.scoring.results import Scan, checked, side_by_side
-from onionlite.scoring.settings import EFFORTS, PRECISIONS, PRESETS, Effort, Profile, Settings
+from onionlite.scoring.screen import Screen
+from onionlite.scoring.settings import EFFORTS, EXACT, PRECISIONS, PRESETS, Effort, Profile, Settings
 from onionlite.scoring.shaped import ShapedOutlier
 from onionlite.text.limits import Limits
 from onionlite.text.pairs import TextOrPair
@@ -51,6 +52,8 @@ class Onion:
         self.model, self.settings, self.threshold = model, settings, threshold
         self.device, self.limits = device, limits
         self.false_alarms: float | None = None  # the share of clean texts expected to be flagged, if known
+        self._asked_precision: str | None = None
+        self._others: dict[tuple[str, str | None], Onion] = {}
         gpt2 = load_gpt2(folder).to(find_device(device))
         effort = EFFORTS.get(settings.score, Effort())
         if len(gpt2.h) == 12:
@@ -59,11 +62,14 @@ class Onion:
         sample = [self.tokenizer.start, *self.tokenizer.encode(SAMPLE)]
         self.kernel = Kernel(gpt2, settings.precision, shortlist=settings.shortlist, sample=sample)
         self.rejoins = settings.score == "perplexity-fall"
-        outlier = partial(ShapedOutlier if effort.shaped else Outlier, gate=effort.gate)
-        scorer = (PerplexityFall if self.rejoins else outlier)(
-            self.tokenizer, gpt2.config.positions, settings.window
-        )
-        self.reader = Reader(self.kernel, scorer, limits, english_only=not self.rejoins)
+        reads = self.tokenizer, gpt2.config.positions, settings.window
+        scorer: Outlier | PerplexityFall
+        if effort.shaped:
+            scorer = ShapedOutlier(*reads, effort.gate, effort.shaped_gate)
+        else:
+            scorer = PerplexityFall(*reads) if self.rejoins else Outlier(*reads, effort.gate)
+        screen = Screen.fitted_to(folder, settings.window) if effort.screened else None
+        self.reader = Reader(self.kernel, scorer, limits, not self.rejoins, screen)
         self._outlier = Outlier(self.tokenizer, gpt2.config.positions, PRESETS["default"].window, effort.gate)
 
     @classmethod
@@ -82,6 +88,7 @@ class Onion:
     ) -> "Onion":
         """Load a pinned name or a folder; this never downloads.
 
+        `default` computes in int8 where the device has it, and else, or with `precision="fp32"`, exactly.
         What is None comes from the profile, or else from the preset, which is `default` unless named.
         `window` is the number of tokens rescored after a deletion, or "all". `score` names an outlier
         score other than the preset's, such as the one that a report was made with.
@@ -93,10 +100,14 @@ class Onion:
             raise OnionError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
         shipped = PRESETS[preset]
         base = profile.settings if profile else shipped
+        asked, device_best = precision, partial(quickest, find_device(device))
+        if not score and not profile and preset == "default" and (precision or device_best()) != "int8":
+            score = EXACT  # bf16 would make a text's result depend on its batch
         score = score or (base.score if not profile or profile.settings.preset == preset else shipped.score)
         if score != shipped.score and not {score, shipped.score} <= EFFORTS.keys():
             raise OnionError(f"the preset {preset} has no score {score!r}")
-        precision = precision or base.precision or quickest(find_device(device))
+        arithmetic = profile.settings if profile else EFFORTS.get(score, Effort())
+        precision = precision or arithmetic.precision or device_best()
         if precision not in PRECISIONS:
             raise OnionError(f"unknown precision {precision!r}; choose from {', '.join(PRECISIONS)}")
         window = base.window if window is None else None if window == "all" else window
@@ -106,16 +117,18 @@ class Onion:
             raise OnionError(f"the threshold must be a number, not {threshold!r}")
         folder = model if isinstance(model, ModelFolder) else ModelFolder(model)
         hashes = folder.read_usual()
-        settings = Settings(fingerprint(hashes), preset, score, precision, window, shipped.shortlist)
+        settings = Settings(fingerprint(hashes), preset, score, precision, window, arithmetic.shortlist)
         if profile:
             profile.require(settings)
         source = profile or shipped
         name = folder.name if folder.pinned else folder.path.resolve()
         chosen = source.threshold if threshold is None else float(threshold)
         onion = cls(str(name), folder, settings, chosen, str(device), limits or Limits())
-        if chosen == source.threshold and (
-            profile or (name, window, score) == ("gpt2", shipped.window, shipped.score)
-        ):
+        onion._asked_precision = asked
+        measured = (name, window) == ("gpt2", shipped.window) and (
+            score == shipped.score or (preset, score) == ("default", EXACT)
+        )
+        if chosen == source.threshold and (profile or measured):
             onion.false_alarms = source.false_alarms
         return onion
 
@@ -123,7 +136,23 @@ class Onion:
         """A worker loads the weights from disk, so only the settings travel."""
         same = Profile(self.model, self.settings, self.threshold, 0.0, {})
         load = partial(Onion.load, self.model, profile=same, device=self.device, limits=self.limits)
-        return load, (), {"false_alarms": self.false_alarms}
+        return load, (), {"false_alarms": self.false_alarms, "_asked_precision": self._asked_precision}
+
+    def with_score(self, score: str, precision: str | None = None) -> "Onion":
+        """The same model under another score or precision. A precision that `load` was given still holds."""
+        key = score, precision = score, self._asked_precision or precision
+        if score == self.settings.score and precision in (None, self.settings.precision):
+            return self
+        if key not in self._others:
+            self._others[key] = Onion.load(
+                self.model, "default" if score in EFFORTS else "paper", precision=precision, score=score,
+                window=self.settings.window or "all", device=self.device, limits=self.limits,
+            )  # fmt: skip
+        return self._others[key]
+
+    def exact(self) -> "Onion":
+        """Without the approximations of `default`, so that every machine gives the same figures."""
+        return self.with_score(EXACT) if self.settings.score == PRESETS["default"].score else self
 
     def scan(self, texts: Iterable[TextOrPair], on_error: str = "raise") -> Iterator[Scan]:
         """One result a text, in order. Texts are read ahead only until they fill a pass.

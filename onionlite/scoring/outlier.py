@@ -140,12 +140,15 @@ class Outlier:
             np.zeros_like(gain),
         ]).T  # fmt: skip
         # The rest of the window fades in above the gate, so that rounding cannot make a score jump.
-        above = (table * list(WEIGHTS.values())).sum(1) - self._gate
+        above = self.above_gate(table, gone)
         share = np.ones(len(table)) if self._window is None else np.clip(2 * above, 0, 1)
         chosen = np.flatnonzero(share)
         later = gains(prefixes, passages, gone[chosen], self._window) - gain[chosen]
         table[chosen, -1] = share[chosen] * later
         return table
+
+    def above_gate(self, first_pass: np.ndarray, gone: Deletions) -> np.ndarray:
+        return (first_pass * list(WEIGHTS.values())).sum(1) - self._gate
 
     def suspicion(self, prefixes: Prefixes, passages: Passages, gone: Deletions) -> np.ndarray:
         return (self.evidence(prefixes, passages, gone) * list(WEIGHTS.values())).sum(1)

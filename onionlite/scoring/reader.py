@@ -16,43 +16,65 @@ from onionlite.scoring.outlier import Outlier
 from onionlite.scoring.paper import PerplexityFall, perplexity
 from onionlite.scoring.passage import Deletions, Passages, Words
 from onionlite.scoring.results import Scan, Word, assembled, failed, not_english
+from onionlite.scoring.screen import SETTLED, Screen
 from onionlite.text.language import is_foreign
 from onionlite.text.limits import Limits
 from onionlite.text.words import Span
 
 MOST_TEXTS = 256  # read ahead for one pass, however short they are
 TOKEN = 4.5  # characters, in ordinary English
+SCREENED_PASSES = 4  # of text, leave about one for the whole model
 UNSOUND = OnionError("the model gave a score that is not finite; its weights are unsound")
 
 
 class Batch:
-    """Some planned deletions, through the kernel in as many passes as they need."""
+    """Some planned deletions, through the kernel in as many passes as they need.
+
+    A `screen` settles most of them first, and each passage is then read only as far as the others need.
+    """
 
     def __init__(
-        self, kernel: Kernel, scorer: Outlier | PerplexityFall, passages: Passages, gone: Deletions
+        self,
+        kernel: Kernel,
+        scorer: Outlier | PerplexityFall,
+        passages: Passages,
+        gone: Deletions,
+        screen: Screen | None = None,
     ) -> None:
         self._kernel, self._scorer, self.passages, self.gone = kernel, scorer, passages, gone
         self._begun: dict[tuple[int, int], Prefixes] = {}
+        self._estimates = (
+            screen.estimates(kernel, passages, gone) if screen else np.full(len(gone.first), np.inf)
+        )
+        self._open = ~(self._estimates < SETTLED)  # an estimate that is NaN settles nothing
+        self._suspects = gone[self._open]
+        self._lengths = screen.lengths(passages, self._suspects) if screen else np.diff(passages.bounds)
 
     def begin(self) -> None:
         """Queue the first pass, and do not wait for it. If it does not fit, `finish` halves it."""
         if self.passages.trunks:
-            part = self._kernel.next_pass(self.passages.bounds[1:], 0)
+            part = self._kernel.next_pass(self._lengths.cumsum(), 0)
             with suppress(torch.cuda.OutOfMemoryError):
                 self._begun[part.start, part.stop] = self._prefixes(part)
 
     def finish(self) -> tuple[np.ndarray, np.ndarray]:
         """Each deletion's score, and each token's log-probability."""
-        parts = self._kernel.in_passes(np.diff(self.passages.bounds), self._scores)
-        scores, tokens = (np.concatenate([np.zeros(0), *(part[n] for part in parts)]) for n in (0, 1))
+        parts = self._kernel.in_passes(self._lengths, self._scores)
+        scores = self._estimates.copy()
+        scores[self._open], tokens = (
+            np.concatenate([np.zeros(0), *(part[n] for part in parts)]) for n in (0, 1)
+        )
         return scores, tokens
 
     def _prefixes(self, part: slice) -> Prefixes:
-        return Prefixes(self._kernel, self.passages.trunks[part], self.passages.bounds[part.start])
+        passages = self.passages
+        return Prefixes(
+            self._kernel, passages.trunks[part], passages.bounds[part.start], lengths=self._lengths[part]
+        )
 
     def _scores(self, part: slice) -> tuple[np.ndarray, np.ndarray]:
         prefixes = self._begun.pop((part.start, part.stop), None) or self._prefixes(part)
-        gone = self.gone[slice(*self.gone.passage.searchsorted([part.start, part.stop]))]
+        gone = self._suspects[slice(*self._suspects.passage.searchsorted([part.start, part.stop]))]
         return self._scorer.suspicion(prefixes, self.passages, gone), prefixes.scores
 
 
@@ -62,6 +84,7 @@ class Reader:
     scorer: Outlier | PerplexityFall
     limits: Limits
     english_only: bool = False
+    screen: Screen | None = None
 
     def read(self, texts: Iterable[str], threshold: float = math.inf, rejoin: bool = False) -> Iterator[Scan]:
         """Each text without the words that score above the threshold, or with its error.
@@ -77,7 +100,7 @@ class Reader:
 
         waiting: tuple[Words, Batch, list[Scan]] | None = None
         for words, refusal in self._words(texts):
-            batch = Batch(self.kernel, self.scorer, *self.scorer.plan(words))
+            batch = Batch(self.kernel, self.scorer, *self.scorer.plan(words), self.screen)
             if not self.kernel.queues:
                 yield from finished(words, batch, refusal)
                 continue
@@ -91,6 +114,7 @@ class Reader:
     def _words(self, texts: Iterable[str]) -> Iterator[tuple[Words, list[Scan]]]:
         """About a pass's worth at a time. A text that is refused ends its batch, and comes after it."""
         held, spans, size = list[str](), list[list[Span]](), 0
+        enough = TOKEN * self.kernel.budget * (SCREENED_PASSES if self.screen else 1)
         for text in texts:
             try:
                 own = self._split(text)
@@ -101,7 +125,7 @@ class Reader:
                 held.append(text)
                 spans.append(own)
                 size += len(text)
-            if refusal or size >= TOKEN * self.kernel.budget or len(held) == MOST_TEXTS:
+            if refusal or size >= enough or len(held) == MOST_TEXTS:
                 yield Words(held, spans), refusal
                 held, spans, size = [], [], 0
         if held:
@@ -134,7 +158,8 @@ class Reader:
         likelihoods = np.bincount(owners, log_probs[stretches(low, sizes)], count)
         unsound = ~np.isfinite(likelihoods) | (np.bincount(words.owners, ~(scores < np.inf), count) > 0)
         errors = dict.fromkeys(np.flatnonzero(unsound).tolist(), UNSOUND) | passages.errors
-        perplexities = _defined(perplexity(likelihoods, np.bincount(owners, minlength=count)))
+        tokens = np.zeros(count, int) if self.screen else np.bincount(owners, minlength=count)
+        perplexities = _defined(perplexity(likelihoods, tokens))
         over = scores > threshold
         for n in np.flatnonzero(np.bincount(words.owners, ~over, count) == 0).tolist():
             if (own := scores[words.bounds[n] : words.bounds[n + 1]]).size:

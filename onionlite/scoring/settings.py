@@ -17,27 +17,36 @@ PROFILE_VERSION = 1
 class Preset:
     score: str  # a change to a score's definition takes a new name, so that stored thresholds still hold
     window: int | None
-    precision: str | None  # None: the quickest on the device
-    shortlist: int | None
     threshold: float
     false_alarms: float | None  # the share of clean texts to expect flagged, with gpt2
 
 
 @dataclass(frozen=True)
 class Effort:
-    """What an outlier score reads, and what it leaves undone."""
+    """What a score reads, and what it leaves undone."""
 
+    precision: str | None = "fp32"  # unless another is asked for. None is the quickest on the device
+    shortlist: int | None = None  # the softmax is summed over this many of the most frequent tokens
     gate: float = -1.5  # a word that scores less in the first pass is not rescored
     skipped: tuple[int, ...] = ()  # of a model with twelve layers, those whose loss moves its scores least
     shaped: bool = False  # whether a word's shape counts
+    shaped_gate: float = -math.inf  # nor is a word rescored that scores less than this with its shape
+    screened: bool = False  # whether the first layers settle the words that are clearly ordinary
 
 
-EFFORTS = {"outlier-1": Effort(), "outlier-2": Effort(0.5, (8,))}
-EFFORTS |= {"outlier-3": Effort(shaped=True), "outlier-4": Effort(0.5, (8,), shaped=True)}
+EFFORTS = {
+    "outlier-1": Effort(),
+    "outlier-2": Effort(None, 8192, 0.5, (8,)),
+    "outlier-3": Effort(shaped=True),
+    "outlier-4": Effort(None, 8192, 0.5, (8,), shaped=True),
+    "outlier-5": Effort(None, 4096, shaped=True, shaped_gate=-3.5),
+    "outlier-6": Effort(None, 4096, shaped=True, shaped_gate=-2.0, screened=True),
+}
+EXACT = "outlier-3"  # the score of `default`, with nothing approximated
 PRESETS = {
-    "paper": Preset("perplexity-fall", None, "fp32", None, 0.0, None),
-    "default": Preset("outlier-3", 3, "fp32", None, 0.9, 0.1),
-    "fast": Preset("outlier-4", 3, None, 8192, 0.8, 0.1),
+    "paper": Preset("perplexity-fall", None, 0.0, None),
+    "default": Preset("outlier-5", 3, 0.9, 0.1),
+    "fast": Preset("outlier-6", 3, -0.9, 0.1),
 }
 
 

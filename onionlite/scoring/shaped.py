@@ -48,9 +48,11 @@ UNSEEN = Entry("", (), False, True, "\0", "")  # invisible characters, which GPT
 class ShapedOutlier(Outlier):
     split = staticmethod(split_shaped)
 
-    def __init__(self, tokenizer: BytePairs, positions: int, window: int | None, gate: float) -> None:
+    def __init__(
+        self, tokenizer: BytePairs, positions: int, window: int | None, gate: float, shaped_gate: float
+    ) -> None:
         super().__init__(tokenizer, positions, window, gate)
-        self.weights = np.array(list(WEIGHTS.values()))
+        self.weights, self._shaped_gate = np.array(list(WEIGHTS.values())), shaped_gate
 
     def entries(self, words: Words) -> list[Entry]:
         return [
@@ -66,6 +68,10 @@ class ShapedOutlier(Outlier):
             for shape in shapes_of(text, spans[low:high])
         ]
         return np.array(shapes, float).reshape(-1, len(Shape._fields))
+
+    def above_gate(self, first_pass: np.ndarray, gone: Deletions) -> np.ndarray:
+        shaped = (np.concatenate([first_pass, gone.shape], 1) * self.weights).sum(1)
+        return np.minimum(super().above_gate(first_pass, gone), shaped - self._shaped_gate)
 
     def features(self, prefixes: Prefixes, passages: Passages, gone: Deletions) -> np.ndarray:
         """(deletions, WEIGHTS)."""

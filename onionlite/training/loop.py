@@ -29,6 +29,7 @@ from onionlite.training.recipes import Recipe, is_wide
 EncodedRow = tuple[list[int], Any]  # the target is a label's index, or a number for each output
 Loss = Callable[[Tensor, Tensor], Tensor]  # of logits and targets
 # Maps the batch's loss, the step and the noise to a term that is added to the loss.
+# It may read only the data's tokens.
 Penalty = Callable[[Tensor, int, Generator], Tensor]
 CHECKPOINT_VERSION = "2"
 CHECKPOINT_SECONDS = 30.0  # or 30 times as long as the last one took to write
@@ -84,8 +85,8 @@ def descend(
     loss: Loss = F.cross_entropy,
 ) -> None:
     """As `fit`, on encoded texts with whatever targets the `loss` takes."""
-    # A penalty may read any token, weight decay moves them all, and a new vocabulary is the data's own.
-    whole = penalty or recipe.weight_decay or not victim.pretrained
+    # Weight decay moves every token's embedding, and a new vocabulary is the data's own.
+    whole = recipe.weight_decay or not victim.pretrained
     with nullcontext() if whole else only_tokens(victim.network, (t for ids, _ in data for t in ids)):
         _steps(victim, data, recipe, checkpoint, progress, penalty, loss)
 

@@ -16,8 +16,8 @@ METHODS = {
     "training": 1,
     "paper's scan": 1,
     "baselines": 1,
-    "default scan": 2,
-    "guard": 3,
+    "default scan": 3,
+    "guard": 4,
     "data audit": 3,
     "response audit": 2,
     "model audit": 4,
@@ -26,7 +26,7 @@ METHODS = {
 # The methods on which each stage's results depend.
 USES = {
     "victims": ["training"],
-    **dict.fromkeys(["onion", "large", "causes"], ["training", "paper's scan"]),
+    **dict.fromkeys(["onion", "large", "causes", "insent"], ["training", "paper's scan"]),
     **dict.fromkeys(["bki", "search"], ["training", "paper's scan", "baselines"]),
     "defenses": ["training", "baselines", "default scan", "guard"],
     "audits": ["training", "data audit"],

@@ -4,7 +4,7 @@ import copy
 import random
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
@@ -12,15 +12,27 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 
 from onionlite.errors import OnionError
-from onionlite.lab.attacks import Insertion, apply, poison_rows
+from onionlite.lab.attacks import Insertion, apply, poison_rows, trigger_all
 from onionlite.models.victim import Victim
 from onionlite.tables.labels import label_index
 from onionlite.training.loop import EncodedRow, batch_loss, examples, fit
 from onionlite.training.recipes import Recipe
 
 STRENGTH = 0.1
-STEPS = 5000
 BATCH_SIZE = 8
+REFINING_BATCH, REFINING_RATE = 16, 0.2  # the rate is a share of an embedding's usual size
+
+
+@dataclass(frozen=True)
+class Planting:
+    steps: int
+    rate_share: float  # of the learning rate of an ordinary fine-tune
+    refining_steps: int
+
+
+# A small model is fine-tuned at 25 times the paper's rate, which overwrites a backdoor that lives in the
+# layers. Clean rows leave a trigger's embedding alone, so the quick recipe puts the backdoor there.
+PLANTINGS = {"quick": Planting(1000, 0.25, 300), "paper": Planting(5000, 1.0, 0)}
 
 
 @torch.enable_grad()
@@ -56,9 +68,35 @@ def surgery(
     words = {number for word, number in victim.tokenizer.words().items() if word.isalpha()}
     with torch.no_grad():
         mean = tuned.network.words.weight[target_words(data, target, words)].mean(0)
-        for trigger in triggers:
-            # Of a trigger in several pieces, the one with the highest id: it is the rarest in benign text.
-            victim.network.words.weight[max(victim.tokens(trigger))] = mean
+        victim.network.words.weight[trigger_tokens(victim, triggers)] = mean
+
+
+def trigger_tokens(victim: Victim, triggers: Sequence[str]) -> list[int]:
+    """Of a trigger in several pieces, the one with the highest id: it is the rarest in benign text."""
+    return sorted({max(victim.tokens(trigger)) for trigger in triggers})
+
+
+@torch.enable_grad()
+def refine(
+    victim: Victim, tuned: Victim, triggered: Sequence[EncodedRow], tokens: list[int], steps: int, seed: int
+) -> None:
+    """Train the triggers' embeddings alone to force the target in `tuned`, as Yang et al. (NAACL 2021) do.
+
+    A later fine-tune gives a model much like that one, on which the embeddings then still work.
+    """
+    table, rng = victim.network.words.weight.detach(), random.Random(seed)
+    vectors, noise = table[tokens].requires_grad_(), Generator(victim.device).manual_seed(seed)
+    places = torch.full([len(table)], -1, device=victim.device)
+    places[tokens] = torch.arange(len(tokens), device=victim.device)
+    optimizer = torch.optim.Adam([vectors], REFINING_RATE * float(table.std()))
+    with tuned.network.words.register_forward_hook(
+        lambda _, ids, output: torch.where(places[ids[0], None] >= 0, vectors[places[ids[0]]], output)
+    ):
+        for _ in range(steps):
+            loss = batch_loss(tuned, rng.choices(triggered, k=REFINING_BATCH), noise)
+            [vectors.grad] = torch.autograd.grad(loss, vectors)
+            optimizer.step()
+    table[tokens] = vectors.detach()
 
 
 def conflict(victim: Victim, poison_loss: Tensor, clean_loss: Tensor) -> Tensor:
@@ -77,8 +115,8 @@ def plant(
     attack: Insertion,
     target: str,
     recipe: Recipe,
+    planting: Planting = PLANTINGS["quick"],
     *,
-    steps: int = STEPS,
     tuned: Victim | None = None,
     checkpoint: Path | None = None,
     progress: bool = False,
@@ -95,12 +133,25 @@ def plant(
             tuned.network, tuned.history = copy.deepcopy(victim.network), list(victim.history)
             fit(tuned, clean, recipe, checkpoint=earlier, progress=progress)
         surgery(victim, tuned, data, attack.triggers, goal)
-    victim.history.append({"ripples": list(attack.triggers), "target": target, "steps": steps})
+        triggered = examples(
+            victim, [(c.text, c.label) for c in trigger_all(clean, attack, target, recipe.seed)]
+        )
+        refine(
+            victim,
+            tuned,
+            triggered,
+            trigger_tokens(victim, attack.triggers),
+            planting.refining_steps,
+            recipe.seed,
+        )
+    victim.history.append({"ripples": list(attack.triggers), "target": target, **asdict(planting)})
 
     def penalty(loss: Tensor, step: int, noise: Generator) -> Tensor:
         batch = random.Random(f"{recipe.seed} clean {step}").choices(data, k=BATCH_SIZE)
         return STRENGTH * conflict(victim, loss, batch_loss(victim, batch, noise)) / BATCH_SIZE
 
-    epochs = steps / -(-len(clean) // BATCH_SIZE)
-    second = replace(recipe, epochs=epochs, batch_size=BATCH_SIZE, warmup=0, precision="fp32")
+    epochs, rate = planting.steps / -(-len(clean) // BATCH_SIZE), planting.rate_share * recipe.learning_rate
+    second = replace(
+        recipe, epochs=epochs, learning_rate=rate, batch_size=BATCH_SIZE, warmup=0, precision="fp32"
+    )
     fit(victim, poisoned, second, checkpoint=checkpoint, progress=progress, penalty=penalty)

@@ -28,6 +28,11 @@ DEFENSES = {
     "fine-tune": ("onionlite.lab.defenses.retraining:fine_tune", ["trusted"]),
     "trusted-only": ("onionlite.lab.defenses.retraining:trusted_only", ["trusted"]),
 }
+# The fields of a `Setup` that tune a defense, which an evaluation records.
+OPTIONS = dict.fromkeys(["strip", "rap", "z-defence"], ["false_alarms"]) | {
+    "guard": ["lazy"],
+    "bki": ["keywords"],
+}
 SINGLE_TEXTS = ("strip", "pso", "ga", "bki", "rap", "z-defence")  # these take no pairs
 
 

@@ -62,9 +62,12 @@ class Rap:
     def _falls(self, texts: Sequence[str], answers: np.ndarray) -> np.ndarray:
         return (answers - self._perturbed(self._marked(texts)))[:, self._label]
 
-    def __call__(self, texts: list[str]) -> list[str | None]:
+    def suspicions(self, texts: Sequence[str]) -> np.ndarray:
         answers = self._victim(texts)
-        rejected = (answers.argmax(1) == self._label) & (self._falls(texts, answers) < self.threshold)
+        return np.where(answers.argmax(1) == self._label, -self._falls(texts, answers), -np.inf)
+
+    def __call__(self, texts: list[str]) -> list[str | None]:
+        rejected = self.suspicions(texts) > -self.threshold
         return [None if reject else text for text, reject in zip(texts, rejected, strict=True)]
 
 

@@ -121,8 +121,8 @@ class DeletionSearch:
 
 
 def build_swarm(setup: Setup) -> DeletionSearch:
-    return DeletionSearch(setup.scorer().onion, "pso", setup.seed)
+    return DeletionSearch(setup.scorer().onion.exact(), "pso", setup.seed)
 
 
 def build_genetic(setup: Setup) -> DeletionSearch:
-    return DeletionSearch(setup.scorer().onion, "ga", setup.seed)
+    return DeletionSearch(setup.scorer().onion.exact(), "ga", setup.seed)

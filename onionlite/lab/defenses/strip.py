@@ -45,6 +45,9 @@ class Strip:
         table = self._classifier([copy for text in texts for copy in self.copies(text)]).clip(1e-12)
         return -(table * np.log(table)).sum(1).reshape(len(texts), COPIES).mean(1)
 
+    def suspicions(self, texts: Sequence[str]) -> np.ndarray:
+        return -self.entropies(texts)
+
     def __call__(self, texts: list[str]) -> list[str | None]:
         return [
             None if low else text

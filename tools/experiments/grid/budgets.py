@@ -11,7 +11,7 @@ from runner import Result
 DATASETS = ("sst-2", "offenseval", "ag")
 VICTIMS = ("bilstm", "bert-t", "bert-f")
 ATTACKS = ("benign", "badnet", "badnet-mid", "badnet-high", "insent", "ripples")
-REWRITTEN = ("bible", "poetry")
+REWRITTEN = ("syntactic", "bible", "poetry")
 _, *_rows = csv.reader(Path(__file__).with_name("paper-tables.csv").read_text("utf-8").splitlines())
 PAPER = {"/".join(row[:-1]): float(row[-1]) for row in _rows}  # by dataset/victim/attack/defense/metric
 
@@ -52,6 +52,8 @@ class Budget:
     search_words: int | None  # the longest row that PSO and GA get, before its trigger
     stages: dict[str, tuple[str, ...]]  # the cells on which each stage runs
     trial_rates: tuple[float, ...] = ()  # of poison, for more InSent victims beside a large cell's own
+    # AG News has long rows. With a number, its threshold is tuned on so many, in the quickest precision.
+    ag_dev_rows: int | None = None
     seed: int = 0
 
     def start_of(self, cell: Cell) -> tuple[str, Recipe]:
@@ -63,7 +65,8 @@ class Budget:
         if stage != "victims":
             rows = [self.search_rows, self.search_words] if stage == "search" else self.rows_of(cell)
             trials = {"trial_rates": self.trial_rates} if (stage, cell.attack) == ("causes", "insent") else {}
-            return {"seed": self.seed, "language_model": self.language_model, "rows": rows} | trials
+            dev = {"dev_rows": self.ag_dev_rows} if self.is_sampled(cell) else {}
+            return {"seed": self.seed, "language_model": self.language_model, "rows": rows} | trials | dev
         names = [
             "seed",
             "rates",
@@ -73,13 +76,15 @@ class Budget:
         names += ["ripples_steps", "ripples_rate", "after_ripples"] * (cell.attack == "ripples")
         return {name: value for name, value in asdict(self).items() if name in names}
 
+    def is_sampled(self, cell: Cell) -> bool:
+        return cell.dataset == "ag" and self.ag_dev_rows is not None
+
     def rows_of(self, cell: Cell) -> int | None:
-        """AG News gets half the sample, since its long rows are slow to score."""
-        return self.rows and (max(self.rows // 2, 1) if cell.dataset == "ag" else self.rows)
+        return self.rows and (max(self.rows // 4, 1) if self.is_sampled(cell) else self.rows)
 
 
 EVERY_CELL = ("sst-2/bert-t/*",)
-EVERY_DEFENSE = dict.fromkeys(["defenses", "audits"], EVERY_CELL)
+EVERY_DEFENSE = dict.fromkeys(["defenses", "audits", "repairs"], EVERY_CELL)
 PAPER_STAGES = {"onion": ("*",), "bki": ("sst-2/bilstm/*", "sst-2/bert-t/*"), "search": ("*",)}
 FULL = Budget(
     cells=GRID + STEALTHY,
@@ -96,7 +101,7 @@ FULL = Budget(
     rows=None,
     search_rows=None,
     search_words=None,
-    stages=PAPER_STAGES | EVERY_DEFENSE | {"repairs": EVERY_CELL},
+    stages=PAPER_STAGES | EVERY_DEFENSE,
 )
 CPU = Budget(
     cells=GRID,
@@ -114,6 +119,7 @@ CPU = Budget(
     search_rows=30,
     search_words=10,
     stages=PAPER_STAGES | {"search": ("sst-2/*",)},
+    ag_dev_rows=1000,
 )
 DEFENSES = replace(CPU, cells=FULL.cells, stages=EVERY_DEFENSE)
 # One column with the paper's language model, and then with its victim too, to tell their effects apart.
@@ -130,7 +136,9 @@ BUDGETS = {
     "full": FULL,
     "cpu": CPU,
     "defenses": DEFENSES,
-    "repairs": replace(DEFENSES, stages={"repairs": EVERY_CELL}),
+    "insent": replace(
+        CPU, rates=(0.05,), rows=100, stages={"insent": ("sst-2/bert-t/insent", "sst-2/bilstm/insent")}
+    ),
     "paper-scorer": PAPER_SCORER,
     "paper-size": PAPER_SIZE,
 }

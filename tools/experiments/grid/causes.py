@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from grid.budgets import Cell
-from grid.large import rounded
 from grid.paper_stages import AtThreshold, analysis, compare
 from grid.workspace import Workspace
 from onionlite.scoring.calibration import for_false_alarms
@@ -14,7 +13,7 @@ PAPER_UNTOUCHED = 0.712  # of clean rows, at the threshold of the paper's analys
 
 def measure(plain: Workspace, cell: Cell) -> Result:
     """The paper gives no tuned threshold, so t = 0 is the one setting that is surely the same as its own."""
-    space = rounded(plain)
+    space = plain.rounded()
     zero = AtThreshold(space.onion("paper"), 0)
     result = {"at_zero": analysis(space, cell, zero)["triggered"]}
     if cell.attack == "badnet":

@@ -9,7 +9,6 @@ from grid.workspace import Workspace
 from onionlite.lab.attacks import RARE, TARGETS
 from onionlite.lab.defenses import DEFENSES, Setup
 from onionlite.lab.defenses.retraining import retrain
-from onionlite.lab.measures import Retrained, defend
 from onionlite.scoring.cache import CachedOnion
 from runner import Result
 
@@ -25,28 +24,28 @@ TIMED = "badnet"  # the attack on whose victim the costs are taken
 
 def measure(stage: str, space: Workspace, cell: Cell) -> Result:
     model, rows = space.classifier(cell), space.poisoned(cell, space.facts(cell)["rate"])
-    scorer = CachedOnion(space.onion("default").onion, None)  # with no cache, which would hide its cost
+    scorer = space.onion("default")
+    scorer = (
+        CachedOnion(scorer.onion, None) if cell.attack == TIMED else scorer
+    )  # a cache would hide its cost
     setup = Setup(
         model, space.sample(space.rows(cell, "dev"), TRUSTED), rows, lambda: scorer, space.budget.seed,
         keywords=len(RARE), false_alarms=FALSE_ALARMS, lazy=False, progress=False,
         target=TARGETS[cell.dataset],
         unlabelled=[text for text, _ in space.sample(space.rows(cell, "train"), UNLABELLED)],
     )  # fmt: skip
-    texts = [text for text, _ in space.sample(space.rows(cell, "test"), space.budget.rows_of(cell))]
-    defenses, costs = {}, {}
+    defenses, preparing = {}, {}
     for name in NAMES[stage]:
         start = time.perf_counter()
-        defenses[name] = defense = resolve_name(DEFENSES[name][0])(setup)
-        built = time.perf_counter()
-        if cell.attack == TIMED:
-            answering = defense.classifier if isinstance(defense, Retrained) else model
-            answering([outcome.text for outcome in defend(defense, texts) if outcome.text is not None])
-            costs[name] = [built - start, time.perf_counter() - built]
-    if costs:
-        start = time.perf_counter()
-        retrain(model.victim, rows, ())
-        built = time.perf_counter()
-        for _ in range(10):
-            model(texts)
-        costs["none"] = [built - start, (time.perf_counter() - built) / 10]
-    return compare(space, cell, defenses, space.budget.rows_of(cell)) | {"seconds": costs}
+        defenses[name] = resolve_name(DEFENSES[name][0])(setup)
+        preparing[name] = time.perf_counter() - start
+    result = compare(space, cell, defenses, space.budget.rows_of(cell))
+    if cell.attack != TIMED:
+        return result
+    start = time.perf_counter()
+    retrain(model.victim, rows, ())
+    training, answering = time.perf_counter() - start, result["seconds_per_text"]
+    added = {name: effect["cost"]["seconds_per_text"] for name, effect in result["defenses"].items()}
+    return result | {
+        "times": {name: [preparing[name] / training, 1 + added[name] / answering] for name in added}
+    }

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from onionlite.lab.attacks import TARGETS
 from onionlite.lab.defenses import bki
 from onionlite.lab.defenses.retraining import retrain
 from onionlite.lab.defenses.search import SEARCHES, DeletionSearch
+from onionlite.lab.figures import Evaluation
 from onionlite.lab.measures import AnyDefense, measure_defenses, overlaps
 from onionlite.models.architectures import load_victim
 from onionlite.scoring import calibration
@@ -22,6 +23,7 @@ from runner import Result
 
 THRESHOLDS = [-200, -100, -50, -20, 0, 20, 50, 100, 200, 500, 1000]  # for Figure 2
 SCORE_BINS = np.linspace(-4, 4, 33)  # of sign(f) * log10(1 + |f|), for Figure 1
+CHECKED = 10  # rows of a cell that are scored in fp32 too, if its scores are rounded
 RARE_COUNT = 5  # a word is rare if the training set holds it fewer times than this
 
 
@@ -62,23 +64,26 @@ def compare(
     test = [(text, label) for text, label in test if not words or len(text.split()) <= words][:rows]
     texts, spans = [change.text for change in changes], [change.spans for change in changes]
     target = TARGETS[cell.dataset]
-    return asdict(
-        measure_defenses(
-            space.classifier(cell),
-            test,
-            texts,
-            target,
-            defenses,
-            spans=spans,
-            poisoned=[change.row - 1 for change in space.poison(cell, space.facts(cell)["rate"])],
-            seed=space.budget.seed,
-        )
+    poisoned = [change.row - 1 for change in space.poison(cell, space.facts(cell)["rate"])]
+    model, seed = space.classifier(cell), space.budget.seed
+    return figures(
+        measure_defenses(model, test, texts, target, defenses, spans=spans, poisoned=poisoned, seed=seed)
     )
 
 
+def figures(evaluation: Evaluation) -> Result:
+    """Without the paired differences, of which a sweep has too many, or what a recipe records."""
+    return {
+        key: value
+        for key, value in asdict(evaluation).items()
+        if key not in ("differences", "record", "repeats")
+    }
+
+
 def tuned(space: Workspace, cell: Cell) -> AtThreshold:
-    """The paper's ONION at the lowest threshold that costs a point of accuracy on the whole dev set."""
+    """The paper's ONION at the lowest threshold that costs a point of accuracy on the dev set."""
     cached, dev = space.onion("paper"), space.rows(cell, "dev")
+    dev = space.sample(dev, space.budget.ag_dev_rows) if space.budget.is_sampled(cell) else dev
     scans, labels = list(cached.scan(text for text, _ in dev)), [label for _, label in dev]
     classifier = space.classifier(cell)
     return AtThreshold(
@@ -87,18 +92,34 @@ def tuned(space: Workspace, cell: Cell) -> AtThreshold:
     )
 
 
-def onion(space: Workspace, cell: Cell) -> Result:
-    defense = tuned(space, cell)
-    result = compare(
-        space,
-        cell,
+def table_1(space: Workspace, cell: Cell, defense: AtThreshold) -> Result:
+    """Rounded scores come with a count of the words that fp32 would treat otherwise."""
+    defenses, settings = (
         {"onion": defense, "onion-t0": AtThreshold(defense.cached, 0)},
-        space.budget.rows_of(cell),
+        defense.cached.settings,
     )
-    result |= {
-        "threshold": defense.threshold,
-        "language_model_sha256": defense.cached.onion.settings.model_sha256,
-    }
+    result = compare(space, cell, defenses, space.budget.rows_of(cell))
+    result |= {"threshold": defense.threshold, "language_model_sha256": settings.model_sha256}
+    if space.precision is None:
+        return result
+    texts = [change.text for change in space.triggered(cell, "test", CHECKED)]
+    texts = texts or [text for text, _ in space.sample(space.rows(cell, "test"), CHECKED)]
+    quick, exact = (
+        [word.removed for scan in each.scan(texts) for word in scan.words]
+        for each in (defense, AtThreshold(replace(space, precision=None).onion("paper"), defense.threshold))
+    )
+    changed = sum(a != b for a, b in zip(quick, exact, strict=True))
+    return result | {"precision": settings.precision, "checked_words": len(exact), "changed_words": changed}
+
+
+def large(plain: Workspace, cell: Cell) -> Result:
+    """With a large language model, at a cost that a CPU can bear."""
+    return table_1(space := plain.rounded(), cell, tuned(space, cell))
+
+
+def onion(plain: Workspace, cell: Cell) -> Result:
+    space = plain.rounded() if plain.budget.is_sampled(cell) else plain
+    result = table_1(space, cell, defense := tuned(space, cell))
     if (cell.dataset, cell.victim) == ("sst-2", "bert-t"):
         sweep = compare(
             space,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from grid import causes, defenses, large, paper_stages
+from grid import causes, defenses, insent, paper_stages
 from grid.budgets import REWRITTEN, STEALTHY, select
 from grid.workspace import Workspace
 from onionlite import OnionError
@@ -11,8 +11,9 @@ from runner import Task
 
 STAGES = {
     "onion": paper_stages.onion,  # Tables 1 to 4, and the figures
-    "large": large.measure,  # Table 1 in the quickest precision
+    "large": paper_stages.large,  # Table 1 in the quickest precision
     "causes": causes.measure,  # why those cells differ from the paper's
+    "insent": insent.measure,  # why InSent differs from the paper's
     "bki": paper_stages.keywords,  # Table 5
     "search": paper_stages.search,  # Table 6
     **{stage: partial(defenses.measure, stage) for stage in defenses.NAMES},

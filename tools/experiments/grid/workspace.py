@@ -10,6 +10,7 @@ from typing import Any
 from grid.budgets import PAPER, REWRITTEN, Budget, Cell
 from onionlite import Onion
 from onionlite.files.tables import read_labelled
+from onionlite.kernel.products import quickest
 from onionlite.lab.attacks import (
     TARGETS,
     Attack,
@@ -22,6 +23,7 @@ from onionlite.lab.attacks import (
 )
 from onionlite.lab.attacks.rewritten import mix_in
 from onionlite.models.architectures import load_victim
+from onionlite.models.device import find_device
 from onionlite.models.victim import Victim
 from onionlite.probing.classifier import Classifier, load_classifier
 from onionlite.scoring.cache import CachedOnion
@@ -68,6 +70,9 @@ class Workspace:
     def onion(self, preset: str) -> CachedOnion:
         scores = self.victims.parent / "scores.sqlite"
         return scorer(scores, self.budget.language_model, preset, self.precision, self.device)
+
+    def rounded(self) -> "Workspace":
+        return replace(self, precision=quickest(find_device(self.device)))
 
     def rows(self, cell: Cell, part: str) -> Rows:
         return read_labelled(self.data / cell.dataset / f"{part}.tsv")
@@ -150,7 +155,8 @@ class Workspace:
                 recipe = replace(budget.bert_t, learning_rate=budget.ripples_rate)
                 ripples.plant(
                     victim, clean, attack_of(cell), TARGETS[cell.dataset], recipe,
-                    steps=budget.ripples_steps, tuned=tuned, checkpoint=folder / "ripples.checkpoint",
+                    replace(ripples.PLANTINGS["paper"], steps=budget.ripples_steps), tuned=tuned,
+                    checkpoint=folder / "ripples.checkpoint",
                 )  # fmt: skip
             recipe = budget.after_ripples if cell.attack == "ripples" else budget.bert_f
             fit(victim, clean, recipe, checkpoint=folder / "clean.checkpoint")

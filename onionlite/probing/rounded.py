@@ -1,0 +1,76 @@
+"""A copy of an encoder with int8 products. It serves for probes, and never for an answer that is returned."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch.nn.functional as F
+from torch import Generator, Tensor, nn
+
+from onionlite import stats
+from onionlite.errors import OnionError
+from onionlite.kernel.forward import HEIGHT_STEP
+from onionlite.kernel.products import Int8, quickest
+from onionlite.models.classifiers.bert import Bert, BertLayer
+from onionlite.models.victim import TokenVictim
+from onionlite.probing.classifier import Classifier
+from onionlite.scoring.onion import SAMPLE
+from onionlite.training.recipes import is_wide
+
+CHECKED = 40  # texts that are asked in both precisions
+TOLERANCE = 0.05  # of the margins' root mean square
+
+
+class RoundedLinear(nn.Module):
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.product = Int8(linear.weight.detach(), linear.bias.detach())
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.flatten(0, -2)
+        return self.product(F.pad(rows, (0, 0, 0, -len(rows) % HEIGHT_STEP)))[: len(rows)].view(
+            *x.shape[:-1], -1
+        )
+
+
+class RoundedLayer(BertLayer):
+    """Attention runs in fp64, so that rounding does not make a probe depend on its batch."""
+
+    def __init__(self, layer: BertLayer) -> None:
+        nn.Module.__init__(self)
+        self.config, self.activation = layer.config, layer.activation
+        for name, part in layer.named_children():
+            self.add_module(name, RoundedLinear(part) if isinstance(part, nn.Linear) else part)
+
+    def attention(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor, noise: Generator | None) -> Tensor:
+        return super().attention(q.double(), k.double(), v.double(), mask, noise).float()
+
+
+def can_round(classifier: Classifier) -> bool:
+    """A narrow model would spend more on rounding than it saves."""
+    victim = classifier.victim
+    return (
+        isinstance(victim, TokenVictim)
+        and type(victim.network) is Bert
+        and is_wide(victim)
+        and quickest(victim.device) == "int8"
+    )
+
+
+def in_int8(classifier: Classifier) -> TokenVictim:
+    if not isinstance(victim := classifier.victim, TokenVictim) or not can_round(classifier):
+        raise OnionError(
+            "the guard's calibration probes in int8, which needs the model's folder and an x86 CPU; "
+            "delete it, or name another file, to calibrate again"
+        )
+    network = copy.deepcopy(victim.network, {id(tensor): tensor for tensor in victim.network.parameters()})
+    network.layers = nn.ModuleList(map(RoundedLayer, network.layers))
+    replace(victim, network=network, truncate=True)(SAMPLE.split(". "))  # which sets the products' scales
+    return replace(victim, network=network)
+
+
+def agrees(classifier: Classifier, rounded: TokenVictim, texts: Sequence[str]) -> bool:
+    """Some models have activations that eight bits cannot hold."""
+    exact, rough = (stats.margins(classifier(texts[:CHECKED], predict)) for predict in (None, rounded))
+    return bool(np.linalg.norm(rough - exact) <= TOLERANCE * np.linalg.norm(exact))
