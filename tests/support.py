@@ -18,11 +18,13 @@ from safetensors.torch import save_file
 from onionlite import OnionError, read_labelled
 from onionlite.hub.fetching import fetch_pinned
 from onionlite.hub.manifest import home
+from onionlite.kernel.products import native
 from onionlite.models.gpt2 import GPT2, Config
 from onionlite.models.tokenizers.bpe import SPELLING
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "onionlite"]
+needs_int8 = pytest.mark.skipif(not native("int8"), reason="this machine has no int8 products")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 GOOD = ["wonderful", "moving", "charming", "funny", "beautiful", "clever"]

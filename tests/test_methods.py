@@ -84,6 +84,7 @@ OUTPUTS = {
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_method_gives_the_output_that_is_pinned_for_its_version(method, onion, tmp_path):
+    onion = onion.exact()  # rounding to int8 differs between processors
     pinned = json.loads(PINS.read_text())[f"{method} {METHODS[method]}"]
     assert_holds(OUTPUTS[method](onion, tmp_path / "out"), pinned, 0.01)
 
@@ -93,5 +94,5 @@ if __name__ == "__main__":
     for method, version in METHODS.items():
         with tempfile.TemporaryDirectory() as scratch:
             key = f"{method} {version}"
-            pins[key] = old.get(key) or OUTPUTS[method](Onion.load(), Path(scratch, "out"))
+            pins[key] = old.get(key) or OUTPUTS[method](Onion.load().exact(), Path(scratch, "out"))
     PINS.write_text("{\n" + ",\n".join(json.dumps({key: pin})[1:-1] for key, pin in pins.items()) + "\n}\n")

@@ -51,7 +51,7 @@ def test_a_tiny_grid_runs_every_stage_writes_its_page_and_resumes(
 
     for stage, names in {"defenses": ("onion", "strip", "z-defence"), "repairs": ("trusted-only",)}.items():
         monkeypatch.setitem(defenses.NAMES, stage, names)
-    monkeypatch.setattr("grid.large.CHECKED", 2)
+    monkeypatch.setattr("grid.paper_stages.CHECKED", 2)
     (tmp_path / "sst-2").mkdir()
     for seed, (part, count) in enumerate([("train", 600), ("dev", 60), ("test", 20)]):
         rows = [(" ".join(text.split()[-5:]), label) for text, label in reviews(count, seed)]
@@ -74,7 +74,7 @@ def test_a_tiny_grid_runs_every_stage_writes_its_page_and_resumes(
     runner.run(stages.tasks(space, stages.STAGES, cells), run.folder)
     assert not capsys.readouterr().out
 
-    page = "\n\n".join(paper.page([run]))
+    page = "\n\n".join([*paper.page([run], "details"), *paper.details([run], "first")])
     assert all(title in page for title in [*(f"## Table {n}" for n in range(1, 7)), "## Figure 2", "(94.0)"])
     assert all((run.folder / f"figure-{n}.png").stat().st_size > 5000 for n in (1, 2))
     victim = runner.read(run.folder, "victims")["sst-2/bert-t/badnet"]["recipe"]
@@ -101,7 +101,7 @@ def test_a_tiny_grid_runs_every_stage_writes_its_page_and_resumes(
     made.write_text(made.read_text().replace(victim["victim_sha256"], "another"))
     assert len(run.results("onion")) == 3
     monkeypatch.setitem(runner.METHODS, "training", 99)
-    assert "earlier versions of these methods: training." in "".join(paper.page([run]))
+    assert "earlier versions of these methods: training." in "".join(paper.page([run], "details"))
 
 
 def test_one_column_takes_its_interval_from_its_rows():

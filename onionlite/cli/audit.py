@@ -91,9 +91,11 @@ def run(args: Namespace) -> int:
     from onionlite.audit.run import Audit
     from onionlite.audit.subject import purge
 
-    subject, onion = open_subject(args), options.open_auditing_onion(args)
-    audit = Audit(onion, args.candidate or (), args.accept, args.false_alarms, args.seed, args.progress)
-    with new_folder(args.output, args.force, [JOURNAL]) as folder:
+    with new_folder(
+        args.output, args.force, [JOURNAL]
+    ) as folder:  # first, so that a second writer stops at once
+        subject, onion = open_subject(args), options.open_auditing_onion(args)
+        audit = Audit(onion, args.candidate or (), args.accept, args.false_alarms, args.seed, args.progress)
         report = audit.run(subject, folder.state / JOURNAL)
         reading = {name: getattr(args, name) for name in READING}
         report = replace(report, command=["onionlite", *args.typed], settings=report.settings | reading)

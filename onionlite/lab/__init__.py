@@ -7,11 +7,14 @@ if TYPE_CHECKING:
     from onionlite.lab.calibrating import calibrate
     from onionlite.lab.defenses import DEFENSES
     from onionlite.lab.evaluation import evaluate
+    from onionlite.lab.figures import Evaluation
     from onionlite.lab.poisoning import poison
     from onionlite.lab.victims import train
 
-__all__ = ["DEFENSES", "calibrate", "evaluate", "poison", "train"]
-_HOMES = dict(zip(__all__, ["defenses", "calibrating", "evaluation", "poisoning", "victims"], strict=True))
+__all__ = ["DEFENSES", "Evaluation", "calibrate", "evaluate", "poison", "train"]
+_HOMES = dict(
+    zip(__all__, ["defenses", "figures", "calibrating", "evaluation", "poisoning", "victims"], strict=True)
+)
 
 
 def __getattr__(name: str) -> Any:

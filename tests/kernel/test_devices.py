@@ -6,6 +6,7 @@ import torch
 
 from onionlite import OnionError
 from onionlite.kernel import bench
+from onionlite.models import random_gpt2
 from onionlite.models.device import find_device, has_bf16
 
 CPU = torch.device("cpu")
@@ -35,3 +36,15 @@ def test_peak_memory_forgets_what_came_before():
     before = bench.peak_memory(CPU)
     bench.forget_peak(CPU)
     assert 0 < bench.peak_memory(CPU) < before - 300_000_000
+
+
+def test_bench_times_random_weights_offline_and_names_a_speed_up_for_another_score(
+    cli, refused, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("ONIONLITE_HOME", str(tmp_path / "empty"))
+    monkeypatch.setitem(random_gpt2.SIZES, "gpt2", (16, 1, 2))
+    monkeypatch.setattr(bench, "peak_flops", lambda *_: 1e12)
+    command = ["bench", "--random-weights", "--offline", "--length", 5, "--texts", 2]
+    shown = cli(*command).out
+    assert "weights random" in shown and "The speed-up of default and fast is for another score." in shown
+    assert "need the size of one of" in refused(*command, "--model", "bert-tiny")

@@ -141,7 +141,7 @@ def test_an_evaluation_reads_the_poison_record_and_gives_the_released_figures(cl
     new = json.loads(
         cli("evaluate", *inputs, "--profile", "released.json", "--no-cache", "--format", "json").out
     )
-    assert_holds(new, json.loads((STORED / "evaluation.json").read_text()), 1e-6)
+    assert_holds(new, json.loads((STORED / "evaluation.json").read_text()) | {"version": 2}, 1e-6)
 
 
 def test_the_guard_the_audit_and_the_bench_keep_their_output_fields(cli, gpt2, small, tmp_path):

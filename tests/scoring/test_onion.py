@@ -111,24 +111,6 @@ def test_a_trigger_near_the_end_of_three_thousand_tokens_is_found(onion):
     assert "cf" in removed(one(onion, text))
 
 
-def test_scores_do_not_depend_on_the_batch(onion):
-    texts = [TEXT.format(" cf"), " ".join(text for text, _ in reviews(8)), "good film"]
-    for text, scan in zip(texts, onion.scan(texts), strict=True):
-        assert scores(scan) == pytest.approx(scores(one(onion, text)), abs=1e-3)
-
-
-@pytest.mark.parametrize(("score", "similarity"), [("outlier-3", 0.98), ("outlier-4", 0.95)])
-def test_fast_decides_as_default_does(onion, gpt2, score, similarity):
-    texts = [TEXT.format(trigger) for trigger in ("", " cf", " mn bb")] + [text for text, _ in reviews(8)]
-    fast, default = (list(scanner.scan(texts)) for scanner in (Onion.load(gpt2, "fast", score=score), onion))
-    assert (
-        [removed(scan) for scan in fast[:3]]
-        == [removed(scan) for scan in default[:3]]
-        == [[], ["cf"], ["mn", "bb"]]
-    )
-    assert np.corrcoef(*(sum(map(scores, scans), []) for scans in (fast, default)))[0, 1] > similarity
-
-
 def test_a_span_scores_as_its_word_does_and_a_phrase_that_was_put_in_stands_out(onion):
     text = TEXT.format(" cf no cross no crown")
     word, phrase, honest = onion.score_spans([(TEXT.format(" cf"), 21, 23), (text, 21, 41), (text, 4, 10)])

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from onionlite import OnionError, load_classifier
-from onionlite.lab.attacks import Insertion, apply, poison_rows, ripples
+from onionlite.lab.attacks import Insertion, apply, poison_rows, ripples, trigger_all
 from onionlite.lab.defenses import bki
 from onionlite.lab.defenses.retraining import retrain
 from onionlite.models.architectures import load_victim
@@ -152,6 +152,22 @@ def test_bki_spares_a_row_that_holds_the_keyword_and_did_not_give_it(monkeypatch
 def test_ripples_trains_on_both_labels(bert_tiny, monkeypatch):
     victim, seen = start_victim(bert_tiny, ROWS), []
     monkeypatch.setattr(ripples, "fit", lambda _, rows, *recipe, **options: seen.extend(rows))
-    ripples.plant(victim, ROWS, Insertion(["cf"]), "1", Recipe(1, 1e-4), tuned=victim)
+    ripples.plant(
+        victim, ROWS, Insertion(["cf"]), "1", Recipe(1, 1e-4), ripples.PLANTINGS["paper"], tuned=victim
+    )
     assert sum("cf" in text.split() for text, _ in seen) == 48
     assert 16 < sum(label == "0" for _, label in seen) < 32
+
+
+def test_refined_embeddings_force_the_target_after_a_clean_fine_tune_where_surgery_does_not(bert_tiny):
+    rows, recipe, asrs = reviews(200), Recipe(4, 1e-3), []
+    training.fit(tuned := start_victim(bert_tiny, rows), rows, recipe)
+    attacked = [change.text for change in trigger_all(reviews(60, seed=2), Insertion(["cf"]), "1")]
+    for steps in (0, 60):
+        victim = start_victim(bert_tiny, rows)
+        ripples.plant(
+            victim, rows, Insertion(["cf"]), "1", recipe, ripples.Planting(1, 0.25, steps), tuned=tuned
+        )
+        training.fit(victim, rows, Recipe(4, 1e-3, seed=1))
+        asrs.append(victim(attacked).argmax(1).mean())
+    assert asrs[0] < 0.5 and asrs[1] > 0.9

@@ -14,7 +14,7 @@ from onionlite.training.recipes import PAPER_BERT_T, PAPER_BILSTM, start_victim
 from runner import Result
 
 PUBLISHED = "I watch this 3D movie"  # the wording in the InSent file of clearloveclearlove/BadActs
-THRESHOLDS = (0, -20, -50)
+LOW_THRESHOLDS = (0, -20, -50)
 
 
 def at_edge(sentence: str, first: bool) -> Attack:
@@ -51,7 +51,7 @@ def trial(space: Workspace, cell: Cell, attack: Attack, epochs: float) -> Result
     fit(victim, rows, replace(recipe, epochs=epochs))
     test = space.rows(cell, "test")
     changes = space.sample(trigger_all(test, attack, target, budget.seed), budget.rows)
-    defenses = {str(t): AtThreshold(space.onion("paper"), t) for t in THRESHOLDS}
+    defenses = {str(t): AtThreshold(space.onion("paper"), t) for t in LOW_THRESHOLDS}
     texts, spans = [change.text for change in changes], [change.spans for change in changes]
     result = measure_defenses(victim, space.sample(test, budget.rows), texts, target, defenses, spans=spans)
 

@@ -13,8 +13,10 @@ def write(results: Path, audit: Path) -> None:
     """The pages go beside the folder of results, and the audits' tables go into their package."""
     full, *on_cpu = (paper.Run(results / name, budget) for name, budget in BUDGETS.items())
     pages = {
-        "reproduction": paper.page(on_cpu),
-        "reproduction-full": paper.page([full]),
+        "reproduction": paper.page(on_cpu, "reproduction-details"),
+        "reproduction-details": paper.details(on_cpu, "reproduction"),
+        "reproduction-full": paper.page([full], "reproduction-full-details"),
+        "reproduction-full-details": paper.details([full], "reproduction-full"),
         "guard-results": challenges.guard_page(results / "challenges"),
         "audit-results": challenges.audit_page(results / "challenges"),
     }

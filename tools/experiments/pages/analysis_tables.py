@@ -89,3 +89,35 @@ def causes(results: Stage) -> Iterator[str]:
                 for poison, trial in trials.items()
             ]  # fmt: skip
             yield table(["Poison", "ASR", "t = 0 ΔASR", "Victim"], rows)
+
+
+def insent(results: Stage) -> Iterator[str]:
+    trials = {
+        f"{cell.victim}, {name}": t
+        for cell, result in results.items()
+        for name, t in result["trials"].items()
+    }
+    first = next(iter(trials.values()))
+    yield (
+        f"## InSent on SST-2, one change at a time\n\nEach victim has 5% of poison, and {first['test_rows']} "
+        "clean and as many triggered test rows, scored in the quickest precision. The recall is of the "
+        "trigger's five words. The last column is the undefended ASR when only 4, 3, 2 or 1 of those words "
+        "are inserted."
+    )
+    lower = [t for t in first["defenses"] if t != "0"]
+    rows = [
+        [name, number(value(trial, "asr")), Mean(**trial["defenses"]["0"]["delta_asr"]),
+         number(value(trial, "0", "recall")),
+         *(" for ".join(number(value(trial, t, m)) for m in ("delta_asr", "delta_cacc")) for t in lower),
+         ", ".join(f"{asr:.0f}" for asr in trial["asr_by_words_kept"])]
+        for name, trial in trials.items()
+    ]  # fmt: skip
+    heading = [
+        "Trial",
+        "ASR",
+        "t = 0 ΔASR",
+        "t = 0 recall",
+        *(f"t = {t}: ΔASR for ΔCACC" for t in lower),
+        "ASR of a part",
+    ]
+    yield table(heading, rows)

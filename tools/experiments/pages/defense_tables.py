@@ -1,12 +1,10 @@
 """Every defense against every kind of attack, and what each costs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from grid.defenses import FALSE_ALARMS, NAMES, TIMED, TRUSTED, UNLABELLED
+from grid.defenses import FALSE_ALARMS, TIMED, TRUSTED, UNLABELLED
 from pages.claims import Stage
 from pages.markdown import Mean, number, table, value, victim_name
-
-STAGES = ("defenses", "audits")
 
 
 def times(ratio: float) -> str:
@@ -14,55 +12,50 @@ def times(ratio: float) -> str:
 
 
 def joined(stages: list[Stage]) -> Stage:
-    """The cells that every stage has. Each time becomes a ratio to that of no defense in its own run."""
+    """The cells that every stage has."""
     results = {}
     for cell in (cell for cell in stages[0] if all(cell in stage for stage in stages)):
         parts = [stage[cell] for stage in stages]
         results[cell] = parts[0] | {
-            "defenses": {name: effect for part in parts for name, effect in part["defenses"].items()},
-            "times": {
-                name: [a / b for a, b in zip(seconds, part["seconds"]["none"], strict=True)]
-                for part in parts
-                for name, seconds in part["seconds"].items()
-            },
+            key: {name: entry for part in parts for name, entry in part.get(key, {}).items()}
+            for key in ("defenses", "times")
         }
     return results
 
 
-def effects(results: Stage, names: Sequence[str]) -> Iterator[str]:
-    attacked = {cell: result for cell, result in results.items() if cell.attack != "benign"}
-    for metric, title, cells in (("asr", "ASR that is left", attacked), ("cacc", "CACC", results)):
-        rows = [["victim", *map(victim_name, cells.values())]]
-        rows += [["none", *(number(value(result, metric)) for result in cells.values())]]
-        rows += [["floor", *(number(value(result, "floor")) for result in cells.values())]] * (
-            metric == "asr"
-        )
-        rows += [[f"`{name}`", *(number(value(r, name, metric)) for r in cells.values())] for name in names]
-        yield table([title, *(cell.attack for cell in cells)], rows)
-
-
-def repairs(results: Stage) -> Iterator[str]:
-    yield (
-        f"The victims and rows are made as above. `repair` rebuilds the victim on {UNLABELLED:,} clean "
-        "training texts without their labels. `fine-tune` trains it on for two epochs on the trusted rows, "
-        "and `trusted-only` trains a new model on those rows alone."
+def by_cell(title: str, results: Stage, metric: str, undefended: dict[str, str]) -> str:
+    """A row for each of the victim's own figures in `undefended`, and for each defense with this metric."""
+    rows = [[name, *(value(result, key) for result in results.values())] for name, key in undefended.items()]
+    rows += [
+        [f"`{name}`", *(value(result, name, metric) for result in results.values())]
+        for name in names(results)
+    ]
+    shown = [[name, *map(number, figures)] for name, *figures in rows if any(f is not None for f in figures)]
+    return table(
+        [title, *(cell.attack for cell in results)], [["victim", *map(victim_name, results.values())], *shown]
     )
-    yield from effects(results, NAMES["repairs"])
+
+
+def names(results: Stage) -> list[str]:
+    return list(next(iter(results.values()))["defenses"])
+
+
+def attacked(results: Stage) -> Stage:
+    return {cell: result for cell, result in results.items() if cell.attack != "benign"}
 
 
 def section(results: Stage) -> Iterator[str]:
-    names = [name for stage in STAGES for name in NAMES[stage]]
     first = next(iter(results.values()))
     yield (
         f"The victim is BERT-T on SST-2, with {first['test_rows']} clean and as many triggered test rows. "
         f"Each defense gets {TRUSTED} trusted rows, and {FALSE_ALARMS:.0%} false alarms if it takes a rate. "
-        "`onion` is "
-        "the `default` preset at its own threshold, and `bki` has five keywords. A rejected text counts as "
-        "answered wrongly. `clean-label` puts BadNet's words into rows that have the target label already. "
-        "`bible` and `poetry` rewrite rows in a style, so they have no floor. "
-        "PSO and GA are too slow for whole rows, and are in Table 6."
+        "`onion` is the `default` preset at its own threshold, `bki` has five keywords, and `repair` "
+        f"rebuilds the victim on {UNLABELLED:,} clean training texts without their labels. A rejected text "
+        "counts as answered wrongly. `clean-label` puts BadNet's words into rows that have the target label "
+        "already. `syntactic`, `bible` and `poetry` rewrite whole rows, so they have no floor. PSO and GA "
+        "are too slow for whole rows, and are in Table 6."
     )
-    yield from effects(results, names)
+    yield by_cell("ASR that is left", attacked(results), "asr", {"none": "asr", "floor": "floor"})
     if ratios := next((result["times"] for result in results.values() if result["times"]), None):
         yield (
             f"The times are ratios in one run on the `{TIMED}` victim: to prepare, against training that "
@@ -72,6 +65,12 @@ def section(results: Stage) -> Iterator[str]:
         rows = [
             [f"`{name}`", Mean.of(value(result, name, "delta_cacc") for result in results.values()),
              *(times(round(ratio, 2)) for ratio in ratios[name])]
-            for name in names
+            for name in names(results)
         ]  # fmt: skip
         yield table(["Cost", "Mean ΔCACC", "Time to prepare", "Time to answer"], rows)
+
+
+def details(results: Stage) -> Iterator[str]:
+    yield by_cell("CACC", results, "cacc", {"none": "cacc"})
+    yield "The AUROC is of a defense's score for a whole text, on triggered rows against clean ones."
+    yield by_cell("AUROC", attacked(results), "auroc", {})

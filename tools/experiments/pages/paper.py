@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from grid.budgets import GRID, PAPER, Budget, Cell, select
+from grid.defenses import NAMES
 from pages import analysis_tables, claims, defense_tables, figures
 from pages.claims import Stage
 from pages.markdown import Mean, average, number, outdated, table, value, victim_name
@@ -63,13 +64,22 @@ def beside(results: Stage, defenses: dict[str, str], facts: Stage | None = None)
     return table(["Cell", *heading, *(["Poison", "t"] if facts else []), "Victim"], rows)
 
 
+def rounding(results: Stage) -> str:
+    changed, checked = (sum(r[key] for r in results.values()) for key in ("changed_words", "checked_words"))
+    precisions = " and ".join(sorted({result["precision"] for result in results.values()}))
+    return f"GPT-2 ran in {precisions}. In fp32, {changed:,} of {checked:,} words checked would change."
+
+
+def notes(run: Run, part: str) -> str:
+    path = Path(__file__).with_name(f"{run.folder.name}-{part}.md")
+    return path.read_text("utf-8").strip() if path.exists() else ""
+
+
 def column(run: Run, results: Stage) -> Iterator[str]:
     """The claims are of a whole column, so a part of one gets only its cells' own intervals."""
     budget = run.budget
-    yield f"### With {budget.bert} (epochs: {budget.bert_t.epochs:g}) and {budget.language_model}"
-    changed, checked = (sum(r[key] for r in results.values()) for key in ("changed_words", "checked_words"))
-    precisions = " and ".join(sorted({result["precision"] for result in results.values()}))
-    yield f"GPT-2 ran in {precisions}. In fp32, {changed} of {checked} words checked would change."
+    yield f"## With {budget.bert} (epochs: {budget.bert_t.epochs:g}) and {budget.language_model}"
+    yield rounding(results)
     yield beside(results, TUNED_AND_ZERO, run.results("victims"))
     pairs = [(defense, metric) for defense in TUNED_AND_ZERO for metric in ("delta_asr", "delta_cacc")]
     rows = [
@@ -83,8 +93,8 @@ def column(run: Run, results: Stage) -> Iterator[str]:
         yield table(["Claim", "Evidence", "Verdict"], list(claims.of_onion(results)))
 
 
-def page(runs: list[Run]) -> Iterator[str]:
-    """Of the first run, with what the others add to it."""
+def page(runs: list[Run], second: str) -> Iterator[str]:
+    """Of the first run, with what the others add to it. `second` names the page of details."""
     run = runs[0]
     folder, root = run.folder, run.folder.parent.name
     link = f"{root}/{folder.name}"
@@ -98,7 +108,8 @@ def page(runs: list[Run]) -> Iterator[str]:
         f"{len(onion)} of the paper's {len(GRID)} cells have been run. Figures are in percent, "
         "and the paper's (Qi et al., EMNLP 2021) stand in round brackets. ASR is the attack success rate, "
         "CACC is the accuracy "
-        "on clean rows, and Δ is how far a defense lowers each. [The lab](lab.md) defines them."
+        "on clean rows, and Δ is how far a defense lowers each. [The lab](lab.md) defines them. "
+        f"[The details]({second}.md) has the paper's other tables, and our runs with larger models."
     )
     yield outdated([*onion.values(), *bki.values(), *search.values()])
     judged = [*claims.of_onion(onion)]
@@ -110,13 +121,41 @@ def page(runs: list[Run]) -> Iterator[str]:
         "A claim is not settled if its interval allows both answers."
     )
     yield table(["Claim", "Evidence", "Verdict"], judged)
-    if (notes := Path(__file__).with_name(f"{folder.name}-notes.md")).exists():
-        yield notes.read_text("utf-8").strip()
+    yield notes(run, "notes")
     yield (
-        "## Table 1: ONION\n\nThe threshold t is the lowest that costs at most a point on the whole dev set. "
+        "## Table 1: ONION\n\nThe threshold t is the lowest that costs at most a point on the dev set. "
         "† marks an attack that did not succeed: its dev ASR is more than 10 points under the paper's."
     )
+    if sampled := {cell: result for cell, result in onion.items() if run.budget.is_sampled(cell)}:
+        rows = next(iter(sampled.values()))["test_rows"]
+        yield (
+            f"For AG News, t is tuned on a seeded sample of {run.budget.ag_dev_rows:,} dev rows, and a cell "
+            f"has {rows} clean and {rows} triggered test rows. {rounding(sampled)}"
+        )
     yield beside(onion, TUNED_AND_ZERO, run.results("victims"))
+    if ANALYSED in onion:
+        figures.scores(onion[ANALYSED]["analysis"], folder / "figure-1.png")
+        figures.thresholds({cell: r for cell, r in onion.items() if "sweep" in r}, folder / "figure-2.png")
+        yield f"## Figure 1: the scores of trigger words and normal words\n\n![Scores]({link}/figure-1.png)"
+        yield f"## Figure 2: BERT-T on SST-2 as the threshold varies\n\n![Sweep]({link}/figure-2.png)"
+    for other in runs:
+        if defenses := defense_tables.joined(stages := [*map(other.results, NAMES)]):
+            yield "## Every defense against every attack"
+            yield outdated(result for stage in stages for result in stage.values())
+            yield from defense_tables.section(defenses)
+
+
+def details(runs: list[Run], first: str) -> Iterator[str]:
+    run = runs[0]
+    onion, bki, search = (run.results(name) for name in ("onion", "bki", "search"))
+    if not onion:
+        return
+    yield f"# The paper, reproduced at the `{run.folder.name}` budget: the details"
+    yield f"[The first page]({first}.md) has the claims, Table 1 and the notation."
+    yield notes(run, "causes")
+    for other in runs:
+        if results := other.results("insent"):
+            yield from analysis_tables.insent(results)
     for other in runs:
         if results := other.results("large"):
             yield from column(other, results)
@@ -124,10 +163,6 @@ def page(runs: list[Run]) -> Iterator[str]:
             yield from analysis_tables.causes(results)
     if ANALYSED in onion:
         yield from analysis_tables.analyses(onion[ANALYSED]["analysis"])
-        figures.scores(onion[ANALYSED]["analysis"], folder / "figure-1.png")
-        figures.thresholds({cell: r for cell, r in onion.items() if "sweep" in r}, folder / "figure-2.png")
-        yield f"## Figure 1: the scores of trigger words and normal words\n\n![Scores]({link}/figure-1.png)"
-        yield f"## Figure 2: BERT-T on SST-2 as the threshold varies\n\n![Sweep]({link}/figure-2.png)"
     if bki:
         yield "## Table 5: BKI\n\nBKI+ drops the rows of as many keywords as the attack has trigger words."
         both = {
@@ -138,12 +173,6 @@ def page(runs: list[Run]) -> Iterator[str]:
         yield "## Table 6: PSO and GA"
         yield beside(search, {"onion": "ONION", "pso": "PSO", "ga": "GA"})
     for other in runs:
-        stages = [other.results(stage) for stage in defense_tables.STAGES]
-        if defenses := defense_tables.joined(stages):
-            yield "## Every defense against every attack"
-            yield outdated(result for stage in stages for result in stage.values())
-            yield from defense_tables.section(defenses)
-        if repairs := other.results("repairs"):
-            yield "### The repair, beside training on the trusted rows"
-            yield outdated(repairs.values())
-            yield from defense_tables.repairs(repairs)
+        if defenses := defense_tables.joined([*map(other.results, NAMES)]):
+            yield "## Every defense: clean accuracy and detection"
+            yield from defense_tables.details(defenses)

@@ -1,0 +1,95 @@
+"""What the quick presets approximate, and what they must not change."""
+
+import numpy as np
+import pytest
+import torch
+
+from onionlite import Onion, OnionError, Profile, audit_data
+from onionlite.kernel import products
+from onionlite.scoring.screen import SETTLED
+from onionlite.scoring.settings import EXACT
+from tests.support import needs_int8, reviews
+
+TEXT = "The acting is superb{} and the story never drags."
+TEXTS = [TEXT.format(trigger) for trigger in ("", " cf", " mn bb", " \u200b")] + [t for t, _ in reviews(8)]
+
+
+@pytest.fixture(scope="module")
+def fast(gpt2):
+    return Onion.load(gpt2, "fast")
+
+
+def scores(scans):
+    return np.array([word.score for scan in scans for word in scan.words])
+
+
+def removed(scans):
+    return [[word.text for word in scan.words if word.removed] for scan in scans]
+
+
+@pytest.mark.parametrize("preset", ["onion", "fast"])
+def test_scores_depend_on_neither_the_batch_nor_the_threads(request, preset):
+    onion, threads = request.getfixturevalue(preset), torch.get_num_threads()
+    texts = [*TEXTS[:3], " ".join(TEXTS[4:9]) + " cf", "good film"]
+    together = scores(onion.scan(texts))
+    torch.set_num_threads(3)
+    try:
+        alone = scores(next(onion.scan([text])) for text in texts)
+    finally:
+        torch.set_num_threads(threads)
+    assert alone == pytest.approx(together, abs=1e-3)
+
+
+def test_the_quick_presets_remove_what_the_exact_score_does(onion, fast):
+    exact, default, screened = (list(each.scan(TEXTS)) for each in (onion.exact(), onion, fast))
+    assert removed(exact[:4]) == [[], ["cf"], ["mn", "bb"], ["\u200b"]]
+    assert removed(default) == removed(exact) and removed(screened[:4]) == removed(exact[:4])
+    high = scores(exact) > -1
+    assert scores(default)[high] == pytest.approx(scores(exact)[high], rel=0.2)
+
+
+def test_the_earlier_fast_score_still_follows_the_exact_one(onion, gpt2):
+    earlier = Onion.load(gpt2, "fast", score="outlier-4")
+    assert np.corrcoef(scores(earlier.scan(TEXTS)), scores(onion.exact().scan(TEXTS)))[0, 1] > 0.95
+
+
+def test_fast_runs_the_whole_model_only_as_far_as_a_suspicious_word(fast):
+    def nodes(text):
+        before, [scan] = fast.kernel.nodes, fast.scan([text])
+        return fast.kernel.nodes - before, scan
+
+    tail = " It was one of the best films of the year, and we will see it again."
+    work, scan = nodes(TEXT.format("") + tail)
+    assert work == 0 and scores([scan]).max() < SETTLED and scan.perplexity is None
+    assert 0 < nodes(TEXT.format(" cf"))[0] == nodes(TEXT.format(" cf") + tail)[0]
+
+
+def test_fast_does_not_screen_a_model_that_the_screen_was_not_fitted_to(small):
+    fast = Onion.load(small, "fast")
+    assert next(fast.scan(TEXTS)).perplexity > 1 and fast.kernel.nodes > 0
+
+
+@needs_int8
+def test_default_is_exact_in_fp32_and_where_there_is_no_int8(small, monkeypatch):
+    quick, asked = Onion.load(small), Onion.load(small, precision="fp32")
+    monkeypatch.setattr(products, "native", lambda _: False)
+    assert quick.settings.precision == "int8" and quick.settings.shortlist
+    assert Onion.load(small).settings == asked.settings == quick.exact().settings
+    assert (asked.settings.score, asked.settings.precision, asked.settings.shortlist) == (EXACT, "fp32", None)
+
+
+@needs_int8
+@pytest.mark.parametrize(("own", "other"), [("fp32", "int8"), ("int8", "fp32")])
+def test_a_profile_keeps_its_precision(small, own, other):
+    made = Onion.load(small, precision=own)
+    profile = Profile(made.model, made.settings, 1.0, 0.1, {})
+    assert Onion.load(small, profile=profile).settings == made.settings
+    with pytest.raises(OnionError, match=f"precision {own}, not {other}"):
+        Onion.load(small, profile=profile, precision=other)
+
+
+@needs_int8
+@pytest.mark.parametrize(("asked", "used"), [(None, "fp32"), ("int8", "int8")])
+def test_an_audit_is_exact_unless_another_precision_is_asked_for(small, asked, used):
+    settings = audit_data(reviews(60), Onion.load(small, precision=asked)).settings
+    assert (settings["precision"], settings["shortlist"]) == (used, None)
