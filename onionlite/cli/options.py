@@ -5,9 +5,11 @@ from __future__ import annotations
 import gc
 import inspect
 import os
+import sys
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -232,6 +234,20 @@ def prepare(args: Namespace, model: str = "") -> str:
     return model
 
 
+@contextmanager
+def lasting_imports() -> Iterator[None]:
+    """torch's import makes objects that last, and the collector would walk them again and again."""
+    if "torch" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def open_onion(args: Namespace, score: str | None = None) -> Onion:
     from onionlite.models.folder import ModelFolder
 
@@ -239,13 +255,8 @@ def open_onion(args: Namespace, score: str | None = None) -> Onion:
     with ThreadPoolExecutor(1) as pool:
         folder = ModelFolder(args.model) if args.model in MODELS else None
         read = folder and pool.submit(folder.read_usual)
-        collecting = gc.isenabled()
-        gc.disable()  # torch's import makes objects that last, and the collector would walk them repeatedly
-        try:
+        with lasting_imports():
             from onionlite.scoring.onion import Onion
-        finally:
-            if collecting:
-                gc.enable()
     intact = folder if read and not read.exception() else None
     model = prepare(args, "" if intact else args.model)
     onion = Onion.load(

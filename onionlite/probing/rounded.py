@@ -2,18 +2,17 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch.nn.functional as F
-from torch import Generator, Tensor, nn
+from torch import Tensor, nn
 
 from onionlite import stats
 from onionlite.errors import OnionError
 from onionlite.kernel.forward import HEIGHT_STEP
 from onionlite.kernel.products import Int8, quickest
-from onionlite.models.classifiers.bert import Bert, BertLayer
-from onionlite.models.victim import TokenVictim
+from onionlite.models.classifiers.swapping import can_swap, swapped
+from onionlite.models.victim import Victim
 from onionlite.probing.classifier import Classifier
 from onionlite.scoring.onion import SAMPLE
 from onionlite.training.recipes import is_wide
@@ -34,43 +33,26 @@ class RoundedLinear(nn.Module):
         )
 
 
-class RoundedLayer(BertLayer):
-    """Attention runs in fp64, so that rounding does not make a probe depend on its batch."""
-
-    def __init__(self, layer: BertLayer) -> None:
-        nn.Module.__init__(self)
-        self.config, self.activation = layer.config, layer.activation
-        for name, part in layer.named_children():
-            self.add_module(name, RoundedLinear(part) if isinstance(part, nn.Linear) else part)
-
-    def attention(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor, noise: Generator | None) -> Tensor:
-        return super().attention(q.double(), k.double(), v.double(), mask, noise).float()
-
-
 def can_round(classifier: Classifier) -> bool:
     """A narrow model would spend more on rounding than it saves."""
     victim = classifier.victim
-    return (
-        isinstance(victim, TokenVictim)
-        and type(victim.network) is Bert
-        and is_wide(victim)
-        and quickest(victim.device) == "int8"
-    )
+    return bool(victim and can_swap(victim.network) and is_wide(victim) and quickest(victim.device) == "int8")
 
 
-def in_int8(classifier: Classifier) -> TokenVictim:
-    if not isinstance(victim := classifier.victim, TokenVictim) or not can_round(classifier):
+def in_int8(classifier: Classifier) -> Victim:
+    if classifier.victim is None or not can_round(classifier):
         raise OnionError(
             "the guard's calibration probes in int8, which needs the model's folder and an x86 CPU; "
             "delete it, or name another file, to calibrate again"
         )
-    network = copy.deepcopy(victim.network, {id(tensor): tensor for tensor in victim.network.parameters()})
-    network.layers = nn.ModuleList(map(RoundedLayer, network.layers))
-    replace(victim, network=network, truncate=True)(SAMPLE.split(". "))  # which sets the products' scales
-    return replace(victim, network=network)
+    twin = copy.copy(classifier.victim)
+    twin.network, twin.truncate = swapped(twin.network, RoundedLinear), True
+    twin(SAMPLE.split(". "))  # which sets the products' scales
+    twin.truncate = classifier.victim.truncate
+    return twin
 
 
-def agrees(classifier: Classifier, rounded: TokenVictim, texts: Sequence[str]) -> bool:
+def agrees(classifier: Classifier, rounded: Victim, texts: Sequence[str]) -> bool:
     """Some models have activations that eight bits cannot hold."""
     exact, rough = (stats.margins(classifier(texts[:CHECKED], predict)) for predict in (None, rounded))
     return bool(np.linalg.norm(rough - exact) <= TOLERANCE * np.linalg.norm(exact))

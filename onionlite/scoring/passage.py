@@ -9,7 +9,7 @@ import numpy as np
 from onionlite.errors import OnionError
 from onionlite.kernel.kernel import Ids, Prefixes
 from onionlite.ragged import bounds_of, owners_of, stretches
-from onionlite.scoring.chunks import cut
+from onionlite.text.chunks import cut
 from onionlite.text.words import Span
 
 

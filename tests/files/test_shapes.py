@@ -275,6 +275,9 @@ def test_a_second_writer_is_refused_at_once_and_a_dead_ones_lock_is_not(cli, sma
     with locked(tmp_path / "out"):
         second = run_process(*command, "--model", "never loaded")
     assert second.returncode == 2 and "another onionlite is writing" in second.stderr
+    with locked(tmp_path / "out"):
+        audit = run_process("audit", "--data", command[1], "--model", "never loaded", "-o", tmp_path / "out")
+    assert "another onionlite is writing" in audit.stderr
     (tmp_path / ".out.lock").touch()
     assert cli(*command).status != 2 and sorted(path.name for path in tmp_path.iterdir()) == ["in.tsv", "out"]
 

@@ -11,7 +11,9 @@ from tests.support import edit_json, golden
 
 
 def scores(folder):
-    return [word.score for word in next(Onion.load(folder).scan(["the cat in the hat"])).words]
+    return [
+        word.score for word in next(Onion.load(folder, precision="fp32").scan(["the cat in the hat"])).words
+    ]
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onionlite.scoring.chunks import cut
+from onionlite.text.chunks import cut
 from onionlite.text.editing import remove
 from onionlite.text.words import fold, folded_words, occurrences, split_words
 
