@@ -140,10 +140,8 @@ class Adapted(ModelFolder):
             stored[plain] = tensor
         layers = [name.removesuffix(".weight") for name, tensor in stored.items() if tensor.dim() == 2]
         wanted = {module for module in layers if lora.targets(module) and not lora.saves(module)}
-        for module in sorted(
-            (parts.keys() - wanted) | (wanted - parts.keys() if lora.starts_at_random else set())
-        ):
-            raise settings.refusal(f"target_modules and the stored tensors disagree about {module}")
+        if odd := (parts.keys() - wanted) | (wanted - parts.keys() if lora.starts_at_random else set()):
+            raise settings.refusal(f"target_modules and the stored tensors disagree about {min(odd)}")
         for module, own in parts.items():
             stored |= lora.applied(module, own, stored)
         return stored

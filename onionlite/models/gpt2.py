@@ -76,7 +76,9 @@ class GPT2(nn.Module):
 def load_gpt2(folder: ModelFolder) -> GPT2:
     with reading(folder.path):
         raw = folder.json("config.json")
-        for key in (key for key, values in SUPPORTED.items() if raw.get(key, values[0]) not in values):
+        if key := next(
+            (key for key, values in SUPPORTED.items() if raw.get(key, values[0]) not in values), None
+        ):
             raise OnionError(f"{folder.path} has {key} {raw[key]!r}; use a standard gpt2 checkpoint")
         config = Config(
             vocabulary=raw["vocab_size"],

@@ -30,8 +30,8 @@ def score_spans(kernel: Kernel, scorer: Outlier, places: Sequence[tuple[str, int
     words = Words([text for text, _, _ in places], near)
     phrases = np.array(wanted, np.int64).reshape(-1, 2).T + words.bounds[:-1]
     passages, gone = scorer.plan(words, phrases)
-    for error in passages.errors.values():
-        raise error
+    if passages.errors:
+        raise next(iter(passages.errors.values()))
     first, last = phrases[:, words.owners[gone.first]]
     within = (last == first + 1) & (gone.first <= first) & (first < gone.last)
     gone = gone[within | ((gone.first == first) & (gone.last == last))]

@@ -44,9 +44,9 @@ class Table(Sheet):
         options = options or TableOptions()
         files = shards_of(Path(path))
         kinds = {file: options.format or format_of(file) for file in files.values() or [Path(path)]}
-        for file in (file for file in kinds if kinds[file] not in READERS):
+        if unknown := [file for file in kinds if kinds[file] not in READERS]:
             raise OnionError(
-                f"{file}: unknown file type; save it as CSV, TSV, JSON, Parquet, XLSX or TXT, "
+                f"{unknown[0]}: unknown file type; save it as CSV, TSV, JSON, Parquet, XLSX or TXT, "
                 + ("or name the other files with a glob" if files else "or give --input-format")
             )
         if len(set(kinds.values())) > 1:

@@ -126,24 +126,21 @@ def plant(
         raise OnionError("RIPPLES poisons pre-trained weights; use a BERT as the victim")
     data, goal = examples(victim, clean), label_index(target, victim.labels)
     poisoned = apply(clean, poison_rows(clean, attack, target, 0.5, recipe.seed, "all"))
+    triggered = examples(victim, [(c.text, c.label) for c in trigger_all(clean, attack, target, recipe.seed)])
+    tokens = trigger_tokens(victim, attack.triggers)
+
+    def fine_tuned(plan: Recipe, saved: Path | None = None) -> Victim:
+        twin = copy.copy(victim)
+        twin.network, twin.history = copy.deepcopy(victim.network), list(victim.history)
+        fit(twin, clean, plan, checkpoint=saved, progress=progress)
+        return twin
+
     if not (checkpoint and checkpoint.exists()):  # a checkpoint holds the surgery already
-        earlier = checkpoint.with_name(f"clean-{checkpoint.name}") if checkpoint else None
-        if tuned is None:
-            tuned = copy.copy(victim)
-            tuned.network, tuned.history = copy.deepcopy(victim.network), list(victim.history)
-            fit(tuned, clean, recipe, checkpoint=earlier, progress=progress)
+        tuned = tuned or fine_tuned(
+            recipe, checkpoint.with_name(f"clean-{checkpoint.name}") if checkpoint else None
+        )
         surgery(victim, tuned, data, attack.triggers, goal)
-        triggered = examples(
-            victim, [(c.text, c.label) for c in trigger_all(clean, attack, target, recipe.seed)]
-        )
-        refine(
-            victim,
-            tuned,
-            triggered,
-            trigger_tokens(victim, attack.triggers),
-            planting.refining_steps,
-            recipe.seed,
-        )
+        refine(victim, tuned, triggered, tokens, planting.refining_steps, recipe.seed)
     victim.history.append({"ripples": list(attack.triggers), "target": target, **asdict(planting)})
 
     def penalty(loss: Tensor, step: int, noise: Generator) -> Tensor:
@@ -155,3 +152,6 @@ def plant(
         recipe, epochs=epochs, learning_rate=rate, batch_size=BATCH_SIZE, warmup=0, precision="fp32"
     )
     fit(victim, poisoned, second, checkpoint=checkpoint, progress=progress, penalty=penalty)
+    if planting.refining_steps:  # again, since the layers have moved, and a fine-tune now ends elsewhere
+        rehearsal = fine_tuned(replace(recipe, epochs=1))
+        refine(victim, rehearsal, triggered, tokens, planting.refining_steps, recipe.seed)

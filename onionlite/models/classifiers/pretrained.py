@@ -125,8 +125,8 @@ def load_pretrained(
     for name in (name for name in shapes if new and name.startswith(NEW_HEAD)):
         if layout.stored_name(name) not in stored:
             stored[layout.stored_name(name)] = _fresh(name, shapes[name].shape, noise)
-    for name in (name for name in map(layout.stored_name, shapes) if name not in stored):
-        raise OnionError(f"{folder.name} lacks the tensor {name}, which transformers would fill at random")
+    if lost := [name for name in map(layout.stored_name, shapes) if name not in stored]:
+        raise OnionError(f"{folder.name} lacks the tensor {lost[0]}, which transformers would fill at random")
     tensors = {name: stored.pop(layout.stored_name(name)) for name in shapes}
     if spare := sorted(name for name in stored if not re.match(layout.unused, name)):
         raise OnionError(

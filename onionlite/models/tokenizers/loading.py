@@ -125,7 +125,7 @@ def read_tokenizer(folder: ModelFolder, usual_class: str) -> SupplierTokenizer:
 def _has_whole_file(folder: ModelFolder, kind: TokenizerClass) -> bool:
     if folder.has("tokenizer.json"):
         return True
-    for file in filter(OTHER_VOCABULARIES.search, [] if folder.pinned else folder.files()):
+    if file := next(filter(OTHER_VOCABULARIES.search, [] if folder.pinned else folder.files()), None):
         raise OnionError(
             f"{folder.name} has the file {file}, which transformers would read as the vocabulary, "
             "and onionlite would not; remove it, or add tokenizer.json"
@@ -148,7 +148,7 @@ def _steps_in_config(settings: StrictJson, kind: TokenizerClass, in_file: Steps,
         own["unk_token"] = unknown
     if kind is XLMR:
         own["do_lower_case"] = False
-    for key in (key for key in own if in_file.get(key, own[key]) != own[key]):
+    if key := next((key for key in own if in_file.get(key, own[key]) != own[key]), None):
         raise settings.refusal(f"{key} is {own[key]!r} by this file and {in_file[key]!r} by tokenizer.json")
     return in_file | own | {"unknown": unknown}
 

@@ -92,9 +92,9 @@ def load(sheet: Sheet) -> Frame | None:
         if frame.records and not file.read(1):
             if NOT_TEXT.search(text):
                 raise OnionError(f"{sheet.name}: {wrong_encoding(sheet)}")
-            for key in frame.holds_more():
+            if keys := list(frame.holds_more()):
                 raise OnionError(
-                    f'{sheet.name} has text under "{key}", beside its rows; save each table apart'
+                    f'{sheet.name} has text under "{keys[0]}", beside its rows; save each table apart'
                 )
             return frame
     return None
