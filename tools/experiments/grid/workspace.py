@@ -86,7 +86,8 @@ class Workspace:
             return []
         if cell.attack in REWRITTEN:
             rows, target = read_rewritten(self.rewritten, cell.attack, part), TARGETS[cell.dataset]
-            return self.sample(trigger_all(rows, lambda text, _: (text, []), target), count)
+            others = [Change(n, text, target, []) for n, (text, y) in enumerate(rows, 1) if y != target]
+            return self.sample(others, count)
         changes = trigger_all(self.rows(cell, part), attack_of(cell), TARGETS[cell.dataset], self.budget.seed)
         return self.sample(changes, count)
 

@@ -56,18 +56,22 @@ def section(results: Stage) -> Iterator[str]:
         "are too slow for whole rows, and are in Table 6."
     )
     yield by_cell("ASR that is left", attacked(results), "asr", {"none": "asr", "floor": "floor"})
-    if ratios := next((result["times"] for result in results.values() if result["times"]), None):
+    heading, ratios = ["Cost", "Mean ΔCACC"], next((r["times"] for r in results.values() if r["times"]), {})
+    if ratios:
+        heading += ["Time to prepare", "Time to answer"]
         yield (
             f"The times are ratios in one run on the `{TIMED}` victim: to prepare, against training that "
             "victim once; to answer, against its own answer. A larger victim would make the ratios of the "
             "defenses that run GPT-2 smaller."
         )
-        rows = [
-            [f"`{name}`", Mean.of(value(result, name, "delta_cacc") for result in results.values()),
-             *(times(round(ratio, 2)) for ratio in ratios[name])]
-            for name in names(results)
-        ]  # fmt: skip
-        yield table(["Cost", "Mean ΔCACC", "Time to prepare", "Time to answer"], rows)
+    else:
+        yield "This run was not timed. `onionlite evaluate` gives each defense's time on your machine."
+    rows = [
+        [f"`{name}`", Mean.of(value(result, name, "delta_cacc") for result in results.values()),
+         *(times(round(ratio, 2)) for ratio in ratios.get(name, ()))]
+        for name in names(results)
+    ]  # fmt: skip
+    yield table(heading, rows)
 
 
 def details(results: Stage) -> Iterator[str]:
