@@ -148,7 +148,8 @@ def _steps_in_config(settings: StrictJson, kind: TokenizerClass, in_file: Steps,
         own["unk_token"] = unknown
     if kind is XLMR:
         own["do_lower_case"] = False
-    if key := next((key for key in own if in_file.get(key, own[key]) != own[key]), None):
+    if disputed := [key for key in own if in_file.get(key, own[key]) != own[key]]:
+        key = disputed[0]
         raise settings.refusal(f"{key} is {own[key]!r} by this file and {in_file[key]!r} by tokenizer.json")
     return in_file | own | {"unknown": unknown}
 
