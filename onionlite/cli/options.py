@@ -270,7 +270,7 @@ def open_onion(args: Namespace, score: str | None = None) -> Onion:
 
 
 def open_auditing_onion(args: Namespace) -> Onion:
-    """An audit would load the exact score in place of that of `default`, so it is loaded at once."""
+    """An audit uses the exact score. Asking for it here spares a second load of GPT-2."""
     return open_onion(args, EXACT if args.preset in (None, "default") and not args.profile else None)
 
 

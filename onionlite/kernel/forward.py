@@ -71,7 +71,7 @@ class Forward:
             linear_map(rows - self.centre, None, precision)
             for rows in self.output[: self.shortlist].split(VOCABULARY_BLOCK)
         ]
-        if precision == "int8":  # whose products take their scales from their first input
+        if precision == "int8":  # a calibration pass: each product takes its scales from its first input
             nodes = min(len(sample), self.config.positions)
             self.run(tree([[*sample[: nodes - nodes % HEIGHT_STEP or nodes], 0]])[0], None, keep=False)
 

@@ -45,9 +45,8 @@ def described(effect: Effect, built: Built) -> Effect:
     if isinstance(defense, Guard):
         settings |= {"false_alarms": defense.false_alarms, "int8_probes": defense.calibration.int8_probes}
     if isinstance(threshold := getattr(defense, "threshold", None), float):
-        settings["threshold"] = (
-            threshold if math.isfinite(threshold) else str(threshold)
-        )  # JSON has no infinity
+        # JSON has no infinity.
+        settings["threshold"] = threshold if math.isfinite(threshold) else str(threshold)
     if cost := effect.cost:
         cost = replace(cost, seconds_to_prepare=built.seconds, cached=cost.cached or built.cached)
     return replace(effect, settings=settings, cost=cost)

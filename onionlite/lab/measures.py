@@ -30,9 +30,8 @@ class Retrained:
 
 # A function gives back one text for each, or None to reject it. A rejected text counts as answered wrongly.
 AnyDefense = Defense | Retrained | Callable[[list[str]], Sequence[str | None]]
-Outcomes = tuple[
-    np.ndarray, np.ndarray
-]  # which clean rows are right, and which triggered ones get the target
+# Which clean rows are answered rightly, and which triggered rows get the target.
+Outcomes = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)

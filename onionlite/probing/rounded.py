@@ -1,4 +1,4 @@
-"""When a classifier is probed in int8. An answer that is returned never comes from that copy."""
+"""Decides whether probes may use an int8 copy of the classifier. Returned labels never come from it."""
 
 from collections.abc import Sequence
 

@@ -102,7 +102,7 @@ class Onion:
         base = profile.settings if profile else shipped
         asked, device_best = precision, partial(quickest, find_device(device))
         if not score and not profile and preset == "default" and (precision or device_best()) != "int8":
-            score = EXACT  # bf16 would make a text's result depend on its batch
+            score = EXACT  # and fp32, since bf16 would make a text's result depend on its batch
         score = score or (base.score if not profile or profile.settings.preset == preset else shipped.score)
         if score != shipped.score and not {score, shipped.score} <= EFFORTS.keys():
             raise OnionError(f"the preset {preset} has no score {score!r}")
@@ -140,7 +140,8 @@ class Onion:
 
     def with_score(self, score: str, precision: str | None = None) -> "Onion":
         """The same model under another score or precision. A precision that `load` was given still holds."""
-        key = score, precision = score, self._asked_precision or precision
+        precision = self._asked_precision or precision
+        key = score, precision
         if score == self.settings.score and precision in (None, self.settings.precision):
             return self
         if key not in self._others:

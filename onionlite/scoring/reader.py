@@ -23,7 +23,8 @@ from onionlite.text.words import Span
 
 MOST_TEXTS = 256  # read ahead for one pass, however short they are
 TOKEN = 4.5  # characters, in ordinary English
-SCREENED_PASSES = 4  # of text, leave about one for the whole model
+# A screen reads this many passes of text ahead, so that the words it leaves open fill about one.
+SCREENED_PASSES = 4
 UNSOUND = OnionError("the model gave a score that is not finite; its weights are unsound")
 
 
