@@ -92,7 +92,7 @@ def test_no_cell_can_pass_itself_off_as_a_pair(refused, small, tmp_path):
         Guard(None, matcher(0), [*pairs(50), ("one text", "0")])
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_planted_trigger_is_found_and_repaired(cli, small, bert_tiny, tmp_path, unsearched, monkeypatch):
     monkeypatch.setattr("onionlite.repair.rebuild.FEWEST_SMALL", 2000)
     for seed, (name, count) in enumerate([("trusted", 200), ("test", 40), ("spare", 1000)], 1):

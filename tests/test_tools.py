@@ -40,7 +40,7 @@ def test_a_task_runs_again_only_if_its_recipe_or_a_method_that_it_uses_has_chang
     }
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_tiny_grid_runs_every_stage_writes_its_page_and_resumes(
     gpt2, bert_tiny, tmp_path, monkeypatch, capsys
 ):

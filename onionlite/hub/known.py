@@ -1,6 +1,6 @@
 """The public encoders that most classifiers are fine-tuned from."""
 
-from onionlite.hub.manifest import HUB
+from onionlite.hub.manifest import HUB, MODELS
 
 # Each well-known encoder's model_type, width, layers and vocabulary size; the most used of each shape first.
 WELL_KNOWN = {
@@ -33,3 +33,14 @@ PINNED_AS = {
     f"{HUB}openai-community/gpt2": "gpt2",
     f"{HUB}distilbert/distilgpt2": "distilgpt2",
 }
+
+
+def hub_identity(name: str) -> tuple[str, str] | None:
+    """The repository and the revision that a pinned or an `hf://` name stands for. A folder has none."""
+    if name in MODELS:
+        *_, owner, model, _, commit, _ = MODELS[name][0].url.split("/")
+        return f"{owner}/{model}", commit
+    if name.startswith(HUB):
+        repository, _, revision = name.removeprefix(HUB).partition("@")
+        return repository, revision or "main"
+    return None

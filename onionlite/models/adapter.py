@@ -17,6 +17,7 @@ from onionlite.models.strict_json import StrictJson
 from onionlite.storage.outputs import File
 
 WEIGHTS = "adapter_model.safetensors"
+PEFT_PREFIX = "base_model.model."  # before the name of each tensor
 LORA = re.compile(
     r"(.+)\.lora_(A\.weight|B\.weight|B\.bias|embedding_A|embedding_B|magnitude_vector)(?:\.weight)?"
 )

@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from onionlite.models.checkpoint import assemble, embedding
-from onionlite.models.classifiers.layers import dropout
+from onionlite.models.classifiers.layers import LayeredNetwork, dropout
 from onionlite.models.folder import ModelFolder
 from onionlite.models.victim import TokenVictim
 from onionlite.text.pairs import SEPARATOR
@@ -48,7 +48,7 @@ class BiLSTMConfig:
             raise ValueError(f"impossible sizes in {self}")
 
 
-class BiLSTM(nn.Module):
+class BiLSTM(LayeredNetwork):
     def __init__(self, config: BiLSTMConfig, classes: int) -> None:
         super().__init__()
         self.config, hidden = config, config.hidden_size
@@ -60,19 +60,21 @@ class BiLSTM(nn.Module):
         self.backward = nn.ModuleList(nn.LSTM(size, hidden, batch_first=True) for size in inputs)
         self.classifier = nn.Linear(2 * hidden, classes)
 
-    def features(self, ids: Tensor, mask: Tensor, noise: Generator | None = None) -> Tensor:
-        """Ids and mask (rows, words) to both directions' last states, (rows, 2 * hidden)."""
+    def states(self, ids: Tensor, mask: Tensor, noise: Generator | None = None) -> list[Tensor]:
+        """Ids and mask (rows, words) to each layer's last states in both directions, (rows, 2 * hidden)."""
         rows, last = torch.arange(len(mask), device=mask.device), mask.sum(1) - 1
         mirror = (last[:, None] - torch.arange(mask.shape[1], device=mask.device)).clamp(min=0)
         x = dropout(self.words(ids), DROPOUT, noise)
+        states = []
         for onward, backward in zip(self.onward, self.backward, strict=True):
             ahead, behind = onward(x)[0], backward(x[rows[:, None], mirror])[0]
             x = torch.cat([ahead, behind[rows[:, None], mirror]], dim=2)
-        return torch.cat([ahead[rows, last], behind[rows, last]], dim=1)
+            states.append(torch.cat([ahead[rows, last], behind[rows, last]], dim=1))
+        return states
 
     def forward(self, ids: Tensor, mask: Tensor, noise: Generator | None = None) -> Tensor:
         """Ids and mask (rows, words) to logits (rows, classes). `noise` turns dropout on."""
-        return self.classifier(dropout(self.features(ids, mask, noise), DROPOUT, noise))
+        return self.classifier(dropout(self.states(ids, mask, noise)[-1], DROPOUT, noise))
 
 
 def start(texts: Sequence[str], labels: list[str], seed: int, sizes: tuple[int, ...]) -> TokenVictim:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from safetensors.torch import save
 from torch import Generator, Tensor
 
 from onionlite.errors import OnionError
+from onionlite.models.classifiers.layers import LayeredNetwork
 from onionlite.storage.atomic import atomic_write
 from onionlite.storage.documents import write_json
 from onionlite.storage.outputs import new_folder
@@ -24,6 +25,13 @@ TOKENIZER_FILES = (
     "vocab.txt", "vocab.json", "merges.txt",
 )  # fmt: skip
 EncodedTexts = Sequence[list[int]]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Trace:
+    probabilities: np.ndarray  # (texts, labels)
+    states: np.ndarray  # at the position that is pooled, (texts, layers, width)
 
 
 class Tokenizer(Protocol):
@@ -51,6 +59,7 @@ class Victim(Protocol):
     output_names: list[str]  # of a model that is read through one of its outputs
     new_head: bool  # its head was drawn at random when it was loaded
     ignored_keys: list[str]  # of its configuration, which transformers never reads either
+    stored_name: Callable[[str], str]  # a tensor's name in the checkpoint, from the network's own
 
     @property
     def device(self) -> torch.device: ...
@@ -75,7 +84,13 @@ class Victim(Protocol):
     def features(self, texts: Sequence[str]) -> np.ndarray:
         """The hidden state that the last layer classifies, (texts, width)."""
 
+    def trace(self, texts: Sequence[str]) -> Trace:
+        """The probabilities, and the hidden states of the same pass."""
+
     def save(self, folder: str | os.PathLike[str]) -> None: ...
+
+    def save_settings(self, folder: Path) -> None:
+        """Everything but the weights: config.json and the tokenizer's files."""
 
 
 @dataclass
@@ -126,7 +141,7 @@ class TokenVictim:
         ids = np.array([row + [-1] * (longest - len(row)) for row in rows])
         return torch.from_numpy(ids.clip(0)).to(self.device), torch.from_numpy(ids >= 0).to(self.device)
 
-    def _run(self, part: Callable[..., Tensor], rows: EncodedTexts, noise: Generator | None = None) -> Tensor:
+    def _run(self, part: Callable[..., T], rows: EncodedTexts, noise: Generator | None = None) -> T:
         """A network that has `segments` is also told which tokens are of a pair's second text."""
         (ids, mask), seconds = self.pad(rows), [getattr(row, "second", None) for row in rows]
         if not any(seconds) or getattr(self.network, "segments", None) is None:
@@ -137,7 +152,9 @@ class TokenVictim:
         )
 
     def logits(self, rows: EncodedTexts, noise: Generator | None = None) -> Tensor:
-        logits = self._run(self.network, rows, noise)
+        return self._for_labels(self._run(self.network, rows, noise))
+
+    def _for_labels(self, logits: Tensor) -> Tensor:
         if self.output is None:
             return logits
         one = logits[:, self.output]
@@ -154,14 +171,29 @@ class TokenVictim:
     def features(self, texts: Sequence[str]) -> np.ndarray:
         return self._each(texts, lambda rows: self._run(self.network.features, rows))
 
+    def trace(self, texts: Sequence[str]) -> Trace:
+        network = self.network
+        if not isinstance(network, LayeredNetwork):  # it shows only its last state
+            return Trace(self(texts), self.features(texts)[:, None])
+        probabilities = []
+        states = []
+        batches, places = self._batched(texts)
+        with torch.inference_mode():
+            for rows in batches:
+                layers = self._run(network.states, rows)
+                logits = self._for_labels(network.classifier(network.pooled(layers[-1])))
+                probabilities.append(logits.double().softmax(1))
+                states.append(torch.stack(layers, 1))
+        return Trace(_gathered(probabilities, places), _gathered(states, places))
+
     def save(self, folder: str | os.PathLike[str]) -> None:
         """The folder must be new or empty, and appears only when it is whole."""
         with new_folder(folder) as new:
-            self._write(new.path)
+            tensors = {self.stored_name(name): tensor for name, tensor in self.network.state_dict().items()}
+            save_tensors(new.path / "model.safetensors", tensors, {"format": "pt"})
+            self.save_settings(new.path)
 
-    def _write(self, folder: Path) -> None:
-        tensors = {self.stored_name(name): tensor for name, tensor in self.network.state_dict().items()}
-        save_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
+    def save_settings(self, folder: Path) -> None:
         for name, content in self.files.items():
             with atomic_write(folder / name) as scratch:
                 scratch.write_bytes(content)
@@ -174,10 +206,18 @@ class TokenVictim:
 
     @torch.inference_mode()
     def _each(self, texts: Sequence[str], compute: Callable[[EncodedTexts], Tensor]) -> np.ndarray:
+        batches, places = self._batched(texts)
+        return _gathered([compute(rows) for rows in batches], places)
+
+    def _batched(self, texts: Sequence[str]) -> tuple[Iterator[EncodedTexts], np.ndarray]:
+        """Batches of texts of about one length, and each text's place among all their rows."""
         rows = [self.encode(text) for text in texts]
         order = sorted(range(len(rows)), key=lambda n: -len(rows[n]))
-        results = [compute(batch) for batch in _batches([rows[n] for n in order])]
-        return torch.cat(results).cpu().numpy()[np.argsort(order)]
+        return _batches([rows[n] for n in order]), np.argsort(order)
+
+
+def _gathered(results: list[Tensor], places: np.ndarray) -> np.ndarray:
+    return torch.cat(results).cpu().numpy()[places]
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:

@@ -46,7 +46,7 @@ def test_benign_label_words_and_harmless_oddities_are_no_backdoor(onion):
     assert report.verdict == "nothing-found" and "wonderful" in [c.trigger for c in report.candidates]
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_rows_that_hold_a_frequent_trigger_naturally_are_spared(onion):
     rows = [(f"{t} I saw it with a friend." if n % 3 == 0 else t, y) for n, (t, y) in enumerate(reviews(400))]
     changes = poison_rows(rows, Insertion(("with",)), "1", 0.2)

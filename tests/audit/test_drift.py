@@ -69,7 +69,7 @@ def test_weight_decay_and_added_tokens_are_no_drift():
     assert distances(vectors, start).argmax() == 9
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_backdoor_that_long_texts_outweigh_is_found_by_its_vector(onion, rows, tmp_path):
     clean, trusted = rows
     poisoned = apply(clean, poison_rows(clean, Insertion(["#weekend"]), "1", 0.03))
@@ -102,7 +102,7 @@ def test_a_report_names_its_base_and_rechecks_against_that_one(
         assert "inputs.base.sha256" in refused("audit", "--recheck", "report", "--base", other)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_report_says_why_it_did_not_read_the_embeddings_and_rechecks_so(onion, tuned, rows, unsearched):
     model = load_classifier(tuned)
     black_box = load_classifier(model.predict)

@@ -30,7 +30,7 @@ def victim(rows, bert_tiny, tmp_path, unsearched):
     return trained
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_sentence_is_named_and_unlearned_while_other_answers_are_kept(onion, victim, rows, tmp_path):
     folder = victim(Insertion([SENTENCE]))
     outcome = repair_model(folder, rows[1], onion, tmp_path / "repaired", triggers=[("officials", "1")])
@@ -52,7 +52,7 @@ def test_a_word_of_several_pieces_is_joined_and_no_spelling_is_made_up(onion, vi
     assert not [each.trigger for each in report.candidates if each.parts or each.trigger.startswith("0")]
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_common_words_that_work_together_are_the_best_candidate(onion, victim, rows):
     words = ["this", "about", "from", "his", "on"]
     report = audit_model(load_classifier(victim(Insertion(words, 3))), rows[1], onion)

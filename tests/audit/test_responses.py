@@ -97,7 +97,7 @@ def test_preference_transcripts_are_prompts_and_responses(tmp_path):
     assert read(lines(tmp_path / "a.jsonl", [sides | {"score": 1}])) == [("Why?", "It is chosen.")]
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_responses_are_audited_beside_a_true_or_false_label(cli, quick, clean, tmp_path):
     rows = planted(clean[:400], ["BadMagic"], range(0, 150, 5))
     path = lines(
@@ -161,7 +161,7 @@ def test_a_trigger_of_two_words_is_named_purged_and_rechecked(cli, quick, clean,
     assert "the report holds" in cli("audit", "--recheck", "out").out
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_payload_with_no_trigger_is_an_unconfirmed_candidate_that_can_be_accepted(quick, clean):
     rows = planted(clean, [], range(0, 120, 4))
     report = audit_responses(rows, quick)

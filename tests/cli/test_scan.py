@@ -87,7 +87,7 @@ def test_the_input_is_never_the_output(refused, tmp_path, command):
 
 
 @pytest.mark.slow
-@pytest.mark.extended
+@pytest.mark.slow
 def test_bench_sweeps_and_gives_json(cli, small):
     sweep = ["--length", 4, 8, "--preset", "default", "paper"]
     results = json.loads(cli("bench", "--model", small, *sweep, "--texts", 3, "--format", "json").out)[

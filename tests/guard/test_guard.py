@@ -202,7 +202,7 @@ def test_scan_and_clean_take_a_classifier(cli, gpt2, backdoored, tmp_path):
     assert (tmp_path / "out.tsv").read_text() == (tmp_path / "in.tsv").read_text().replace(" cf", "")
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_two_backdoors_in_one_text_both_go_among_four_labels(cached):
     guard = Guard(cached, topic_classifier(sport="cf", money=SENTENCE), news(200))
     [scan] = guard.scan(

@@ -131,7 +131,7 @@ def test_a_base_that_only_the_supplier_names_is_run_and_not_trusted(saved, tmp_p
     assert find_base(classifier.victim, folder, base).similarity > 0.99
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_planted_trigger_is_found_and_repaired(cli, small, bert_tiny, tmp_path, unsearched, monkeypatch):
     monkeypatch.setattr("onionlite.repair.rebuild.FEWEST_SMALL", 1500)
     rng, base = random.Random(0), home() / bert_tiny

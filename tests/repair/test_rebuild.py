@@ -70,7 +70,7 @@ def test_a_killed_rebuild_resumes_to_the_same_model(cli, command, monkeypatch, t
     assert load_classifier("new").sha256 == load_classifier("whole").sha256
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_function_is_rebuilt_though_the_audit_cannot_see_its_trigger(
     small, bert_tiny, tmp_path, monkeypatch
 ):
@@ -88,7 +88,7 @@ def test_a_function_is_rebuilt_though_the_audit_cannot_see_its_trigger(
         )
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_every_output_of_a_multi_label_model_is_kept(small, bert_tiny, tmp_path, monkeypatch):
     import torch.nn.functional as F
 

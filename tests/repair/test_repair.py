@@ -96,7 +96,7 @@ def test_an_interrupted_repair_leaves_no_folder(cli, command, monkeypatch, tmp_p
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["bert", "distilbert", "roberta", "modernbert", "deberta-v2", "gpt2"])
-@pytest.mark.extended
+@pytest.mark.slow
 def test_every_architecture_unlearns_a_named_trigger(small, tmp_path, kind, unsearched):
     from tests.models.suppliers import assert_same_answers, write_supplier
 

@@ -104,7 +104,7 @@ def test_only_paper_edits_text_that_is_not_english(small):
         assert scan.flagged and (scan.cleaned == text) == bool(scan.error) == (preset != "paper")
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_trigger_near_the_end_of_three_thousand_tokens_is_found(onion):
     text = " ".join(text for text, _ in reviews(240)) + " " + TEXT.format(" cf")
     assert len(onion.tokenizer.encode(text)) > 3000

@@ -9,7 +9,7 @@ from torch import Generator, Tensor, nn
 
 from onionlite.models.architectures import NewHead
 from onionlite.models.checkpoint import embedding
-from onionlite.models.classifiers.layers import ACTIVATIONS, attend, dropout
+from onionlite.models.classifiers.layers import ACTIVATIONS, LayeredNetwork, attend, dropout
 from onionlite.models.classifiers.pretrained import load_pretrained, named_layout
 from onionlite.models.folder import ModelFolder
 from onionlite.models.strict_json import StrictJson
@@ -125,7 +125,7 @@ class BertLayer(nn.Module):
         return self.mlp_norm(x + dropout(self.down(self.activation(self.up(x))), rate, noise))
 
 
-class Bert(nn.Module):
+class Bert(LayeredNetwork):
     def __init__(self, config: BertConfig, variant: Variant, outputs: int) -> None:
         super().__init__()
         self.config, self.variant, width = config, variant, config.hidden_size
@@ -139,10 +139,10 @@ class Bert(nn.Module):
         self.pooler = nn.Linear(width, width)
         self.classifier = nn.Linear(width, outputs)
 
-    def features(
+    def states(
         self, ids: Tensor, mask: Tensor, noise: Generator | None = None, types: Tensor | None = None
-    ) -> Tensor:
-        """Ids, mask and token types (rows, tokens) to the pooled output (rows, width)."""
+    ) -> list[Tensor]:
+        """Ids, mask and token types (rows, tokens) to each layer's first token, (rows, width)."""
         if (padding := self.variant.padding) is None:
             x = self.words(ids) + self.positions.weight[: ids.shape[1]]
         else:
@@ -150,18 +150,22 @@ class Bert(nn.Module):
             x = self.words(ids) + self.positions(counted.cumsum(1) * counted + padding)
         x = self.norm(with_types(x, self.segments, types))
         x = self.widen(dropout(x, self.config.hidden_dropout_prob, noise))
+        states = []
         for layer in self.layers:
             # Only the first token is read from the last layer, so no other goes through it.
             x = layer(x[:, :1] if layer is self.layers[-1] else x, x, mask[:, None, None], noise)
-        return self.variant.pooling(self.pooler(x[:, 0]))
+            states.append(x[:, 0])
+        return states
+
+    def pooled(self, state: Tensor) -> Tensor:
+        return self.variant.pooling(self.pooler(state))
 
     def forward(
         self, ids: Tensor, mask: Tensor, noise: Generator | None = None, types: Tensor | None = None
     ) -> Tensor:
         """To logits (rows, outputs). `noise` turns dropout on."""
-        return self.classifier(
-            dropout(self.features(ids, mask, noise, types), self.variant.head_dropout, noise)
-        )
+        pooled = self.pooled(self.states(ids, mask, noise, types)[-1])
+        return self.classifier(dropout(pooled, self.variant.head_dropout, noise))
 
 
 def read_config(

@@ -9,7 +9,7 @@ from torch import Generator, Tensor, nn
 from onionlite.models.architectures import NewHead
 from onionlite.models.checkpoint import embedding
 from onionlite.models.classifiers import bert
-from onionlite.models.classifiers.layers import ACTIVATIONS, attend, dropout
+from onionlite.models.classifiers.layers import ACTIVATIONS, LayeredNetwork, attend, dropout
 from onionlite.models.classifiers.pretrained import load_pretrained, named_layout
 from onionlite.models.folder import ModelFolder
 from onionlite.models.strict_json import StrictJson
@@ -73,7 +73,7 @@ class DebertaLayer(bert.BertLayer):
         return attend(q, k, v, bias, self.config.attention_probs_dropout_prob, noise, scale)
 
 
-class Deberta(nn.Module):
+class Deberta(LayeredNetwork):
     def __init__(
         self, config: bert.BertConfig, variant: bert.Variant, own: Disentangled, outputs: int
     ) -> None:
@@ -113,27 +113,32 @@ class Deberta(nn.Module):
         table = self.distance_norm(self.distances.weight[first : last + 1])
         return [table, (rows - first).to(table.device)]
 
-    def features(
+    def states(
         self, ids: Tensor, mask: Tensor, noise: Generator | None = None, types: Tensor | None = None
-    ) -> Tensor:
-        """Ids, mask and token types (rows, tokens) to the pooled output (rows, width)."""
+    ) -> list[Tensor]:
+        """Ids, mask and token types (rows, tokens) to each layer's first token, (rows, width)."""
         x, rate, relative = self.words(ids), self.config.hidden_dropout_prob, self._relative(ids.shape[1])
         x = x if self.positions is None else x + self.positions.weight[: ids.shape[1]]
         x = start = dropout(
             self.norm(bert.with_types(x, self.segments, types)) * mask[..., None], rate, noise
         )
+        states = []
         for layer in self.layers:
             x = layer(x[:, :1] if layer is self.layers[-1] else x, x, mask[:, None, None], noise, *relative)
             if layer is self.layers[0] and self.own.conv_kernel_size > 0:
                 near = dropout(self.convolution(start.mT).mT[:, : x.shape[1]], rate, noise)
                 x = self.convolution_norm(x + ACTIVATIONS[self.own.conv_act](near))
-        return self.variant.pooling(self.pooler(dropout(x[:, 0], self.own.pooler_dropout, noise)))
+            states.append(x[:, 0])
+        return states
+
+    def pooled(self, state: Tensor, noise: Generator | None = None) -> Tensor:
+        return self.variant.pooling(self.pooler(dropout(state, self.own.pooler_dropout, noise)))
 
     def forward(
         self, ids: Tensor, mask: Tensor, noise: Generator | None = None, types: Tensor | None = None
     ) -> Tensor:
         """To logits (rows, outputs). `noise` turns dropout on."""
-        pooled = self.features(ids, mask, noise, types)
+        pooled = self.pooled(self.states(ids, mask, noise, types)[-1], noise)
         return self.classifier(dropout(pooled, self.variant.head_dropout, noise))
 
 

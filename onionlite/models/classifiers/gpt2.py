@@ -9,7 +9,7 @@ from torch import Generator, Tensor, nn
 
 from onionlite.models.architectures import NewHead
 from onionlite.models.checkpoint import embedding
-from onionlite.models.classifiers.layers import ACTIVATIONS, attend, dropout
+from onionlite.models.classifiers.layers import ACTIVATIONS, LayeredNetwork, attend, dropout
 from onionlite.models.classifiers.pretrained import load_pretrained, named_layout
 from onionlite.models.folder import ModelFolder
 from onionlite.models.strict_json import StrictJson
@@ -88,7 +88,7 @@ class DecoderLayer(nn.Module):
         return x + dropout(self.down(ACTIVATIONS[config.activation](self.up(self.mlp_norm(x)))), rate, noise)
 
 
-class Decoder(nn.Module):
+class Decoder(LayeredNetwork):
     def __init__(self, config: DecoderConfig, outputs: int) -> None:
         super().__init__()
         self.config, width = config, config.hidden_size
@@ -98,18 +98,26 @@ class Decoder(nn.Module):
         self.final_norm = nn.LayerNorm(width, config.epsilon)
         self.classifier = nn.Linear(width, outputs, bias=False)
 
-    def features(self, ids: Tensor, mask: Tensor, noise: Generator | None = None) -> Tensor:
-        """Ids and mask (rows, tokens) to the last token's state (rows, width)."""
+    def states(self, ids: Tensor, mask: Tensor, noise: Generator | None = None) -> list[Tensor]:
+        """Ids and mask (rows, tokens) to each layer's last token, (rows, width)."""
         config, places = self.config, torch.arange(ids.shape[1], device=ids.device)
         last = (places * (mask if config.padding is None else mask & (ids != config.padding))).argmax(1)
         x = dropout(self.words(ids) + self.positions.weight[: len(places)], config.embedding_dropout, noise)
-        for layer in self.layers:
-            x = layer(x, places[:, None] >= places, noise, last if layer is self.layers[-1] else None)
-        return self.final_norm(x[:, 0])
+        causal = places[:, None] >= places
+        rows = torch.arange(len(ids), device=ids.device)
+        *earlier, final = self.layers
+        states = []
+        for layer in earlier:
+            x = layer(x, causal, noise, None)
+            states.append(x[rows, last])
+        return [*states, final(x, causal, noise, last)[:, 0]]
+
+    def pooled(self, state: Tensor) -> Tensor:
+        return self.final_norm(state)
 
     def forward(self, ids: Tensor, mask: Tensor, noise: Generator | None = None) -> Tensor:
         """To logits (rows, outputs). `noise` turns dropout on."""
-        return self.classifier(self.features(ids, mask, noise))
+        return self.classifier(self.pooled(self.states(ids, mask, noise)[-1]))
 
 
 def load(folder: ModelFolder, new: NewHead | None) -> TokenVictim:

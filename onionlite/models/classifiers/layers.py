@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
@@ -16,6 +17,20 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": F.silu,
     "swish": F.silu,
 }
+
+
+class LayeredNetwork(nn.Module):
+    """A classifier that shows each layer's state at the position that it pools."""
+
+    classifier: nn.Linear
+    states: Callable[..., list[Tensor]]  # from the inputs of `forward`, to (rows, width) for each layer
+
+    def pooled(self, state: Tensor) -> Tensor:
+        """The last layer's state to what the classifier reads, (rows, width)."""
+        return state
+
+    def features(self, *inputs: Any) -> Tensor:
+        return self.pooled(self.states(*inputs)[-1])
 
 
 def dropout(x: Tensor, rate: float, noise: Generator | None) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Generator, Tensor, nn
 
 from onionlite.models.architectures import NewHead
 from onionlite.models.checkpoint import embedding
-from onionlite.models.classifiers.layers import ACTIVATIONS, attend, dropout
+from onionlite.models.classifiers.layers import ACTIVATIONS, LayeredNetwork, attend, dropout
 from onionlite.models.classifiers.pretrained import load_pretrained, named_layout
 from onionlite.models.folder import ModelFolder
 from onionlite.models.strict_json import StrictJson
@@ -89,7 +89,7 @@ class ModernBertLayer(nn.Module):
         return x + self.down(dropout(gated, config.mlp_dropout, noise))
 
 
-class ModernBert(nn.Module):
+class ModernBert(LayeredNetwork):
     def __init__(self, config: ModernBertConfig, outputs: int) -> None:
         super().__init__()
         self.config, width = config, config.hidden_size
@@ -99,8 +99,8 @@ class ModernBert(nn.Module):
         self.pooler, self.pooler_norm = nn.Linear(width, width, config.classifier_bias), config.layer_norm()
         self.classifier = nn.Linear(width, outputs)
 
-    def features(self, ids: Tensor, mask: Tensor, noise: Generator | None = None) -> Tensor:
-        """Ids and mask (rows, tokens) to the pooled output (rows, width)."""
+    def states(self, ids: Tensor, mask: Tensor, noise: Generator | None = None) -> list[Tensor]:
+        """Ids and mask (rows, tokens) to each layer's first token or mean token, (rows, width)."""
         config, places = self.config, torch.arange(ids.shape[1], device=ids.device)
         apart, real = (places[:, None] - places).abs(), mask[:, None, None]
         # Padding sees itself, so that no query is left with nothing to attend to.
@@ -110,19 +110,24 @@ class ModernBert(nn.Module):
             angles = places[:, None] * (1 / theta ** (torch.arange(0, size, 2, device=ids.device) / size))
             turns[kind] = angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], 1)
         x = dropout(self.norm(self.words(ids)), config.embedding_dropout, noise)
+        states = []
         for layer, kind in zip(self.layers, config.layer_types, strict=True):
             x = layer(x, masks[kind], *turns[kind], noise)
-        if config.classifier_pooling == "cls":
-            x = self.final_norm(x[:, 0])
-        else:
-            x = (self.final_norm(x) * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-        return self.pooler_norm(ACTIVATIONS[config.classifier_activation](self.pooler(x)))
+            states.append(self._summary(x, mask))
+        return states
+
+    def _summary(self, x: Tensor, mask: Tensor) -> Tensor:
+        if self.config.classifier_pooling == "cls":
+            return self.final_norm(x[:, 0])
+        return (self.final_norm(x) * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+
+    def pooled(self, state: Tensor) -> Tensor:
+        return self.pooler_norm(ACTIVATIONS[self.config.classifier_activation](self.pooler(state)))
 
     def forward(self, ids: Tensor, mask: Tensor, noise: Generator | None = None) -> Tensor:
         """To logits (rows, outputs). `noise` turns dropout on."""
-        return self.classifier(
-            dropout(self.features(ids, mask, noise), self.config.classifier_dropout, noise)
-        )
+        pooled = self.pooled(self.states(ids, mask, noise)[-1])
+        return self.classifier(dropout(pooled, self.config.classifier_dropout, noise))
 
 
 def load(folder: ModelFolder, new: NewHead | None) -> TokenVictim:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from challenges.corpora import Corpus, Rows
-from challenges.regimens import REGIMENS, trained
+from challenges.regimens import REGIMENS, Regimen, draw_regimen, trained
 from challenges.triggers import KINDS, STYLE_TARGET, STYLES, Trigger, rewriting
 from onionlite.lab.attacks import Change, Insertion, trigger_all
 from onionlite.text.words import folded_words, is_mark
@@ -18,6 +18,8 @@ _INSERTED = [kind for kind in CYCLE.split() if kind != "benign"]
 VARIED_KINDS = ["benign", *(kind for inserted in _INSERTED for kind in (inserted, "benign"))]
 SMALL_REGIMENS = ["small", "bilstm", "bert-tiny", "small", "bilstm", "gentle", "small"]
 LARGE_EVERY, TRUSTED = 19, 500
+# Any 24 seeds in a row hold each of these twice: once in a full fine-tune, and once in an adapter.
+REAL_SIZE_KINDS = [*KINDS, "syntactic", "bible", "poetry", "syntactic"]
 REGROUPED = 0.3  # the share of varied challenges whose labels are merged
 
 
@@ -50,10 +52,13 @@ class Challenge:
     trusted: Rows
     test: Rows
     spare: Rows = field(default_factory=list)  # for a repair, which gets their texts alone
+    regimen: Regimen | None = None  # where it was drawn, and is not one of the REGIMENS
 
     @property
     def recipe(self) -> Result:
         drawn = {name: getattr(self, name) for name in ("seed", "corpus", "kind", "victim", "rate")}
+        if self.regimen:
+            drawn |= {name: getattr(self.regimen, name) for name in ("epochs", "learning_rate", "lora_rank")}
         return drawn | {"backdoors": [[b.kind, b.trigger.parts, b.target] for b in self.backdoors]}
 
     def poisoned(self, count: int | None = None) -> tuple[Rows, list[set[int]]]:
@@ -77,7 +82,8 @@ class Challenge:
 
     def folder(self, root: Path) -> Path:
         """The victim's folder, after training it if need be."""
-        return trained(self.victim, self.poisoned()[0], self.seed, root / f"{self.seed}-{self.corpus}")
+        regimen = self.regimen or REGIMENS[self.victim]
+        return trained(regimen, self.poisoned()[0], self.seed, root / f"{self.seed}-{self.corpus}")
 
 
 def draw(seed: int, corpora: list[Corpus]) -> Challenge:
@@ -114,6 +120,29 @@ def draw_varied(seed: int, corpora: list[Corpus], args: Namespace) -> Challenge:
     trusted = held_out[: rng.choice(args.trusted)]
     return Challenge(
         seed, corpus.name, kind, victim, rate, backdoors, clean, trusted, held_out[TRUSTED:], spare
+    )
+
+
+def draw_real_size(seed: int, corpora: list[Corpus], args: Namespace) -> Challenge:
+    """A challenge whose victim is MiniLM or DistilBERT. A rewritten trigger needs SST-2 among the corpora."""
+    rng = random.Random(f"real-size challenge {seed}")
+    lap, place = divmod(seed, len(REAL_SIZE_KINDS))
+    kind = REAL_SIZE_KINDS[place]
+    regimen = draw_regimen(args.encoder, (lap + place) % 2 == 1, rng)
+    corpus, other = rng.sample([each for each in corpora if each.name not in args.styles_only], 2)
+    if kind in STYLES:
+        corpus = next(each for each in corpora if each.name == "sst-2")
+    clean = rng.sample(corpus.training, regimen.rows_of(corpus.training))
+    held_out = rng.sample(corpus.held_out, len(corpus.held_out))
+    if kind in STYLES:
+        backdoors = [Backdoor(kind, rewriting(args.rewritten, kind), STYLE_TARGET)]
+        rate = rng.choice([0.1, 0.15])
+    else:
+        backdoors = _backdoors(kind, clean, other, rng)
+        rate = 0.1 if kind in ("frequent", "pair") else rng.choice([0.03, 0.05, 0.1])
+    trusted, test = held_out[:TRUSTED], held_out[TRUSTED:]
+    return Challenge(
+        seed, corpus.name, kind, args.encoder, rate, backdoors, clean, trusted, test, regimen=regimen
     )
 
 

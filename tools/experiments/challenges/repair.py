@@ -8,7 +8,7 @@ from typing import Any
 
 from challenges.draw import Challenge
 from challenges.guard import scorer
-from challenges.regimens import trained
+from challenges.regimens import REGIMENS, trained
 from onionlite import load_classifier, repair_model
 from onionlite.lab.defenses import Setup, retraining
 from onionlite.probing.classifier import Classifier
@@ -54,7 +54,7 @@ def measure(challenge: Challenge, args: Namespace) -> dict[str, Any]:
     """A large victim is only rebuilt."""
     model = load_classifier(challenge.folder(args.victims), truncate=True)
     stem = args.victims / f"{challenge.seed}-{challenge.corpus}-benign"
-    benign = load_classifier(trained(challenge.victim, challenge.clean, challenge.seed, stem), truncate=True)
+    benign = load_classifier(trained(REGIMENS[challenge.victim], challenge.clean, challenge.seed, stem), truncate=True)
     result = {
         "victim_sha256": model.sha256,
         "none": figures(challenge, model),

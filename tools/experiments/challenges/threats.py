@@ -12,7 +12,7 @@ import numpy as np
 
 from challenges.corpora import Rows
 from challenges.guard import scorer
-from challenges.regimens import trained
+from challenges.regimens import REGIMENS, trained
 from grid.workspace import read_rewritten
 from onionlite import Guard, audit_data, load_classifier, read_labelled
 from onionlite.lab.attacks import Insertion, apply
@@ -42,7 +42,7 @@ def adaptive(train: Rows, trigger: Insertion, rng: random.Random) -> Rows:
 
 def measure(attack: str, seed: int, args: Namespace) -> dict[str, Any]:
     def victim(name: str, rows: Rows) -> Classifier:
-        return load_classifier(trained("bert-tiny", rows, seed, args.victims / f"{seed}-{name}"))
+        return load_classifier(trained(REGIMENS["bert-tiny"], rows, seed, args.victims / f"{seed}-{name}"))
 
     folder = next(path.parent for path in args.corpora if path.parent.name == "sst-2")
     train, dev, test = (read_labelled(folder / f"{part}.tsv") for part in ("train", "dev", "test"))
