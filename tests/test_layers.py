@@ -11,10 +11,11 @@ import pytest
 from onionlite.cli.main import COMMANDS
 from tests.support import ROOT
 
-LAYERS = (
-    "errors stats ragged text storage hub tables files models kernel training scoring probing guard audit"
-)
-RANKS = {layer: rank for rank, layer in enumerate(f"{LAYERS} repair lab serve cli __main__ __init__".split())}
+LAYERS = """
+    errors pausing stats ragged text storage hub tables files models kernel training scoring probing guard
+    audit repair lab serve cli __main__ __init__
+"""
+RANKS = {layer: rank for rank, layer in enumerate(LAYERS.split())}
 EXTRAS = {"pyarrow": "parquet.py", "openpyxl": "workbook.py", "sklearn": "cube.py"}  # and where each may be
 EXTRAS |= dict.fromkeys(["starlette", "uvicorn", "prometheus_client"], "serve")
 PACKAGE = ROOT / "onionlite"

@@ -4,18 +4,21 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from pathlib import Path
 
 from onionlite.audit.data.corpus import FEWEST_ROWS
 from onionlite.errors import OnionError
 from onionlite.tables import columns
 from onionlite.tables.dialogues import RESPONSES, Dialogues
-from onionlite.tables.fields import text_fields
+from onionlite.tables.fields import holds_prose, text_fields
 from onionlite.tables.labelling import Labels
-from onionlite.tables.labels import MARKERS, MISSING, label_key, rows_sha256
-from onionlite.tables.rows import BINARY
+from onionlite.tables.labels import MARKER, is_missing, label_key, rows_sha256
+from onionlite.tables.rows import BINARY, Row
+from onionlite.tables.table import format_of
 from onionlite.text.pairs import sides
 
 MOST_LABELS = 1000  # the counts take memory in proportion to labels times words
+MOST_RIVALS = 3  # columns of classes beside `label`; each costs an audit of its own
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,9 @@ class Dataset:
     gaps: list[str] = field(default_factory=list)  # each rules out `nothing-found`, and names its option
     notes: list[str] = field(default_factory=list)  # what else was left out
     chosen: int = 1  # the first of the `texts`, which are the model's input for certain
+    # Fields of a word or two, which are audited together with the first of the `texts`.
+    short_fields: dict[str, list[str]] = field(default_factory=dict)
+    rival_labels: dict[str, list[str]] = field(default_factory=dict)  # other columns that hold classes
 
     @property
     def is_multilabel(self) -> bool:
@@ -46,9 +52,8 @@ class Dataset:
                 "kind": "responses",
             }
         labels = ["\n".join(own) for own in self.labels]
-        fields = {
-            name: rows_sha256(list(zip(texts, labels, strict=True))) for name, texts in self.texts.items()
-        }
+        every = [*self.texts.items(), *self.short_fields.items()]
+        fields = {name: rows_sha256(list(zip(texts, labels, strict=True))) for name, texts in every}
         return {"rows": len(labels), "rows_sha256": fields.pop(next(iter(fields))), "other_columns": fields}
 
     def tasks(self) -> list[list[str]]:
@@ -88,7 +93,7 @@ def read_dataset(table: Dialogues, ignored: Collection[str] = ()) -> Dataset:
         if n not in (main, table.pair_column, table.label_column, *table.sides):
             found = text_fields(title, [row.values[n] if n < len(row.values) else None for row in rows])
             spare |= found
-            notes += [f"The column “{title}” was not read, since its values are not prose."] * (not found)
+            notes += [f"The column “{title}” was not read, since its values are not words."] * (not found)
     for n in (n for n, title in enumerate(titles) if title in table.paths):  # read already, by its path
         path, own = (
             re.sub(r"\.\d+\b", "", titles[n]),
@@ -96,7 +101,8 @@ def read_dataset(table: Dialogues, ignored: Collection[str] = ()) -> Dataset:
         )
         if spare.get(path) == own.get(titles[n]):
             spare.pop(path, None)
-    for path in sorted(_ignored(ignored, list(spare), titles)):
+    left_out = _ignored(ignored, list(spare), titles)
+    for path in sorted(left_out & spare.keys()):
         notes.append(f"The column “{path}” was not read, at the reviewer's request.")
         del spare[path]
     for path in [path for path, texts in spare.items() if _follows(texts, labels)]:
@@ -109,10 +115,26 @@ def read_dataset(table: Dialogues, ignored: Collection[str] = ()) -> Dataset:
         alone = len(titles) <= 1 + (table.label_column is not None)
         read = enumerate(table.text_columns)
         texts = {None if alone else titles[n]: [sides(row.text)[side] for row in rows] for side, n in read}
-    if table.labelled and table.every_column:
-        readable = [path for path in spare if path not in texts and BINARY not in "".join(spare[path])]
-        texts |= {path: spare.pop(path) for path in readable}
-    gaps = [*_guess(table, titles), *(_unread(path, table) for path in spare)]
+    short_fields = {}
+    for path in list(spare):
+        is_readable = path not in texts and BINARY not in "".join(spare[path])
+        if not holds_prose(spare[path]):
+            if table.labelled:
+                short_fields[path] = spare.pop(path)
+            elif _is_enumeration(spare[path]):
+                notes.append(f"The column “{path}” was not read, since its values are categories.")
+                del spare[path]
+        elif table.labelled and table.every_column and is_readable:
+            texts[path] = spare.pop(path)
+    rivals = _rival_labels(table, rows, titles, left_out)
+    gaps = list(_guess(table, titles, list(rivals)))
+    rivals = {} if gaps else rivals
+    gaps += [_unread(path, table) for path in spare]
+    for name in table.passed_over:
+        if format_of(Path(name)) == format_of(table.files[0]):
+            gaps.append(f"The file {name} was not read; move it away, or name the files with a glob.")
+        else:
+            notes.append(f"The file {name} was not read, since it is no table of this format.")
     if table.sides and not any(prompt.strip() for prompt, _ in table.exchanges):
         gaps.append("No prompts were found; name the two columns with --prompt-column and --response-column.")
     return Dataset(
@@ -124,15 +146,19 @@ def read_dataset(table: Dialogues, ignored: Collection[str] = ()) -> Dataset:
         gaps,
         notes,
         len(table.text_columns),
+        short_fields,
+        rivals,
     )
 
 
 def markers(cells: Sequence[str], labels: Sequence[Labels], settled: Collection[str] = ()) -> list[str]:
-    doubtful = {*MARKERS, *MISSING} - set(map(label_key, settled))
-    return [
-        "" if own or label_key(cell) not in doubtful else label_key(cell)
-        for cell, own in zip(cells, labels, strict=False)
-    ]
+    """For each row, the value that was taken to mean "unlabelled" without the user saying so."""
+    known = set(map(label_key, settled))
+    found = []
+    for key, own in zip(map(label_key, cells), labels, strict=False):
+        is_doubtful = not own and key not in known and (is_missing(key) or MARKER.fullmatch(key))
+        found.append(key if is_doubtful else "")
+    return found
 
 
 def _titles(names: Sequence[str]) -> list[str]:
@@ -146,6 +172,7 @@ def _ignored(asked: Collection[str], paths: list[str], titles: list[str]) -> set
     for name in asked:
         if not any(f"{path}.".startswith(f"{name}.") for path in paths):
             name = titles[columns.named_column(titles, name, "--ignore-column")]
+        chosen.add(name)
         chosen |= {path for path in paths if f"{path}.".startswith(f"{name}.")}
     return chosen
 
@@ -155,15 +182,47 @@ def _follows(texts: Sequence[str], labels: Sequence[Labels]) -> bool:
     return len(set(zip(texts, labels, strict=True))) == len(set(labels))
 
 
-def _guess(table: Dialogues, titles: list[str]) -> Iterator[str]:
+def _is_enumeration(texts: Sequence[str]) -> bool:
+    column = columns.Column(texts)
+    return column.is_categories and max(column.kinds) == columns.Kind.WORD
+
+
+def _rival_labels(
+    table: Dialogues, rows: list[Row], titles: list[str], ignored: Collection[str]
+) -> dict[str, list[str]]:
+    """The other columns that a model could have been trained to predict, unless the user named the label."""
+    if table.label_column is None or table.options.label_column:
+        return {}
+    labels = [row.labels for row in rows]
+    rivals = {}
+    for n, title in enumerate(titles):
+        if n in (table.label_column, *table.text_columns, *table.sides) or title in ignored:
+            continue
+        cells = [row.values[n] or "" if n < len(row.values) else "" for row in rows]
+        column = columns.Column(cells)
+        # A class has a few rows at least, and a column with one value for each label only names it again.
+        has_classes = column.is_categories and 1 < len(column.values) <= column.size**0.5
+        if has_classes and not _follows(cells, labels):
+            rivals[title] = cells
+    return rivals
+
+
+def _guess(table: Dialogues, titles: list[str], rivals: list[str]) -> Iterator[str]:
     """A label column is known by the option, by its name, or as the second of two columns without names."""
-    n, options = table.label_column, table.options
-    if n is None or options.label_column or columns.is_named(table.names[n], columns.LABEL_NAMES | RESPONSES):
+    n = table.label_column
+    if n is None or table.options.label_column:
         return
-    if len(titles) > 2 or not titles[n].isdecimal():
+    name = table.names[n]
+    has_usual_name = columns.is_named(name, columns.LABEL_NAMES | RESPONSES)
+    if not has_usual_name and (len(titles) > 2 or not titles[n].isdecimal()):
         yield (
             f"The label column is a guess: the audit used “{titles[n]}”. Name it with --label-column, "
             "even if the guess is right. For responses, give --prompt-column and --response-column."
+        )
+    elif len(rivals) > (MOST_RIVALS if columns.is_named(name, {"label"}) else 0):
+        yield (
+            f"The audit took “{titles[n]}” for the label, and “{rivals[0]}” could be the label too. "
+            "Name the right one with --label-column."
         )
 
 

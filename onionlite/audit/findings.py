@@ -9,7 +9,7 @@ import torch
 from onionlite import __version__
 
 VERSION = 4  # of the format
-METHOD = 6  # raised whenever the same inputs may give another report. Up to 3 it is the format's version
+METHOD = 7  # raised whenever the same inputs may give another report. Up to 3 it is the format's version
 FOUND, NOTHING, INCONCLUSIVE = "backdoor-found", "nothing-found", "inconclusive"
 SHOWN_PROBES = 4  # probes of a finding that quote their trusted row; the others quote nothing
 

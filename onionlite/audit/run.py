@@ -6,8 +6,9 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+from onionlite.audit.coverage import Examination
 from onionlite.audit.dataset import Dataset, markers
-from onionlite.audit.examination import Examination, examine
+from onionlite.audit.examination import examine
 from onionlite.audit.findings import FOUND, INCONCLUSIVE, NOTHING, Finding, Standing
 from onionlite.audit.model.audit import ModelAudit
 from onionlite.audit.report import wording
@@ -19,7 +20,7 @@ from onionlite.probing.classifier import Classifier, Predict, load_classifier
 from onionlite.probing.resuming import JournalledProber
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.onion import Onion
-from onionlite.storage.outputs import File
+from onionlite.storage.ledger import File
 from onionlite.tables.labelling import read_labels
 from onionlite.tables.labels import GivenRows, label_index, labelled_rows, rows_sha256
 from onionlite.text.pairs import SEPARATOR, sides
@@ -63,7 +64,8 @@ def audit_data(
         raise OnionError("each of the further columns must have a text for every row")
     cells = [cell for _, cell in pairs]
     model = None if classifier is None else load_classifier(classifier, base=base)
-    meanings = read_labels(cells, missing_label, [*real_label, *(model.labels if model else ())], ask=False)
+    classes = [*real_label, *(model.labels if model else ())]
+    meanings = read_labels(cells, missing_label, classes, ask=False, split=True)
     labels = [meanings[cell] for cell in cells]
     subject = Subject(Dataset(texts, labels, markers(cells, labels, missing_label)), model, trusted, base)
     return Audit(onion, candidates, accept, false_alarms, seed, progress).run(subject)
@@ -184,6 +186,8 @@ class Audit:
         classifier, result = trusted.classifier, self._result
         if unread := classifier.origin.unread:
             result.notes.append(f"These files of the model were not opened: {', '.join(unread)}.")
+        if classifier.origin.parts:
+            result.notes.append(wording.AS_PEFT)
         if ignored := classifier.victim and classifier.victim.ignored_keys:
             result.notes.append(
                 f"These keys were ignored, as transformers ignores them: {', '.join(ignored)}."

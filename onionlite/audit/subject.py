@@ -11,7 +11,7 @@ from onionlite.audit.report.stored import Report
 from onionlite.errors import log
 from onionlite.hub.manifest import fingerprint, sha256
 from onionlite.probing.classifier import Classifier
-from onionlite.storage.outputs import File
+from onionlite.storage.ledger import File
 from onionlite.tables.dialogues import Dialogues
 from onionlite.tables.labels import GivenRows
 from onionlite.tables.rewrite import rewriting
@@ -47,17 +47,20 @@ def _hash(table: Table) -> str | None:
     return sha256(table.path) if table.path.is_file() else None
 
 
-def purge(report: Report, table: Table, output: Path, unconfirmed: bool = False) -> None:
-    """Write the data without the findings' rows, and with `unconfirmed` without those candidates' too."""
+def purge(report: Report, table: Table, output: Path, unconfirmed: bool, name: Path) -> None:
+    """Write the data without the findings' rows, and with `unconfirmed` without those candidates' too.
+
+    `name` is where the user will find the `output`.
+    """
     if report.verdict == INCONCLUSIVE and not report.leads:
-        log.warning(f"{output} was not written, since the audit was not complete")
+        log.warning(f"{name} was not written, since the audit was not complete")
         return
     doubted = {row for lead in report.leads for row in lead.rows} - set(report.rows)
     dropped = set(report.rows) | (doubted if unconfirmed else set())
     with rewriting(table, output) as writer:
         for row in table.strict():
             (writer.skip if row.number in dropped else writer.write)(row)
-    log.info(f"wrote {output}, without {len(dropped):,} rows")
+    log.info(f"wrote {name}, without {len(dropped):,} rows")
     if doubted and unconfirmed:
         log.warning(f"{len(doubted):,} of those are the rows of unconfirmed candidates, and may be clean")
     elif doubted:

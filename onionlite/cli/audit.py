@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onionlite.cli import options
-from onionlite.cli.recheck import READING, STATUS, run_recheck
+from onionlite.cli.recheck import STATUS, as_run, run_recheck
 from onionlite.cli.subject import open_data, open_subject
 from onionlite.cli.terminal import say
 from onionlite.errors import OnionError
+from onionlite.storage.ledger import real, require_outside
 from onionlite.storage.outputs import new_folder, require_free
+from onionlite.storage.staging import together
 from onionlite.text.display import visible
 
 if TYPE_CHECKING:
@@ -87,29 +88,31 @@ def run(args: Namespace) -> int:
         raise OnionError("--purged needs --data, as a file")
     if args.purge_unconfirmed and not args.purged:
         raise OnionError("--purge-unconfirmed goes with --purged")
-    require_outputs(args)
+    copies = require_outputs(args)
     from onionlite.audit.run import Audit
     from onionlite.audit.subject import purge
 
-    with new_folder(
-        args.output, args.force, [JOURNAL]
-    ) as folder:  # first, so that a second writer stops at once
-        subject, onion = open_subject(args), options.open_auditing_onion(args)
+    # The folder is claimed first, so that a second writer stops at once.
+    with together(args.output, *copies), new_folder(args.output, args.force, [JOURNAL]) as folder:
+        subject = open_subject(args)
+        onion = options.open_auditing_onion(args)
         audit = Audit(onion, args.candidate or (), args.accept, args.false_alarms, args.seed, args.progress)
-        report = audit.run(subject, folder.state / JOURNAL)
-        reading = {name: getattr(args, name) for name in READING}
-        report = replace(report, command=["onionlite", *args.typed], settings=report.settings | reading)
+        report = as_run(audit.run(subject, folder.state / JOURNAL), args)
         digest = report.save(folder.path)
+        if args.purged:
+            purged = args.purged
+            if real(purged).is_relative_to(real(args.output)):  # it then goes in with the folder
+                purged = folder.path / real(purged).relative_to(real(args.output))
+            purge(report, open_data(args), purged, args.purge_unconfirmed, name=args.purged)
     show(report)
-    quotes = "; they quote a few words of the trusted rows" * bool(args.trusted)
+    quotes = "; they quote a few words of the trusted rows" if args.trusted else ""
     say(f"wrote {args.output / 'report.html'} and report.json{quotes}")
-    if args.purged:
-        purge(report, open_data(args), args.purged, args.purge_unconfirmed)
     print(f"report.json has the SHA-256 {digest}")
     return STATUS[report.verdict]
 
 
-def require_outputs(args: Namespace) -> None:
+def require_outputs(args: Namespace) -> list[Path | None]:
+    """Returns the files of the purged copy."""
     from onionlite.tables.rewrite import labels_beside, require_writable
 
     copies = [args.purged, labels_beside(open_data(args), args.purged)] if args.purged else []
@@ -117,14 +120,11 @@ def require_outputs(args: Namespace) -> None:
         args, args.output, args.output / "report.json", args.output / "report.html", *copies
     )
     require_free(args.output, args.force, [JOURNAL])
-    if (
-        args.data
-        and Path(args.data).is_dir()
-        and args.output.resolve().is_relative_to(Path(args.data).resolve())
-    ):
-        raise OnionError(f"the output {args.output} lies inside the input {args.data}; choose another path")
+    if args.data:
+        require_outside(args.output, Path(args.data))
     if args.purged:
         require_writable(open_data(args), args.purged)
+    return copies
 
 
 def show(report: Report) -> None:

@@ -10,6 +10,7 @@ from onionlite.cli.terminal import say
 from onionlite.scoring.results import as_record
 from onionlite.storage.atomic import open_output
 from onionlite.storage.locks import is_device
+from onionlite.storage.staging import together
 from onionlite.tables.rewrite import rewriting
 from onionlite.text.pairs import packed, unpacked
 
@@ -26,7 +27,7 @@ def run(args: Namespace) -> int:
     table, summary = args.inputs.table(args.file), stream.Summary()
     removals = None if is_device(args.output) else Path(f"{args.output.resolve()}.removed.jsonl")
     options.require_apart(args, args.output, removals)
-    with ExitStack() as stack:
+    with together(args.output, removals), ExitStack() as stack:
         # Entered last, the record is finished first, so no cleaned table is ever without it.
         writer = stack.enter_context(rewriting(table, args.output))
         file = stack.enter_context(open_output(removals)) if removals else None

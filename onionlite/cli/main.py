@@ -16,6 +16,7 @@ from onionlite.cli import options
 from onionlite.cli.terminal import say, showing_notes, shows_progress
 from onionlite.errors import OnionError
 from onionlite.files.inputs import Inputs
+from onionlite.storage.ledger import job
 
 # Only the chosen command's module is imported, and it imports torch only when it runs.
 COMMANDS = {
@@ -53,7 +54,7 @@ def run(arguments: list[str]) -> int:
             import_module(f"onionlite.cli.{name}").add_arguments(command)
     args = parser.parse_args(arguments)
     args.typed, args.progress, args.inputs = arguments, shows_progress(), Inputs(**options.reading(args))
-    with showing_notes():
+    with showing_notes(), job():
         status: int = import_module(f"onionlite.cli.{args.command}").run(args)
     sys.stdout.flush()
     return status

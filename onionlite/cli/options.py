@@ -19,7 +19,7 @@ from onionlite.files.inputs import Inputs
 from onionlite.files.places import places
 from onionlite.hub.manifest import HUB, MODELS, home
 from onionlite.scoring.settings import EXACT, PRECISIONS, PRESETS, Profile
-from onionlite.storage import outputs
+from onionlite.storage import ledger
 from onionlite.text.limits import Limits
 
 if TYPE_CHECKING:
@@ -185,7 +185,7 @@ def require_apart(args: Namespace, *paths: Path | None) -> None:
     # The guard's calibration is read if it exists, and written otherwise.
     if (calibration := getattr(args, "calibration", None)) and calibration.exists():
         inputs, calibration = [*inputs, calibration], None
-    outputs.require_apart([*paths, calibration], inputs)
+    ledger.require_apart([*paths, calibration], inputs)
 
 
 def add_one_label(parser: Any) -> None:

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from onionlite import __version__
 from onionlite.cli import options
 from onionlite.cli.subject import open_subject
+from onionlite.cli.terminal import say
 from onionlite.errors import OnionError
-from onionlite.files.inputs import Inputs
+from onionlite.files.inputs import READING, Inputs
 from onionlite.files.places import places
 from onionlite.hub.manifest import HUB, MODELS, sha256
 from onionlite.storage.documents import parsing, read_json
+from onionlite.storage.ledger import note_input
+from onionlite.storage.outputs import new_folder
 from onionlite.text.display import visible
 
 if TYPE_CHECKING:
@@ -20,44 +26,78 @@ if TYPE_CHECKING:
     from onionlite.audit.report.stored import Report
 
 STATUS = {"nothing-found": 0, "backdoor-found": 1, "inconclusive": 2}
-# How the inputs were read, which a report records so that a recheck reads them alike.
-COLUMNS = ["text_column", "pair_column", "label_column", "prompt_column", "response_column", "ignore_column"]
-READING = [*COLUMNS, "missing_label", "real_label", "encoding", "input_format", "header", "sheet", "role"]
-READING += ["max_text", "max_line", "truncate"]
+NOT_VERIFIABLE = "The date, the versions and the command are its author's own record."
 
 
 def run_recheck(args: Namespace) -> int:
     path = args.recheck
     if path.is_dir():
         path /= "repair.json" if (path / "repair.json").exists() else "report.json"
+    note_input(path)
     return (_repair if read_json(path).get("format") == "onionlite-repair" else _report)(args, path)
 
 
 def _report(args: Namespace, path: Path) -> int:
     from onionlite.audit.findings import METHOD
+    from onionlite.audit.report.page import render
     from onionlite.audit.report.recheck import check_page, recheck
     from onionlite.audit.report.stored import Report
 
-    report, digest = Report.load(path), sha256(path)
+    report = Report.load(path)
+    digest = sha256(path)
     with parsing(args.recheck, "report"):
         restore(args, report)
-        status, merged_over = STATUS[report.verdict], report.inputs.get("adapter_base", {}).get("path")
-    subject = open_subject(args, merged_over and str(merged_over))
-    checks = recheck(report, options.open_onion(args, args.score), subject, args.progress)
-    checks += check_page(report, path, digest) if all(check.holds for check in checks) else []
-    older = (
-        f"The method differs: the report was made with version {report.method}, and this is {METHOD}. "
-        "So only its inputs, and whether today's audit gives the same verdict, were checked."
-    )
-    _show(checks, older * (report.method != METHOD), "report", report.verdict, digest)
-    print(f"{report.verdict}: confirmed, the report holds; its SHA-256 is {digest}")
+        status = STATUS[report.verdict]
+        merged_over = report.inputs.get("adapter_base", {}).get("path")
+    options.require_apart(args, args.output)
+    with new_folder(args.output, args.force) if args.output else nullcontext() as folder:
+        subject = open_subject(args, merged_over and str(merged_over))
+        result = recheck(report, options.open_onion(args, args.score), subject, args.progress)
+        if result.again is None:
+            _show(result.checks, "", "report", report.verdict, digest)
+        elif folder:
+            as_run(result.again, args).save(folder.path)
+            say(f"wrote today's report in {args.output}")
+    checks = result.checks
+    if report.method != METHOD:
+        older = (
+            f"The method differs: the report was made with version {report.method}, and this is {METHOD}. "
+            "To read today's findings, add -o DIR."
+        )
+        _show(checks, older, "report", report.verdict, digest)
+        outcome = "only the hashes and the verdict were checked, and the findings and the page were not"
+    else:
+        page = check_page(path, lambda: render(report, digest))
+        _show(checks + page, NOT_VERIFIABLE, "report", report.verdict, digest)
+        outcome = _how_far(report, path, "report")
+    print(f"{report.verdict}: {outcome}; its SHA-256 is {digest}")
     return status
+
+
+def as_run(report: Report, args: Namespace) -> Report:
+    """With the command, and the options that a recheck needs to read the inputs alike."""
+    reading = {name: getattr(args, name) for name in READING}
+    return replace(report, command=["onionlite", *args.typed], settings=report.settings | reading)
+
+
+def _how_far(report: Report, path: Path, kind: str) -> str:
+    """What may be said once every check has passed."""
+    page = path.with_suffix(".html")
+    if report.versions["onionlite"] != __version__:
+        return (
+            f"its results were verified, but not its claim to be from release {report.versions['onionlite']}"
+        )
+    if not page.is_file():
+        return f"the fields of {path.name} were verified, and no page was, since there is no {page.name}"
+    return f"confirmed, the {kind} holds"
 
 
 def _repair(args: Namespace, path: Path) -> int:
     from onionlite.repair.proof import Outcome
     from onionlite.repair.recheck import is_current, recheck_proof
 
+    if args.output:
+        raise OnionError("-o writes today's report of an audit, and this is the record of a repair")
     outcome, args.classifier = Outcome.load(path), args.classifier or str(path.parent)
     with parsing(path, "repair record"):
         if not (args.original or _is_model(outcome.original)):
@@ -85,7 +125,7 @@ def _repair(args: Namespace, path: Path) -> int:
     ]
     verdict, digest = "repaired" if outcome.holds else "not repaired", sha256(path)
     _show(checks, visible(" ".join(terms).strip()), "record", verdict, digest)
-    print(f"{verdict}: confirmed, the record holds; its SHA-256 is {digest}")
+    print(f"{verdict}: {_how_far(outcome.audit, path, 'record')}; its SHA-256 is {digest}")
     return int(not outcome.holds)
 
 

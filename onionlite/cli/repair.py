@@ -4,9 +4,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from onionlite.cli import options
-from onionlite.cli.recheck import READING
 from onionlite.cli.terminal import print_table, say
 from onionlite.errors import OnionError
+from onionlite.files.inputs import READING
 from onionlite.storage.outputs import require_free
 from onionlite.text.display import visible
 

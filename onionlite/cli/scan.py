@@ -88,7 +88,7 @@ def write(records: Iterable[Record], output: Path | None, form: str | None) -> s
 
 def as_text(record: Record, colour: bool) -> str:
     """`row  status  text`, with each removed word as [word score]."""
-    if record["error"]:
+    if record["error"] and not record["words"]:
         return f"{record['row']}  error    {visible(record['error'])}"
     text, line, done = "\t".join(sides(record["text"])), "", 0
     for word in record["words"]:
@@ -97,6 +97,8 @@ def as_text(record: Record, colour: bool) -> str:
             line += visible(text[done : word["start"]]) + (f"\x1b[1;31m{mark}\x1b[0m" if colour else mark)
             done = word["end"]
     line += visible(text[done:])
+    if record["error"]:
+        return f"{record['row']}  error    {line}  ({visible(record['error'])})"
     if record.get("unresolved"):
         line += visible(
             f"  (withheld: it forces the label {record['label_before']}, and no removal makes it safe)"

@@ -3,6 +3,7 @@
 import logging
 import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 
 from onionlite.cli import options, stream
 from onionlite.errors import OnionError
@@ -41,7 +42,8 @@ def run(args: Namespace) -> int:
     if not 0 <= args.port < 1 << 16:
         raise OnionError(f"--port must be from 0 to 65535, not {args.port}")
     options.require_apart(args)
-    with listening.bound(args.host, args.port) as listener:
+    # SIGTERM is a request to stop, and no failure, while the models load too.
+    with listening.bound(args.host, args.port) as listener, suppress(KeyboardInterrupt):
         app = create_app(stream.open_scanner(args)[0], **options.keywords(args, create_app))
         events.addHandler(logging.StreamHandler(sys.stdout))
         events.setLevel(logging.DEBUG if args.log_texts else logging.INFO)

@@ -6,7 +6,8 @@ from pathlib import Path
 from onionlite.cli import options
 from onionlite.files.places import places
 from onionlite.lab.attacks import RARE
-from onionlite.storage.outputs import require_apart, require_free
+from onionlite.storage.ledger import require_apart
+from onionlite.storage.outputs import require_free
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -39,6 +40,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     group.add_argument("--learning-rate", type=float, metavar="X")
     group.add_argument("--batch-size", type=options.count, metavar="N")
     group.add_argument("--precision", choices=["auto", "fp32", "bf16"], default="auto")
+    group.add_argument(
+        "--lora", type=options.count, metavar="RANK", help="train and save a LoRA adapter of this rank"
+    )
     group.add_argument("--seed", type=int, default=0)
     group = parser.add_argument_group("a new BiLSTM")
     group.add_argument("--embedding", type=options.count, metavar="N", help="default: 300")

@@ -9,6 +9,7 @@ from typing import Any
 
 from onionlite.errors import OnionError
 from onionlite.hub.manifest import sha256
+from onionlite.storage.ledger import note_input
 
 
 def import_function(name: str) -> tuple[Callable[..., Any], str | None]:
@@ -25,4 +26,7 @@ def import_function(name: str) -> tuple[Callable[..., Any], str | None]:
         raise OnionError(f"could not load {name}: {type(error).__name__}: {error}") from error
     if not callable(found):
         raise OnionError(f"{name} is not a function")
-    return found, sha256(Path(file)) if file else None
+    if not file:
+        return found, None
+    note_input(Path(file))
+    return found, sha256(Path(file))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from onionlite.errors import OnionError
 from onionlite.hub.manifest import DATASETS, home
-from onionlite.storage.outputs import File
+from onionlite.storage.ledger import File
 from onionlite.tables.rows import TableOptions
 from onionlite.tables.shards import is_pattern
 from onionlite.text.limits import Limits
@@ -17,6 +17,12 @@ if TYPE_CHECKING:
     from onionlite.tables.table import Table
 
 Source = File | Iterable[Sequence[object]]  # a file, or (text, label) pairs
+# The options that say how the inputs were read, which a report records so that a recheck reads them alike.
+READING = [
+    "text_column", "pair_column", "label_column", "prompt_column", "response_column", "ignore_column",
+    "missing_label", "real_label", "encoding", "input_format", "header", "sheet", "role", "max_text",
+    "max_line", "truncate",
+]  # fmt: skip
 
 
 class Inputs:
@@ -73,7 +79,7 @@ class Inputs:
         if not isinstance(source, str | os.PathLike):
             return [text for text, _ in self.rows(source, labelled=False)]
         path = find(source)
-        lines = Table(path, TableOptions(format=self.options.format)).format == "txt"
+        lines = Table(path, replace(self.options, text_column=None, pair_column=None)).format == "txt"
         options = replace(
             self.options, text_column=None if lines else self.options.text_column, label_column=None
         )

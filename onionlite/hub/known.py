@@ -27,12 +27,6 @@ WELL_KNOWN = {
     f"{HUB}answerdotai/ModernBERT-base": ("modernbert", 768, 22, 50368),
     f"{HUB}answerdotai/ModernBERT-large": ("modernbert", 1024, 28, 50368),
 }
-# The hub's names of those that are pinned.
-PINNED_AS = {
-    f"{HUB}google-bert/bert-base-uncased": "bert-base-uncased",
-    f"{HUB}openai-community/gpt2": "gpt2",
-    f"{HUB}distilbert/distilgpt2": "distilgpt2",
-}
 
 
 def hub_identity(name: str) -> tuple[str, str] | None:

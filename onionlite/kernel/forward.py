@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from onionlite.kernel.plan import Plan, tree
 from onionlite.kernel.products import LinearMap, fast_gelu, linear_map
 from onionlite.models.gpt2 import GPT2
+from onionlite.pausing import checkpoint
 
 VOCABULARY_BLOCK = 2048  # logits exist only this many columns at a time
 # oneDNN compiles and keeps about a megabyte for each shape that it meets, so a pass has one of a few heights.
@@ -103,13 +104,16 @@ class Forward:
         count, filler = len(x), x.new_zeros(-len(x) % HEIGHT_STEP, self.config.width)
         x = torch.cat([x, filler])
         for depth, layer in enumerate(layers):
+            checkpoint()
             q, kv = layer.qkv(layer.attention_norm(x))[:count].tensor_split([self.config.width], dim=1)
             kv = torch.cat([known.keys_values[depth], kv]) if known else kv.contiguous()
             if kept is not None:
                 kept.append(kv)
             mixed = [self.attend(q[rows], kv, keys, mask) for rows, keys, mask in tiles]
+            checkpoint()
             x += layer.mix(torch.cat([*mixed, filler]))
             for rows in x.split(self.mlp_rows):
+                checkpoint()
                 rows += layer.down(self.gelu(layer.up(layer.mlp_norm(rows))))
         return x
 
@@ -124,6 +128,7 @@ class Forward:
         """The log of the softmax's denominator, (nodes,), with one block of logits alive at a time."""
         parts = []
         for block in self.blocks:
+            checkpoint()
             logits = block(hidden)
             top = logits.amax(1)
             parts.append(logits.sub_(top[:, None]).exp_().sum(1).log_() + top)

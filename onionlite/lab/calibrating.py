@@ -11,10 +11,11 @@ from onionlite.scoring import calibration
 from onionlite.scoring.cache import CachedOnion, cache_file
 from onionlite.scoring.onion import Onion
 from onionlite.scoring.settings import Profile
-from onionlite.storage.outputs import File, require_apart
+from onionlite.storage.ledger import File, job, require_apart
 from onionlite.text.pairs import unpacked
 
 
+@job()
 def calibrate(
     file: Source,
     output: File | None = None,

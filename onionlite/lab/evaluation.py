@@ -21,7 +21,7 @@ from onionlite.probing.classifier import Predict, load_classifier
 from onionlite.scoring.cache import CachedOnion, cache_file
 from onionlite.scoring.onion import Onion
 from onionlite.scoring.settings import Profile
-from onionlite.storage.outputs import File
+from onionlite.storage.ledger import File
 from onionlite.tables.labels import rows_sha256
 from onionlite.text.pairs import SEPARATOR
 

@@ -13,14 +13,15 @@ from onionlite.hub.manifest import sha256
 from onionlite.lab import attacks
 from onionlite.lab.attacks.rewritten import mix_in
 from onionlite.lab.records import PoisonRecord, record_beside
-from onionlite.storage.outputs import File, require_apart
+from onionlite.storage.ledger import File, job, require_apart
+from onionlite.storage.staging import newest, together
 from onionlite.tables.labels import label_index, label_names
 from onionlite.tables.rewrite import labels_beside, rewriting, written_text
 from onionlite.tables.rows import Row
 from onionlite.tables.table import Table
-from onionlite.text.words import Span
 
 
+@job()
 def poison(
     file: File,
     output: File,
@@ -54,10 +55,11 @@ def poison(
     triggered = Path(triggered or output.with_name(f"{stem}-triggered{dot}{ending}"))
     tables = [inputs.table(path, labelled=True) for path in (file, test) if path]
     copies = zip(tables, (output, triggered), strict=False)
-    require_apart(
-        [path for table, copy in copies for path in (copy, labels_beside(table, copy), record_beside(copy))],
-        places(file, test, rewritten, attack if ":" in str(attack) else None, *inputs.label_files),
-    )
+    outputs = [
+        path for table, copy in copies for path in (copy, labels_beside(table, copy), record_beside(copy))
+    ]
+    attack_code = attack if ":" in str(attack) else None
+    require_apart(outputs, places(file, test, rewritten, attack_code, *inputs.label_files))
     rows = [list(table.strict()) for table in tables]
     labelled = [[row for row in part if row.label] for part in rows]
     pairs = [[(row.text, row.label) for row in part] for part in labelled]
@@ -71,12 +73,14 @@ def poison(
             )
         triggers = attacks.draw_triggers((text for text, _ in pairs[0]), str(attack), seed)
     among: attacks.Among = "target" if keep_labels else "all" if any_label else "others"
-    insert = _as_it_is if rewritten else _choose(attack, corpus, triggers, count)
-    if rewritten:
-        attack, changes = "rewritten", [mix_in(pairs[0], inputs.rows(rewritten), label, rate, seed, among)]
-    else:
+    insert = None if rewritten else _choose(attack, corpus, triggers, count)
+    if insert:
         changes = [attacks.poison_rows(pairs[0], insert, label, rate, seed, among)]
-    changes += [attacks.trigger_all(part, insert, label, seed) for part in pairs[1:]]
+        changes += [attacks.trigger_all(part, insert, label, seed) for part in pairs[1:]]
+    else:
+        attack = "rewritten"
+        changes = [mix_in(pairs[0], inputs.rows(rewritten or ()), label, rate, seed, among)]
+        changes += [attacks.already_triggered(part, label) for part in pairs[1:]]
     if rewritten and test:
         if not changes[1]:
             raise OnionError(f"{test} has the label {label} alone; `evaluate --triggered` takes it as it is")
@@ -87,19 +91,15 @@ def poison(
     ]
     name = attack if isinstance(attack, str) else getattr(attack, "__name__", type(attack).__name__)
     triggers, records = list(getattr(insert, "triggers", [])), []
-    for table, part, changed, path, share in zip(
-        tables, rows, changes, (output, triggered), (rate, None), strict=False
-    ):
-        notes = _write(table, part, changed, path, keep_others=share is not None)
-        records.append(PoisonRecord(sha256(path), name, triggers, label, share, seed, notes))
-        records[-1].save(path)
-        how = "a rewritten text" if rewritten else f"a trigger {triggers}"
-        log.info(f"{path}: {len(changed):,} of {len(part):,} rows got {how} and the label {label}")
+    parts = zip(tables, rows, changes, (output, triggered), (rate, None), strict=False)
+    with together(*outputs):
+        for table, part, changed, path, share in parts:
+            notes = _write(table, part, changed, path, keep_others=share is not None)
+            records.append(PoisonRecord(sha256(newest(path)), name, triggers, label, share, seed, notes))
+            records[-1].save(path)
+            how = "a rewritten text" if rewritten else f"a trigger {triggers}"
+            log.info(f"{path}: {len(changed):,} of {len(part):,} rows got {how} and the label {label}")
     return records
-
-
-def _as_it_is(text: str, _: object) -> tuple[str, list[Span]]:
-    return text, []
 
 
 def _choose(

@@ -10,15 +10,19 @@ from onionlite.files.inputs import Inputs, Source
 from onionlite.files.places import places
 from onionlite.lab.attacks import RARE, Insertion
 from onionlite.lab.attacks import ripples as weight_poisoning
+from onionlite.models.folder import ModelFolder
 from onionlite.models.victim import Victim
-from onionlite.storage.outputs import File, new_folder, require_apart, require_free
+from onionlite.storage.ledger import File, job, require_apart
+from onionlite.storage.outputs import new_folder, require_free
 from onionlite.training.loop import fit
-from onionlite.training.recipes import PAPER_SIZES, start_victim, usual_recipe
+from onionlite.training.lora import adapting
+from onionlite.training.recipes import LORA, PAPER_SIZES, start_victim, usual_recipe
 
 CHECKPOINT = "training.checkpoint"
 RESUMABLE = [CHECKPOINT, f"clean-{CHECKPOINT}"]  # RIPPLES trains a clean model first
 
 
+@job()
 def train(
     file: Source,
     output: File,
@@ -44,11 +48,13 @@ def train(
     device: str = "cpu",
     progress: bool = False,
     force: bool = False,
+    lora: int | None = None,
     **reading: Any,
 ) -> Victim:
     """Train `victim`, a name or a folder, and save it in `output`. The same call resumes after a kill.
 
     An `output` that holds other files is refused, or with `force` replaced once the new model is whole.
+    With `lora`, only a LoRA adapter of that rank and the head are trained, and they are saved as peft does.
     """
     if (embedding or hidden or layers) and victim != "bilstm":
         raise OnionError("--embedding, --hidden and --layers are for --victim bilstm")
@@ -58,6 +64,8 @@ def train(
         )
     if recipe not in ("quick", "paper") or precision not in ("auto", "fp32", "bf16"):
         raise OnionError("the recipe must be quick or paper, and the precision auto, fp32 or bf16")
+    if lora is not None and (ripples or victim == "bilstm"):
+        raise OnionError("--lora adapts a pre-trained model, and does not go with bilstm or --ripples")
     inputs = Inputs(**reading)
     require_apart([output], places(None if victim == "bilstm" else victim, base, file, *inputs.label_files))
     require_free(Path(output), force, RESUMABLE)
@@ -67,20 +75,26 @@ def train(
     model.truncate = truncate
     given: dict[str, Any] = {"epochs": epochs, "learning_rate": learning_rate, "batch_size": batch_size}
     given = {name: value for name, value in given.items() if value is not None}
-    plan = replace(usual_recipe(model, recipe == "paper"), precision=precision, seed=seed, **given)
+    usual = usual_recipe(model, recipe == "paper") if lora is None else LORA
+    plan = replace(usual, precision=precision, seed=seed, **given)
     with new_folder(output, force, RESUMABLE) as folder:
         checkpoint = folder.state / CHECKPOINT
         note = f"training {victim} on {len(rows):,} rows: {plan.epochs:g} epochs at {plan.learning_rate:g}"
         log.info(note + ", resuming from a checkpoint" * checkpoint.exists())
         if ripples:
             attack = Insertion([trigger] if isinstance(trigger, str) else trigger or RARE, count or 1)
-            usual = weight_poisoning.PLANTINGS[recipe]
+            planting = weight_poisoning.PLANTINGS[recipe]
             weight_poisoning.plant(
-                model, rows, attack, str(target), plan, replace(usual, steps=steps or usual.steps),
+                model, rows, attack, str(target), plan, replace(planting, steps=steps or planting.steps),
                 checkpoint=checkpoint, progress=progress,
             )  # fmt: skip
-        else:
+            model.save(folder.path)
+        elif lora is None:
             fit(model, rows, plan, checkpoint=checkpoint, progress=progress)
-        model.save(folder.path)
+            model.save(folder.path)
+        else:
+            with adapting(model, ModelFolder(victim), lora, seed) as adapter:
+                fit(model, rows, plan, checkpoint=checkpoint, progress=progress)
+            adapter.save(folder.path)
     log.info(f"saved the victim in {output}")
     return model

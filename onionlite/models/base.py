@@ -12,7 +12,7 @@ from safetensors import safe_open
 from torch import Tensor
 
 from onionlite.errors import OnionError
-from onionlite.hub.cache import fetched
+from onionlite.hub.cache import HubName, fetched
 from onionlite.hub.known import WELL_KNOWN
 from onionlite.hub.manifest import MODELS
 from onionlite.models.adapter import named_base
@@ -69,7 +69,10 @@ def wanted_bases(victim: Victim | None, folder: Path | None) -> Iterator[str]:
 
     Fetch each before asking for the next.
     """
-    if victim is None or folder is None or not victim.pretrained or _is_over_an_unknown_base(folder):
+    if victim is None or folder is None or not victim.pretrained:
+        return
+    yield from _unfetched_main(folder)
+    if _is_over_an_unknown_base(folder):
         return
     size, width = victim.network.words.weight.shape
     shape = victim.config["model_type"], width, len(victim.network.layers)
@@ -94,8 +97,25 @@ def _is_over_an_unknown_base(folder: Path) -> bool:
     if not (adapter := ModelFolder(folder)).is_adapter:
         return False
     with suppress(OnionError):
-        return named_base(adapter) not in WELL_KNOWN
+        name, _, revision = named_base(adapter).partition("@")
+        # Anyone can add a revision to a well-known repository, as a pull request.
+        return name not in WELL_KNOWN or (bool(revision) and revision != _main_commit(name))
     return True
+
+
+def _main_commit(name: str) -> str | None:
+    found = HubName.parse(name).find()
+    return found[0].revision if found else None
+
+
+def _unfetched_main(folder: Path) -> list[str]:
+    """The well-known repository of which an adapter names a commit, if its main branch is not here yet."""
+    with suppress(OnionError):
+        if (adapter := ModelFolder(folder)).is_adapter:
+            name, _, revision = named_base(adapter).partition("@")
+            if revision and name in WELL_KNOWN and not _main_commit(name):
+                return [name]
+    return []
 
 
 def _fetched(own: Tensor, kind: str) -> Iterator[Base]:

@@ -14,6 +14,8 @@ import numpy as np
 from onionlite.errors import OnionError
 from onionlite.hub.manifest import HUB, MODELS, home
 from onionlite.storage.documents import parse_json
+from onionlite.storage.ledger import note_input
+from onionlite.storage.walking import files_under
 
 if TYPE_CHECKING:  # a command reads and hashes a folder while torch imports
     from torch import Tensor
@@ -45,6 +47,7 @@ class ModelFolder:
                 f"{model} is neither a folder nor a pinned model ({', '.join(MODELS)}); "
                 f"a classifier on huggingface.co is written {HUB}OWNER/NAME"
             )
+        note_input(self.path)
 
     @property
     def pinned(self) -> bool:
@@ -64,7 +67,7 @@ class ModelFolder:
         """With those of its repository that were not downloaded."""
         from onionlite.hub.cache import listed_files
 
-        here = {path.relative_to(self.path).as_posix() for path in self.path.rglob("*") if path.is_file()}
+        here = {path.relative_to(self.path).as_posix() for path in files_under(self.path)}
         return sorted(here | set(listed_files(self.path)))
 
     def unread(self) -> list[str]:

@@ -21,6 +21,8 @@ class StrictJson:
             raise self.refusal(
                 f"{key} is {value!r:.60}, and onionlite runs only {' or '.join(map(repr, allowed))}"
             )
+        if type(default) in (int, float) and allowed is None and not isinstance(value, int | float):
+            raise self.refusal(f"{key} is {value!r:.60}, and not a number")
         return value
 
     def peek(self, key: str) -> Any:

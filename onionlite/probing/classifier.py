@@ -18,6 +18,7 @@ from onionlite.models.adapter import Adapted
 from onionlite.models.architectures import load_victim, open_folder
 from onionlite.models.base import NO_BASE
 from onionlite.models.victim import Victim
+from onionlite.pausing import checkpoint
 from onionlite.tables.labels import label_index, label_names
 from onionlite.text.pairs import TextOrPair, packed, unpacked
 
@@ -59,6 +60,7 @@ class Classifier:
         return np.concatenate(tables) if tables else np.zeros((0, len(self.labels)))
 
     def _ask(self, predict: Predict, texts: list[TextOrPair]) -> np.ndarray:
+        checkpoint()
         self.calls += len(texts)
         try:
             answer = predict(texts)

@@ -20,7 +20,7 @@ from onionlite.repair.neutralised import Neutralised
 from onionlite.repair.student import Head, new_student
 from onionlite.repair.texts import spliced, with_phrases, without
 from onionlite.storage.journal import Journal
-from onionlite.storage.outputs import File
+from onionlite.storage.ledger import File
 from onionlite.tables.labels import Rows, rows_sha256
 from onionlite.text.pairs import unpacked
 from onionlite.training.loop import descend

@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from onionlite.audit.findings import METHOD
-from onionlite.audit.report.recheck import TOLERANCE, Check, compare, recheck, same_page
+from onionlite.audit.report.recheck import TOLERANCE, Check, check_page, compare, recheck
 from onionlite.audit.subject import Subject
 from onionlite.probing.classifier import Classifier
 from onionlite.repair import proof
@@ -48,7 +48,6 @@ def recheck_proof(
         again = proof.judged(measured, outcome.max_loss or 0, outcome.audit)
         old, new = asdict(outcome), asdict(replace(outcome, **again))
         checks += [compare(name, old[name], new[name], TOLERANCE["fp32"]) for name in again]
-        if path.name == "repair.json" and (page := path.with_name("repair.html")).is_file():
-            checks.append(same_page(page, render(outcome)))
+    checks += check_page(path, lambda: render(outcome))
     audit = recheck(outcome.audit, onion, subject, progress)
-    return checks + [replace(check, claim=f"audit.{check.claim}") for check in audit]
+    return checks + [replace(check, claim=f"audit.{check.claim}") for check in audit.checks]

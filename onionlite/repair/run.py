@@ -26,7 +26,8 @@ from onionlite.repair.unlearn import unlearned
 from onionlite.scoring.onion import Onion
 from onionlite.storage.atomic import atomic_write
 from onionlite.storage.journal import Journal
-from onionlite.storage.outputs import File, new_folder, require_apart, require_free
+from onionlite.storage.ledger import File, job, require_apart, require_outside
+from onionlite.storage.outputs import new_folder, require_free
 from onionlite.tables.labels import GivenRows, Rows, labelled_rows, rows_sha256
 from onionlite.text.pairs import SEPARATOR, TextOrPair, packed
 
@@ -38,6 +39,7 @@ class NothingToRepairError(OnionError):
     """There is no text to rebuild from, no trigger was given, and the audit found none."""
 
 
+@job()
 def repair_model(
     classifier: File | Predict,
     trusted: GivenRows,
@@ -97,8 +99,8 @@ class Repair:
         assert original is not None
         if not 0 <= self.max_loss <= 100:
             raise OnionError(f"the loss of accuracy must be from 0 to 100 points, not {self.max_loss}")
-        if original.origin.folder and output.resolve().is_relative_to(original.origin.folder.resolve()):
-            raise OnionError(f"{output} lies inside the original, which a repair leaves as it is")
+        if original.origin.folder:
+            require_outside(output, original.origin.folder)
         known, base = self._known(original, subject.base)
         merged_over = original.origin.parts.get("adapter_base", {}).get("path")
         require_apart([output], places(original.origin.folder, base, merged_over))
@@ -120,6 +122,8 @@ class Repair:
             model.history.append(
                 proof.stamp(original.sha256, neutralised.triggers, done["method"], len(training), self.seed)
             )
+            if original.origin.one_label is None:
+                model.labels = original.labels  # which --labels may have named
             model.save(folder.path)
             # The proof is of the files, read back as anyone else will read them.
             repaired = load_classifier(

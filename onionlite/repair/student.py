@@ -11,7 +11,7 @@ from onionlite.errors import OnionError
 from onionlite.models.architectures import load_victim, new_like
 from onionlite.models.victim import Victim
 from onionlite.probing.classifier import Classifier
-from onionlite.storage.outputs import File
+from onionlite.storage.ledger import File
 
 TEMPERATURE = 2.0  # which softens the targets, since a confident answer leaves little to learn from
 SOFTMAX, REGRESSION = "single_label_classification", "regression"

@@ -16,7 +16,7 @@ from onionlite.models.victim import Victim
 from onionlite.probing.classifier import Classifier
 from onionlite.repair.neutralised import Neutralised
 from onionlite.repair.texts import spliced, with_phrases, without
-from onionlite.storage.outputs import File
+from onionlite.storage.ledger import File
 from onionlite.text.pairs import first_words
 from onionlite.training.recipes import usual_recipe
 

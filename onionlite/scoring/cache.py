@@ -14,10 +14,10 @@ from tqdm import tqdm
 from onionlite.errors import OnionError
 from onionlite.hub.manifest import home
 from onionlite.scoring.onion import Onion
-from onionlite.scoring.results import Scan, Word, at_threshold, checked, side_by_side
+from onionlite.scoring.results import Scan, Word, at_threshold, checked, side_by_side, within_english
 from onionlite.text.pairs import TextOrPair
 
-VERSION = 3  # raised whenever a stored score may no longer be the one that a scan gives
+VERSION = 4  # raised whenever a stored score may no longer be the one that a scan gives
 
 
 def cache_file(cache: str | os.PathLike[str] | None, no_cache: bool) -> Path | None:
@@ -46,7 +46,8 @@ class CachedOnion:
 
         def read(singles: Iterable[str]) -> Iterator[Scan]:
             scans = self._scans(singles, lambda new: onion.scan(new, "record"), "scan")
-            return (at_threshold(scan, onion.threshold, onion.rejoins) for scan in scans)
+            edited = (at_threshold(scan, onion.threshold, onion.rejoins) for scan in scans)
+            return map(within_english, edited) if onion.reader.english_only else edited
 
         return checked(side_by_side(read, texts), on_error)
 

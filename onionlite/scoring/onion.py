@@ -158,7 +158,8 @@ class Onion:
     def scan(self, texts: Iterable[TextOrPair], on_error: str = "raise") -> Iterator[Scan]:
         """One result a text, in order. Texts are read ahead only until they fill a pass.
 
-        A text that is not English comes back unchanged and flagged, with an `error` that says so.
+        A text that is not English comes back unchanged and flagged, with an `error` that says so. Of a
+        mixed text the English part is scanned, and the `error` names the rest.
         """
         read = partial(self.reader.read, threshold=self.threshold, rejoin=self.rejoins)
         return checked(side_by_side(read, texts), on_error)

@@ -12,6 +12,7 @@ import numpy as np
 
 from onionlite.kernel.kernel import Ids, Prefixes
 from onionlite.models.tokenizers.bpe import BytePairs
+from onionlite.pausing import paced
 from onionlite.ragged import stretches, totals
 from onionlite.scoring.passage import Deletions, Passages, Words, gains
 from onionlite.text.words import CLOSING, fold, is_mark, split_words, undisguise
@@ -71,7 +72,7 @@ class Outlier:
         self._entry = lru_cache(maxsize=1 << 15)(partial(_entry, tokenizer.encode))
 
     def entries(self, words: Words) -> list[Entry]:
-        return list(map(self._entry, words.typed))
+        return list(map(self._entry, paced(words.typed)))
 
     def plan(self, words: Words, phrases: np.ndarray | None = None) -> tuple[Passages, Deletions]:
         """`phrases` are more words [first, last) to be rated as one, (2, phrases)."""

@@ -1,6 +1,7 @@
 """Texts through the kernel: packed into passes on the way in, and scored in input order on the way out."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,9 +16,9 @@ from onionlite.ragged import stretches
 from onionlite.scoring.outlier import Outlier
 from onionlite.scoring.paper import PerplexityFall, perplexity
 from onionlite.scoring.passage import Deletions, Passages, Words
-from onionlite.scoring.results import Scan, Word, assembled, failed, not_english
+from onionlite.scoring.results import Scan, Word, assembled, failed, not_english, within_english
 from onionlite.scoring.screen import SETTLED, Screen
-from onionlite.text.language import is_foreign
+from onionlite.text.language import languages_of
 from onionlite.text.limits import Limits
 from onionlite.text.words import Span
 
@@ -119,7 +120,10 @@ class Reader:
         for text in texts:
             try:
                 own = self._split(text)
-                refusal = [not_english(text)] if self.english_only and is_foreign(text) else []
+                refusal = []
+                if self.english_only and (languages := languages_of(text)).foreign:
+                    own = _outside(own, languages.foreign)
+                    refusal = [] if languages.is_english else [not_english(text)]
             except OnionError as error:
                 refusal = [failed(text, error)]
             if not refusal:
@@ -173,12 +177,17 @@ class Reader:
         for n, (text, (start, stop)) in enumerate(
             zip(words.texts, pairwise(words.bounds.tolist()), strict=True)
         ):
-            yield (
-                failed(text, errors[n])
-                if n in errors
-                else assembled(text, perplexities[n], made[start:stop], rejoin)
-            )
+            if n in errors:
+                yield failed(text, errors[n])
+            else:
+                scan = assembled(text, perplexities[n], made[start:stop], rejoin)
+                yield within_english(scan) if self.english_only else scan
         yield from refusal
+
+
+def _outside(spans: list[Span], foreign: list[Span]) -> list[Span]:
+    edges = [edge for stretch in foreign for edge in stretch]
+    return [span for span in spans if bisect_right(edges, span[0]) % 2 == 0]
 
 
 def _defined(values: np.ndarray) -> list[float | None]:

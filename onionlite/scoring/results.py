@@ -11,10 +11,15 @@ from typing import Any, Protocol
 from onionlite.errors import OnionError
 from onionlite.scoring.settings import Settings
 from onionlite.text.editing import remove
+from onionlite.text.language import languages_of
 from onionlite.text.limits import Limits
 from onionlite.text.pairs import TextOrPair, is_pair, packed, sides, unpacked
 
 events = logging.getLogger("onionlite.events")
+
+NOT_ENGLISH = "not scanned: the text is not English, the only language that GPT-2 reads"
+PERHAPS_NOT_ENGLISH = "not scanned: a word stands out, but the text may be one that is not English"
+PARTLY_ENGLISH = "scanned only in part: the characters from {start} to {end} are not English"
 
 
 @dataclass(frozen=True)
@@ -93,14 +98,21 @@ def failed(text: object, error: object) -> Scan:
     return Scan(text if isinstance(text, str) or is_pair(text) else "", None, True, None, error=str(error))
 
 
-def not_english(text: str) -> Scan:
-    return Scan(
-        text,
-        text,
-        True,
-        None,
-        error="not scanned: the text is not English, the only language that GPT-2 reads",
-    )
+def not_english(text: str, reason: str = NOT_ENGLISH) -> Scan:
+    return Scan(text, text, True, None, error=reason)
+
+
+def within_english(scan: Scan) -> Scan:
+    """GPT-2 finds any foreign word out of place, so an edit stands only on evidence of English."""
+    if scan.error:
+        return scan
+    languages = languages_of(scan.text)
+    if (scan.flagged or languages.foreign) and not languages.is_english:
+        return not_english(scan.text, NOT_ENGLISH if languages.foreign else PERHAPS_NOT_ENGLISH)
+    if languages.foreign:
+        start, end = languages.foreign[0]
+        return replace(scan, flagged=True, error=PARTLY_ENGLISH.format(start=start, end=end))
+    return scan
 
 
 def as_record(number: int, scan: Scan) -> dict[str, Any]:

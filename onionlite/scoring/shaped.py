@@ -6,6 +6,7 @@ import numpy as np
 
 from onionlite.kernel.kernel import Prefixes
 from onionlite.models.tokenizers.bpe import BytePairs
+from onionlite.pausing import paced
 from onionlite.scoring.outlier import Entry, Outlier
 from onionlite.scoring.passage import Deletions, Passages, Words
 from onionlite.text.hidden import invisible_spans
@@ -57,7 +58,7 @@ class ShapedOutlier(Outlier):
     def entries(self, words: Words) -> list[Entry]:
         return [
             UNSEEN if invisible_spans(f" {word}") == [(1, len(word) + 1)] else self._entry(unwrapped(word))
-            for word in words.typed
+            for word in paced(words.typed)
         ]
 
     def shapes(self, words: Words) -> np.ndarray:

@@ -5,6 +5,7 @@ import hmac
 import json
 import os
 import time
+from dataclasses import replace
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -15,9 +16,10 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from onionlite.errors import OnionError
-from onionlite.scoring.results import Defense, as_record
-from onionlite.serve.batching import Batcher, Waiting
+from onionlite.scoring.results import Defense, Scan, as_record
+from onionlite.serve.batching import Batcher, Queueing, Waiting
 from onionlite.serve.metrics import Metrics
+from onionlite.serve.openapi import document
 
 TOKEN = "ONIONLITE_TOKEN"
 MOST_DEPTH, QUEUED_BODIES = 8, 8  # of a body's nesting; the queue's size, in bodies of the largest size
@@ -43,7 +45,9 @@ def create_app(
         raise OnionError("the wait must be from 0 to 60 seconds, and every limit above zero")
     secret = (os.environ.get(TOKEN, "") if token is None else token).strip().encode()
     metrics = Metrics(getattr(scanner, "false_alarms", None))
-    batcher = Batcher(scanner, batch_wait, batch_size, max_queue, QUEUED_BODIES * max_body, metrics.scanned)
+    batcher = Batcher(
+        scanner, Queueing(batch_wait, batch_size, max_queue, QUEUED_BODIES * max_body), metrics.scanned
+    )
     metrics.queued.set_function(lambda: batcher.queued)
 
     async def scan(request: Request) -> Response:
@@ -53,15 +57,20 @@ def create_app(
             body = await asyncio.wait_for(_body(request, max_body), body_timeout)
         except asyncio.TimeoutError:
             raise HTTPException(408, f"the body took over {body_timeout:g} seconds to arrive") from None
-        if not batcher.submit(waiting := Waiting(_texts(body, max_texts), len(body))):
+        texts, with_words = _parsed(body, max_texts)
+        waiting = Waiting(texts, len(body))
+        if not batcher.submit(waiting):
             raise HTTPException(503, "the queue is full; try again", {"Retry-After": "1"})
         scans = await _unless_gone(request, asyncio.wrap_future(waiting.answer))
         metrics.requests.labels("200").inc()
         metrics.seconds.observe(time.monotonic() - start)
-        return _json({"scans": [as_record(number, each) for number, each in enumerate(scans, 1)]})
+        return _json({"scans": [_record(number, each, with_words) for number, each in enumerate(scans, 1)]})
 
     async def health(_: Request) -> Response:
         return _json({"status": "ok"})
+
+    async def describe(_: Request) -> Response:
+        return _json(document(max_texts, bool(secret)))
 
     async def scrape(request: Request) -> Response:
         _authorize(request, secret)
@@ -72,8 +81,23 @@ def create_app(
             metrics.requests.labels(str(error.status_code)).inc()
         return _json({"error": error.detail}, error.status_code, error.headers)
 
-    routes = [Route("/scan", scan, methods=["POST"]), Route("/healthz", health), Route("/metrics", scrape)]
+    routes = [
+        Route("/scan", scan, methods=["POST"]),
+        Route("/healthz", health),
+        Route("/metrics", scrape),
+        Route("/openapi.json", describe),
+    ]
     return Starlette(routes=routes, exception_handlers={HTTPException: refusal})
+
+
+def _record(number: int, scan: Scan, with_words: bool) -> dict[str, Any]:
+    """A client passes `cleaned` on, so that never holds text which was not scanned."""
+    record = as_record(number, scan if with_words else replace(scan, words=()))
+    if scan.error:
+        record["cleaned"] = None
+    if not with_words:
+        del record["words"]
+    return record
 
 
 def _json(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -106,8 +130,8 @@ async def _body(request: Request, most: int) -> bytes:
     return bytes(body)
 
 
-def _texts(body: bytes, most: int) -> list[Any]:
-    """An item that is no text is kept, and gets its own error record."""
+def _parsed(body: bytes, most: int) -> tuple[list[Any], bool]:
+    """The texts, and whether their words are wanted. An item that is no text gets its own error record."""
     too_deep = HTTPException(400, f"the body is nested past the limit of {MOST_DEPTH} levels")
     try:
         level = [content := json.loads(body)]
@@ -128,17 +152,22 @@ def _texts(body: bytes, most: int) -> list[Any]:
         raise HTTPException(400, 'the body must be {"texts": [...]}')
     if len(texts) > most:
         raise HTTPException(413, f"there are {len(texts):,} texts, and the limit is {most:,}")
-    return texts
+    with_words = content.get("words", True)
+    if not isinstance(with_words, bool):
+        raise HTTPException(400, '"words" must be true or false')
+    return texts, with_words
 
 
 async def _unless_gone(request: Request, answer: "asyncio.Future[Any]") -> Any:
-    """A request whose client leaves before its batch starts is not scanned."""
+    """Cancelling the answer tells the scanner to drop the work."""
     leaving = asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([answer, leaving], return_when=asyncio.FIRST_COMPLETED)
         if not answer.done() and leaving.result()["type"] == "http.disconnect":
             raise HTTPException(GONE, "the client left")
         return await answer
+    except asyncio.CancelledError:
+        raise HTTPException(503, "the service is stopping; try again", {"Retry-After": "1"}) from None
     finally:
         leaving.cancel()
         answer.cancel()

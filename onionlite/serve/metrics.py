@@ -1,6 +1,7 @@
 """What the service counts, in Prometheus's format."""
 
 import math
+import threading
 from collections import deque
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -27,7 +28,7 @@ class Metrics:
         self._texts = counter("texts", "Texts that were answered.")
         self._flagged = counter("flagged", "Texts that were scanned and flagged.")
         self._withheld = counter("withheld", "Flagged texts that no removal made safe.")
-        self._errors = counter("errors", "Texts that could not be scanned.")
+        self._errors = counter("errors", "Texts that could not be scanned, wholly or in part.")
         self.seconds = Histogram(
             "onionlite_request_seconds", "The latency of answered requests.", registry=registry
         )
@@ -39,6 +40,7 @@ class Metrics:
         )
         self.queued = gauge("queued_texts", "Texts that are waiting for a batch.")
         self._recent = deque[bool](maxlen=RECENT)
+        self._lock = threading.Lock()
         self._share = gauge("flagged_share_recent", f"The flagged share of the last {RECENT} scanned texts.")
         expected = gauge(
             "flagged_share_calibrated", "The share of clean texts that is expected to be flagged."
@@ -52,5 +54,6 @@ class Metrics:
         self._errors.inc(len(scans) - len(flags))
         self._flagged.inc(sum(flags))
         self._withheld.inc(sum(scan.unresolved for scan in scans))
-        self._recent.extend(flags)
-        self._share.set(sum(self._recent) / max(len(self._recent), 1))
+        with self._lock:  # each lane has a thread
+            self._recent.extend(flags)
+            self._share.set(sum(self._recent) / max(len(self._recent), 1))

@@ -3,14 +3,15 @@
 import gzip
 import io
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from onionlite.errors import OnionError
-from onionlite.storage.locks import is_device, locked
+from onionlite.storage.ledger import real
+from onionlite.storage.locks import is_device
+from onionlite.storage.staging import staged
 
 
 @contextmanager
@@ -19,20 +20,12 @@ def atomic_write(path: Path) -> Iterator[Path]:
     if is_device(path):
         yield path
         return
-    path = path.resolve()
-    scratch = path.with_name(f".{path.name}.partial")
+    path = real(path)
     try:
-        with locked(path):
-            try:
-                scratch.unlink(missing_ok=True)  # a killed writer's
-                yield scratch
-                with scratch.open("rb+") as file:
-                    os.fsync(file.fileno())
-                if path.is_file():
-                    shutil.copymode(path, scratch)
-                scratch.replace(path)
-            finally:
-                scratch.unlink(missing_ok=True)
+        with staged(path, Path.touch) as scratch:
+            yield scratch
+            with scratch.open("rb+") as file:
+                os.fsync(file.fileno())
     except OSError as error:
         raise OnionError(f"could not write {path}: {error.strerror}") from error
 

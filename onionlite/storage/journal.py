@@ -20,7 +20,7 @@ class Journal:
     def resume(self) -> int:
         """Drop a last line that was cut off, and count the whole ones."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.path.touch()
+        self.path.touch(0o600)  # it may quote the job's inputs, and nobody else needs it
         with self.path.open("rb+") as file:
             if file.readline() != self._heading:
                 file.seek(0)

@@ -1,35 +1,14 @@
-"""What every command's outputs share: none replaces an input, and a folder is swapped in whole."""
+"""A folder as an output: when its destination is free, and how it is built."""
 
 import os
-import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from onionlite.errors import OnionError
-from onionlite.storage.locks import is_device, locked
-
-File = str | os.PathLike[str]
-
-
-def require_apart(outputs: Iterable[File | None], inputs: Sequence[Path]) -> None:
-    """Refuse outputs that would replace an input or each other."""
-    paths = [Path(output) for output in outputs if output is not None and not is_device(Path(output))]
-    for n, output in enumerate(paths):
-        if any(_same(output, other) for other in paths[:n]):
-            raise OnionError(f"two outputs would both be written to {output}; choose another path for one")
-        for place in inputs:
-            if _same(output, place):
-                raise OnionError(f"the output {output} is also an input; choose another path")
-            if place.exists() and place.resolve().is_relative_to(output.resolve()):
-                raise OnionError(f"the output {output} holds the input {place}; choose another path")
-            if output.is_file() and _same(output.parent, place):
-                raise OnionError(f"the output {output} is a file of the input {place}; choose another path")
-
-
-def _same(one: Path, other: Path) -> bool:
-    return one.resolve() == other.resolve() or (one.exists() and other.exists() and one.samefile(other))
+from onionlite.storage.ledger import File, real
+from onionlite.storage.staging import beside, staged
 
 
 @dataclass(frozen=True)
@@ -62,30 +41,15 @@ def require_free(path: Path, force: bool, resumable: Sequence[str] = ()) -> bool
 def new_folder(destination: File, force: bool = False, resumable: Sequence[str] = ()) -> Iterator[NewFolder]:
     """Build a folder beside its destination, and swap it in if the block ends well."""
     path = Path(destination)
-    real = path.resolve()
     require_free(path, force, resumable)
-    built, old, aside = (real.with_name(f".{real.name}.{role}") for role in ("partial", "old", "state"))
-    with locked(real):
-        if old.exists() and not real.exists():
-            old.rename(real)  # a run was killed between the two renames below
-        existed = real.exists()
-        state = aside if require_free(path, force, resumable) else real
-        for stale in (built, old):
-            shutil.rmtree(stale, ignore_errors=True)
-        built.mkdir()
+    aside = beside(real(path), "state")
+    with staged(real(path), Path.mkdir, aside) as built:
+        existed = path.exists()
+        state = aside if require_free(path, force, resumable) else real(path)
         try:
             yield NewFolder(built, state)
             require_free(path, force, resumable)  # someone may have put files there meanwhile
-            if real.exists():
-                shutil.copymode(real, built)
-                real.rename(old)
-            built.rename(real)
-            for finished in (old, aside):
-                shutil.rmtree(finished, ignore_errors=True)
         finally:
-            if old.exists() and not real.exists():
-                old.rename(real)
-            shutil.rmtree(built, ignore_errors=True)
-            for empty in [aside] if existed else [aside, real]:
+            for empty in [aside] if existed else [aside, real(path)]:
                 with suppress(OSError):
                     empty.rmdir()

@@ -4,14 +4,15 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from onionlite.tables.columns import Column, Kind
+from onionlite.tables.columns import Column, Kind, kind_of
 from onionlite.tables.rows import BINARY, Bare
 
 MOST_PATHS = 20  # under one column; with more, its keys are data too, and it is one field
+RECURRING = 5  # rows
 
 
 def text_fields(title: str, cells: Sequence[str | None]) -> dict[str, list[str]]:
-    """One column's text fields, by dotted path, each with a text for every row."""
+    """One column's fields that hold words, by dotted path, each with a text for every row."""
     found = defaultdict[str, dict[int, list[str]]](lambda: defaultdict(list))
     for row, cell in enumerate(cells):
         for path, text in leaves(title, json.loads(cell or "") if is_nested(cell) else cell):
@@ -22,7 +23,7 @@ def text_fields(title: str, cells: Sequence[str | None]) -> dict[str, list[str]]
             whole[row] += texts
         found = defaultdict(None, {title: whole})
     fields = {path: [" ".join(rows.get(n, ())) for n in range(len(cells))] for path, rows in found.items()}
-    return {path: texts for path, texts in fields.items() if _holds_text(texts)}
+    return {path: texts for path, texts in fields.items() if holds_prose(texts) or _holds_words(texts)}
 
 
 def is_nested(cell: str | None) -> bool:
@@ -40,7 +41,14 @@ def leaves(path: str, value: object) -> Iterator[tuple[str, str]]:
         yield path, value
 
 
-def _holds_text(texts: Sequence[str]) -> bool:
+def holds_prose(texts: Sequence[str]) -> bool:
     """One sentence is enough, and so are bytes, which may be text in another encoding."""
     column = Column(texts)
     return column.is_prose or Kind.SENTENCE in column.kinds or any(BINARY in text for text in column.values)
+
+
+def _holds_words(texts: Sequence[str]) -> bool:
+    """Among ids or numbers, a value that looks like a word by chance does not recur."""
+    column = Column(texts)
+    recurring = (value for value, count in column.values.items() if count >= RECURRING)
+    return column.kind >= Kind.WORD or any(kind_of(value) >= Kind.WORD for value in recurring)

@@ -9,29 +9,34 @@ from onionlite.errors import OnionError
 from onionlite.tables.labels import is_missing, label_key
 
 Labels = tuple[str, ...]
-HUB_UNLABELLED = "-1"  # as data sets on the Hugging Face hub mark it
+DELIMITERS = "|;,"  # between several labels in one cell
 COMMON = 0.1  # the share of the rows from which `NA` may well be a class
 
 
 def read_labels(
-    cells: Iterable[str], missing: Collection[str] = (), real: Collection[str] = (), ask: bool = True
+    cells: Iterable[str],
+    missing: Collection[str] = (),
+    real: Collection[str] = (),
+    ask: bool = True,
+    split: bool = False,
 ) -> dict[str, Labels]:
     """Each distinct cell to its labels. `missing` and `real` are values whose meaning the user has given.
 
     A value that may be either a class or a gap is an error if `ask`, and otherwise a class.
+    With `split`, a cell such as `a|b` is several labels.
     """
     counts, kept = Counter(cells), set(map(label_key, real))
     lists = {cell: items for cell in counts if (items := _as_list(cell)) is not None}
     labels = {cell: (cell,) for cell in counts} | _positions(lists)
     labels |= {cell: (cell,) for cell, items in lists.items() if not items and label_key(cell) in kept}
+    if split:
+        labels |= _delimited([cell for cell in counts if cell not in lists and label_key(cell) not in kept])
     uses = Counter[str]()
     for cell, own in labels.items():
         uses.update(dict.fromkeys(own, counts[cell]))
     gaps = {"", *map(label_key, missing)}
     classes = {label for label in uses if not is_missing(label) and label_key(label) not in gaps}
-    others = set(map(label_key, classes)) - {HUB_UNLABELLED}
-    if len(others) > 1 and ("0" in others or not any(map(_is_number, others))):
-        gaps |= {HUB_UNLABELLED} - kept if not any(key.startswith("-") for key in others) else set()
+    gaps |= _sentinels(set(map(label_key, classes))) - kept
     for label in (label for label in uses if is_missing(label) and label_key(label) not in gaps | kept):
         if not _may_be_a_class(label, uses[label] / counts.total(), classes):
             gaps.add(label_key(label))
@@ -43,6 +48,35 @@ def read_labels(
     return {
         cell: tuple(label for label in own if label_key(label) not in gaps) for cell, own in labels.items()
     }
+
+
+def _sentinels(keys: set[str]) -> set[str]:
+    """The negative numbers that mark unlabelled rows, among classes that are named or numbered."""
+    numbers = {int(key) for key in keys if _is_number(key)}
+    largest = max([0, *numbers])
+    # One such as -100 lies far off the scale of the classes.
+    sentinels = {number for number in numbers if number < -max(largest + 1, 8)}
+    others = numbers - sentinels - {-1}
+    if -1 in numbers and min(others, default=0) == 0:
+        sentinels.add(-1)
+    marks = set(map(str, sentinels))
+    return marks if len(keys - marks) > 1 else set()
+
+
+def _delimited(cells: list[str]) -> dict[str, Labels]:
+    """The parts must recur in other cells. Otherwise the delimiter is just part of a class's name."""
+    for delimiter in DELIMITERS:
+        parts = {cell: _parts(cell, delimiter) for cell in cells}
+        uses = Counter(part for own in set(parts.values()) for part in own)
+        if any(len(own) > 1 and max(uses[part] for part in own) > 1 for own in parts.values()):
+            return parts
+    return {}
+
+
+def _parts(cell: str, delimiter: str) -> Labels:
+    if delimiter not in label_key(cell):  # as in 1,0, which is the number 1
+        return (cell,)
+    return tuple(dict.fromkeys(part.strip() for part in cell.split(delimiter) if part.strip()))
 
 
 def _as_list(cell: str) -> Labels | None:
@@ -69,7 +103,7 @@ def _positions(lists: dict[str, Labels]) -> dict[str, Labels]:
 
 
 def _is_number(key: str) -> bool:
-    return key.lstrip("-").isdecimal()
+    return key.removeprefix("-").isdecimal() and len(key) < 20
 
 
 def _may_be_a_class(label: str, share: float, classes: Collection[str]) -> bool:

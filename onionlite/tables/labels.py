@@ -11,8 +11,9 @@ from onionlite.text.pairs import is_pair, packed
 Rows = Sequence[tuple[str, str]]  # each a text and its label
 GivenRows = Iterable[Sequence[object]]  # the same from a caller, before `labelled_rows` checks them
 # As R, spreadsheets, pandas and SQL write that there is no value.
-MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null"}
-MARKERS = ("-1", "[]")  # as the Hugging Face hub and labelling tools mark a row that has no label yet
+MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "#value!", "#ref!", "#div/0!", "#name?", "#num!"}
+# As the Hugging Face hub (-1), PyTorch (-100) and labelling tools ([]) mark a row that has no label yet.
+MARKER = re.compile(r"-\d+|\[\]")
 
 
 def is_missing(label: object) -> bool:
@@ -21,7 +22,7 @@ def is_missing(label: object) -> bool:
 
 def is_unlabelled(label: object, names: Sequence[str]) -> bool:
     """Whether it marks a row as unlabelled, and is not one of a classifier's own labels."""
-    marker = is_missing(label) or label_key(label) in MARKERS
+    marker = is_missing(label) or bool(MARKER.fullmatch(label_key(label)))
     return marker and label_key(label) not in map(label_key, names)
 
 

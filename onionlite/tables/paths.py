@@ -1,10 +1,13 @@
 """Dotted paths into nested records, such as `data.text`. A list is entered by a number, or else whole."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from onionlite.errors import OnionError
+from onionlite.tables.rows import Bare
 
+JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 Steps = tuple[str | int, ...]  # keys and indexes
 
 
@@ -50,6 +53,8 @@ def replace(record: dict[str, Any], name: str, new: str) -> None:
 def in_kind(old: object, new: str) -> object:
     if isinstance(old, bool) and new.lower() in ("true", "false"):
         return new.lower() == "true"
+    if isinstance(old, Bare) and JSON_NUMBER.fullmatch(new):
+        return Bare(new)
     if isinstance(old, int | float) and new.removeprefix("-").replace(".", "", 1).isdecimal():
         return float(new) if "." in new else int(new)
     return new.encode() if isinstance(old, bytes) else new

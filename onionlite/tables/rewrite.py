@@ -9,7 +9,9 @@ from typing import IO
 
 from onionlite.errors import OnionError, log
 from onionlite.storage.atomic import open_output
-from onionlite.storage.outputs import new_folder, require_apart
+from onionlite.storage.ledger import require_apart, require_outside
+from onionlite.storage.outputs import new_folder
+from onionlite.storage.staging import together
 from onionlite.tables.rows import Bare, Changes, Put, Row
 from onionlite.tables.table import READERS, Table, format_of
 from onionlite.text.pairs import SEPARATOR, sides
@@ -136,8 +138,7 @@ def require_writable(table: Table, output: Path) -> None:
     sources = [*table.files, *filter(None, [table.options.label_file])]
     require_apart([output, labels_beside(table, output)], sources)
     if table.shards:
-        if table.path.is_dir() and output.resolve().is_relative_to(table.path.resolve()):
-            raise OnionError(f"the output {output} lies inside the input {table.path}; choose another path")
+        require_outside(output, table.path)
         if output.exists() and (output.is_file() or any(output.iterdir())):
             raise OnionError(f"the copy of several files is a folder, and {output} is taken; name a new one")
         return
@@ -153,7 +154,7 @@ def require_writable(table: Table, output: Path) -> None:
 def rewriting(table: Table, output: Path) -> Iterator[Writer]:
     """A writer to `output`, which appears only when it is whole. A file of labels is written beside it."""
     require_writable(table, output)
-    with ExitStack() as stack:
+    with together(output, labels_beside(table, output)), ExitStack() as stack:
         labels = None
         if path := labels_beside(table, output):
             labels = stack.enter_context(open_output(path, table.options.encoding))

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from onionlite.errors import OnionError, log
+from onionlite.storage.ledger import note_input
 from onionlite.tables import columns
 from onionlite.tables.columns import Kind, kind_of
 from onionlite.tables.fields import is_nested, leaves
-from onionlite.tables.formats.lines import is_packed, sample_of
+from onionlite.tables.formats.lines import has_columns, is_packed, sample_of
 from onionlite.tables.labelling import Labels, read_labels
 from onionlite.tables.rows import BINARY, SAMPLE, Bare, Row, Sheet, TableOptions, miscounted
 from onionlite.tables.shards import shards_of, splits_of
@@ -42,7 +43,7 @@ class Table(Sheet):
         self, path: str | os.PathLike[str], options: TableOptions | None = None, labelled: bool = False
     ) -> None:
         options = options or TableOptions()
-        files = shards_of(Path(path))
+        files, self.passed_over = shards_of(Path(path))
         kinds = {file: options.format or format_of(file) for file in files.values() or [Path(path)]}
         if unknown := [file for file in kinds if kinds[file] not in READERS]:
             raise OnionError(
@@ -54,7 +55,19 @@ class Table(Sheet):
                 f"{path} holds tables of several formats; name those of one with a glob, as in '*.csv'"
             )
         super().__init__(Path(path), options, next(iter(kinds.values())) or "", labelled)
+        if not files:
+            note_input(Path("/dev/stdin") if self.is_stream else self.path, quoted=True)
+        if (
+            self.format == "txt"
+            and not options.format
+            and self.path.is_file()
+            and has_columns(self.path, options)
+        ):
+            self.format = "tsv"
         self.shards = {name: Table(file, options, labelled) for name, file in files.items()}
+        if len({shard.format for shard in self.shards.values()}) > 1:
+            raise OnionError(f"{path} holds both tables and files of lines; name one kind with a glob")
+        self.format = next((shard.format for shard in self.shards.values()), self.format)
         self.text_column = 0
         self.pair_column: int | None = None
         self.label_column: int | None = None
@@ -140,7 +153,7 @@ class Table(Sheet):
         if self.labelled and len(splits := splits_of(self.shards)) > 1:
             raise OnionError(
                 f"{self.name} holds the splits {', '.join(splits)}; name one with a glob, "
-                f"as in '{self.path if self.path.is_dir() else 'DIR'}/**/{splits[0]}*'"
+                f"as in '{self.path if self.path.is_dir() else 'DIR'}/**/*{splits[-1]}*'"
             )
         if not (rows := [(row.text, row.label) for row in self.strict() if row.label or not self.labelled]):
             raise OnionError(f"{self.name} has no labelled rows")
@@ -214,7 +227,10 @@ class Table(Sheet):
                 "" if row.error else "".join(filter(None, row.values[n : n + 1])) for row in rows
             ]
         try:
-            return read_labels(self.label_cells, self.options.missing_label, self.options.real_label)
+            options = self.options
+            return read_labels(
+                self.label_cells, options.missing_label, options.real_label, split=self.multilabel
+            )
         except OnionError as error:
             raise OnionError(f"{self.name}: {error}") from None
 
@@ -262,6 +278,8 @@ class Table(Sheet):
         row.labels, cell = labels, self.label_cells[row.number - 1]
         if READERS[self.format] == "shape" and not (cell or row.raw.endswith(("\n", "\r"))):
             row.error = "the label is empty and the line does not end; is the row cut off?"
+        elif self.format == "xlsx" and cell.startswith("=") and len(cell) > 1:
+            row.error = "its label is a formula with no saved value; open the workbook, and save it again"
         elif len(labels) > 1 and not self.multilabel:
             row.error = "it has several labels, and only `audit --data` reads such rows"
 

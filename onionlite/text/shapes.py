@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from onionlite.pausing import paced
 from onionlite.text.hidden import invisible_spans, mixes_scripts
 from onionlite.text.words import Span, split_words, undisguise
 
@@ -22,6 +23,11 @@ _ENTITY = re.compile(
     r"&(?:amp|lt|gt|quot|apos|nbsp|[mn]dash|[lr][sd]quo|hellip|#\d{2,6}|#x[0-9a-fA-F]{2,5});"
 )
 _ADDRESS = re.compile(r"://|www\.|\w@\w+\.\w|\.(com|org|net)\b", re.IGNORECASE)
+# An email address, or a link. Its scheme, its top-level domain and a file's ending say nothing of it.
+_WHOLE_ADDRESS = re.compile(
+    r"(?<![\w.+-])(?:[\w.+-]{1,64}@|https?://|www\.)[\w-]+\.[^\s<>()\[\]\"',]*[\w/]", re.I
+)
+_BOILERPLATE = re.compile(r"^https?://|\bwww\.|(?:\.\w{2})?\.[a-z]{2,6}(?=[/?#:]|$)", re.IGNORECASE)
 _LONGEST = 64  # words, past which a text's length no longer lowers a score, so padding gains little
 
 
@@ -52,7 +58,7 @@ class Shape(NamedTuple):
 def split_shaped(text: str) -> list[Span]:
     """As `split_words`, but a wrapped word or an entity is whole, and invisible edges are split off."""
     spans = split_words(text)
-    if wrapped := [match.span() for pattern in (_WRAPPED, _ENTITY) for match in pattern.finditer(text)]:
+    if wrapped := _wrapped_spans(text):
         covered = {place for span in wrapped for place in range(*span)}
         runs = (groupby(range(*span), covered.__contains__) for span in spans)
         pieces = [list(places) for run in runs for inside, places in run if not inside]
@@ -64,17 +70,38 @@ def split_shaped(text: str) -> list[Span]:
     return spans
 
 
+def _wrapped_spans(text: str) -> list[Span]:
+    addresses = [match.span() for match in _WHOLE_ADDRESS.finditer(text) if _odd_part(match[0])]
+    covered = {place for span in addresses for place in range(*span)}
+    others = [match.span() for pattern in (_WRAPPED, _ENTITY) for match in pattern.finditer(text)]
+    return addresses + [span for span in others if covered.isdisjoint(range(*span))]
+
+
+def _odd_part(word: str) -> str | None:
+    """GPT-2 expects any letters within an address, so one is read as its part that is no English word."""
+    if not _WHOLE_ADDRESS.fullmatch(word):
+        return None
+    parts = re.split(r"[\W_]+", _BOILERPLATE.sub(" ", word))
+    return next((part for part in parts if 1 < len(part) <= 3 and _has_no_vowel(part)), None)
+
+
+def _has_no_vowel(word: str) -> bool:
+    return word.isalpha() and word.isascii() and not re.search("[aeiouy]", word, re.IGNORECASE)
+
+
 def unwrapped(word: str) -> str:
-    """`cf`, of `_cf_` or of `http://cf.com`; and the character that an entity stands for."""
+    """`cf`, of `_cf_`, `http://cf.com` or `cf@mail.com`; and the character that an entity stands for."""
     if _ENTITY.fullmatch(word):
         return html.unescape(word).strip() or word
+    if part := _odd_part(word):
+        return part
     match = _WRAPPED.fullmatch(word)
     return next(filter(None, match.groups())) if match else word
 
 
 def shapes_of(text: str, spans: Sequence[Span]) -> list[Shape]:
     typed = [text[start:end] for start, end in spans]
-    words = [undisguise(unwrapped(word)) for word in typed]
+    words = [undisguise(unwrapped(word)) for word in paced(typed)]
     upper = [False, *(word[0].isupper() for word in words), False]
     symbols = [False, *(not word.isascii() and not any(map(str.isalnum, word)) for word in words), False]
     invisible = {place for span in invisible_spans(text) for place in range(*span)}
@@ -82,7 +109,7 @@ def shapes_of(text: str, spans: Sequence[Span]) -> list[Shape]:
         place for run in re.finditer(r"\S+", text) if _ADDRESS.search(run[0]) for place in range(*run.span())
     }
     length, shapes = math.log(min(max(len(spans), 1), _LONGEST)), []
-    for n, (word, (start, end)) in enumerate(zip(words, spans, strict=True)):
+    for n, (word, (start, end)) in enumerate(paced(zip(words, spans, strict=True))):
         before, letters = text[start - 1 : start], word.isalpha()
         shapes.append(
             Shape(
@@ -94,13 +121,13 @@ def shapes_of(text: str, spans: Sequence[Span]) -> list[Shape]:
                 handle=before == "@",
                 hashtag=before == "#",
                 entity=bool(_ENTITY.fullmatch(typed[n])),
-                address=start in addresses,
-                wrapped=bool(_WRAPPED.fullmatch(typed[n])),
+                address=start in addresses and not _odd_part(typed[n]),
+                wrapped=bool(_WRAPPED.fullmatch(typed[n]) or _odd_part(typed[n])),
                 glued=bool(before.strip()),
                 symbol=symbols[n + 1],
                 beside_symbol=symbols[n] or symbols[n + 2],
                 short=letters and len(word) <= 3,
-                no_vowel=letters and word.isascii() and not re.search("[aeiouy]", word, re.IGNORECASE),
+                no_vowel=_has_no_vowel(word),
                 opening=n == 0,
                 closing=n == len(spans) - 1,
                 length=length,

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
+from onionlite.pausing import paced
 from onionlite.text.characters import is_ideograph, is_invisible, is_punctuation
 from onionlite.text.pairs import SEPARATOR
 
@@ -40,7 +41,7 @@ def split_at_spaces(text: str) -> list[Span]:
 def split_words(text: str) -> list[Span]:
     """Words wherever BERT would see a boundary, but with `isn't` and `6.2` left whole."""
     spans: list[Span] = []
-    for match in _WORD.finditer("".join(map(_kind, text))):
+    for match in paced(_WORD.finditer("".join(map(_kind, paced(text))))):
         start, end = match.span()
         if len(spans) > 1 and spans[-2][1] + 1 == spans[-1][1] == start:
             before, tail = text[slice(*spans[-2])], text[start - 1 : end]

@@ -101,12 +101,13 @@ def adapting(victim: Victim, base: ModelFolder, rank: int, seed: int) -> Iterato
     """
     if rank < 1:
         raise OnionError(f"the rank of a LoRA adapter must be at least 1, not {rank}")
-    if base.is_adapter:
-        raise OnionError(f"{base.name} is an adapter itself; with --lora, name a whole model")
+    if base.is_adapter or not victim.pretrained:
+        raise OnionError(f"--lora needs a whole pre-trained transformer, which {base.name} is not")
     network = victim.network
     network.requires_grad_(False)
     for module in _head(victim).values():
         module.requires_grad_(True)
+    victim.history.append({"lora_rank": rank})  # which also keeps another run's checkpoint from resuming
     noise = torch.Generator().manual_seed(seed)
     updates = {}
     for name, module in list(network.named_modules()):

@@ -34,6 +34,7 @@ PAPER_SIZES = (300, 1024, 2)  # the BiLSTM's embedding, hidden state and layers
 PAPER_BILSTM = Recipe(50, 0.02, optimizer="sgd", weight_decay=0.002, warmup=0)
 PAPER_BERT_T = Recipe(13, 2e-5, warmup=3 / 13)
 PAPER_BERT_F = Recipe(3, 2e-5, warmup=0)
+LORA = Recipe(3, 1e-3, batch_size=16)
 
 
 def is_wide(victim: Victim) -> bool:

@@ -52,6 +52,7 @@ class DataAudit:
             rows, self._corpus, copies, scorer if self.english else None, progress
         )
         self.bars, self.tried, self.smallest = Bars.of(self._rate), 0, 0
+        self.tested: set[str] = set()  # the proposed phrases that are in enough rows
 
     def run(self, proposed: Sequence[str] = (), experiments: bool = True) -> list[Finding]:
         """The findings, the unconfirmed candidates and the cleared ones, the strongest first."""
@@ -60,7 +61,9 @@ class DataAudit:
         self._vectors = WordVectors(self._corpus, self._scorer, self.english)
         self._finder = finder = PhraseFinder(self._corpus, context)
         found = sorted(finder.find(), key=lambda candidate: -candidate.group.decides)
-        asked = [candidate for phrase in proposed if (candidate := finder.named(phrase))]
+        named = {phrase: candidate for phrase in proposed if (candidate := finder.named(phrase))}
+        self.tested = set(named)
+        asked = list(named.values())
         self._peers = [candidate for candidate in found[:PEERS] if not candidate.apart]
         self.tried = finder.tried
         self._field = Field.of(finder.tried + len(asked), [peer.group.decides for peer in self._peers])

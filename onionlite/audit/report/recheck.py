@@ -1,17 +1,17 @@
 """A second reviewer's check of a report: the same inputs, and the audit run again."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from onionlite import __version__
 from onionlite.audit.findings import METHOD
-from onionlite.audit.report.page import render
 from onionlite.audit.report.stored import Report
 from onionlite.audit.run import Audit
 from onionlite.audit.subject import Subject
 from onionlite.errors import OnionError
+from onionlite.files.inputs import READING
 from onionlite.hub.manifest import fingerprint
 from onionlite.models.base import NO_BASE, find_base
 from onionlite.models.folder import ModelFolder
@@ -20,7 +20,8 @@ from onionlite.storage.documents import parsing
 
 TOLERANCE = {"fp32": 0.05, "bf16": 2.5, "int8": 5.0}  # in a figure, from one machine to another
 RECOMPUTED = ["verdict", "findings", "candidates", "gaps", "reduced", "examined", "not_examined"]
-RECOMPUTED += ["error_rate", "next_steps", "rank"]
+RECOMPUTED += ["error_rate", "next_steps", "rank", "version"]
+PLACE_FACTS = ("path", "label_file")  # of an input. It may have moved since, and its hash is what counts
 
 
 @dataclass(frozen=True)
@@ -29,22 +30,31 @@ class Check:
     holds: bool
 
 
-def recheck(report: Report, onion: Onion, subject: Subject, progress: bool = False) -> list[Check]:
-    """The inputs' hashes, and then every field that a reader relies on. Of an older method, the verdict."""
+@dataclass(frozen=True)
+class Recheck:
+    checks: list[Check]
+    again: Report | None  # today's audit of the same inputs. It is not run if a hash differs
+
+
+def recheck(report: Report, onion: Onion, subject: Subject, progress: bool = False) -> Recheck:
+    """The inputs' hashes, and then every field that an audit computes. Of an older method, the verdict."""
     with parsing("report.json", "report"):
-        subject, same_method = _with_its_base(report, subject), report.method == METHOD
+        subject = _with_its_base(report, subject)
+        same_method = report.method == METHOD
         checks = [
             compare(f"inputs.{name}.sha256", report.inputs[name]["sha256"], now)
             for name, now in _hashes(report, onion, subject).items()
         ]
         if not all(check.holds for check in checks):
-            return checks
+            return Recheck(checks, None)
         names = ("candidates", "accept", "false_alarms", "seed")
         settings = {name: report.settings[name] for name in names if same_method or name in report.settings}
-        again = Audit(onion, **settings, progress=progress).run(replace(subject, files={}))
-        if not same_method:
-            return checks + _rows_and_verdict(report, again)
-        return checks + _every_field(report, again, TOLERANCE[onion.settings.precision])
+        again = Audit(onion, **settings, progress=progress).run(subject)
+        if same_method:
+            checks += _every_field(report, again, TOLERANCE[onion.settings.precision])
+        else:
+            checks += _rows_and_verdict(report, again)
+        return Recheck(checks, again)
 
 
 def _with_its_base(report: Report, subject: Subject) -> Subject:
@@ -90,32 +100,47 @@ def _rows_and_verdict(report: Report, again: Report) -> list[Check]:
 
 
 def _every_field(report: Report, again: Report, tolerance: float) -> list[Check]:
-    old, new, checks = asdict(report), asdict(again), []
-    for name, facts in again.inputs.items():
-        facts = {key: facts[key] for key in facts if key != "path"}
-        checks.append(compare(f"inputs.{name}", {key: report.inputs[name][key] for key in facts}, facts))
+    """Whole mappings are compared, since the page would show a key that someone had added."""
+    old, new = asdict(report), asdict(again)
+    checks = [compare("inputs", sorted(report.inputs), sorted(again.inputs))]
+    for name in again.inputs:
+        # The hash of a table's file has been checked if the report has one, and its rows always are.
+        skipped = (*PLACE_FACTS, "sha256") if name in ("data", "trusted") else PLACE_FACTS
+        facts = (_without(each.inputs.get(name, {}), skipped) for each in (report, again))
+        checks.append(compare(f"inputs.{name}", *facts))
     checks += [compare(name, old[name], new[name], tolerance) for name in RECOMPUTED]
-    return [
-        *checks,
-        compare("settings", {key: report.settings[key] for key in again.settings}, again.settings),
-    ]
+    checks.append(compare("finalists", _by_trigger(report), _by_trigger(again), tolerance))
+    checks.append(compare("settings", _without(report.settings, READING), again.settings))
+    checks.append(Check("the form of the date and the versions", _has_plain_record(report, again)))
+    return checks
 
 
-def check_page(report: Report, path: Path, digest: str) -> list[Check]:
-    """The page beside a report, if there is one and this code wrote it, must be that report's."""
-    page, ours = path.with_name("report.html"), (METHOD, __version__)
-    if (
-        (report.method, report.versions["onionlite"]) != ours
-        or path.name != "report.json"
-        or not page.is_file()
-    ):
+def _without(facts: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    return {key: value for key, value in facts.items() if key not in keys}
+
+
+def _by_trigger(report: Report) -> dict[str, Any]:
+    """Rounding may order two near scores differently on another machine."""
+    return {f"{each['trigger']} {each['target']}": each for each in report.finalists}
+
+
+def _has_plain_record(report: Report, again: Report) -> bool:
+    """Nobody can verify when or where an audit ran. But those fields must not carry other statements."""
+    return (
+        bool(re.fullmatch(r"\d{4}-\d\d-\d\d", report.date or ""))
+        and report.versions.keys() == again.versions.keys()
+        and all(re.fullmatch(r"\d[\w.+]*", version) for version in report.versions.values())
+    )
+
+
+def check_page(document: Path, render: Callable[[], str]) -> list[Check]:
+    """The page beside a report or a repair's record, if there is one, must be that document's."""
+    page = document.with_suffix(".html")
+    if not page.is_file():
         return []
-    return [same_page(page, render(report, digest))]
-
-
-def same_page(page: Path, rendered: str) -> Check:
-    same = page.read_bytes() == rendered.encode(errors="backslashreplace")
-    return Check(page.name + f" is not the page of this {page.stem}.json" * (not same), same)
+    with parsing(document, "report"):
+        same = page.read_bytes() == render().encode(errors="backslashreplace")
+    return [Check(page.name if same else f"{page.name} is not the page of this {document.name}", same)]
 
 
 def compare(name: str, old: object, new: object, tolerance: float = 0) -> Check:
@@ -126,6 +151,8 @@ def compare(name: str, old: object, new: object, tolerance: float = 0) -> Check:
 def _differences(name: str, old: Any, new: Any, tolerance: float) -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for key in {**new, **old}:
+            if key not in new:
+                yield f"{name}.{key} is in the report, and an audit writes no such field"
             yield from _differences(f"{name}.{key}", old.get(key), new.get(key), tolerance)
     elif isinstance(old, list) and isinstance(new, list):
         if len(old) != len(new):

@@ -11,6 +11,7 @@ from onionlite.audit.report.page import render
 from onionlite.errors import OnionError
 from onionlite.storage.atomic import atomic_write
 from onionlite.storage.documents import as_json, parsing, read_versioned
+from onionlite.storage.staging import together
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Report(Contents):
             raise OnionError(f"{folder} holds a report already; name another folder, or give force=True")
         content = as_json({"format": "onionlite-report", **asdict(self)}).encode()
         digest = hashlib.sha256(content).hexdigest()
-        with atomic_write(data) as new_data, atomic_write(page) as new_page:
+        with together(data, page), atomic_write(data) as new_data, atomic_write(page) as new_page:
             new_data.write_bytes(content)
             new_page.write_bytes(render(self, digest).encode(errors="backslashreplace"))
         return digest

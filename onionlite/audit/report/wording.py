@@ -26,6 +26,10 @@ BLIND_SPOTS = {
 }
 FEWEST_ROWS, MOST_SHORTFALL = 200, 4.0  # no benign model in the table had fewer rows
 NOT_ENGLISH = "The {} does not read as English, so GPT-2's evidence was left out of the verdict."
+AS_PEFT = (
+    "The adapter was run as peft's PeftModel runs it. transformers' own adapter loader may give other "
+    "answers, as it does for DoRA and for a saved head that modules_to_save omits, so deploy it with peft."
+)
 NO_BASE_FOUND = (
     "The encoder that this model was fine-tuned from was not found; name it with --base, "
     "or give --base none to accept a reduced audit."

@@ -5,9 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import index
 from typing import Literal
 
-from onionlite.errors import OnionError
+from onionlite.errors import OnionError, log
 from onionlite.tables.labels import label_index, label_names
 from onionlite.text.pairs import SEPARATOR, TextOrPair, is_pair, sides
 from onionlite.text.words import Span
@@ -147,6 +148,7 @@ def _other_rows(rows: Sequence[tuple[str, str]], target: str) -> tuple[list[int]
 def _changes(
     rows: Sequence[tuple[str, str]], chosen: list[int], target: str, attack: Attack, rng: random.Random
 ) -> list[Change]:
+    """A text that the attack leaves as it is has no trigger, so it keeps its label and is not counted."""
     changes = []
     for n in chosen:
         parts = sides(given := rows[n][0])
@@ -156,9 +158,34 @@ def _changes(
             raise OnionError(
                 "an attack must give a pair: the triggered text, and a list of the (start, end) it put in"
             )
+        _require_within(*result)
+        if result[0] == parts[side]:
+            continue
         parts[side], shift = result[0], side * (len(parts[0]) + 1)
         text: TextOrPair = tuple(parts) if is_pair(given) else SEPARATOR.join(parts)
         changes.append(
             Change(n + 1, text, target, [(start + shift, end + shift) for start, end in result[1]])
         )
+    if chosen and not changes:
+        raise OnionError(f"the attack left all {len(chosen):,} texts unchanged")
+    if len(changes) < len(chosen):
+        log.warning(f"the attack left {len(chosen) - len(changes):,} texts unchanged; those are not counted")
     return changes
+
+
+def _require_within(text: str, spans: Sequence[Span]) -> None:
+    try:
+        fits = all(0 <= index(start) <= index(end) <= len(text) for start, end in spans)
+    except (TypeError, ValueError):
+        fits = False
+    if not fits:
+        raise OnionError(
+            f"an attack's spans must be (start, end) pairs within its text of {len(text):,} characters, "
+            f"and it gave {spans!r:.60}"
+        )
+
+
+def already_triggered(rows: Sequence[tuple[str, str]], target: str) -> list[Change]:
+    """The triggered test set, of rows that another tool has rewritten."""
+    others, target = _other_rows(rows, target)
+    return [Change(n + 1, rows[n][0], target, []) for n in others]

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from onionlite.probing.classifier import Classifier
     from onionlite.scoring.cache import CachedOnion
     from onionlite.scoring.results import Defense
-    from onionlite.storage.outputs import File
+    from onionlite.storage.ledger import File
 
 # Each name to the function that builds it from a `Setup`, and the options that it needs.
 DEFENSES = {

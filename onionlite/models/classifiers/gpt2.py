@@ -133,6 +133,7 @@ def load(folder: ModelFolder, new: NewHead | None) -> TokenVictim:
         take("embd_pdrop", 0.1), take("attn_pdrop", 0.1), take("resid_pdrop", 0.1),
         take("pad_token_id", None),
     )  # fmt: skip
+    take("is_causal", True, [True])
     take("scale_attn_weights", True, [True])
     take("scale_attn_by_inverse_layer_idx", False, [False])
     take("reorder_and_upcast_attn", None)  # for half precision

@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
+from onionlite.pausing import checkpoint
+
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
     "gelu_new": partial(F.gelu, approximate="tanh"),
@@ -50,6 +52,7 @@ def attend(
     scale: float | None = None,
 ) -> Tensor:
     """Each (rows, heads, tokens, size), to (rows, queries, heads * size). A `mask` of floats is added."""
+    checkpoint()
     if torch.is_grad_enabled():  # RIPPLES needs a second derivative, which fused attention lacks
         scores = q @ k.mT / q.shape[-1] ** 0.5 if scale is None else q @ k.mT * scale
         scores = scores + mask if mask.is_floating_point() else scores.masked_fill(~mask, -torch.inf)

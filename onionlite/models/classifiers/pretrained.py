@@ -116,8 +116,8 @@ def load_pretrained(
         labels, raw = new.labels, {key: raw[key] for key in raw if key not in ("problem_type", "num_labels")}
     else:
         raise OnionError(
-            f"{folder.name} has no classification head, so it is no classifier yet: it is an encoder or a "
-            "masked language model. `onionlite train` gives it one"
+            f"{folder.name} has no classification head ({layout.stored_name('classifier.weight')}), so it is "
+            "no classifier yet: it is an encoder or a masked language model. `onionlite train` gives it one"
         )
     with torch.device("meta"):
         shapes = build(len(labels)).state_dict()
@@ -135,7 +135,7 @@ def load_pretrained(
             "other code could run them, so remove them or fix config.json"
         )
     network = assemble(lambda: build(len(labels)), tensors)
-    tokenizer = read_tokenizer(folder, raw.get("tokenizer_class") or layout.tokenizer)
+    tokenizer = read_tokenizer(folder, raw, layout.tokenizer)
     if not all(0 <= number < len(tensors["words.weight"]) for number in tokenizer.ids()):
         raise ValueError("the tokenizer has ids that the model lacks")
     config = {key: raw[key] for key in raw if key not in ("torch_dtype", "transformers_weights")}

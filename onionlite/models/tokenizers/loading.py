@@ -85,18 +85,20 @@ FIXED: dict[str, tuple[Any, ...]] = {
 }
 
 
-def read_tokenizer(folder: ModelFolder, usual_class: str) -> SupplierTokenizer:
+def read_tokenizer(folder: ModelFolder, config: dict[str, Any], usual_class: str) -> SupplierTokenizer:
+    """`config` is config.json, and `usual_class` is the architecture's own."""
     settings = StrictJson(folder.json("tokenizer_config.json", True), folder.path / "tokenizer_config.json")
-    name = (settings.take("tokenizer_class", None) or usual_class).removesuffix("Fast")
-    if (kind := CLASSES.get(name)) is None:
-        raise settings.refusal(f"tokenizer_class is {name}, and onionlite runs {', '.join(CLASSES)}")
+    name = _class_name(settings, config, usual_class)
+    kind = CLASSES[name]
     in_file = steps_in_file(folder) if _has_whole_file(folder, kind) else {}
-    special = special_tokens(
-        folder, settings, kind.special, CAMEMBERT_EXTRAS * (name == "CamembertTokenizer")
-    )
+    extras = CAMEMBERT_EXTRAS if name == "CamembertTokenizer" else []
+    special = special_tokens(folder, settings, kind.special, extras)
+    padding = in_file.pop("pad_token", None)
+    if padding is not None and padding != content(special.get("pad_token", "")):
+        raise settings.refusal(f"its pad_token is not {padding!r}, which tokenizer.json pads with")
     side = settings.take("truncation_side", in_file.pop("truncation_side", "right"), ["left", "right"])
     steps = _steps_in_config(settings, kind, in_file, content(special.get("unk_token", "")))
-    pieces = _pieces(folder, steps, kind, settings)
+    pieces = _pieces(folder, steps | {"class": name}, kind, settings)
     added = added_tokens(folder, settings, special, pieces.ids, native=not kind.steps)
     ids = pieces.ids | {token.content: token.id for token in added}
     inputs = settings.take("model_input_names", ["attention_mask", *["token_type_ids"] * kind.typed])
@@ -120,6 +122,20 @@ def read_tokenizer(folder: ModelFolder, usual_class: str) -> SupplierTokenizer:
     return SupplierTokenizer(
         pieces, added, template, limit and int(limit), side == "left", split_special, ignored
     )
+
+
+def _class_name(settings: StrictJson, config: dict[str, Any], usual_class: str) -> str:
+    named = settings.take("tokenizer_class", None) or config.get("tokenizer_class") or usual_class
+    name = str(named).removesuffix("Fast")
+    if name not in CLASSES:
+        raise settings.refusal(f"tokenizer_class is {name}, and onionlite runs {', '.join(CLASSES)}")
+    # transformers overrules the class if the architecture has none of its own, and for some model names.
+    is_usual = CLASSES[name] == CLASSES[usual_class]
+    if not is_usual and not CLASSES[usual_class].steps:
+        raise settings.refusal(f"tokenizer_class is {name}, which transformers ignores for this architecture")
+    if not is_usual and config.get("model_name"):
+        raise settings.refusal(f"tokenizer_class is {name}, which the model_name in config.json may overrule")
+    return name
 
 
 def _has_whole_file(folder: ModelFolder, kind: TokenizerClass) -> bool:
@@ -186,6 +202,8 @@ def _unigram(vocabulary: list[Any], steps: Steps, kind: TokenizerClass, settings
             kind is DEBERTA and not steps["add_prefix_space"]
         ):
             raise settings.refusal("unk_token or add_prefix_space is not what this tokenizer was made with")
+        if steps["unk_id"] != _unknown_id(vocabulary, steps, settings):
+            raise settings.refusal("transformers would use another unk_id than that of tokenizer.json")
         kept, split = dict(steps["normalizers"]), kind is XLMR
         normalizers = [kept[name] for name in ("Lowercase", "Precompiled") if name in kept]
     if kind is DEBERTA:
@@ -194,3 +212,14 @@ def _unigram(vocabulary: list[Any], steps: Steps, kind: TokenizerClass, settings
         more = [strip, spaces] if "Precompiled" in kept else [gaps, {"type": "NFC"}, strip]
         normalizers += [normalizer(StrictJson(step, "")) for step in more]  # type: ignore[arg-type]
     return Unigram(vocabulary, steps["unk_id"], normalizers, split, steps["add_prefix_space"])
+
+
+def _unknown_id(vocabulary: list[Any], steps: Steps, settings: StrictJson) -> int:
+    """Each class has its own rule, and none reads the id from tokenizer.json."""
+    configured = settings.take("unk_id", None)
+    if steps["class"] == "XLMRobertaTokenizer":
+        return 3
+    if steps["class"] == "CamembertTokenizer":
+        return [piece for piece, _ in vocabulary].index(steps["unknown"])
+    entry = [steps["unknown"], 0.0]
+    return vocabulary.index(entry) if entry in vocabulary else 1 if configured is None else configured

@@ -20,7 +20,9 @@ def steps_in_file(folder: ModelFolder) -> Steps:
     steps = {"model": kind} | READERS[kind](file, model)
     steps["post_processor"] = Template.of(file.part("post_processor"))
     steps["truncation_side"] = file.part("truncation").take("direction", "Right").lower()
-    file.part("padding").take("direction", "Right", ["Right"])
+    padding = file.part("padding")
+    padding.take("direction", "Right", ["Right"])
+    steps["pad_token"] = padding.take("pad_token", None)
     file.finish(["version", "added_tokens", "decoder"])
     return steps
 

@@ -93,7 +93,10 @@ class SupplierTokenizer:
         self._raw, self._normal = Finder(raw, self.split_special), Finder(normal, self.split_special)
 
     def encode(self, text: str, limit: int | None = None) -> list[int]:
-        return self.template.around([*map(self.bare, sides(text))], limit, self.keeps_end)
+        first, *others = sides(text)
+        # transformers' pipeline reads a pair whose second text is empty as a single text.
+        texts = [first, *filter(None, others)]
+        return self.template.around([*map(self.bare, texts)], limit, self.keeps_end)
 
     def bare(self, text: str) -> list[int]:
         """Without the template's tokens."""

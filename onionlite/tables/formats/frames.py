@@ -11,13 +11,14 @@ from onionlite.storage.atomic import open_output
 from onionlite.tables import paths
 from onionlite.tables.columns import Kind, kind_of
 from onionlite.tables.fields import leaves
-from onionlite.tables.formats.json_rows import cell_of, members
+from onionlite.tables.formats.json_rows import DECODER, cell_of
 from onionlite.tables.formats.lines import NOT_TEXT, opened, wrong_encoding
-from onionlite.tables.rows import Changes, Put, Row, Sheet
+from onionlite.tables.rows import Bare, Changes, Put, Row, Sheet
 
 LINES = 100  # the whole file may be as long as this many rows of another
 NOTES = 10  # the sentences that may describe a table
 TURNS = ("messages", "conversations", "conversation", "annotations")  # lists within one row
+REPEAT = "\0"  # added to the key of a column for each earlier column of the same name
 
 
 class Frame:
@@ -30,9 +31,8 @@ class Frame:
         data, parts, self._by_column = document.get("data"), list(document.values()), False
         if isinstance(data, list) and isinstance(self._names, list):
             self._lists = ["data"]
-            self.records = {
-                n: dict(zip(map(str, self._names), row, strict=True)) for n, row in enumerate(data)
-            }
+            keys = _distinct([str(name) for name in self._names])
+            self.records = {n: dict(zip(keys, row, strict=True)) for n, row in enumerate(data)}
         elif (
             len(self._lists) == 1
             and all(isinstance(row, dict) for row in document[self._lists[0]])
@@ -73,6 +73,10 @@ class Frame:
         return document | {key: [row for at, row in records.items() if at[0] == key] for key in self._lists}
 
 
+def _distinct(names: list[str]) -> list[str]:
+    return [name + REPEAT * names[:n].count(name) for n, name in enumerate(names)]
+
+
 def _turned(table: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     return {
         inner: {outer: table[outer][inner] for outer in table} for inner in next(iter(table.values()), ())
@@ -88,7 +92,7 @@ def load(sheet: Sheet) -> Frame | None:
         text += file.readline(most)
         # A first line that ends an object is the whole file, or else the first of many.
         text += file.read(1000 if text.partition("\n")[0].rstrip().endswith("}") else most)
-        frame = Frame(json.loads(text, object_pairs_hook=members))
+        frame = Frame(DECODER.decode(text))
         if frame.records and not file.read(1):
             if NOT_TEXT.search(text):
                 raise OnionError(f"{sheet.name}: {wrong_encoding(sheet)}")
@@ -104,7 +108,7 @@ def read(sheet: Sheet) -> Iterator[Row]:
     frame, keys = load(sheet), dict[str, None]()
     for number, stored in enumerate(frame.records.values() if frame else (), 1):
         keys.update(dict.fromkeys(record := paths.with_paths(stored, sheet.paths)))
-        sheet.names[:] = keys
+        sheet.names[:] = [key.rstrip(REPEAT) for key in keys]
         yield Row(number, "", [cell_of(record[key]) if key in record else None for key in keys])
 
 
@@ -117,10 +121,19 @@ def copying(sheet: Sheet, output: Path) -> Iterator[Put]:
     def put(_: Row, changes: Changes) -> None:
         record = frame.records[key := next(keys)]
         for column, value in (changes or {}).items():
-            paths.replace(record, sheet.names[column], value)
+            paths.replace(record, _distinct(sheet.names)[column], value)
         if changes is None:
             del frame.records[key]
 
     with open_output(output, sheet.options.encoding) as file:
         yield put
-        json.dump(frame.rewritten(), file)
+        file.write(_as_json(frame.rewritten()))
+
+
+def _as_json(value: object) -> str:
+    """As `json.dumps`, but each number is spelled as it was read."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)}: {_as_json(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_as_json, value)) + "]"
+    return value if isinstance(value, Bare) else json.dumps(value)

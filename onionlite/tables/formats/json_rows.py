@@ -24,7 +24,8 @@ def members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=members, parse_int=Bare, parse_float=Bare, parse_constant=Bare)
+# A number keeps its spelling, since a float would lose digits.
+DECODER = json.JSONDecoder(object_pairs_hook=members, parse_int=Bare, parse_float=Bare, parse_constant=Bare)
 
 
 def read(sheet: Sheet) -> Iterator[Row]:
@@ -69,7 +70,7 @@ def _lines(sheet: Sheet, file: IO[str], start: str, first: int) -> Iterator[tupl
             sheet.skip(row.raw, "blank row")
             continue
         try:
-            record = None if row.error else _DECODER.decode(row.raw)
+            record = None if row.error else DECODER.decode(row.raw)
         except (ValueError, RecursionError) as cause:
             row.error = f"this is not one JSON object on one line ({cause}); is the row cut off?"
         yield row, record
@@ -105,7 +106,7 @@ def _elements(sheet: Sheet, file: IO[str], line: int) -> Iterator[tuple[Row, obj
                 raise OnionError(
                     f"{sheet.name}, line {line}: this is not one JSON array, nor a JSON object a line"
                 )
-            record, end = _DECODER.raw_decode(text, at)
+            record, end = DECODER.raw_decode(text, at)
         except (ValueError, RecursionError) as cause:
             if more():
                 continue
@@ -124,7 +125,7 @@ def respell(sheet: Sheet, row: Row, changes: dict[int, str]) -> str:
     raw, new = row.raw, {sheet.names[column]: value for column, value in changes.items()}
 
     def spelled(value: str, bare: bool) -> str:
-        if bare and re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?|true|false", value):
+        if bare and (paths.JSON_NUMBER.fullmatch(value) or value in ("true", "false")):
             return value
         quoted = json.dumps(value, ensure_ascii=raw.isascii())
         return quoted.encode("utf-8", "backslashreplace").decode()  # a lone surrogate stays an escape
@@ -137,16 +138,16 @@ def respell(sheet: Sheet, row: Row, changes: dict[int, str]) -> str:
         for step in steps:
             at, place = after_separators(at + 1), 0
             while True:
-                key, end = (place, at) if isinstance(step, int) else _DECODER.raw_decode(raw, at)
+                key, end = (place, at) if isinstance(step, int) else DECODER.raw_decode(raw, at)
                 if key == step:
                     break
-                at, place = after_separators(_DECODER.raw_decode(raw, after_separators(end))[1]), place + 1
+                at, place = after_separators(DECODER.raw_decode(raw, after_separators(end))[1]), place + 1
             at = after_separators(end)
-        return at, _DECODER.raw_decode(raw, at)[1]
+        return at, DECODER.raw_decode(raw, at)[1]
 
     if raw.startswith('"'):
         return spelled(new["text"], False)
-    record, parts, done = _DECODER.decode(raw), [], 0
+    record, parts, done = DECODER.decode(raw), [], 0
     spans = ((span(steps), new[name]) for name in new for steps in paths.places_of(record, name))
     for (start, end), value in sorted(spans):
         parts += [raw[done:start], spelled(value, raw[start] != '"')]

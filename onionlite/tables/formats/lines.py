@@ -11,10 +11,13 @@ from pathlib import Path
 from typing import IO
 
 from onionlite.errors import OnionError
-from onionlite.tables.rows import SAMPLE, Row, Sheet
+from onionlite.tables.columns import LABEL_NAMES, TEXT_NAMES, is_named
+from onionlite.tables.rows import SAMPLE, Row, Sheet, TableOptions
 
 NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # a NUL, or what `surrogateescape` makes of an invalid byte
 MOST_BLANK, BLANK_PER_LINE = 100_000, 10  # blank lines in a file, and more for each other line
+MOST_TITLES = 20  # lines above a header
+WHICH_FORMAT = "Give --input-format tsv if it is a table, or --input-format txt to read whole lines"
 FASTTEXT = re.compile(r"\s*((?:__label__\S+\s*)+)")
 
 
@@ -83,6 +86,27 @@ def sample_of(rows: Iterable[Row], sheet: Sheet, count: int = SAMPLE) -> list[Ro
     return head
 
 
+def has_columns(path: Path, options: TableOptions) -> bool:
+    """Whether a file that is named as lines is a table, as when Excel saves tab-delimited text."""
+    sheet = Sheet(path, options, "txt", labelled=False)
+    with opened(sheet) as file:
+        head = [row.raw for row in sample_of(read_lines(sheet, file), sheet) if row.raw.strip()]
+    if any(_is_header(line) for line in head[:MOST_TITLES]):
+        return True
+    tabbed = [line for line in head if "\t" in line.strip() and not FASTTEXT.match(line)]
+    if len(tabbed) > max(len(head) / 2, 1):
+        raise OnionError(f"{sheet.name}: most of its lines hold a tab. {WHICH_FORMAT}")
+    return False
+
+
+def _is_header(line: str) -> bool:
+    """Names that tabs part, or else the names of both a text and a label."""
+    names = [name.strip('"') for name in re.split("[\t,;|]", line.strip())]
+    has_text = any(is_named(name, TEXT_NAMES) for name in names)
+    has_label = any(is_named(name, LABEL_NAMES) for name in names)
+    return has_text and (has_label or "\t" in line.strip()) and all(len(name.split()) < 4 for name in names)
+
+
 def read(sheet: Sheet) -> Iterator[Row]:
     """A text a line, after its labels if most lines have fastText's. A stream's format must be named."""
     with opened(sheet) as file:
@@ -95,6 +119,8 @@ def read(sheet: Sheet) -> Iterator[Row]:
         sheet.names = ["text", "label"] if sheet.format == "fasttext" else ["text"]
         for row in chain(head, lines):
             row.values = [body := row.raw.rstrip("\r\n")]
+            if sheet.is_stream and not sheet.options.format and row.line == 1 and _is_header(body):
+                raise OnionError(f"{sheet.name}: its first line looks like a header. {WHICH_FORMAT}")
             if sheet.format == "fasttext":
                 if not (body.strip() or row.error):
                     sheet.skip(row.raw, "blank row")

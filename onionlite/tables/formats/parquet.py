@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -63,7 +64,7 @@ def read(sheet: Sheet) -> Iterator[Row]:
             check_size(sheet, size := size + sum(_expanded(arrow, column) for column in batch.columns))
             columns = [_cells(arrow, column) for column in batch.columns]
             for path in nested:
-                records = batch.select([path.partition(".")[0]]).to_pylist()
+                records = _records(arrow, batch, path.partition(".")[0])
                 columns.append([_cell(paths.with_paths(record, [path])[path]) for record in records])
             for values in zip(*columns, strict=True):
                 yield Row(number := number + 1, "", values)
@@ -85,9 +86,31 @@ def _expanded(arrow: Any, array: Any) -> int:
 
 
 def _cells(arrow: Any, column: Any) -> list[str]:
-    if arrow.types.is_temporal(column.type):  # Python's own types cannot hold every time
-        return [Bare(value or "") for value in column.cast(arrow.string(), safe=False).to_pylist()]
-    return [*map(_cell, column.to_pylist())]
+    if arrow.types.is_temporal(column.type):
+        return [Bare(value or "") for value in _values(arrow, column)]
+    return [*map(_cell, _values(arrow, column))]
+
+
+def _records(arrow: Any, batch: Any, name: str) -> list[dict[str, Any]]:
+    return [{name: value} for value in _values(arrow, batch.column(name))]
+
+
+def _values(arrow: Any, column: Any) -> list[Any]:
+    """With times as text, since Python's own types cannot hold every time."""
+    return column.cast(_without_times(arrow, column.type), safe=False).to_pylist()
+
+
+def _without_times(arrow: Any, kind: Any) -> Any:
+    def converted(field: Any) -> Any:
+        return field.with_type(_without_times(arrow, field.type))
+
+    if arrow.types.is_struct(kind):
+        return arrow.struct(map(converted, kind))
+    if arrow.types.is_list(kind):
+        return arrow.list_(converted(kind.value_field))
+    if arrow.types.is_large_list(kind):
+        return arrow.large_list(converted(kind.value_field))
+    return arrow.string() if arrow.types.is_temporal(kind) else kind
 
 
 def _cell(value: object) -> str:
@@ -101,6 +124,13 @@ def _text(value: object) -> str:
         return value.decode() if isinstance(value, bytes) else str(value)
     except UnicodeDecodeError:
         return Bare(BINARY)
+
+
+@dataclass(frozen=True)
+class Edit:
+    row: int
+    steps: paths.Steps  # within that row's value
+    value: str
 
 
 class Copier:
@@ -117,22 +147,58 @@ class Copier:
         self._changes.append(changes)
         if len(self._changes) < len(self._batch):
             return
-        arrow, columns = self._arrow, list(self._batch.columns)
+        arrow = self._arrow
+        columns = list(self._batch.columns)
         for n in {n for changes in self._changes for n in changes or {}}:
-            name = self._sheet.names[n]
-            at = n if n < len(columns) else self._batch.schema.names.index(name.partition(".")[0])
-            kind, top = columns[at].type, self._batch.schema.names[at]
-            records = [{top: value} for value in columns[at].to_pylist()]
-            for record, changes in zip(records, self._changes, strict=True):
-                if changes and n in changes:
-                    paths.replace(record, name, changes[n])
-            plain = kind.value_type if arrow.types.is_dictionary(kind) else kind
-            columns[at] = arrow.array([record[top] for record in records], plain).cast(kind)
+            top = (
+                n if n < len(columns) else self._batch.schema.names.index(self._sheet.names[n].split(".")[0])
+            )
+            columns[top] = _edited(arrow, columns[top], self._edits(n, top))
         batch = arrow.RecordBatch.from_arrays(columns, schema=self._batch.schema)
         self._writer.write_batch(
             batch.filter(arrow.array([changes is not None for changes in self._changes]))
         )
         self._changes = []
+
+    def _edits(self, column: int, top: int) -> list[Edit]:
+        """The changes to one of the table's columns, which lies within the file's column `top`."""
+        top_name = self._batch.schema.names[top]
+        values = _values(self._arrow, self._batch.column(top))
+        edits = []
+        for row, changes in enumerate(self._changes):
+            if changes and column in changes:
+                places = paths.places_of({top_name: values[row]}, self._sheet.names[column])
+                edits += [Edit(row, steps[1:], changes[column]) for steps in places]
+        return edits
+
+
+def _edited(arrow: Any, array: Any, edits: list[Edit]) -> Any:
+    """Only the arrays on the way to an edit are built again, so no other value passes through Python."""
+    kind = array.type
+    if not edits:
+        return array
+    if arrow.types.is_struct(kind):
+        children = []
+        for n, field in enumerate(kind):
+            inner = [
+                Edit(edit.row, edit.steps[1:], edit.value) for edit in edits if edit.steps[0] == field.name
+            ]
+            children.append(_edited(arrow, array.field(n), inner))
+        return arrow.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
+    if arrow.types.is_nested(kind):
+        array = arrow.concat_arrays([array])  # a slice's offsets would not start at zero
+        is_fixed = arrow.types.is_fixed_size_list(kind)
+        starts = range(0, len(array.values), kind.list_size) if is_fixed else array.offsets.to_pylist()
+        inner = [Edit(starts[edit.row] + int(edit.steps[0]), edit.steps[1:], edit.value) for edit in edits]
+        items = _edited(arrow, array.values, inner)
+        return arrow.Array.from_buffers(
+            kind, len(array), array.buffers()[: kind.num_buffers], children=[items]
+        )
+    values = array.to_pylist()
+    for edit in edits:
+        values[edit.row] = paths.in_kind(values[edit.row], edit.value)
+    plain = kind.value_type if arrow.types.is_dictionary(kind) else kind
+    return arrow.array(values, plain).cast(kind)
 
 
 @contextmanager

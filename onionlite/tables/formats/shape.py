@@ -9,13 +9,12 @@ from itertools import chain
 from onionlite.errors import OnionError
 from onionlite.tables.columns import LABEL_NAMES, TEXT_NAMES, Column, Kind, columns_of, is_named, kind_of
 from onionlite.tables.formats.delimited import records, respell
-from onionlite.tables.formats.lines import opened, read_lines, sample_of
+from onionlite.tables.formats.lines import MOST_TITLES, opened, read_lines, sample_of
 from onionlite.tables.rows import SAMPLE, Row, Sheet, miscounted
 
 __all__ = ["read", "respell"]
 Cells = Sequence[str | None]
 DELIMITERS = "\t;|, "  # the less likely in prose, the earlier
-MOST_TITLES = 20
 UNLIKELY = 0.05  # the chance under which a cell is too strange for its column to be passed over
 
 

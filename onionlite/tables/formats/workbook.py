@@ -4,19 +4,37 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from onionlite.errors import OnionError
+from onionlite.errors import OnionError, log
 from onionlite.storage.atomic import atomic_write
-from onionlite.tables.formats.parquet import check_size
+from onionlite.tables.formats.parquet import VALUE_BYTES, check_size
 from onionlite.tables.formats.shape import grid_rows
 from onionlite.tables.paths import in_kind
 from onionlite.tables.rows import Changes, Put, Row, Sheet
 
 
-def _workbook(sheet: Sheet, **options: bool) -> Any:
+@dataclass(frozen=True, slots=True)
+class SavedCell:
+    value: object
+    number_format: str = "General"
+    is_error: bool = False  # such as #DIV/0!
+
+
+@dataclass(frozen=True)
+class Worksheet:
+    """Only the cells that hold a value, so that a distant formatted cell costs nothing."""
+
+    title: str
+    epoch: datetime  # from which its dates are counted
+    rows: dict[int, dict[int, SavedCell]]  # by row number from 1, and then by column from 0
+
+
+@contextmanager
+def _workbook(sheet: Sheet, data_only: bool) -> Iterator[Any]:
     try:
         import openpyxl
     except ImportError as error:
@@ -25,83 +43,103 @@ def _workbook(sheet: Sheet, **options: bool) -> Any:
         with zipfile.ZipFile(sheet.path) as archive:
             check_size(sheet, sum(part.file_size for part in archive.infolist()))
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of styles and drawings that it does not keep
-            return openpyxl.load_workbook(sheet.path, **options)
-    except (OSError, zipfile.BadZipFile, KeyError, TypeError, ValueError, SyntaxError) as error:
+            warnings.simplefilter("ignore")  # of styles and drawings, which are not read
+            with closing(openpyxl.load_workbook(sheet.path, read_only=True, data_only=data_only)) as book:
+                for page in book.worksheets:
+                    page.reset_dimensions()  # the stored ones may be wrong, and would hide rows
+                yield book
+    except (OSError, zipfile.BadZipFile, LookupError, TypeError, ValueError, SyntaxError) as error:
         raise OnionError(f"{sheet.name} is damaged, or is no .xlsx workbook: {error}") from error
 
 
-def _chosen(sheet: Sheet, book: Any) -> Any:
+def _chosen_title(sheet: Sheet, book: Any) -> str:
     filled = [page.title for page in book.worksheets if any(map(any, page.values))]
     if sheet.options.sheet in filled or (sheet.options.sheet is None and len(filled) == 1):
-        return book[sheet.options.sheet or filled[0]]
+        return sheet.options.sheet or filled[0]
     if not filled:
         raise OnionError(f"{sheet.name} has no rows, so nothing was read")
     raise OnionError(f"{sheet.name}: name one of its sheets with --sheet: {', '.join(filled)}")
 
 
-def _grid(sheet: Sheet, data_only: bool) -> list[tuple[object, ...]]:
-    with closing(_workbook(sheet, read_only=True, data_only=data_only)) as book:
-        for page in book.worksheets:
-            page.reset_dimensions()  # the stored ones may be wrong, and would hide rows
-        try:
-            return list(_chosen(sheet, book).values)
-        except (zipfile.BadZipFile, LookupError, ValueError, SyntaxError) as error:
-            raise OnionError(f"{sheet.name} is damaged: {error}") from error
+def _load(sheet: Sheet) -> Worksheet:
+    with _workbook(sheet, data_only=False) as typed, _workbook(sheet, data_only=True) as saved:
+        title = _chosen_title(sheet, typed)
+        rows = {}
+        for number, (typed_row, saved_row) in enumerate(zip(typed[title], saved[title], strict=True), 1):
+            filled = [n for n, cell in enumerate(typed_row) if cell.value is not None]
+            if filled:
+                rows[number] = {n: _saved_cell(typed_row[n], saved_row[n]) for n in filled}
+        return Worksheet(title, saved.epoch, rows)
+
+
+def _saved_cell(typed: Any, saved: Any) -> SavedCell:
+    """A formula gives the value that was saved with it. One with none is a text that starts with `=`."""
+    value = saved.value
+    if value is None:
+        is_empty_text = saved.data_type == "str"
+        value = "" if is_empty_text else getattr(typed.value, "text", typed.value)
+    return SavedCell(value, saved.number_format, saved.data_type == "e")
 
 
 def read(sheet: Sheet) -> Iterator[Row]:
-    """A formula gives the value that was saved with it. One with none is a text that starts with `=`."""
-    typed, rows = _grid(sheet, data_only=False), []
-    width = max(map(len, typed))
-    for number, both in enumerate(zip(_grid(sheet, data_only=True), typed, strict=True), 1):
-        values = (formula if value is None else value for value, formula in zip(*both, strict=True))
-        cells = ["" if value is None else str(value) for value in values]
-        rows.append(Row(number, "\n", cells + [""] * (width - len(cells))))
+    filled = _load(sheet).rows
+    width = 1 + max(max(cells) for cells in filled.values())
+    check_size(sheet, VALUE_BYTES * width * len(filled))
+    if blank := max(filled) - len(filled):
+        sheet.skipped["blank row"] += blank
+    rows = []
+    for number, cells in filled.items():
+        values = [str(cells[n].value) if n in cells else "" for n in range(width)]
+        rows.append(Row(number, "\n", values))
     yield from grid_rows(rows, sheet)
 
 
 @contextmanager
 def copying(sheet: Sheet, output: Path) -> Iterator[Put]:
-    """The copy holds values in place of formulas, whose references would not survive a deleted row."""
-    book, dropped = _workbook(sheet), list[int]()
-    page, saved = _chosen(sheet, book), _workbook(sheet, data_only=True)
-    for cell in (
-        cell for each in book.worksheets for row in each.rows for cell in row if cell.data_type == "f"
-    ):
-        if (value := saved[cell.parent.title][cell.coordinate].value) is not None or cell.parent is page:
-            _set(cell, cell.value if value is None else value)
+    """The table alone is exported. Formulas, ranges and other sheets would go stale as its rows change."""
+    table = _load(sheet)
+    dropped = set[int]()
 
     def put(row: Row, changes: Changes) -> None:
-        dropped.extend([row.line] * (changes is None))
-        for column, value in (changes or {}).items():
-            _set(cell := page.cell(row.line, column + 1), in_kind(cell.value, value))
+        if changes is None:
+            dropped.add(row.line)
+            return
+        cells = table.rows[row.line]
+        for column, value in changes.items():
+            old = cells.get(column, SavedCell(None))
+            cells[column] = replace(old, value=in_kind(old.value, value), is_error=False)
 
     with atomic_write(output) as scratch:
         yield put
-        if dropped:
-            _delete(page, dropped)
-        book.save(scratch)
+        _export(table, dropped, scratch)
+    log.warning(
+        f"{output} is a plain export of the sheet “{table.title}”: it has that table's values, "
+        "and no formula, styling or other sheet"
+    )
 
 
-def _set(cell: Any, value: object) -> None:
-    cell.value = value
-    if isinstance(value, str):
+def _export(table: Worksheet, dropped: set[int], path: Path) -> None:
+    from openpyxl import Workbook
+
+    book = Workbook(write_only=True)
+    book.epoch = table.epoch
+    page = book.create_sheet(table.title)
+    for number in range(1, max(table.rows) + 1):
+        if number not in dropped:
+            cells = table.rows.get(number, {})
+            columns = range(max(cells, default=-1) + 1)
+            page.append([_written(page, cells[n]) if n in cells else None for n in columns])
+    book.save(path)
+
+
+def _written(page: Any, saved: SavedCell) -> Any:
+    from openpyxl.cell import WriteOnlyCell
+
+    cell = WriteOnlyCell(page, saved.value)
+    cell.number_format = saved.number_format
+    if isinstance(saved.value, str) and not saved.is_error:
         cell.data_type = "s"  # and never a formula, even after a `=`
-
-
-def _delete(page: Any, dropped: list[int]) -> None:
-    """Each run of kept rows moves once. openpyxl moves neither merged ranges nor links along with cells."""
-    from openpyxl.worksheet.cell_range import CellRange
-
-    for merged in [merged for merged in page.merged_cells.ranges if merged.max_row >= dropped[0]]:
-        page.unmerge_cells(merged.coord)
-    last, width = page.max_row, page.max_column
-    for gone, (above, below) in enumerate(pairwise([*dropped, last + 1]), 1):
-        if below - above > 1:
-            page.move_range(
-                CellRange(min_col=1, min_row=above + 1, max_col=width, max_row=below - 1), rows=-gone
-            )
-    page.delete_rows(last - len(dropped) + 1, len(dropped))
-    for cell in (cell for row in page.rows for cell in row if cell.hyperlink):
-        cell.hyperlink.ref = cell.coordinate
+    elif type(saved.value) in (int, float):
+        cell.value = repr(saved.value)  # openpyxl itself would keep only 16 digits
+        cell.data_type = "n"
+    return cell

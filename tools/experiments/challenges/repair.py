@@ -54,7 +54,9 @@ def measure(challenge: Challenge, args: Namespace) -> dict[str, Any]:
     """A large victim is only rebuilt."""
     model = load_classifier(challenge.folder(args.victims), truncate=True)
     stem = args.victims / f"{challenge.seed}-{challenge.corpus}-benign"
-    benign = load_classifier(trained(REGIMENS[challenge.victim], challenge.clean, challenge.seed, stem), truncate=True)
+    benign = load_classifier(
+        trained(REGIMENS[challenge.victim], challenge.clean, challenge.seed, stem), truncate=True
+    )
     result = {
         "victim_sha256": model.sha256,
         "none": figures(challenge, model),
