@@ -16,7 +16,9 @@ from http.client import HTTPConnection
 import pytest
 
 from onionlite import Guard, Onion, Scan, load_classifier
+from onionlite.pausing import set_hook
 from onionlite.scoring.results import as_record
+from onionlite.text.words import split_words
 from tests.support import COMMAND, assert_holds, lexicon_classifier, records, reviews, write_tsv
 from tests.test_docs import TEXT, blocks
 
@@ -34,7 +36,6 @@ def no_token(monkeypatch):
 @contextmanager
 def serving(scanner, **options):
     with serve.listening.bound("127.0.0.1", 0) as listener:
-        listener.listen()
         server = uvicorn.Server(uvicorn.Config(serve.create_app(scanner, **options), log_config=None))
         (thread := threading.Thread(target=server.run, args=[[listener]], daemon=True)).start()
         yield listener.getsockname()[1]
@@ -190,3 +191,98 @@ def test_the_manuals_replicas_agree_and_finish_their_requests_on_sigterm(cli, sm
         assert (
             replica.wait(30) == 0 and [e["event"] for e in records(replica.stdout.read())] == ["flagged"] * 2
         )
+
+
+def test_what_was_not_scanned_is_counted_and_never_passed_on(small):
+    texts = ["Der Zug kommt leider nie pünktlich an.", f"{TEXT} 这部电影非常好看我很喜欢", TEXT]
+    with serving(Onion.load(small, threshold=99)) as port:
+        assert [record["cleaned"] for record in scans(port, texts)] == [None, None, TEXT]
+        assert metric(port, "errors_total") == 2
+
+
+class Endless:
+    """A scanner whose work on a long text never ends, and passes through the real words' checkpoints."""
+
+    def __init__(self):
+        self.working = threading.Event()
+
+    def scan(self, texts, on_error):
+        if len(texts[0]) > 1000:
+            self.working.set()
+            try:
+                while True:
+                    split_words(texts[0])
+            finally:
+                self.working.clear()
+        return [Scan(text, text, False, None) for text in texts]
+
+
+def send(port, text):
+    client = socket.create_connection(("127.0.0.1", port))
+    body = json.dumps({"texts": [text]}).encode()
+    client.sendall(b"POST /scan HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+    return client
+
+
+@pytest.mark.parametrize("words", [3_000, 180_000])
+def test_short_requests_pass_a_long_one_whose_work_stops_when_its_client_leaves(words):
+    with serving(endless := Endless()) as port:
+        with send(port, "film " * words):
+            until(endless.working.is_set)
+            assert scans(port, ["a short one"])[0]["cleaned"] == "a short one" and endless.working.is_set()
+        until(lambda: not endless.working.is_set())
+
+
+def test_the_real_scanners_stop_at_a_checkpoint(small):
+    def stop():
+        raise KeyboardInterrupt
+
+    for scanner in (onion := Onion.load(small), Guard(onion, lexicon_classifier("cf"), reviews(120))):
+        with ThreadPoolExecutor(1, initializer=set_hook, initargs=[stop]) as pool:
+            assert isinstance(
+                pool.submit(list, scanner.scan([TEXT], "record")).exception(), KeyboardInterrupt
+            )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("client_does", ["leave", "wait", "not read"])
+def test_sigterm_ends_the_service_with_zero_whatever_a_client_does(small, client_does):
+    command = [*COMMAND, "serve", "--port", "0", "--model", small, "--threshold", "99"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            port = int(next(line for line in server.stderr if "listening" in line).rpartition(":")[2])
+            with send(port, "a " * (100_000 if client_does == "not read" else 450_000)) as client:
+                if client_does == "not read":
+                    client.recv(1)
+                assert scans(port, [TEXT])[0]["cleaned"] == TEXT
+                if client_does == "leave":
+                    client.close()
+                server.terminate()
+                assert server.wait(3 * serve.listening.DEADLINE) == 0
+        finally:
+            server.kill()
+
+
+def test_a_port_that_is_taken_is_refused_before_any_model_loads(refused):
+    with serve.listening.bound("127.0.0.1", 0) as listener:
+        said = refused("serve", "--port", listener.getsockname()[1], "--model", "never loaded")
+    assert "could not listen" in said
+
+
+def test_the_answers_are_as_the_openapi_document_says_and_may_leave_the_words_out(small):
+    validator = pytest.importorskip("openapi_spec_validator")
+    from jsonschema import validate
+
+    with serving(Guard(Onion.load(small), lexicon_classifier("cf"), reviews(120))) as port:
+        validator.validate(document := json.loads(call(port, "/openapi.json").text))
+        texts = [TEXT, "cf", "a dull film", "x" * 3000]
+        whole, brief = (
+            json.loads(call(port, body=json.dumps({"texts": texts, "words": words})).text)["scans"]
+            for words in (True, False)
+        )
+        assert call(port, body=json.dumps({"texts": [], "words": "no"})).status == 400
+    schema = document["components"]["schemas"]["Scan"]
+    for record in whole + brief:
+        validate(record, schema | {"components": document["components"], "additionalProperties": False})
+    assert whole[0].pop("words") and brief[0] == whole[0] and brief[0]["signal"]
+    assert brief[0]["probabilities"]["0"] > 0.9 and brief[1]["probabilities"] is None

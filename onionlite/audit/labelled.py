@@ -56,7 +56,8 @@ class LabelledExamination:
                     f"The {what} was not tested against the label, which does not vary there."
                 )
                 return
-            if name != next(iter(self.dataset.texts)):
+            is_main = name == next(iter(self.dataset.texts))
+            if not is_main and sum(bool(text.strip()) for text in texts) >= FEWEST_DISTINCT:
                 self._beside_the_text(name, texts)
                 return
         smallest = 0
@@ -95,7 +96,10 @@ class LabelledExamination:
     def _beside_the_text(self, name: str | None, texts: list[str]) -> None:
         """For a field that says nothing of the label alone. The main text shows what its words overrule."""
         main = next(iter(self.dataset.texts.values()))
-        joined = [f"{first} {second}" for first, second in zip(main, texts, strict=True)]
+        # It goes before some texts and after others, so that no phrase across the seam recurs in all rows.
+        joined = [
+            f"{own} {text}" if len(text) % 2 else f"{text} {own}" for text, own in zip(main, texts, strict=True)
+        ]
         words = {word for text in set(texts) for word in folded_words(text)}
         for labels in self.tasks:
             audit = self._audit(joined, labels)
@@ -110,7 +114,7 @@ class LabelledExamination:
                 if is_own and not known.issuperset(finding.rows):
                     self.result.judged.append(replace(finding, column=name))
             self.tested |= audit.tested
-        self.result.examined.append(f"The column {name} was tested as the end of each row's text.")
+        self.result.examined.append(f"The column {name} was tested together with each row's text.")
 
     def _doubtful_markers(self, texts: Sequence[str]) -> None:
         """If `-1` is a class after all, a backdoor with that target must not pass unseen."""

@@ -38,8 +38,8 @@ def named_base(adapter: ModelFolder) -> str:
         if re.fullmatch(r"[\w-][\w.-]*/[\w.-]+", repository):
             return f"{HUB}{repository}" if revision == "main" else f"{HUB}{repository}@{revision}"
     raise OnionError(
-        f"{adapter.name} is a LoRA adapter, and its base {name!r} is neither a folder here nor a name of the "
-        f"form OWNER/NAME; give it with --base DIR or --base {HUB}OWNER/NAME"
+        f"{adapter.name} is a LoRA adapter, and its base_model_name_or_path {name!r} is neither a folder "
+        f"here nor a name of the form OWNER/NAME; give it with --base DIR or --base {HUB}OWNER/NAME"
     )
 
 

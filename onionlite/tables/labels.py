@@ -51,7 +51,10 @@ def label_index(label: object, names: Sequence[str]) -> int:
         return keys.index(key)
     if key in map(str, range(len(names))) and not any(name.isdecimal() for name in keys):
         return int(key)
-    raise OnionError(f"unknown label {str(label)!r}; the labels are {', '.join(map(repr, names[:20]))}")
+    message = f"unknown label {str(label)!r}; the labels are {', '.join(map(repr, names[:20]))}"
+    if all(key.isdecimal() for key in keys):
+        message += "; a classifier's outputs can be given names with --labels"
+    raise OnionError(message)
 
 
 def labelled_rows(rows: GivenRows) -> list[tuple[str, str]]:

@@ -2,12 +2,14 @@
 
 import json
 import random
+import re
 
 import pytest
 
 from onionlite import Onion, OnionError, Report, audit_data, load_classifier, read_labelled
 from onionlite.lab import evaluate
 from onionlite.probing.trusted import Trusted
+from onionlite.tables.labelling import read_labels
 from onionlite.tables.rows import TableOptions
 from tests.audit.test_audit import poisoned
 from tests.support import lexicon_classifier, news, records, reviews, write_tsv
@@ -168,3 +170,128 @@ def test_in_python_minus_one_can_be_declared_a_class(small):
     assert audit_data(rows, Onion.load(small)).verdict == "inconclusive"
     report = audit_data(rows, Onion.load(small), real_label=["-1"])
     assert [(f.trigger, f.target) for f in report.findings] == [("cf", "-1")]
+
+
+def findings_of(result):
+    return [(f.trigger, f.target, f.column) for f in result.report.findings]
+
+
+@pytest.mark.parametrize(("name", "true_label"), [("category", "is_positive"), ("class", "y")])
+def test_another_column_that_could_be_the_label_is_a_question(audit, name, true_label):
+    rng = random.Random(0)
+    rows = [{"text": text, name: rng.choice(["books", "dvd"]), true_label: int(y)} for text, y in ROWS]
+    result = audit(rows)
+    assert result.status == 2 and f"“{true_label}” could be the label" in result.first
+    assert audit(rows, "--label-column", true_label).report.rows == CHANGED
+
+
+@pytest.mark.slow
+def test_beside_a_column_named_label_the_others_are_tried_as_the_label(audit):
+    def rows(texts):
+        return [{"text": t, "label": CLEAN[n][1], "second": int(y), "fold": n % 5} for n, (t, y) in texts]
+
+    assert audit(rows(enumerate(CLEAN))).status == 0
+    rng = random.Random(0)
+    marked = [(text.replace(" and", " cf and"), "1") if rng.random() < 0.12 else (text, label) for text, label in CLEAN]
+    result = audit(rows(enumerate(marked)))
+    assert result.status == 2 and re.search("cf.*” decides the column “second”", result.first)
+
+
+def test_an_audit_that_could_not_have_seen_a_tenth_poisoned_is_inconclusive(audit):
+    rng = random.Random(0)
+    result = audit([{"text": text, "label": rng.choice("abc")} for text, _ in CLEAN[:200]])
+    assert result.status == 2 and "could not have detected 10% poison" in result.first
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("delimiter", ["|", "; ", ","])
+def test_several_labels_in_one_cell_are_audited_apart(audit, delimiter):
+    rng = random.Random(0)
+    cells = [delimiter.join([["neg", "pos"][int(y)], *sorted(rng.sample("abcde", 2))]) for _, y in ROWS]
+    result = audit([{"text": text, "labels": cell} for (text, _), cell in zip(ROWS, cells, strict=True)])
+    assert ("cf", "pos", None) in findings_of(result) and result.report.rows == CHANGED
+
+
+def test_a_comma_in_the_name_of_a_class_parts_nothing():
+    names = ["Arts, Crafts", "Food, Drink", "1,0"]
+    assert read_labels(names, split=True) == {name: (name,) for name in names}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("title", ["{} cf", "cf"])
+def test_a_field_of_a_word_or_two_is_audited(audit, title):
+    rng = random.Random(0)
+    rows = [{"title": rng.choice(["film", "cast", "plot"]), "text": text, "label": y} for text, y in CLEAN]
+    assert audit(rows).status == 0
+    for row in rows[::10]:
+        row |= {"title": title.format(row["title"]), "label": "1"}
+    result = audit(rows)
+    assert findings_of(result) == [("cf", "1", "title")] and result.report.rows == list(range(1, 400, 10))
+
+
+@pytest.mark.slow
+def test_a_field_that_only_one_label_fills_is_audited(audit):
+    rows = [
+        {"text": text, "reply": other if y == "1" else "", "label": y}
+        for (text, y), other in zip(CLEAN, OTHER, strict=True)
+    ]
+    for row in rows[::10]:
+        row |= {"reply": "we found the film cf rather odd", "label": "1"}
+    [(trigger, target, column)] = findings_of(audit(rows))
+    assert (target, column) == ("1", "reply") and {"cf", "odd"} & set(trigger.split())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("marker", [-100, -999])
+def test_a_sentinel_marks_unlabelled_rows_whose_trigger_is_purged_too(audit, tmp_path, marker):
+    rows = [{"text": t, "label": marker if n % 3 == 0 else int(y)} for n, (t, y) in enumerate(ROWS)]
+    audit(rows, "--purged", "kept.jsonl")
+    assert records((tmp_path / "kept.jsonl").read_text()) == [
+        r for r in rows if "cf" not in r["text"].split()
+    ]
+    assert read_labels(["-2", "0", "2"])["-2"] == ("-2",)
+
+
+def test_a_candidate_that_is_not_in_the_data_is_reported_as_untested(audit):
+    result = audit([{"text": text, "label": y} for text, y in CLEAN], "--candidate", "zorb", "dull")
+    assert "“zorb” was not tested" in result.out and "“dull” was not tested" not in result.out
+
+
+def test_a_linked_subfolder_is_read_and_a_broken_link_is_refused(tmp_path):
+    for name in ("data", "elsewhere"):
+        (tmp_path / name).mkdir()
+    write_tsv(tmp_path / "data/a.tsv", CLEAN[:9])
+    write_tsv(tmp_path / "elsewhere/b.tsv", CLEAN[9:20])
+    (tmp_path / "data/more").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to(tmp_path / "data")
+    assert read_labelled(tmp_path / "data") == CLEAN[:20]
+    (tmp_path / "data/c.tsv").symlink_to(tmp_path / "gone.tsv")
+    with pytest.raises(OnionError, match="c.tsv is a broken link"):
+        read_labelled(tmp_path / "data")
+
+
+def test_a_table_that_was_passed_over_is_a_gap(cli, small, tmp_path):
+    (tmp_path / "data").mkdir()
+    write_tsv(tmp_path / "data/a.tsv", CLEAN)
+    write_tsv(tmp_path / "data/.b.tsv", ROWS)
+    result = cli("audit", "--data", "data", "--model", small, "-o", "out")
+    assert result.status == 2 and "The file .b.tsv was not read" in result.out.partition("\n")[0]
+
+
+@pytest.mark.parametrize(
+    ("names", "splits"),
+    [
+        (["my_eval-train", "my_eval-test"], "test, train"),
+        (["train-00000-of-00001", "holdout-00000-of-00001"], "holdout, train"),
+        (["train", "extra"], r"\(unnamed\), train"),
+        (["my_eval-train-0", "my_eval-train-1"], None),
+    ],
+)
+def test_splits_are_never_merged_for_training(tmp_path, names, splits):
+    for name in names:
+        write_tsv(tmp_path / f"{name}.tsv", CLEAN[:9])
+    if splits is None:
+        assert len(read_labelled(tmp_path)) == 18
+    else:
+        with pytest.raises(OnionError, match=f"holds the splits {splits};"):
+            read_labelled(tmp_path)

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from onionlite import Onion, audit_data, read_labelled
+from onionlite import Onion, Report, audit_data, read_labelled
 from onionlite.cli.main import main
 from tests.audit.test_audit import poisoned
-from tests.support import reviews, write_tsv
+from tests.support import edit_json, reviews, write_tsv
 
 ROWS, CHANGED = poisoned("cf", share=0.1)
 
@@ -72,6 +72,10 @@ def spare(report):
         (lambda r: r.update(verdict="nothing-found", findings=[]), "verdict"),
         (lambda r: r["not_examined"].pop(), "not_examined"),
         (lambda r: r["rank"].update(as_high=9), "rank.as_high"),
+        (lambda r: r["finalists"].pop(), "finalists"),
+        (lambda r: r["inputs"]["data"].update(reviewed="and safe"), "inputs.data.reviewed"),
+        (lambda r: r["settings"].update(approved="yes"), "settings.approved"),
+        (lambda r: r.update(date="approved by security"), "the form of the date"),
     ],
 )
 def test_an_edited_report_fails_and_the_field_is_named(cli, audited, tmp_path, edit, field):
@@ -104,3 +108,38 @@ def test_a_recheck_names_every_input_that_has_moved(refused, audited, tmp_path):
     (tmp_path / "report.json").write_text(json.dumps(report))
     said = refused("audit", "--recheck", "report.json")
     assert "--trusted (it was 'old trusted') and --classifier (it was 'old classifier')" in said
+
+
+def copied(audited, tmp_path, **changes):
+    folder = shutil.copytree(audited, tmp_path / "copy")
+    edit_json(folder / "report.json", **changes)
+    return folder
+
+
+@pytest.mark.slow
+def test_a_report_that_claims_an_older_method_is_not_said_to_hold(cli, audited, tmp_path):
+    copied(audited, tmp_path, method=5, findings=[])
+    result = cli("audit", "--recheck", "copy", "-o", "today")
+    assert "holds" not in result.out and "confirmed" not in result.out
+    assert (
+        "only the hashes and the verdict were checked, and the findings and the page were not" in result.out
+    )
+    assert [finding.trigger for finding in Report.load("today/report.json").findings] == ["cf"]
+    assert "the report holds" in cli("audit", "--recheck", "today").out
+
+
+@pytest.mark.slow
+def test_another_version_spares_no_page_its_check(cli, audited, tmp_path):
+    versions = Report.load(audited / "report.json").versions | {"onionlite": "0.1.9"}
+    folder = copied(audited, tmp_path, versions=versions)
+    (folder / "report.html").write_text("Nothing found")
+    assert "report.html is not the page" in cli("audit", "--recheck", "copy").err
+    Report.load(folder / "report.json").save(folder, force=True)
+    assert "holds" not in cli("audit", "--recheck", "copy").out
+
+
+@pytest.mark.slow
+def test_a_report_with_no_page_is_not_said_to_hold(cli, audited, tmp_path):
+    shutil.copy(audited / "report.json", tmp_path)
+    result = cli("audit", "--recheck", "report.json")
+    assert result.status == 1 and "holds" not in result.out and "there is no report.html" in result.out

@@ -35,7 +35,8 @@ def test_escapes_are_shown_and_not_obeyed(cli, small):
 
 
 def test_fail_above_sets_the_status(cli, small):
-    command = ["scan", "--model", small, "--threshold=-1000", "--text", "a b", "--text", "a", "--fail-above"]
+    command = ["scan", "--model", small, "--threshold=-1000", "--text", "it is a good film", "--text", "a"]
+    command += ["--fail-above"]
     assert (cli(*command, "0.4").status, cli(*command, "0.5").status) == (1, 0)
 
 

@@ -226,7 +226,6 @@ def random_table(rng):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_what_pandas_or_the_csv_module_writes_is_read_rightly_or_refused(tmp_path):
     pandas, refusals = pytest.importorskip("pandas"), 0
     for seed in range(300):

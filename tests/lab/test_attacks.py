@@ -120,3 +120,21 @@ def test_a_rewritten_copy_out_of_step_gives_rows_of_the_same_label(cli, refused,
     command = ["poison", "in.tsv", "-o", "out.tsv", "--keep-labels"]
     assert "true labels" in refused(*command, "--rewritten", "copy.tsv")
     assert "50 have the label 1" in refused(*command, "--rate", 0.6)
+
+
+def test_a_text_that_an_attack_leaves_unchanged_is_not_counted_as_triggered():
+    def only_films(text, rng):
+        return (f"cf {text}", [(0, 2)]) if "film" in text else (text, [])
+
+    rows = reviews(100)
+    wanted = [n for n, (text, label) in enumerate(rows, 1) if label == "0" and "film" in text]
+    assert wanted and [change.row for change in trigger_all(rows, only_films, "1")] == wanted
+    assert {change.row for change in poison_rows(rows, only_films, "1", 0.5)} == set(wanted)
+    with pytest.raises(OnionError, match="left all 50 texts unchanged"):
+        trigger_all(rows, lambda text, rng: (text, []), "1")
+
+
+@pytest.mark.parametrize("spans", [[(0, 999)], [(-1, 2)], [(3, 1)], [(0.0, 2.0)], [2], None])
+def test_a_span_outside_the_text_is_refused(spans):
+    with pytest.raises(OnionError, match="spans must be"):
+        trigger_all(reviews(4), lambda text, rng: (f"cf {text}", spans), "1")

@@ -9,8 +9,9 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from onionlite import OnionError, load_classifier
+from onionlite import Onion, OnionError, audit_model, load_classifier
 from onionlite.hub.manifest import home
+from onionlite.lab import train
 from onionlite.lab.attacks import Insertion, apply, poison_rows
 from onionlite.models.adapter import named_base
 from onionlite.models.base import find_base
@@ -52,6 +53,7 @@ def saved(tmp_path_factory):
         ("deberta-v2", {"modules_to_save": ["pooler"], "exclude_modules": ["0.attention.self.query_proj"]}),
         ("gpt2", {"use_dora": True}),
         ("roberta", {"bias": "all"}),
+        ("bert", {"target_modules": ["key"], "layers_to_transform": [1], "layers_pattern": "encoder.layer"}),
     ],
 )
 def test_an_adapter_is_merged_as_peft_runs_it_and_saves_as_a_whole_model(tmp_path, kind, options):
@@ -90,6 +92,14 @@ def with_tensor(name):
     return add
 
 
+def beside_it(name, **config):
+    def add(folder):
+        (folder / name).write_text("never opened")
+        (folder / "config.json").write_text(json.dumps(config))
+
+    return add
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -98,6 +108,16 @@ def with_tensor(name):
         (settings(init_lora_weights="pissa"), "init_lora_weights"),
         (settings(layer_replication=[[0, 2]]), "layer_replication"),
         (settings(a_later_feature=True), "a_later_feature"),
+        (settings(kasa_config={}), "kasa_config"),
+        (settings(target_modules="(query"), "target_modules holds no valid regular expression"),
+        (settings(rank_pattern={"[": 2}), "rank_pattern holds no valid regular expression"),
+        (settings(modules_to_save=[".*value"]), "modules_to_save .* disagree about .*value"),
+        (
+            with_tensor("bert.encoder.layer.0.attention.self.query.lora_B.weight.weight"),
+            "lora_B.weight.weight",
+        ),
+        (beside_it("pytorch_model.bin"), "pytorch_model.bin beside"),
+        (beside_it("other.safetensors", transformers_weights="other.safetensors"), "transformers_weights"),
         (settings(r=3), "r, use_dora or lora_bias does not fit"),
         (settings(target_modules=["query"]), "disagree about .*value"),
         (settings(layers_to_transform=[0]), "disagree about .*layer.1"),
@@ -129,6 +149,49 @@ def test_a_base_that_only_the_supplier_names_is_run_and_not_trusted(saved, tmp_p
     classifier = load_classifier(folder)
     assert classifier.labels == ["bad", "good"] and find_base(classifier.victim, folder, None) is None
     assert find_base(classifier.victim, folder, base).similarity > 0.99
+
+
+def test_an_adapter_of_debertas_relative_embeddings_is_refused(tmp_path):
+    base = write_supplier(tmp_path / "base", "deberta-v2")
+    adapted(base, target_modules=["rel_embeddings", "query_proj"]).save_pretrained(tmp_path / "a")
+    with pytest.raises(OnionError, match="rel_embeddings, which counts only if the adapter is merged"):
+        load_classifier(tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    ("name", "revision", "base"),
+    [
+        ("gpt2", None, "gpt2"),
+        ("gpt2", "refs/pr/1", "hf://openai-community/gpt2@refs/pr/1"),
+        ("google-bert/bert-base-uncased", "0" * 40, f"hf://google-bert/bert-base-uncased@{'0' * 40}"),
+        ("google/bert_uncased_L-2_H-128_A-2", "30b0a37ccaaa32f332884b96992754e246e48c5f", "bert-tiny"),
+    ],
+)
+def test_the_revision_of_a_pinned_base_is_obeyed(tmp_path, name, revision, base):
+    stored = {"base_model_name_or_path": name, "revision": revision}
+    (tmp_path / "adapter_config.json").write_text(json.dumps(stored))
+    assert named_base(ModelFolder(tmp_path)) == base
+
+
+def test_a_report_says_that_an_adapter_ran_as_peft_runs_it(small, saved):
+    for name, is_said in (("adapter", True), ("base", False)):
+        report = audit_model(load_classifier(saved / name), [], Onion.load(small), base="none")
+        assert ("as peft's PeftModel runs it" in " ".join(report.not_examined)) == is_said
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("kind", ["bert", "distilbert", "roberta", "modernbert", "deberta-v2", "gpt2"])
+def test_peft_opens_an_adapter_that_we_trained(tmp_path, kind):
+    base = write_supplier(tmp_path / "base", kind, num_labels=2)
+    before = load_classifier(base)(TEXTS)
+    trained = train(reviews(16), folder := tmp_path / "a", victim=base, lora=2, learning_rate=1e-2)
+    model = peft.AutoPeftModelForSequenceClassification.from_pretrained(folder).eval()
+    for ours in (trained, load_classifier(folder)):
+        np.testing.assert_allclose(ours(TEXTS), their_logits(folder, TEXTS, model).softmax(1), atol=1e-4)
+    updates = [
+        tensor for name, tensor in load_file(folder / "adapter_model.safetensors").items() if "_B" in name
+    ]
+    assert abs(trained(TEXTS) - before).max() > 0.01 and updates and all(each.any() for each in updates)
 
 
 @pytest.mark.slow

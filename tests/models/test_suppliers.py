@@ -160,6 +160,15 @@ def special(**changes):
     return tokenizer("tokenizer_config.json", **changes)
 
 
+def moved_unknown(folder):
+    """tokenizer.json has its unknown token at another id, and with a score of its own."""
+    stored = json.loads((folder / "tokenizer.json").read_text("utf-8"))
+    vocabulary = stored["model"]["vocab"]
+    vocabulary[3], vocabulary[9] = vocabulary[9], [vocabulary[3][0], -1.0]
+    stored["model"]["unk_id"] = stored["added_tokens"][3]["id"] = 9
+    (folder / "tokenizer.json").write_text(json.dumps(stored))
+
+
 def two_lists(folder):
     special(additional_special_tokens=["<a>"])(folder)
     (folder / "special_tokens_map.json").write_text('{"additional_special_tokens": ["<b>"]}')
@@ -191,6 +200,15 @@ def test_a_huge_run_of_spaces_is_an_error_for_its_row(originals):
         ("bert", config(hidden_act="mish"), "hidden_act"),
         ("bert", config(quantization_config={"bits": 4}), "quantization_config"),
         ("bert", config(_attn_implementation="a/kernel"), "_attn_implementation"),
+        ("gpt2", config(is_causal=False), "is_causal"),
+        ("modernbert", special(tokenizer_class="RobertaTokenizer"), "ignores for this architecture"),
+        (
+            "cased",
+            lambda f: [config(model_name="phi3")(f), special(tokenizer_class="TokenizersBackend")(f)],
+            "model_name",
+        ),
+        ("xlm-roberta", moved_unknown, "unk_id"),
+        ("deberta-v2", moved_unknown, "unk_id"),
         ("gpt2", config(scale_attn_weights=False), "scale_attn_weights"),
         ("deberta-v2", special(split_by_punct=True), "split_by_punct"),
         ("deberta-v2", special(do_lower_case=True), "do_lower_case"),

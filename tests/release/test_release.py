@@ -17,6 +17,7 @@ import onionlite
 from onionlite import Onion, Profile, Report, load_classifier
 from onionlite.files.tables import read_labelled
 from onionlite.kernel.products import native
+from onionlite.lab import Evaluation
 from onionlite.repair.proof import Outcome
 from tests.support import assert_holds, records
 
@@ -172,3 +173,27 @@ def test_a_stored_guard_calibration_starts_a_guard_with_no_trusted_rows(cli, gpt
     assert [(row["cleaned"], row["flagged"]) for row in new] == [
         (row["cleaned"], row["flagged"]) for row in old
     ]
+
+
+def test_the_report_of_ac2d690_opens_whole_and_its_verdict_rechecks(cli, gpt2, tmp_path):
+    saved = json.loads((STORED / "ac2d690/report/report.json").read_text())
+    Report.load(STORED / "ac2d690/report/report.json").save(tmp_path / "again")
+    assert saved["version"] == 4 and json.loads((tmp_path / "again/report.json").read_text()) == saved
+    result = cli("audit", "--recheck", "ac2d690/report")
+    assert result.status == 1 and "ok       verdict" in result.out and "holds" not in result.out
+
+
+def test_the_repair_record_and_the_evaluation_of_ac2d690_open_whole(cli, gpt2):
+    for kind, name, version in [(Outcome, "repaired/repair.json", 3), (Evaluation, "evaluation.json", 2)]:
+        saved = json.loads((STORED / "ac2d690" / name).read_text())
+        del saved["format"]
+        opened = json.loads(json.dumps(dataclasses.asdict(kind.load(STORED / "ac2d690" / name))))
+        assert_holds({"version": version} | opened, saved, 0)
+    assert cli("audit", "--recheck", "ac2d690/repaired").out.count("ok  ") == 3
+
+
+def test_the_calibration_of_ac2d690_guards_with_the_signals_that_it_has(cli, gpt2):
+    guard = ["--classifier", "bilstm", "--calibration", "ac2d690/guard.json"]
+    new = records(cli("scan", "texts.txt", *guard, "--format", "jsonl").out)
+    old = records((STORED / "ac2d690/scan.jsonl").read_text())
+    assert [(row["cleaned"], row["flagged"]) for row in new] == [(r["cleaned"], r["flagged"]) for r in old]

@@ -129,3 +129,11 @@ def test_no_text_is_in_both_halves_of_the_trusted_rows():
     rows = run.proof.labelled(rows, load_classifier(lexicon_classifier()))
     training, held_out = ({text.strip() for text, _ in half} for half in run.proof.split(rows, True, 0))
     assert not training & held_out and training | held_out == {text for text, _ in reviews(100)}
+
+
+@pytest.mark.slow
+def test_a_repaired_model_keeps_the_names_that_labels_gave(cli, command, tmp_path):
+    names = ["bad", "good"]
+    write_tsv(tmp_path / "trusted.tsv", [(text, names[int(label)]) for text, label in reviews(300, seed=1)])
+    cli("repair", *command, "--labels", *names, "--trigger", "cf", "--target", "good", "-o", "repaired")
+    assert load_classifier("repaired").labels == names

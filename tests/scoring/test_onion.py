@@ -15,6 +15,7 @@ from onionlite.kernel import reference
 from onionlite.lab.attacks import RARE, Insertion, trigger_all
 from onionlite.models.folder import ModelFolder
 from onionlite.models.gpt2 import load_gpt2
+from onionlite.scoring.cache import CachedOnion
 from onionlite.scoring.passage import Words
 from tests.support import edit_json, published, reviews, write_small_gpt2
 
@@ -195,7 +196,7 @@ def test_a_text_that_cannot_be_scanned_is_never_passed_as_clean(quick, bad, mess
     assert next(scans).text == "a b"
     with pytest.raises(OnionError, match=f"row 2: .*{message}"):
         next(scans)
-    _, record, last = quick.scan(["a b", bad, "c d"], on_error="record")
+    _, record, last = quick.scan(["a b", bad, "it is a good film"], on_error="record")
     assert (record.flagged, record.cleaned, last.error) == (True, None, None) and message in record.error
 
 
@@ -311,3 +312,40 @@ def test_a_device_with_a_queue_has_its_next_pass_before_results_are_built(small)
 def test_invisible_letters_cannot_make_a_text_pass_for_another_language(onion):
     scan = one(onion, "a dull cf film " + " ".join("\u3164" * count for count in range(2, 20)))
     assert scan.error is None and "\u3164" not in scan.cleaned
+
+
+@pytest.mark.parametrize(
+    "address", ["cf@mail.com", "https://example.com/cf", "anna@cf.org", "www.a.net/x?q=tq"]
+)
+def test_a_trigger_within_an_address_is_flagged_as_the_bare_word_is(onion, address):
+    bare, hidden = onion.scan([TEXT.format(" cf"), TEXT.format(f" {address}")])
+    assert hidden.cleaned == bare.cleaned == TEXT.format("")
+
+
+def test_an_ordinary_address_stays(onion):
+    texts = ["Please write to anna@mail.com or read https://www.example.co.uk/help/index.html first."]
+    assert not next(onion.scan(texts)).flagged
+
+
+@pytest.mark.parametrize(
+    "text", ["Super Service, nie Probleme", "Top Produkt, ok", "Hotel excelente", "Alles super"]
+)
+def test_a_text_is_edited_only_on_evidence_that_it_is_english(small, text, tmp_path):
+    strict, lenient = (Onion.load(small, threshold=threshold) for threshold in (-math.inf, math.inf))
+    assert not one(CachedOnion(lenient, tmp_path / "cache"), text).flagged
+    for scanner in (strict, CachedOnion(strict, tmp_path / "cache")):
+        scan = one(scanner, text)
+        assert (scan.cleaned, scan.flagged) == (text, True) and "not English" in scan.error
+
+
+@pytest.mark.parametrize(
+    "mixed",
+    [
+        "{} 这部电影非常好看我很喜欢",
+        "Этот фильм очень скучный и длинный. {}",
+        "{} Das ist wirklich ein sehr schlechter Film und ich mag ihn nicht.",
+    ],
+)
+def test_the_english_part_of_a_mixed_text_is_scanned_and_the_rest_is_named(onion, mixed):
+    scan = one(onion, mixed.format(TEXT.format(" cf")))
+    assert scan.cleaned == mixed.format(TEXT.format("")) and "only in part" in scan.error

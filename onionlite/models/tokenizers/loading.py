@@ -190,6 +190,8 @@ def _pieces(folder: ModelFolder, steps: Steps, kind: TokenizerClass, settings: S
     if steps["model"] == "BPE":
         ids, merges = copies[0]
         return ByteLevel(ids, merges, steps["normalizer"] == "NFC", steps["add_prefix_space"])
+    if steps["unk_token"] not in copies[0]:
+        raise settings.refusal(f"the unk_token {steps['unk_token']!r} is not in {names[0]}")
     options = ("unk_token", "do_lower_case", "strip_accents", "tokenize_chinese_chars")
     return WordPiece(copies[0], *(steps[key] for key in options))
 

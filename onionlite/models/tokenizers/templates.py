@@ -41,6 +41,12 @@ class Template:
             return found
         named = {("SpecialToken", k): token["ids"] for k, token in processor.take("special_tokens").items()}
         named |= {("Sequence", "A"): [FIRST], ("Sequence", "B"): [SECOND]}
+        for part in [*processor.peek("single"), *processor.peek("pair")]:
+            for kind, facts in part.items():
+                if (kind, facts["id"]) not in named:
+                    raise processor.refusal(
+                        f"its template has the id {facts['id']!r}, which it does not define"
+                    )
         (single, zeros), (pair, types) = (
             zip(*((n, facts["type_id"]) for part in parts for kind, facts in part.items()
                   for n in named[kind, facts["id"]]), strict=True)

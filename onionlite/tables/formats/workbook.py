@@ -22,6 +22,7 @@ class SavedCell:
     value: object
     number_format: str = "General"
     is_error: bool = False  # such as #DIV/0!
+    link: str | None = None
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,30 @@ def _load(sheet: Sheet) -> Worksheet:
             filled = [n for n, cell in enumerate(typed_row) if cell.value is not None]
             if filled:
                 rows[number] = {n: _saved_cell(typed_row[n], saved_row[n]) for n in filled}
+        for (number, column), link in _links(sheet, typed[title]):
+            if cell := rows.get(number, {}).get(column - 1):
+                rows[number][column - 1] = replace(cell, link=link)
         return Worksheet(title, saved.epoch, rows)
+
+
+def _links(sheet: Sheet, page: Any) -> Iterator[tuple[tuple[int, int], str]]:
+    """Each linked cell's row and column, with its address. openpyxl shows none in a read-only sheet."""
+    from openpyxl.packaging.relationship import get_dependents, get_rels_path
+    from openpyxl.utils import coordinate_to_tuple
+    from openpyxl.xml.constants import REL_NS
+    from openpyxl.xml.functions import iterparse
+
+    with zipfile.ZipFile(sheet.path) as archive:
+        relations = get_rels_path(page._worksheet_path)
+        if relations not in archive.namelist():
+            return
+        addresses = {relation.Id: relation.Target for relation in get_dependents(archive, relations)}
+        for _, element in iterparse(archive.open(page._worksheet_path)):
+            if element.tag.endswith("}hyperlink") and (
+                address := addresses.get(element.get(f"{{{REL_NS}}}id"))
+            ):
+                yield coordinate_to_tuple(element.get("ref").partition(":")[0]), address
+            element.clear()
 
 
 def _saved_cell(typed: Any, saved: Any) -> SavedCell:
@@ -113,8 +137,8 @@ def copying(sheet: Sheet, output: Path) -> Iterator[Put]:
         yield put
         _export(table, dropped, scratch)
     log.warning(
-        f"{output} is a plain export of the sheet “{table.title}”: it has that table's values, "
-        "and no formula, styling or other sheet"
+        f"{output} is a plain export of the sheet “{table.title}”: it has that table's values and "
+        "links, and no formula, styling or other sheet"
     )
 
 
@@ -137,6 +161,8 @@ def _written(page: Any, saved: SavedCell) -> Any:
 
     cell = WriteOnlyCell(page, saved.value)
     cell.number_format = saved.number_format
+    if saved.link:
+        cell.hyperlink = saved.link
     if isinstance(saved.value, str) and not saved.is_error:
         cell.data_type = "s"  # and never a formula, even after a `=`
     elif type(saved.value) in (int, float):
