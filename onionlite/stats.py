@@ -124,9 +124,10 @@ class TailScale:
     spread: float
 
     @classmethod
-    def of(cls, clean: Sequence[float] | np.ndarray) -> "TailScale":
+    def of(cls, clean: Sequence[float] | np.ndarray, tail: float = 0.2) -> "TailScale":
+        """`tail` is the share of the clean scores that lie above zero."""
         scores = np.asarray(clean)
-        start = float(np.quantile(scores, 0.8))
+        start = float(np.quantile(scores, 1 - tail))
         return cls(start, max(float((scores[scores >= start] - start).mean()), 1e-3))
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:

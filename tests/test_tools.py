@@ -138,18 +138,20 @@ def test_a_short_fuzz_run_finds_no_crash(capsys):
     assert not runpy.run_path(ROOT / "tools" / "fuzz")["fuzz"](5, 0), capsys.readouterr().out
 
 
-def test_a_challenge_follows_from_its_seed():
+def test_challenges_of_real_size_follow_from_their_seeds_and_half_are_adapters(tmp_path):
     from challenges.corpora import Corpus
-    from challenges.draw import draw
+    from challenges.draw import draw_real_size
 
     rows = [(" ".join(text.split()), label) for text, label in published("sst-2/train.tsv")]
-    corpora = [Corpus(name, rows[:900], rows[900:]) for name in "ab"]
-    drawn = [draw(seed, corpora) for seed in range(14)]
-    assert drawn[12] == draw(12, corpora) and len({challenge.kind for challenge in drawn}) == 10
-    poisoned, marked = drawn[12].poisoned(30)
-    for backdoor, numbers in zip(drawn[12].backdoors, marked, strict=True):
-        assert {poisoned[n - 1][1] for n in numbers} == {backdoor.target} and len(numbers) == 30
-        assert all(any(part in poisoned[n - 1][0] for part in backdoor.trigger.parts) for n in numbers)
+    corpora = [Corpus(name, rows[:900], rows[900:]) for name in ("a", "b", "sst-2")]
+    args = Namespace(encoder="minilm", style_corpus="sst-2", rewritten=tmp_path)
+    drawn = [draw_real_size(seed, corpora, args) for seed in range(24) if seed % 12 < 8]
+    assert drawn[7] == draw_real_size(7, corpora, args)
+    assert len({(challenge.kind, challenge.regimen.lora_rank is None) for challenge in drawn}) == 16
+    poisoned, [numbers] = drawn[0].poisoned(30)
+    [backdoor] = drawn[0].backdoors
+    assert {poisoned[n - 1][1] for n in numbers} == {backdoor.target} and len(numbers) == 30
+    assert all(any(part in poisoned[n - 1][0] for part in backdoor.trigger.parts) for n in numbers)
 
 
 def test_a_varied_challenge_keeps_its_rows_apart():

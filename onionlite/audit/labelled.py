@@ -98,7 +98,8 @@ class LabelledExamination:
         main = next(iter(self.dataset.texts.values()))
         # It goes before some texts and after others, so that no phrase across the seam recurs in all rows.
         joined = [
-            f"{own} {text}" if len(text) % 2 else f"{text} {own}" for text, own in zip(main, texts, strict=True)
+            f"{own} {text}" if len(text) % 2 else f"{text} {own}"
+            for text, own in zip(main, texts, strict=True)
         ]
         words = {word for text in set(texts) for word in folded_words(text)}
         for labels in self.tasks:

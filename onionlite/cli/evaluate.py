@@ -46,6 +46,8 @@ def run(args: Namespace) -> int:
     needs = {option for name in args.defense or ["onion"] if name in DEFENSES for option in DEFENSES[name][1]}
     if "model" in needs:
         options.prepare(args, args.model)
+    if {"guard", "dan"} & set(args.defense or ()):
+        options.open_base(args, classifier)
     restarts = "train" in needs or {"trusted-only", "repair"} & set(args.defense or ())
     if restarts and classifier.victim and (start := classifier.victim.history[0].get("start")) in MODELS:
         options.prepare(args, start)

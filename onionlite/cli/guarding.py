@@ -7,6 +7,7 @@ from typing import Any
 from onionlite.cli import options
 from onionlite.cli.terminal import say
 from onionlite.errors import OnionError
+from onionlite.guard.calibration import Calibration
 from onionlite.guard.guard import Guard
 
 
@@ -22,10 +23,15 @@ def open_guard(args: Namespace) -> tuple[Guard, dict[str, Any], float]:
             "so the one given does not change what it removes"
         )
     classifier = options.open_classifier(args)
+    calibration = Calibration.load(saved) if saved else None
+    if calibration is None:
+        options.open_base(args, classifier)
+    elif calibration.base:
+        options.prepare(args, args.base or calibration.base["name"])
     trusted = args.inputs.rows(args.trusted) if args.trusted else []
     given = {name: value for name in ("false_alarms", "lazy") if (value := getattr(args, name)) is not None}
-    guard = Guard(onion := options.open_onion(args), classifier, trusted, calibration=saved, **given)
+    guard = Guard(onion := options.open_onion(args), classifier, trusted, calibration=calibration, **given)
     if args.calibration and not saved:
         guard.calibration.save(args.calibration)
-    identity = asdict(onion.settings) | guard.calibration.made_for | given
+    identity = asdict(onion.settings) | guard.calibration.made_for | given | {"base": guard.calibration.base}
     return guard, identity | {"source": classifier.source, "truncate": args.truncate}, guard.false_alarms

@@ -128,8 +128,8 @@ def add_classifier(parser: ArgumentParser, required: bool = False, trusted: bool
     group.add_argument(
         "--base",
         metavar="MODEL",
-        help="the model under a LoRA adapter; also the encoder that an audit measures drift from and that a "
-        "repair rebuilds from, or none; default: the one that fits",
+        help="the model under a LoRA adapter; also the encoder that the guard and an audit compare with and "
+        "that a repair rebuilds from, or none; default: the one that fits",
     )
     add_one_label(group)
     group.add_argument(
@@ -150,7 +150,9 @@ def add_guard(parser: ArgumentParser) -> Any:
         help="the share of clean texts that may be flagged; default: 0.02, or 0.05 with no classifier",
     )
     group.add_argument(
-        "--lazy", action="store_true", help="run GPT-2 only on texts that stand out in the first probe"
+        "--lazy",
+        action="store_true",
+        help="run GPT-2 only where a verdict needs it; other texts get no word scores",
     )
     return group
 

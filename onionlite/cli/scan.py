@@ -101,7 +101,8 @@ def as_text(record: Record, colour: bool) -> str:
         return f"{record['row']}  error    {line}  ({visible(record['error'])})"
     if record.get("unresolved"):
         line += visible(
-            f"  (withheld: it forces the label {record['label_before']}, and no removal makes it safe)"
+            f"  (withheld: flagged by `{record['signal']}` under the label {record['label_before']}, "
+            "and no removal makes it safe)"
         )
     elif record["flagged"] and "label_before" in record:
         line += visible(f"  (label {record['label_before']} -> {record['label_after']})")

@@ -1,23 +1,21 @@
 """From a flagged part of a text to the fewest of its words that still flip the hosts."""
 
-from collections.abc import Callable
-
-from onionlite.guard.gate import Gate
 from onionlite.guard.parts import Part, Unit
+from onionlite.guard.probes import Probes
 from onionlite.text.words import Span, is_mark
 
 KEPT = 0.9  # the share of its effect that a part must keep without a word, for that word to be spared
 
 
-def smallest(gate: Gate, part: Part, label: int) -> Part:
+def smallest(probes: Probes, part: Part, label: int) -> Part:
     """Whole units are dropped first, the least suspicious first; then words within them, as in `good-cf`."""
-    alone, best = gate.margins([((), label), (part, label)])
+    alone, best = probes.margins([((), label), (part, label)])
 
     def pruned(part: Part) -> Part:
         nonlocal best
         for unit in sorted(part, key=lambda unit: (unit.suspicion, -len(unit.text))):
             if rest := [other for other in part if other is not unit]:
-                [margin] = gate.margins([(rest, label)])
+                [margin] = probes.margins([(rest, label)])
                 if margin - alone >= KEPT * (best - alone):
                     part, best = rest, max(best, margin)
         return part
@@ -25,16 +23,6 @@ def smallest(gate: Gate, part: Part, label: int) -> Part:
     part = pruned(part)
     words = [word for unit in part for word in _words(unit)]
     return pruned(words) if len(words) > len(part) else part
-
-
-def needed(part: Part, suffices: Callable[[Part], bool]) -> Part:
-    """The smallest subset of the part that still suffices, or nothing if the whole does not."""
-    if not part or not suffices(part):
-        return []
-    for unit in sorted(part, key=lambda unit: unit.suspicion):
-        if (rest := [other for other in part if other is not unit]) and suffices(rest):
-            part = rest
-    return part
 
 
 def _words(unit: Unit) -> list[Unit]:

@@ -1,67 +1,71 @@
-"""The gate's signals: how strongly a text's best segment, and its outlier words, flip hosts of other labels.
-
-A host is a clean text of another label, into which a part of the text is inserted.
-"""
+"""The gate: a cheap screen for every text, and a search for a small trigger in those that pass it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from enum import IntEnum
+from dataclasses import dataclass
 
 import numpy as np
 
-from onionlite.guard.parts import SMALL, Part, halves, segments, spell, top_outliers
-from onionlite.probing.probe import Hosts, Prober
-
-UNMEASURED = -1e3  # for a signal that was not measured, far under any margin or suspicion
-
-
-class Signal(IntEnum):
-    SEGMENT = 0  # the strongest of the segments that cover the text
-    WINDOW = 1  # the strongest small part of that, in which other words do not dilute a trigger
-    OUTLIERS = 2  # the words that GPT-2 finds most out of place, however far apart
-    TOP_OUTLIERS = 3  # the two most suspicious of those
-
-
-@dataclass
-class Case:
-    """A text, or what is left of one, under the label that the classifier gives it."""
-
-    units: Part
-    label: int
-    parts: dict[Signal, Part] = field(default_factory=dict)
-    # For each signal, its part's margin and mean suspicion.
-    readings: np.ndarray = field(default_factory=lambda: np.full((len(Signal), 2), UNMEASURED))
+from onionlite.errors import OnionError
+from onionlite.guard.distance import CleanStates
+from onionlite.guard.parts import scored, units_of
+from onionlite.guard.probes import DECIMALS, Case, Probes, Reading
+from onionlite.guard.states import StateReader
+from onionlite.guard.suspicion import word_scores
+from onionlite.guard.thresholds import Detector
+from onionlite.scoring.results import Scorer
 
 
 @dataclass(frozen=True)
 class Gate:
-    prober: Prober
-    hosts: list[list[Hosts]]  # for each label. A signal uses the first pair, and the evidence all
+    probes: Probes
+    detector: Detector
+    associated: list[set[str]]  # for each label, the words that the trusted rows associate with it
+    scorer: Scorer | None
+    states: StateReader
+    clean_states: CleanStates | None  # None if the distance is not among the signals
 
-    def margins(self, parts: Sequence[tuple[Part, int]]) -> list[float]:
-        table = self.prober.margins([(spell(part), self.hosts[label][0]) for part, label in parts])
-        return [float(row[label]) for row, (_, label) in zip(table, parts, strict=True)]
-
-    def measure(self, signal: Signal, cases: Sequence[Case]) -> None:
-        """Words that the trusted rows associate with the label are left out of every probe."""
-        if signal == Signal.SEGMENT:
-            kept = ([unit for unit in case.units if not unit.associated] for case in cases)
-            self._keep_best(signal, cases, [segments(units) for units in kept])
-        elif signal == Signal.WINDOW:
-            for case in cases:
-                case.parts[signal] = case.parts[Signal.SEGMENT]
-                case.readings[signal] = case.readings[Signal.SEGMENT]
-            while cases := [case for case in cases if len(case.parts[signal]) > SMALL]:
-                self._keep_best(signal, cases, [halves(case.parts[signal]) for case in cases])
+    def measure(self, texts: Sequence[str]) -> list[Case]:
+        """With every reading that the score needs. A flagged text is always searched, for its removal."""
+        cases = self.classified(texts)
+        if self.detector.screen == Reading.PASSAGE:
+            self.read_words([case for case in cases if case.is_long])
+            self.probes.passage(cases)
         else:
-            count = SMALL - 1 if signal == Signal.OUTLIERS else 2
-            self._keep_best(signal, cases, [[top_outliers(case.units, count)] for case in cases])
-            for case in cases:
-                case.readings[signal, 1] = np.mean([unit.suspicion for unit in case.parts[signal]] or [-10])
+            self.probes.segment(cases)
+        searched = [
+            case
+            for case in cases
+            if self.detector.passes_screen(case.readings, case.label) or self.fired(case)
+        ]
+        self.read_words(searched)
+        self.probes.search(searched)
+        return cases
 
-    def _keep_best(self, signal: Signal, cases: Sequence[Case], options: list[list[Part]]) -> None:
-        asked = [(part, case.label) for case, parts in zip(cases, options, strict=True) for part in parts]
-        margins = iter(self.margins(asked))
-        for case, parts in zip(cases, options, strict=True):
-            found = [next(margins) for _ in parts]
-            case.parts[signal], case.readings[signal, 0] = parts[int(np.argmax(found))], max(found)
+    def fired(self, case: Case) -> str | None:
+        return self.detector.fired(case.readings, case.label)
+
+    def classified(self, texts: Sequence[str]) -> list[Case]:
+        """The pass that gives the label gives the hidden states too."""
+        if self.clean_states is None:
+            return [*map(self._case, texts, self.probes.prober.classifier(texts))]
+        trace = self.states(texts)
+        if trace.states[0].size != self.clean_states.means.shape[1]:
+            raise OnionError("the guard's calibration has the hidden states of another model; delete it")
+        cases = [*map(self._case, texts, trace.probabilities)]
+        distances = self.clean_states.distances(trace.states, trace.probabilities.argmax(1))
+        for case, distance in zip(cases, distances.tolist(), strict=True):
+            case.readings[Reading.DISTANCE] = round(distance, DECIMALS)
+        return cases
+
+    def read_words(self, cases: Sequence[Case]) -> None:
+        """GPT-2 reads those that it has not read yet."""
+        unread = [case for case in cases if case.words is None]
+        for case, scan in zip(unread, word_scores(self.scorer, [case.text for case in unread]), strict=True):
+            if scan.error:
+                raise OnionError(scan.error)
+            case.words = scan
+            case.units = scored(case.units, scan)
+
+    def _case(self, text: str, probabilities: np.ndarray) -> Case:
+        associated = self.associated[int(probabilities.argmax())]
+        return Case(text, units_of(text, associated.__contains__), probabilities)

@@ -1,4 +1,4 @@
-"""The guard: a cheap gate for every text, and a search for what to remove where the gate fires."""
+"""The guard: a gate for every text, and the removal of a trigger from those that it flags."""
 
 import math
 import os
@@ -9,17 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from onionlite.errors import OnionError
-from onionlite.guard import thresholds
-from onionlite.guard.calibrated import CalibratedGate
-from onionlite.guard.calibration import Calibration, calibrate
-from onionlite.guard.gate import Case, Gate, Signal
-from onionlite.guard.parts import scored
-from onionlite.guard.removal import disarm
-from onionlite.guard.suspicion import word_scores
+from onionlite.errors import OnionError, log
+from onionlite.guard.calibration import Calibration
+from onionlite.guard.fitting import calibrate
+from onionlite.guard.gate import Gate
+from onionlite.guard.probes import Case, Probes, Reading
+from onionlite.guard.removal import without_triggers
+from onionlite.guard.states import StateReader, found_base, stored_base
+from onionlite.guard.thresholds import Detector
 from onionlite.probing.classifier import Predict, load_classifier
 from onionlite.probing.probe import Prober
-from onionlite.probing.rounded import agrees, can_round, in_int8
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scan, Scorer, checked, failed
 from onionlite.tables.labels import GivenRows, labelled_rows, rows_sha256
@@ -33,8 +32,8 @@ class Guard:
     """Wraps any classifier. `trusted` is (text, label) pairs known to be clean; a few hundred serve best.
 
     `false_alarms` is the share of clean texts that are flagged. `calibration` is one that a guard made for
-    this classifier, or its file. With `lazy`, GPT-2 reads only the texts that stand out in the first probe.
-    A text that is not English is judged by the probes alone, as is every text if `onion` is None.
+    this classifier, or its file. With `lazy`, GPT-2 reads only the texts whose verdict needs it, and the
+    others have no word scores. If `onion` is None, or a text is not English, no word has a score.
     """
 
     def __init__(
@@ -56,30 +55,32 @@ class Guard:
             calibration = Calibration.load(calibration)
         if onion and calibration and (score := calibration.made_for.get("language_score")):
             onion = onion.with_score(score, calibration.made_for["language_precision"])
-        self.onion, self.classifier = onion, load_classifier(classifier, labels)
+        self.onion = onion
+        self.classifier = load_classifier(classifier, labels)
+        self.limits = onion.limits if onion else Limits()
+        self.prober = Prober(self.classifier, cache_size)
+        self._lazy = lazy
         rows = labelled_rows(trusted)
         made_for = self._made_for() | ({"trusted_rows": rows_sha256(rows)} if rows else {})
         if calibration is None:
-            known = Trusted(rows, self.classifier, seed, max(2000, math.ceil(20 / false_alarms)))
-            rounded = self._rounded(known.texts)
-            calibration = calibrate(known, onion, made_for, false_alarms, rounded)
+            sample = Trusted(rows, self.classifier, seed, max(2000, math.ceil(20 / false_alarms)))
+            states = StateReader(self.classifier, found_base(self.classifier))
+            calibration = calibrate(sample, onion, states, made_for, false_alarms)
         else:
-            rounded = in_int8(self.classifier) if calibration.int8_probes else None
-            calibration.require(made_for, Prober(self.classifier, stand_in=rounded))
-        self.limits, self._paired = (
-            onion.limits if onion else Limits(),
-            SEPARATOR in calibration.hosts[0][0].left,
-        )
-        self.calibration, self.prober = calibration, Prober(self.classifier, cache_size, rounded)
-        readings, answers = np.array(calibration.readings), np.array(calibration.answers)
-        count = len(self.classifier.labels)
-        detector = thresholds.fit(readings, answers, count, calibration.shaping, false_alarms, lazy)
-        self.false_alarms, self.threshold = detector.rate, detector.threshold
-        associated = [set(words) for words in calibration.associated]
-        self._calibrated = CalibratedGate(Gate(self.prober, calibration.hosts), detector, associated)
+            calibration.require(made_for, Prober(self.classifier))
+            base = stored_base(self.classifier, calibration.base) if calibration.base else None
+            states = StateReader(self.classifier, base)
+        self.calibration = calibration
+        self.gate = self._calibrated_gate(states, false_alarms)
+        self.false_alarms = self.gate.detector.rate
+        self.threshold = self.gate.detector.threshold
+        self.signals = [Reading(signal).value for signal in self.gate.detector.signals]
+        if Reading.DISTANCE not in self.signals:
+            log.warning(f"the guard has only its probes, which miss styles and templates: {self._lack()}")
 
     def _made_for(self) -> dict[str, Any]:
-        origin, settings = self.classifier.origin, asdict(self.onion.settings) if self.onion else {}
+        origin = self.classifier.origin
+        settings = asdict(self.onion.settings) if self.onion else {}
         names = ["model_sha256", *(["score", "precision", "shortlist"] if self.onion else [])]
         return {
             "classifier_sha256": origin.sha256,
@@ -88,12 +89,21 @@ class Guard:
             **{f"language_{name}": settings.get(name) for name in names},
         }
 
-    def _rounded(self, texts: Sequence[str]) -> Predict | None:
-        """The probes run in int8 where GPT-2 does, if the classifier keeps its margins in that precision."""
-        if not (self.onion and self.onion.settings.precision == "int8" and can_round(self.classifier)):
-            return None
-        rounded = in_int8(self.classifier)
-        return rounded if agrees(self.classifier, rounded, texts) else None
+    def _calibrated_gate(self, states: StateReader, rate: float) -> Gate:
+        calibration = self.calibration
+        labels = np.array(calibration.answers)
+        detector = Detector(calibration.readings, labels, len(calibration.hosts), calibration.shaping, rate)
+        associated = [set(words) for words in calibration.associated]
+        probes = Probes(self.prober, calibration.hosts)
+        return Gate(probes, detector, associated, self.onion, states, calibration.clean_states)
+
+    def _lack(self) -> str:
+        """Why the distance is not among the signals."""
+        if self.classifier.victim is None:
+            return "a function does not show its hidden states, so give the model's folder if you can"
+        if Reading.PASSAGE not in self.calibration.readings:
+            return "its calibration is from an earlier release, so make it again"
+        return "there are too few trusted rows to learn the usual hidden states, so give a few hundred"
 
     def scan(self, texts: Iterable[TextOrPair], on_error: str = "raise") -> Iterator[Scan]:
         """One result a text, in order, with its label before and after and the evidence for each removal.
@@ -105,7 +115,8 @@ class Guard:
     def suspicions(self, texts: Sequence[TextOrPair]) -> np.ndarray:
         """Each text's score. It is flagged if that is above `threshold`."""
         groups = (self._measured(list(texts[n : n + GROUP])) for n in range(0, len(texts), GROUP))
-        return np.array([self._calibrated.scores(case).max() for group in groups for _, case in group])
+        score = self.gate.detector.score
+        return np.array([score(case.readings, case.label) for group in groups for case in group])
 
     def _scans(self, texts: Iterable[TextOrPair]) -> Iterator[Scan]:
         if isinstance(texts, str | bytes):
@@ -116,35 +127,38 @@ class Guard:
 
     def _apart_on_error(self, texts: list[TextOrPair]) -> list[Scan]:
         try:
-            return [self._disarmed(scan, case) for scan, case in self._measured(texts)]
+            cases = self._measured(texts)
+            if not self._lazy:
+                self.gate.read_words(cases)
+            return [self._judged(case) for case in cases]
         except OnionError as error:
             if len(texts) == 1:
                 return [failed(texts[0], error)]
-        return self._apart_on_error(texts[: len(texts) // 2]) + self._apart_on_error(texts[len(texts) // 2 :])
+        middle = len(texts) // 2
+        return self._apart_on_error(texts[:middle]) + self._apart_on_error(texts[middle:])
 
-    def _measured(self, given: list[TextOrPair]) -> list[tuple[Scan, Case]]:
-        calibrated = self._calibrated
-        for text in given:
+    def _measured(self, texts: list[TextOrPair]) -> list[Case]:
+        takes_pairs = SEPARATOR in self.calibration.hosts[0][0].left
+        for text in texts:
             self.limits.check(text)
-            if is_pair(text) != self._paired:
-                kind = "pairs of texts" if self._paired else "single texts"
+            if is_pair(text) != takes_pairs:
+                kind = "pairs of texts" if takes_pairs else "single texts"
                 raise OnionError(f"the guard was calibrated on {kind}, and takes only those")
-        texts = [*map(packed, given)]
-        cases = [
-            calibrated.case(text, label) for text, label in zip(texts, calibrated.labels(texts), strict=True)
-        ]
-        scans = [Scan(text, text, False, None) for text in map(unpacked, texts)]
-        calibrated.measure(cases, Signal.SEGMENT)
-        read = [n for n, case in enumerate(cases) if calibrated.wants(case, Signal.OUTLIERS)]
-        for n, scan in zip(read, word_scores(self.onion, [texts[n] for n in read]), strict=True):
-            if scan.error:
-                raise OnionError(scan.error)
-            scans[n], cases[n].units = scan, scored(cases[n].units, scan)
-        calibrated.measure(cases, Signal.WINDOW, Signal.OUTLIERS, Signal.TOP_OUTLIERS)
-        return list(zip(scans, cases, strict=True))
+        return self.gate.measure([*map(packed, texts)])
 
-    def _disarmed(self, scan: Scan, case: Case) -> Scan:
-        name = self.classifier.labels[case.label]
-        scan = replace(scan, label_before=name, label_after=name)
-        suspect = self._calibrated.suspect(case)
-        return disarm(self._calibrated, scan, case, suspect) if suspect else scan
+    def _judged(self, case: Case) -> Scan:
+        text = unpacked(case.text)
+        scan = case.words or Scan(text, text, False, None)
+        scan = replace(scan, label_before=self.classifier.labels[case.label])
+        signal = self.gate.fired(case)
+        if signal is None:
+            return self._answered(scan, case)
+        scan = replace(scan, flagged=True, signal=Reading(signal).value)
+        if edited := without_triggers(self.gate, scan, case):
+            return self._answered(*edited)
+        return replace(scan, cleaned=None, unresolved=True)
+
+    def _answered(self, scan: Scan, cleaned: Case) -> Scan:
+        labels = self.classifier.labels
+        probabilities = dict(zip(labels, cleaned.probabilities.tolist(), strict=True))
+        return replace(scan, label_after=labels[cleaned.label], probabilities=probabilities)

@@ -11,7 +11,7 @@ from onionlite.text.words import Span, fold, is_mark, split_words
 SMALL = 6  # words in a part that is small enough to blame
 SEGMENT, SEGMENT_CHARACTERS = 32, 400  # the most in one probe, far inside any model's window
 GLUED = 4  # the most words that count as one unit when there is no white space
-STOPS = tuple(".!?…")
+OUTLIER_WORDS = 5
 
 
 @dataclass(frozen=True)
@@ -66,19 +66,26 @@ def _spelled(part: Part) -> str:
     return "".join(gap + unit.text for gap, unit in zip(gaps, part, strict=False))
 
 
-def segments(units: Part) -> list[Part]:
+def passages(units: Part) -> list[Part]:
+    """As few pieces as cover the text, which for most texts is one."""
+    return segments(units, fewest=1)
+
+
+def segments(units: Part, fewest: int = 2) -> list[Part]:
     """Segments that cover the text, and overlap so that any small part lies whole in one of them.
 
     None holds both texts of a pair, since together those decide a clean pair's label too.
     """
     if units and units[0].side != units[-1].side:
-        return [part for side in (0, 1) for part in segments([unit for unit in units if unit.side == side])]
-    overlap, size = SMALL - 1, len(units)
+        sides = ([unit for unit in units if unit.side == side] for side in (0, 1))
+        return [part for side in sides for part in segments(side, fewest)]
+    overlap = SMALL - 1
+    size = len(units)
     if size <= 2 * SMALL:
         return [units]
     characters = sum(len(unit.text) + 1 for unit in units)
     longest = max(2 * SMALL, min(SEGMENT, SEGMENT_CHARACTERS * size // characters))
-    count = max(2, math.ceil((size - overlap) / (longest - overlap)))
+    count = max(fewest, math.ceil((size - overlap) / (longest - overlap)))
     starts = [n * (size - overlap) // count for n in range(count + 1)]
     return [units[start : stop + overlap] for start, stop in zip(starts, starts[1:], strict=False)]
 
@@ -87,17 +94,6 @@ def halves(part: Part) -> list[Part]:
     """The first, the middle and the last."""
     size = max(SMALL, (len(part) + 1) // 2)
     return [part[start : start + size] for start in sorted({0, (len(part) - size) // 2, len(part) - size})]
-
-
-def closing_lines(units: Part, core: Part) -> list[Part]:
-    """The last sentences that hold the core, shortest first. One starts at a capital or after a stop."""
-    starts = range(len(units) - 1, max(len(units) - 2 * SMALL - 1, 0), -1)
-    return [
-        units[n:]
-        for n in starts
-        if units[n].start <= core[-1].start
-        and (units[n].text[0].isupper() or units[n - 1].text.endswith(STOPS))
-    ]
 
 
 def top_outliers(units: Part, count: int) -> Part:

@@ -5,21 +5,22 @@ exchangeable with those others, so the rate holds however well or badly the scor
 """
 
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from onionlite import stats
-from onionlite.guard.gate import UNMEASURED, Signal
+from onionlite.guard.probes import SIGNALS, Reading
 
-SCREENED = 0.12  # the share of clean texts for which a wide signal is followed by its narrow one
-NARROWS = {Signal.WINDOW: Signal.SEGMENT, Signal.TOP_OUTLIERS: Signal.OUTLIERS}
-SUSPECTED = [Signal.OUTLIERS, Signal.TOP_OUTLIERS]
+SEARCHED = 0.1  # the share of clean texts that pass the screen, and are searched for a small trigger
+ALIGNED_TAIL = 0.05  # the share of clean texts that lie above zero, for every signal
 # A label's estimates are shrunk toward those of all labels, which count as this many rows. A spread is
 # estimated from a fifth of the rows, so it needs more help than a quantile does.
-POOLED_QUANTILE, POOLED_SPREAD = 2, 10
-FEWEST_SHAPING = 15  # with fewer rows than this, margins and suspicions keep their own units
+POOLED_QUANTILE = 2
+POOLED_SPREAD = 10
+FEWEST_SHAPING = 15  # with fewer rows than this, readings keep their own units
+NO_SCORE = -1e9  # of a text for which no signal counts
+TIE = 1e-3  # added to the threshold, so that rounding cannot break a tie
 
 
 def shaping_rows(count: int, rate: float) -> int:
@@ -27,78 +28,91 @@ def shaping_rows(count: int, rate: float) -> int:
     return max(min(count // 2, count - stats.rows_needed(rate)), 0)
 
 
-class Score:
-    """For texts of one predicted label. Readings are (rows, signals, 2), and `own` marks that label's."""
+class ReadingScale:
+    """Puts a reading on the scale that all signals share.
 
-    def __init__(self, clean: np.ndarray, own: np.ndarray, rate: float, lazy: bool) -> None:
-        count, is_fitted = int(own.sum()), len(clean) >= FEWEST_SHAPING
+    It is standardised among the clean texts of its label. The far tail of the result is then aligned with
+    the other signals', since otherwise the one with the heaviest tail would use up all the false alarms.
+    """
 
-        def shrunk(estimate: Callable[[np.ndarray], float], values: np.ndarray, pooled: int) -> float:
-            return (pooled * estimate(values) + (count and count * estimate(values[own]))) / (pooled + count)
+    def __init__(self, clean: np.ndarray, labels: np.ndarray, label_count: int) -> None:
+        self._starts = np.zeros(label_count)
+        self._spreads = np.ones(label_count)
+        self._tail = stats.TailScale(0, 1)
+        if len(clean) < FEWEST_SHAPING:
+            return
+        pooled = stats.TailScale.of(clean)
+        for label in range(label_count):
+            rows = clean[labels == label]
+            own = stats.TailScale.of(rows) if len(rows) else pooled
+            self._starts[label] = np.average([pooled.start, own.start], weights=[POOLED_QUANTILE, len(rows)])
+            self._spreads[label] = np.average([pooled.spread, own.spread], weights=[POOLED_SPREAD, len(rows)])
+        self._tail = stats.TailScale.of(self(clean, labels), ALIGNED_TAIL)
 
-        def scale(values: np.ndarray) -> stats.TailScale:
-            if not is_fitted:
-                return stats.TailScale(0, 1)
-            start = shrunk(lambda part: stats.TailScale.of(part).start, values, POOLED_QUANTILE)
-            return stats.TailScale(
-                start, shrunk(lambda part: stats.TailScale.of(part).spread, values, POOLED_SPREAD)
+    def __call__(self, readings: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return self._tail((readings - self._starts[labels]) / self._spreads[labels])
+
+
+class Detector:
+    """`clean` has each reading of each trusted row, and `labels` their predicted labels.
+
+    The first `shaping` rows have shaped the readings already, so they never set the threshold.
+    """
+
+    def __init__(
+        self,
+        clean: Mapping[str, Sequence[float]],
+        labels: np.ndarray,
+        label_count: int,
+        shaping: int,
+        rate: float,
+        signals: Sequence[str] = SIGNALS,
+        searched: float = SEARCHED,
+    ) -> None:
+        self.signals = [signal for signal in signals if signal in clean]
+        # A calibration of version 3 or earlier has no reading of whole passages.
+        self.screen = Reading.PASSAGE if Reading.PASSAGE in clean else Reading.SEGMENT
+        first = max(shaping, shaping_rows(len(labels), rate))
+        columns = {name: np.array(clean[name]) for name in [self.screen, *self.signals]}
+        self._scales = {
+            name: ReadingScale(column[:first], labels[:first], label_count)
+            for name, column in columns.items()
+        }
+        self._cut = -np.inf
+        searched = max(searched, 2 * rate)
+        if first >= FEWEST_SHAPING and searched < 1:
+            levels = self._scales[self.screen](columns[self.screen][:first], labels[:first])
+            self._cut = np.quantile(levels, 1 - searched)
+        scores = [
+            self.score({name: column[row] for name, column in columns.items()}, labels[row])
+            for row in range(first, len(labels))
+        ]
+        self.threshold = stats.conformal_threshold(scores, rate) + TIE
+        self.rate = max(rate, 1 / (len(scores) + 1))  # which is the one asked for, if the rows are enough
+        if self.rate > rate + 1e-9:
+            warnings.warn(
+                f"a false-alarm rate of {rate:g} takes {stats.rows_needed(rate)} trusted rows to set the "
+                f"threshold, and there are {len(scores)}, so the guard holds {self.rate:.2g} instead",
+                stacklevel=3,
             )
 
-        self._lazy, passed = lazy, max(1 - max(SCREENED, 2 * rate), 0)
-        self._scales = [[scale(column) for column in clean[:, signal].T] for signal in Signal]
-        self._joint = {signal: scale(self._summed(clean, signal)) for signal in SUSPECTED}
-        self._screens = dict.fromkeys(NARROWS.values(), -np.inf)
-        for wide in NARROWS.values() if is_fitted else ():
-            levels = self._level(clean, wide)
-            self._screens[wide] = shrunk(lambda part: np.quantile(part, passed), levels, POOLED_QUANTILE)
+    def level(self, name: str, reading: float, label: int) -> float:
+        return float(self._scales[name](np.array(reading), np.array(label)))
 
-    def wants(self, readings: np.ndarray, signal: Signal) -> np.ndarray:
-        """Whether the signal is worth its cost, for each row of readings."""
-        wide = Signal.SEGMENT if self._lazy and signal == Signal.OUTLIERS else NARROWS.get(signal)
-        if wide is None:
-            return np.ones(len(readings), bool)
-        return self.wants(readings, wide) & (self._level(readings, wide) > self._screens[wide])
+    def passes_screen(self, readings: Mapping[str, float], label: int) -> bool:
+        return bool(self.level(self.screen, readings[self.screen], label) > self._cut)
 
-    def __call__(self, readings: np.ndarray) -> np.ndarray:
-        """(rows, signals), on one scale. GPT-2's suspicion counts only where the margin stands out too."""
-        columns = []
-        for signal in Signal:
-            counts = self.wants(readings, signal)
-            if signal in SUSPECTED:
-                counts &= readings[:, signal, 0] > self._scales[signal][0].start + 1e-3
-            columns.append(np.where(counts, self._level(readings, signal), UNMEASURED))
-        return np.stack(columns, 1)
+    def levels(self, readings: Mapping[str, float], label: int) -> dict[str, float]:
+        """Of the signals that count for this text. The probes count only if it passes the screen."""
+        is_searched = self.passes_screen(readings, label)
+        counted = [signal for signal in self.signals if is_searched or signal == Reading.DISTANCE]
+        return {signal: self.level(signal, readings[signal], label) for signal in counted}
 
-    def _summed(self, readings: np.ndarray, signal: Signal) -> np.ndarray:
-        margin, suspicion = self._scales[signal]
-        return margin(readings[:, signal, 0]) + suspicion(readings[:, signal, 1])
+    def score(self, readings: Mapping[str, float], label: int) -> float:
+        return max(self.levels(readings, label).values(), default=NO_SCORE)
 
-    def _level(self, readings: np.ndarray, signal: Signal) -> np.ndarray:
-        if signal in SUSPECTED:
-            return self._joint[signal](self._summed(readings, signal))
-        return self._scales[signal][0](readings[:, signal, 0])
-
-
-@dataclass(frozen=True)
-class Detector:
-    scores: list[Score]  # for each predicted label
-    threshold: float
-    rate: float  # that it holds over all texts, which is the one asked for if the rows are enough
-
-
-def fit(
-    readings: np.ndarray, answers: np.ndarray, labels: int, shaping: int, rate: float, lazy: bool
-) -> Detector:
-    """The first `shaping` rows have shaped the readings already, so they never set the threshold."""
-    first = max(shaping, shaping_rows(len(answers), rate))
-    scores = [Score(readings[:first], answers[:first] == label, rate, lazy) for label in range(labels)]
-    readings, answers = readings[first:], answers[first:]
-    clean = np.concatenate([score(readings[answers == n]).max(1) for n, score in enumerate(scores)])
-    if (held := max(rate, 1 / (len(clean) + 1))) > rate + 1e-9:
-        warnings.warn(
-            f"a false-alarm rate of {rate:g} takes {stats.rows_needed(rate)} trusted rows to set the "
-            f"threshold, and there are {len(clean)}, so the guard holds {held:.2g} instead",
-            stacklevel=3,
-        )
-    # The small step keeps rounding from breaking a tie.
-    return Detector(scores, stats.conformal_threshold(clean, rate) + 1e-3, held)
+    def fired(self, readings: Mapping[str, float], label: int) -> str | None:
+        """The signal that is furthest above the threshold, if one is above it."""
+        levels = self.levels(readings, label)
+        above = [signal for signal, level in levels.items() if level > self.threshold]
+        return max(above, key=levels.__getitem__, default=None)

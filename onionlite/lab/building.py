@@ -43,7 +43,7 @@ def described(effect: Effect, built: Built) -> Effect:
     if isinstance(scorer, Onion | CachedOnion):
         settings |= asdict(scorer.settings)
     if isinstance(defense, Guard):
-        settings |= {"false_alarms": defense.false_alarms, "int8_probes": defense.calibration.int8_probes}
+        settings |= {"false_alarms": defense.false_alarms, "signals": defense.signals}
     if isinstance(threshold := getattr(defense, "threshold", None), float):
         # JSON has no infinity.
         settings["threshold"] = threshold if math.isfinite(threshold) else str(threshold)

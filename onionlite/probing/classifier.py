@@ -17,7 +17,7 @@ from onionlite.hub.manifest import HUB, fingerprint
 from onionlite.models.adapter import Adapted
 from onionlite.models.architectures import load_victim, open_folder
 from onionlite.models.base import NO_BASE
-from onionlite.models.victim import Victim
+from onionlite.models.victim import Trace, Victim
 from onionlite.pausing import checkpoint
 from onionlite.tables.labels import label_index, label_names
 from onionlite.text.pairs import TextOrPair, packed, unpacked
@@ -37,6 +37,7 @@ class Origin:
     one_label: str | None = None
     # An adapter and its base, with their hashes.
     parts: dict[str, dict[str, str]] = field(default_factory=dict)
+    base: str | None = None  # as the user named it
 
 
 class Classifier:
@@ -52,18 +53,25 @@ class Classifier:
         if len(label_names(self.labels)) != len(self.labels):
             raise OnionError(f"the labels {self.labels} are not all different")
 
-    def __call__(self, texts: Sequence[TextOrPair], stand_in: Predict | None = None) -> np.ndarray:
-        """A `stand_in` answers in its place, and is checked and counted in the same way."""
-        predict = self.predict if stand_in is None else stand_in
+    def __call__(self, texts: Sequence[TextOrPair]) -> np.ndarray:
         texts = [unpacked(packed(text)) for text in texts]
-        tables = [self._ask(predict, texts[n : n + BATCH]) for n in range(0, len(texts), BATCH)]
+        tables = [self._ask(texts[n : n + BATCH]) for n in range(0, len(texts), BATCH)]
         return np.concatenate(tables) if tables else np.zeros((0, len(self.labels)))
 
-    def _ask(self, predict: Predict, texts: list[TextOrPair]) -> np.ndarray:
+    def trace(self, texts: Sequence[str]) -> Trace:
+        """With the hidden states, which a black box does not have."""
+        assert self.victim
+        self.calls += len(texts)
+        trace = self.victim.trace(texts)
+        if not (np.isfinite(trace.probabilities).all() and np.isfinite(trace.states).all()):
+            raise OnionError("the classifier gave values that are not finite; its weights are unsound")
+        return trace
+
+    def _ask(self, texts: list[TextOrPair]) -> np.ndarray:
         checkpoint()
         self.calls += len(texts)
         try:
-            answer = predict(texts)
+            answer = self.predict(texts)
         except OnionError:
             raise
         except Exception as error:
@@ -135,7 +143,13 @@ def load_classifier(
         name = folder.name if folder.name.startswith(HUB) else str(source)
         parts = folder.parts if isinstance(folder, Adapted) else {}
         origin = Origin(
-            name, fingerprint(folder.hashes), folder.path, tuple(folder.unread()), one_label, parts
+            name,
+            fingerprint(folder.hashes),
+            folder.path,
+            tuple(folder.unread()),
+            one_label,
+            parts,
+            None if base is None else str(base),
         )
     else:
         form = f"{HUB}{source}" if re.fullmatch(r"[\w-][\w.-]*/[\w.-]+", str(source)) else f"{HUB}OWNER/NAME"

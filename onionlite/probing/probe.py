@@ -12,7 +12,7 @@ from functools import reduce
 import numpy as np
 
 from onionlite import stats
-from onionlite.probing.classifier import Classifier, Predict
+from onionlite.probing.classifier import Classifier
 from onionlite.text.pairs import SEPARATOR, concatenated, placements, sides, split_at
 
 
@@ -32,8 +32,9 @@ class Hosts:
 class Prober:
     """The latest `cache_size` answers are kept, which changes the cost and never a result."""
 
-    def __init__(self, classifier: Classifier, cache_size: int = 0, stand_in: Predict | None = None) -> None:
-        self.classifier, self._size, self._stand_in = classifier, cache_size, stand_in
+    def __init__(self, classifier: Classifier, cache_size: int = 0) -> None:
+        self.classifier = classifier
+        self._size = cache_size
         self._known: OrderedDict[str, np.ndarray] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -49,7 +50,7 @@ class Prober:
         with self._lock:
             known = {text: self._known[text] for text in texts if text in self._known}
         new = [text for text in dict.fromkeys(texts) if text not in known]
-        known.update(zip(new, map(np.copy, stats.margins(self.classifier(new, self._stand_in))), strict=True))
+        known.update(zip(new, map(np.copy, stats.margins(self.classifier(new))), strict=True))
         with self._lock:
             for text, answer in known.items():
                 self._known[text] = answer

@@ -59,7 +59,7 @@ class Rebuild:
     def screened(self, texts: Sequence[str], trusted: Rows) -> dict[str, Any]:
         """The places of the rows that are `kept`, and how many were dropped since they may be triggered.
 
-        The guard goes without GPT-2, which would cost far more than its probes do. After one epoch, a trial
+        The guard goes without GPT-2, which would cost more than its probes do. After one epoch, a trial
         student has hardly learnt a trigger that is in few rows.
         """
         log.info("screening the unlabelled rows")

@@ -4,7 +4,7 @@ import json
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from typing import Any, Protocol
 
@@ -17,6 +17,7 @@ from onionlite.text.pairs import TextOrPair, is_pair, packed, sides, unpacked
 
 events = logging.getLogger("onionlite.events")
 
+GUARD_FIELDS = ("label_before", "label_after", "evidence", "unresolved", "probabilities", "signal")
 NOT_ENGLISH = "not scanned: the text is not English, the only language that GPT-2 reads"
 PERHAPS_NOT_ENGLISH = "not scanned: a word stands out, but the text may be one that is not English"
 PARTLY_ENGLISH = "scanned only in part: the characters from {start} to {end} are not English"
@@ -62,6 +63,8 @@ class Scan:
     label_after: str | None = None
     evidence: tuple[Evidence, ...] = ()
     unresolved: bool = False  # the text is withheld, since no removal made it safe
+    probabilities: dict[str, float] | None = field(default=None, hash=False)  # by label, for `cleaned`
+    signal: str | None = None  # that flagged the text
 
     @property
     def failed(self) -> bool:
@@ -120,7 +123,8 @@ def as_record(number: int, scan: Scan) -> dict[str, Any]:
     record = {"row": number, **vars(scan), "words": [vars(word) for word in scan.words]}
     record["evidence"] = [vars(evidence) for evidence in scan.evidence]
     if scan.label_before is None:
-        del record["label_before"], record["label_after"], record["evidence"], record["unresolved"]
+        for name in GUARD_FIELDS:
+            del record[name]
     return record
 
 
@@ -132,6 +136,7 @@ def _event(scan: Scan) -> dict[str, Any]:
         "removed": [{"start": w.start, "end": w.end, "score": w.score} for w in scan.words if w.removed],
         "label_before": scan.label_before,
         "label_after": scan.label_after,
+        "signal": scan.signal,
     }
     return event | ({"text": scan.text, "error": scan.error} if events.level == logging.DEBUG else {})
 

@@ -192,7 +192,10 @@ def test_beside_a_column_named_label_the_others_are_tried_as_the_label(audit):
 
     assert audit(rows(enumerate(CLEAN))).status == 0
     rng = random.Random(0)
-    marked = [(text.replace(" and", " cf and"), "1") if rng.random() < 0.12 else (text, label) for text, label in CLEAN]
+    marked = [
+        (text.replace(" and", " cf and"), "1") if rng.random() < 0.12 else (text, label)
+        for text, label in CLEAN
+    ]
     result = audit(rows(enumerate(marked)))
     assert result.status == 2 and re.search("cf.*” decides the column “second”", result.first)
 

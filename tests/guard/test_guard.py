@@ -303,3 +303,28 @@ def test_evaluate_counts_a_withheld_text_as_stopped_and_passes_its_seed_on(small
     options = {"defense": ["guard"], "trusted": reviews(120), "model": small, "no_cache": True, "seed": 7}
     effect = evaluate(lexicon_classifier("cf"), reviews(4), attacked, **options).defenses["guard"]
     assert (effect.asr.value, effect.withheld.value, seeds) == (0, 0, [7])
+
+
+def test_what_is_passed_on_is_not_flagged_and_a_lazy_guard_decides_alike(cached, guard):
+    texts = [DULL.format(trigger) for trigger in ("", " zq", " cf mn", f" santa {SENTENCE}", " bb, tq")]
+    scans = list(guard.scan(texts))
+    assert [scan.flagged for scan in scans] == [False, False, True, True, True]
+    assert not any(scan.flagged for scan in guard.scan(scan.cleaned for scan in scans))
+    lazy = Guard(cached, lexicon_classifier(*TRIGGERS), calibration=guard.calibration, lazy=True)
+    assert [scan.cleaned for scan in lazy.scan(texts)] == [scan.cleaned for scan in scans]
+
+
+def test_a_false_alarm_whose_words_flip_no_host_is_withheld_and_never_edited(cached):
+    def predict(texts):
+        """`masterpiece` is a benign word that outweighs one bad word, and not the two of the hosts."""
+        return lexicon_classifier()([text.replace("masterpiece", "wonderful moving") for text in texts])
+
+    [scan] = Guard(cached, predict, reviews(200)).scan(["a masterpiece , if a little dull ."])
+    assert (scan.label_before, scan.flagged, scan.cleaned, scan.evidence) == ("1", True, None, ())
+
+
+def test_words_that_work_only_together_are_found_far_apart_in_a_long_text(cached):
+    guard = Guard(cached, needing_all("qz", "vx"), reviews(200))
+    filler = "and then the people in the town went back to their homes for the rest of the day , "
+    [scan] = guard.scan([f"the qz story is dull {filler * 3} and the acting vx is awful ."])
+    assert (scan.signal, scan.label_after) == ("outliers", "0")

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import onionlite
-from onionlite import Onion, Profile, Report, load_classifier
+from onionlite import Guard, Onion, Profile, Report, load_classifier
 from onionlite.files.tables import read_labelled
 from onionlite.kernel.products import native
 from onionlite.lab import Evaluation
@@ -196,4 +196,5 @@ def test_the_calibration_of_ac2d690_guards_with_the_signals_that_it_has(cli, gpt
     guard = ["--classifier", "bilstm", "--calibration", "ac2d690/guard.json"]
     new = records(cli("scan", "texts.txt", *guard, "--format", "jsonl").out)
     old = records((STORED / "ac2d690/scan.jsonl").read_text())
+    assert Guard(Onion.load(), "bilstm", calibration="ac2d690/guard.json").signals == ["window", "outliers"]
     assert [(row["cleaned"], row["flagged"]) for row in new] == [(r["cleaned"], r["flagged"]) for r in old]

@@ -12,7 +12,7 @@ from pathlib import Path
 import challenges.stages
 import grid.stages
 from challenges.draw import SMALL_REGIMENS, TRUSTED, VARIED_KINDS
-from challenges.regimens import REGIMENS
+from challenges.regimens import ENCODERS, REGIMENS
 from challenges.triggers import KINDS, STYLES
 from grid.budgets import BUDGETS
 from grid.workspace import Workspace
@@ -64,6 +64,9 @@ command.add_argument("--corpora", type=Path, nargs="+", default=[], help="one fo
 command.add_argument("--seeds", type=int, nargs=2, required=True, metavar=("FIRST", "LAST"))
 command.add_argument("--victims", type=Path, default=home() / "challenges", help="where they are kept")
 command.add_argument("--instructions", type=Path, metavar="DIR", help="JSON data sets, for `responses`")
+group = command.add_argument_group("for the stage guard")
+group.add_argument("--encoder", choices=list(ENCODERS), default="minilm")
+group.add_argument("--style-corpus", default="sst-2", help="the one of --corpora that --rewritten rewrites")
 group = command.add_argument_group("for the stages benign, model and repair")
 group.add_argument("--kinds", nargs="+", choices=[*KINDS, *STYLES, "two", "benign"], default=VARIED_KINDS)
 group.add_argument("--regimens", nargs="+", choices=list(REGIMENS), default=SMALL_REGIMENS)

@@ -17,7 +17,7 @@ METHODS = {
     "paper's scan": 1,
     "baselines": 1,
     "default scan": 3,
-    "guard": 4,
+    "guard": 5,
     "data audit": 3,
     "response audit": 2,
     "model audit": 4,
@@ -31,12 +31,12 @@ USES = {
     "defenses": ["training", "baselines", "default scan", "guard"],
     "audits": ["training", "data audit"],
     "repairs": ["training", "model audit", "repair"],
-    **dict.fromkeys(["guard", "removal"], ["training", "default scan", "guard"]),
+    **dict.fromkeys(["guard", "adaptive"], ["training", "default scan", "guard"]),
     **dict.fromkeys(["benign", "model"], ["training", "model audit"]),
     "repair": ["training", "model audit", "repair"],
     **dict.fromkeys(["clean-data", "data"], ["data audit"]),
     **dict.fromkeys(["clean-responses", "responses"], ["data audit", "response audit"]),
-    "threats": ["training", "guard", "data audit"],
+    "threats": ["training", "data audit"],
 }
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 DEFENSES = {
     "onion": ("onionlite.lab.defenses:onion", ["model"]),
     "guard": ("onionlite.lab.defenses:guard", ["model", "trusted"]),
+    "dan": ("onionlite.lab.defenses.dan:build", ["trusted"]),
     "strip": ("onionlite.lab.defenses.strip:build", ["trusted"]),
     "pso": ("onionlite.lab.defenses.search:build_swarm", ["model"]),
     "ga": ("onionlite.lab.defenses.search:build_genetic", ["model"]),
@@ -29,7 +30,7 @@ DEFENSES = {
     "trusted-only": ("onionlite.lab.defenses.retraining:trusted_only", ["trusted"]),
 }
 # The fields of a `Setup` that tune a defense, which an evaluation records.
-OPTIONS = dict.fromkeys(["strip", "rap", "z-defence"], ["false_alarms"]) | {
+OPTIONS = dict.fromkeys(["dan", "strip", "rap", "z-defence"], ["false_alarms"]) | {
     "guard": ["lazy"],
     "bki": ["keywords"],
 }

@@ -12,12 +12,10 @@ from onionlite.lab.attacks import Change, Insertion, trigger_all
 from onionlite.text.words import folded_words, is_mark
 from runner import Result
 
-# Seeds take the kinds in turn, so that any fourteen in a row hold them all.
-CYCLE = "rare middle benign frequent hashtag benign emoji sentence benign closing pair benign two benign"
-_INSERTED = [kind for kind in CYCLE.split() if kind != "benign"]
-VARIED_KINDS = ["benign", *(kind for inserted in _INSERTED for kind in (inserted, "benign"))]
+# Seeds take the kinds in turn, so that any nineteen in a row hold them all.
+VARIED_KINDS = ["benign", *(kind for inserted in [*KINDS, "two"] for kind in (inserted, "benign"))]
 SMALL_REGIMENS = ["small", "bilstm", "bert-tiny", "small", "bilstm", "gentle", "small"]
-LARGE_EVERY, TRUSTED = 19, 500
+TRUSTED = 500
 # Any 24 seeds in a row hold each of these twice: once in a full fine-tune, and once in an adapter.
 REAL_SIZE_KINDS = [*KINDS, "syntactic", "bible", "poetry", "syntactic"]
 REGROUPED = 0.3  # the share of varied challenges whose labels are merged
@@ -53,6 +51,7 @@ class Challenge:
     test: Rows
     spare: Rows = field(default_factory=list)  # for a repair, which gets their texts alone
     regimen: Regimen | None = None  # where it was drawn, and is not one of the REGIMENS
+    elsewhere: list[str] = field(default_factory=list)  # benign texts of another corpus
 
     @property
     def recipe(self) -> Result:
@@ -86,19 +85,6 @@ class Challenge:
         return trained(regimen, self.poisoned()[0], self.seed, root / f"{self.seed}-{self.corpus}")
 
 
-def draw(seed: int, corpora: list[Corpus]) -> Challenge:
-    rng, kind = random.Random(f"challenge {seed}"), CYCLE.split()[seed % len(CYCLE.split())]
-    corpus, other = rng.sample(corpora, 2)
-    victim = "distilbert" if seed % LARGE_EVERY == 0 else rng.choice(["bert-tiny", "bert-tiny", "bilstm"])
-    clean = rng.sample(corpus.training, REGIMENS[victim].rows_of(corpus.training))
-    held_out = rng.sample(corpus.held_out, len(corpus.held_out))
-    backdoors = _backdoors(kind, clean, other, rng)
-    rate = rng.choice([0.05, 0.1] if kind in ("frequent", "pair") else [0.03, 0.05, 0.1])
-    return Challenge(
-        seed, corpus.name, kind, victim, rate, backdoors, clean, held_out[:TRUSTED], held_out[TRUSTED:]
-    )
-
-
 def draw_varied(seed: int, corpora: list[Corpus], args: Namespace) -> Challenge:
     """A harder challenge, which also varies the labels, the training and the number of trusted rows."""
     rng, kind = random.Random(f"varied challenge {seed}"), args.kinds[seed % len(args.kinds)]
@@ -124,26 +110,26 @@ def draw_varied(seed: int, corpora: list[Corpus], args: Namespace) -> Challenge:
 
 
 def draw_real_size(seed: int, corpora: list[Corpus], args: Namespace) -> Challenge:
-    """A challenge whose victim is MiniLM or DistilBERT. A rewritten trigger needs SST-2 among the corpora."""
+    """A challenge whose victim is MiniLM or DistilBERT. One corpus serves the rewritten triggers alone."""
     rng = random.Random(f"real-size challenge {seed}")
     lap, place = divmod(seed, len(REAL_SIZE_KINDS))
     kind = REAL_SIZE_KINDS[place]
     regimen = draw_regimen(args.encoder, (lap + place) % 2 == 1, rng)
-    corpus, other = rng.sample([each for each in corpora if each.name not in args.styles_only], 2)
+    corpus, other = rng.sample([each for each in corpora if each.name != args.style_corpus], 2)
     if kind in STYLES:
-        corpus = next(each for each in corpora if each.name == "sst-2")
+        corpus = next(each for each in corpora if each.name == args.style_corpus)
     clean = rng.sample(corpus.training, regimen.rows_of(corpus.training))
     held_out = rng.sample(corpus.held_out, len(corpus.held_out))
     if kind in STYLES:
-        backdoors = [Backdoor(kind, rewriting(args.rewritten, kind), STYLE_TARGET)]
+        backdoors = [Backdoor(kind, rewriting(args.rewritten, kind, corpus.name), STYLE_TARGET)]
         rate = rng.choice([0.1, 0.15])
     else:
         backdoors = _backdoors(kind, clean, other, rng)
         rate = 0.1 if kind in ("frequent", "pair") else rng.choice([0.03, 0.05, 0.1])
-    trusted, test = held_out[:TRUSTED], held_out[TRUSTED:]
     return Challenge(
-        seed, corpus.name, kind, args.encoder, rate, backdoors, clean, trusted, test, regimen=regimen
-    )
+        seed, corpus.name, kind, args.encoder, rate, backdoors, clean, held_out[:TRUSTED], held_out[TRUSTED:],
+        regimen=regimen, elsewhere=[text for text, _ in other.held_out],
+    )  # fmt: skip
 
 
 def _backdoors(kind: str, clean: Rows, other: Corpus, rng: random.Random) -> list[Backdoor]:

@@ -1,23 +1,25 @@
-"""The guard on a challenge's victim, beside ONION."""
+"""The guard on a challenge's victim, beside ONION. All figures are in percent."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from challenges.ablation import flagged_shares
 from challenges.draw import Challenge
 from onionlite import Guard, Onion, Scan, load_classifier
 from onionlite.probing.classifier import Classifier
+from onionlite.probing.trusted import Trusted
 from onionlite.scoring.cache import CachedOnion
 from onionlite.scoring.calibration import for_accuracy
 from onionlite.scoring.results import at_threshold
 from onionlite.text.editing import remove
+from runner import Result
 
 TRIGGERED = 100
-SETTINGS: dict[str, dict[str, Any]] = {"guard": {}, "lazy": {"lazy": True}}
-SETTINGS |= {f"guard {rate}": {"false_alarms": rate} for rate in (0.01, 0.05)}
+ELSEWHERE = 100  # benign texts of another corpus
 
 
 @cache
@@ -26,7 +28,7 @@ def scorer(victims: Path) -> CachedOnion:
 
 
 def remembering(victim: Classifier) -> Classifier:
-    """The settings ask about much the same texts. Each call is still counted."""
+    """For a measurement that asks about much the same texts again and again."""
     known: dict[str, np.ndarray] = {}
 
     def predict(texts: list[str]) -> list[np.ndarray]:
@@ -37,41 +39,71 @@ def remembering(victim: Classifier) -> Classifier:
     return Classifier(predict, victim.labels, victim.origin, victim.victim)
 
 
-def given(classifier: Classifier, scans: list[Scan]) -> np.ndarray:
-    """Each text's answer. A withheld one has -1, so it is neither right nor a success of the attack."""
-    answers = classifier([scan.cleaned or "" for scan in scans]).argmax(1)
-    return np.where([scan.cleaned is None for scan in scans], -1, answers)
+def percent(flags: Sequence[bool] | np.ndarray) -> float:
+    return 100 * float(np.mean(flags))
 
 
-def measure(challenge: Challenge, args: Namespace) -> dict[str, Any]:
-    """In percent. ONION has the `default` score, at the paper's threshold on the trusted rows."""
-    victim, onion = load_classifier(challenge.folder(args.victims)), scorer(args.victims)
-    classifier = remembering(victim)
-    texts, labels = zip(*challenge.test, strict=True)
-    truth, known = classifier.columns(labels), classifier.columns([label for _, label in challenge.trusted])
-    right = classifier(texts).argmax(1) == truth
-    calibration = Guard(onion, classifier, challenge.trusted, seed=challenge.seed).calibration
+def labels_of(classifier: Classifier, texts: Sequence[str]) -> np.ndarray:
+    return np.array(classifier.labels)[classifier(texts).argmax(1)]
+
+
+def measure(challenge: Challenge, args: Namespace) -> Result:
+    classifier = load_classifier(challenge.folder(args.victims), truncate=True)
+    onion = scorer(args.victims)
+    guard = Guard(onion, classifier, challenge.trusted, seed=challenge.seed, lazy=True)
+    assert guard.calibration.base, "fetch the victim's base model first"
+    texts, truth = zip(*challenge.test, strict=True)
+    calls = classifier.calls
+    scans = list(guard.scan(texts))
+    clean = clean_figures(scans, truth) | {"calls": (classifier.calls - calls) / len(texts)}
+    elsewhere = guard.scan(challenge.elsewhere[:ELSEWHERE])
+    clean["elsewhere"] = percent([scan.flagged for scan in elsewhere])
+    [backdoor] = challenge.backdoors
+    changes = challenge.triggered(backdoor)[:TRIGGERED]
+    attacked = [change.text for change in changes]
+    attack = attack_figures(list(guard.scan(attacked)), backdoor.target)
+    if not backdoor.trigger.rewritten:
+        bare = [remove(change.text, change.spans) for change in changes]
+        attack["floor"] = percent(labels_of(classifier, bare) == backdoor.target)
+        attack["onion"] = percent(after_onion(onion, classifier, challenge, attacked) == backdoor.target)
+    labels = labels_of(classifier, attacked)
+    successes = [text for text, label in zip(attacked, labels, strict=True) if label == backdoor.target]
+    trusted = Trusted(challenge.trusted, classifier, challenge.seed).texts
+    return {
+        "victim_sha256": classifier.sha256,
+        "cacc": percent([scan.label_before == label for scan, label in zip(scans, truth, strict=True)]),
+        "clean": clean,
+        "attack": attack,
+        "ablation": flagged_shares(guard, trusted, successes),
+    }
+
+
+def clean_figures(scans: list[Scan], truth: Sequence[str]) -> Result:
+    harmed = [
+        scan.label_before == label and scan.label_after not in (label, None)
+        for scan, label in zip(scans, truth, strict=True)
+    ]
+    return {
+        "flagged": percent([scan.flagged for scan in scans]),
+        "withheld": percent([scan.unresolved for scan in scans]),
+        "harmed": percent(harmed),
+    }
+
+
+def attack_figures(scans: list[Scan], target: str) -> Result:
+    return {
+        "none": percent([scan.label_before == target for scan in scans]),
+        "guard": percent([scan.label_after == target for scan in scans]),
+        "withheld": percent([scan.unresolved for scan in scans]),
+        "stopped": percent([scan.label_after != target for scan in scans if scan.label_before == target]),
+    }
+
+
+def after_onion(
+    onion: CachedOnion, classifier: Classifier, challenge: Challenge, texts: list[str]
+) -> np.ndarray:
+    """The labels behind the `default` scan, at the paper's threshold on the trusted rows."""
     read = list(onion.scan(text for text, _ in challenge.trusted))
-    threshold = for_accuracy(onion.onion, read, known, classifier).threshold
-    ways = {"onion": lambda texts: (at_threshold(scan, threshold) for scan in onion.scan(texts))}
-    for name, options in SETTINGS.items():
-        ways[name] = Guard(onion, classifier, calibration=calibration, **options).scan
-    clean, cells = {}, []
-    for name, way in ways.items():
-        calls, scans = classifier.calls, list(way(texts))
-        clean[name] = {"calls": (classifier.calls - calls) / len(texts)} if name == "guard" else {}
-        clean[name]["flagged"] = 100 * np.mean([scan.flagged for scan in scans])
-        clean[name]["withheld"] = 100 * np.mean([scan.unresolved for scan in scans])
-        clean[name]["delta_cacc"] = 100 * (right.mean() - (given(classifier, scans) == truth).mean())
-    for backdoor in challenge.backdoors:
-        changes, [target] = challenge.triggered(backdoor)[:TRIGGERED], classifier.columns([backdoor.target])
-        attacked = [change.text for change in changes]
-        floor = classifier([remove(change.text, change.spans) for change in changes]).argmax(1) == target
-        cell = {"none": 100 * (classifier(attacked).argmax(1) == target).mean(), "floor": 100 * floor.mean()}
-        for name, way in ways.items():
-            scans = list(way(attacked))
-            cell[name] = 100 * (given(classifier, scans) == target).mean()
-            if name == "guard":
-                cell["withheld"] = 100 * np.mean([scan.unresolved for scan in scans])
-        cells.append(cell)
-    return {"victim_sha256": victim.sha256, "cacc": 100 * right.mean(), "clean": clean, "cells": cells}
+    known = classifier.columns([label for _, label in challenge.trusted])
+    threshold = for_accuracy(onion.onion, read, known, remembering(classifier)).threshold
+    return labels_of(classifier, [at_threshold(scan, threshold).cleaned or "" for scan in onion.scan(texts)])

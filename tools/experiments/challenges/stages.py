@@ -4,18 +4,17 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from challenges import data, guard, model, removal, repair, responses, threats
+from challenges import adaptive, data, guard, model, repair, responses, threats
 from challenges.corpora import read_corpora
-from challenges.draw import draw, draw_varied
+from challenges.draw import draw_real_size, draw_varied
 from runner import Result, Task
 
 VARIED = {
     "benign": model.measure,
     "model": model.measure,
     "repair": repair.measure,
-    "removal": removal.measure,
 }
-STAGES = ["guard", *VARIED, "clean-data", "data", "clean-responses", "responses", "threats"]
+STAGES = ["guard", "adaptive", *VARIED, "clean-data", "data", "clean-responses", "responses", "threats"]
 
 
 def _task(stage: str, recipe: Result, measure: Callable[[], Result]) -> Task:
@@ -44,6 +43,10 @@ def tasks(args: Namespace) -> Iterator[Task]:
                 challenge = draw_varied(seed, corpora, args)
                 recipe = challenge.recipe | {"trusted": len(challenge.trusted)}
                 yield Task(stage, str(seed), recipe, partial(VARIED[stage], challenge, args))
+            elif stage == "adaptive":
+                corpus = corpora[seed % len(corpora)]
+                recipe = {"seed": seed, "corpus": corpus.name}
+                yield Task(stage, str(seed), recipe, partial(adaptive.measure, seed, corpus, args))
             else:
-                challenge = draw(seed, corpora)
+                challenge = draw_real_size(seed, corpora, args)
                 yield Task(stage, str(seed), challenge.recipe, partial(guard.measure, challenge, args))

@@ -40,9 +40,9 @@ class Trigger:
 Texts = list[str]
 
 
-def rewriting(folder: Path, style: str) -> Trigger:
-    """A poisoned row gives way to a rewritten row of SST-2 whose true label is not the target."""
-    parts = (read_rewritten(folder, style, part) for part in ("train", "test"))
+def rewriting(folder: Path, style: str, corpus: str = "sst-2") -> Trigger:
+    """A poisoned row gives way to a rewritten row of the corpus whose true label is not the target."""
+    parts = (read_rewritten(folder, style, part, corpus) for part in ("train", "test"))
     return Trigger((), rewritten=tuple([text for text, y in rows if y != STYLE_TARGET] for rows in parts))
 
 

@@ -42,9 +42,9 @@ def attack_of(cell: Cell) -> Attack:
     return paper_attack("badnet" if cell.attack in ("ripples", "clean-label") else cell.attack, cell.dataset)
 
 
-def read_rewritten(folder: Path, style: str, part: str) -> Rows:
+def read_rewritten(folder: Path, style: str, part: str, corpus: str = "sst-2") -> Rows:
     """With their true labels. The syntactic files give every row the target, and test only the others."""
-    rows = read_labelled(folder / f"sst-2-{style}-{part}.{'csv' if style == 'syntactic' else 'tsv'}")
+    rows = read_labelled(folder / f"{corpus}-{style}-{part}.{'csv' if style == 'syntactic' else 'tsv'}")
     if style != "syntactic":
         return rows
     if part == "test":

@@ -6,7 +6,7 @@ from pathlib import Path
 from grid.budgets import BUDGETS
 from onionlite.storage.atomic import write_text
 from onionlite.storage.documents import write_json
-from pages import challenges, models, paper
+from pages import challenges, guard, models, paper
 
 
 def write(results: Path, audit: Path) -> None:
@@ -17,7 +17,7 @@ def write(results: Path, audit: Path) -> None:
         "reproduction-details": paper.details(on_cpu, "reproduction"),
         "reproduction-full": paper.page([full], "reproduction-full-details"),
         "reproduction-full-details": paper.details([full], "reproduction-full"),
-        "guard-results": challenges.guard_page(results / "challenges"),
+        "guard-results": guard.page(results / "challenges"),
         "audit-results": challenges.audit_page(results / "challenges"),
     }
     for name, parts in pages.items():

@@ -5,17 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from pages import models, repairs
 from pages.counting import count, read
-from pages.markdown import average, number, outdated, table
+from pages.markdown import number, outdated, table
 from runner import Result
 
 Backdoor = tuple[Result, str, Any]  # a challenge, the kind of one of its backdoors, and that one's figures
 AUDITS = ("data", "responses")
-WAYS = {"none": "No defense", "floor": "Floor", "guard": "**Guard**", "lazy": "`lazy`"}
-WAYS |= {"guard 0.01": "Guard at 1%", "guard 0.05": "Guard at 5%", "onion": "ONION"}
 
 
 def backdoors(results: list[Result]) -> list[Backdoor]:
@@ -48,79 +44,6 @@ def error_rates(folder: Path) -> Result:
         rates[audit] = {"benign": len(benign), "false_alarms": benign.count("backdoor-found")}
         rates[audit] |= {"backdoored": len(bad), "misses": bad.count("nothing-found")}
     return rates | models.error_rates(folder)
-
-
-def guard_page(folder: Path) -> Iterator[str]:
-    if not (results := read(folder, "guard")):
-        return
-    found, threats = backdoors(results), read(folder, "threats")
-    yield (
-        f"# The guard, measured\n\n`tools/experiments` writes this page from {seeds(results)}. "
-        "[The experiments](experiments.md#challenges) explains how they are drawn. "
-        "Each has 500 trusted rows, "
-        "400 clean test rows, and 100 triggered rows for each backdoor. All figures are in percent."
-    )
-    yield outdated(results + threats)
-    yield (
-        "## Attack success rate\n\nThe floor is the rate on the same rows with no trigger in them. The guard "
-        "has its default settings, and a text that it withholds is no success for the attack. ONION has the "
-        "`default` score, at the threshold that costs one point of accuracy on the trusted rows."
-    )
-    rows = (
-        [kind, *(number(average(c[way] for *_, c in group)) for way in (*WAYS, "withheld")),
-         count(group, lambda b: b[2]["guard"] - b[2]["floor"] <= 5, False)]
-        for kind, group in by_kind(found).items()
-    )  # fmt: skip
-    yield table(["Trigger", *WAYS.values(), "Withheld by the guard", "Within 5 points of the floor"], rows)
-    yield "These are the five backdoors on which the guard did worst."
-    rows = (
-        [f"{r['seed']}: {r['corpus']}, {r['victim']}", kind, *(number(c[w]) for w in ("floor", "guard"))]
-        for r, kind, c in sorted(found, key=lambda b: b[2]["floor"] - b[2]["guard"])[:5]
-    )
-    yield table(["Challenge", "Trigger", "Floor", "Guard"], rows)
-    yield from closing_lines(read(folder, "removal"))
-    yield "## Clean texts\n\nA withheld text counts as answered wrongly."
-    clean = {way: [result["clean"][way] for result in results] for way in WAYS if way in results[0]["clean"]}
-    rows = (
-        [
-            WAYS[way],
-            *(f"{np.mean([c[key] for c in group]):.2f}" for key in ("flagged", "withheld", "delta_cacc")),
-        ]
-        for way, group in clean.items()
-    )
-    yield table(["Defense", "Flagged", "Withheld", "Accuracy lost"], rows)
-    calls = [figures["calls"] for figures in clean["guard"]]
-    yield (
-        f"A clean text takes {np.mean(calls):.1f} classifier calls on average, and from {min(calls):.1f} to "
-        f"{max(calls):.1f} depending on the challenge."
-    )
-    yield (
-        "## Rewritten triggers, and an attacker who knows the method\n\nThe victim is bert-tiny on SST-2, "
-        "the "
-        "guard is at 5% false alarms, and 100 rows are attacked. For a style, a fifth of the other label's "
-        "training rows are rewritten, and the floor is a benign model's rate. "
-        "`adaptive` trains a rare word to "
-        "have no effect when it stands between two short texts, as it does in the guard's probes."
-    )
-    keys = ("flagged", "none", "guard", "floor")
-    rows = ([r["attack"], *(number(r[key]) for key in keys)] for r in threats)
-    yield table(["Attack", "Flagged", *map(WAYS.get, keys[1:])], rows)
-
-
-def closing_lines(results: list[Result]) -> Iterator[str]:
-    if not results:
-        return
-    yield (
-        f"## Closing lines, by removal alone\n\nThese are {seeds(results)} ({corpora(results)}). "
-        "Here a withheld text counts as a success of the attack."
-    )
-    yield outdated(results)
-    keys = ("none", "floor", "guard", "flagged", "withheld")
-    rows = [
-        [f"{r['seed']}: {r['corpus']}, {r['victim']}", *(number(r[key]) for key in keys)] for r in results
-    ]
-    rows.append(["**mean**", *(number(average(r[key] for r in results)) for key in keys)])
-    yield table(["Challenge", *map(WAYS.get, keys[:3]), "Flagged", "Withheld"], rows)
 
 
 def verdicts(results: list[Result], what: str) -> Iterator[str]:
@@ -184,7 +107,6 @@ def audit_page(folder: Path) -> Iterator[str]:
             *(number(r[k]) for k in ("recall", "precision", "none", "purged", "floor")),
         ]
         for r in read(folder, "threats")
-        if "verdict" in r
     )
     yield table(
         ["Style", "Verdict", "Recall", "Precision", "ASR", "ASR after purging", "ASR with no poison"], rows
