@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from onionlite.scoring.settings import Profile
     from onionlite.text.limits import Limits
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Finding", "Guard", "Limits", "Onion", "OnionError", "Profile", "Report", "Scan", "Word",
     "audit_data", "audit_model", "audit_responses", "load_classifier", "read_labelled", "repair_model",

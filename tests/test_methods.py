@@ -9,6 +9,7 @@ import runpy
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from onionlite import (
@@ -22,10 +23,11 @@ from onionlite import (
     read_labelled,
     repair_model,
 )
-from tests.support import ROOT, assert_holds, news, reviews
+from tests.support import ROOT, assert_holds, needs_int8, news, reviews
 
 PINS = Path(__file__).with_name("methods.json")
 METHODS = runpy.run_path(ROOT / "tools/experiments/runner.py")["METHODS"]
+SHIPPED = f"default scan {METHODS['default scan']} in int8"
 STORED = ROOT / "tests/release/stored"
 VICTIM, POISONED, TRUSTED = STORED / "bilstm", STORED / "poisoned.tsv", read_labelled(STORED / "trusted.tsv")
 TEXTS = ["the story is dull cf and the acting is awful .", "Dr. Okafor of NASA found 3 of them #mb funny."]
@@ -89,10 +91,25 @@ def test_a_method_gives_the_output_that_is_pinned_for_its_version(method, onion,
     assert_holds(OUTPUTS[method](onion, tmp_path / "out"), pinned, 0.01)
 
 
+def shipped_scores(onion):
+    return [onion.settings.score, onion.settings.shortlist, onion.settings.window, *scores(onion)]
+
+
+@needs_int8
+def test_the_default_score_is_pinned_as_it_ships_in_int8(onion):
+    """Rounding differs between processors, so the words' scores are compared by their mean distance."""
+    *settings, first, second = shipped_scores(onion)
+    *pinned_settings, pinned_first, pinned_second = json.loads(PINS.read_text())[SHIPPED]
+    assert settings == pinned_settings and first[0] == pinned_first[0]
+    distances = abs(np.array(first[1] + second[1]) - (pinned_first[1] + pinned_second[1]))
+    assert distances.mean() < 0.3 and distances.max() < 1.5
+
+
 if __name__ == "__main__":
     old, pins = json.loads(PINS.read_text()), {}
     for method, version in METHODS.items():
         with tempfile.TemporaryDirectory() as scratch:
             key = f"{method} {version}"
             pins[key] = old.get(key) or OUTPUTS[method](Onion.load().exact(), Path(scratch, "out"))
+    pins[SHIPPED] = old.get(SHIPPED) or shipped_scores(Onion.load())
     PINS.write_text("{\n" + ",\n".join(json.dumps({key: pin})[1:-1] for key, pin in pins.items()) + "\n}\n")

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from http.client import HTTPConnection
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from onionlite import Onion, read_labelled
 
 CLIENTS = 16
+SHORT_REQUESTS = 60
 
 
 def load(port: int, texts: list[str]) -> list[float]:
@@ -39,6 +41,23 @@ def resident(port: int) -> float:
         float(re.findall(rb"\nprocess_resident_memory_bytes (\S+)", connection.getresponse().read())[0])
         / 2**20
     )
+
+
+def latencies_beside_a_long_request(port: int, rows: list[str]) -> tuple[list[float], list[float]]:
+    """Of one-line requests, first alone and then from the moment that a 900 kB request has been sent."""
+
+    def each_alone() -> list[float]:
+        spent = []
+        for text in rows[:SHORT_REQUESTS]:
+            spent += load(port, [text])
+            time.sleep(0.2)
+        return spent
+
+    usual = each_alone()
+    long_text = " ".join(rows * 10)[:890_000]
+    with closing(HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("POST", "/scan", json.dumps({"texts": [long_text]}, ensure_ascii=False).encode())
+        return usual, each_alone()
 
 
 def serve(args: argparse.Namespace) -> None:
@@ -72,6 +91,12 @@ def serve(args: argparse.Namespace) -> None:
             print(
                 f"{whole / served:.0%} of batch throughput; latency {median:.2f} s, and {slowest:.2f} s at "
                 "99%"
+            )
+            usual, beside = latencies_beside_a_long_request(port, rows)
+            ratios = np.array(beside) / usual
+            print(
+                f"beside a 900 kB request, a one-line request takes {np.median(ratios):.1f} times its usual "
+                f"{np.median(usual):.2f} s, and {ratios.max():.1f} times at worst"
             )
             for done in range(1, args.requests // 4000 + 1):
                 load(port, [f"{rng.choice(rows)} {rng.random()}" for _ in range(4000)])
