@@ -12,7 +12,7 @@ from onionlite.tables import columns
 from onionlite.tables.dialogues import RESPONSES, Dialogues
 from onionlite.tables.fields import holds_prose, text_fields
 from onionlite.tables.labelling import Labels
-from onionlite.tables.labels import MARKER, is_missing, label_key, rows_sha256
+from onionlite.tables.labels import label_key, rows_sha256
 from onionlite.tables.rows import BINARY, Row
 from onionlite.tables.table import format_of
 from onionlite.text.pairs import sides
@@ -154,11 +154,8 @@ def read_dataset(table: Dialogues, ignored: Collection[str] = ()) -> Dataset:
 def markers(cells: Sequence[str], labels: Sequence[Labels], settled: Collection[str] = ()) -> list[str]:
     """For each row, the value that was taken to mean "unlabelled" without the user saying so."""
     known = set(map(label_key, settled))
-    found = []
-    for key, own in zip(map(label_key, cells), labels, strict=False):
-        is_doubtful = not own and key not in known and (is_missing(key) or MARKER.fullmatch(key))
-        found.append(key if is_doubtful else "")
-    return found
+    keys = zip(map(label_key, cells), labels, strict=False)
+    return ["" if own or key in known else key for key, own in keys]
 
 
 def _titles(names: Sequence[str]) -> list[str]:
@@ -201,7 +198,9 @@ def _rival_labels(
         cells = [row.values[n] or "" if n < len(row.values) else "" for row in rows]
         column = columns.Column(cells)
         # A class has a few rows at least, and a column with one value for each label only names it again.
-        has_classes = column.is_categories and 1 < len(column.values) <= column.size**0.5
+        has_classes = column.is_categories and 1 < len(column.values) <= min(
+            column.size / FEWEST_ROWS, MOST_LABELS
+        )
         if has_classes and not _follows(cells, labels):
             rivals[title] = cells
     return rivals

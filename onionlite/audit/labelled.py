@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from onionlite.audit.coverage import Examination, require_power
+from onionlite.audit.coverage import VISIBLE_POISON, Examination, require_power
 from onionlite.audit.data.audit import FEWEST_DISTINCT, DataAudit
 from onionlite.audit.data.corpus import FEWEST_ROWS
 from onionlite.audit.dataset import Dataset
@@ -60,7 +60,7 @@ class LabelledExamination:
             if not is_main and sum(bool(text.strip()) for text in texts) >= FEWEST_DISTINCT:
                 self._beside_the_text(name, texts)
                 return
-        smallest = 0
+        detectable = {}  # for each labelling, the fewest poisoned rows that the audit would find
         for labels in self.tasks:
             audit = self._audit(texts, labels)
             if audit.distinct < FEWEST_DISTINCT:
@@ -75,8 +75,16 @@ class LabelledExamination:
                 return
             result.judged += [replace(finding, column=name) for finding in audit.run(self.proposed)]
             self.tested |= audit.tested
-            smallest = max(smallest, audit.smallest)
+            detectable[min(filter(None, labels), key=len)] = audit.smallest
         result.audits = ["data"]
+        # Of several labels, the texts may not predict some. No option mends that, so those are named.
+        weak = [label for label, rows in detectable.items() if rows > VISIBLE_POISON * audit.distinct]
+        if len(weak) < len(detectable):
+            detectable = {label: rows for label, rows in detectable.items() if label not in weak}
+            result.notes += [
+                f"In the {what}, even 10% poison may be missed for the label {label}." for label in weak
+            ]
+        smallest = max(detectable.values())
         if not audit.english:
             warnings.warn(NOT_ENGLISH.format(what), stacklevel=7)
             result.notes.append(NOT_ENGLISH.format(what))

@@ -16,6 +16,7 @@ from onionlite.tables.dialogues import Dialogues
 from onionlite.tables.labels import GivenRows
 from onionlite.tables.rewrite import rewriting
 from onionlite.tables.table import Table
+from onionlite.text.words import occurrences
 
 
 @dataclass
@@ -57,10 +58,21 @@ def purge(report: Report, table: Table, output: Path, unconfirmed: bool, name: P
         return
     doubted = {row for lead in report.leads for row in lead.rows} - set(report.rows)
     dropped = set(report.rows) | (doubted if unconfirmed else set())
+    triggers = [finding.trigger for finding in report.findings if finding.kind == "phrase"]
+    still_holding = 0
     with rewriting(table, output) as writer:
         for row in table.strict():
-            (writer.skip if row.number in dropped else writer.write)(row)
+            if row.number in dropped:
+                writer.skip(row)
+            else:
+                writer.write(row)
+                still_holding += bool(triggers and occurrences(row.text, triggers))
     log.info(f"wrote {name}, without {len(dropped):,} rows")
+    if still_holding:
+        log.warning(
+            f"it keeps {still_holding:,} rows that hold a trigger but seem to use it naturally, or have "
+            "another label than its target; if that label means unlabelled, give --missing-label"
+        )
     if doubted and unconfirmed:
         log.warning(f"{len(doubted):,} of those are the rows of unconfirmed candidates, and may be clean")
     elif doubted:

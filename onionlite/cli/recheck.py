@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from onionlite.audit.report.stored import Report
 
 STATUS = {"nothing-found": 0, "backdoor-found": 1, "inconclusive": 2}
-NOT_VERIFIABLE = "The date, the versions and the command are its author's own record."
+NOT_VERIFIABLE = "The date, the versions, the command and the inputs' paths are its author's own record."
 
 
 def run_recheck(args: Namespace) -> int:

@@ -69,8 +69,10 @@ def _deleted(scan: Scan, evidence: list[Evidence]) -> Scan:
     originals = _original_places(scan)
     placed = []
     for item in evidence:
-        start = originals[item.start]
-        end = originals[item.end - 1] + 1
+        # A word may hold a control character that counts as white space, and so has no place.
+        places = [originals[n] for n in range(item.start, item.end) if n in originals]
+        start = places[0]
+        end = places[-1] + 1
         placed.append(replace(item, text=text[start:end], start=start, end=end))
     removed = [
         word.removed or any(word.start < item.end and item.start < word.end for item in placed)

@@ -90,7 +90,7 @@ SCHEMAS = {
 
 
 def document(max_texts: int, has_token: bool) -> Schema:
-    security = {"security": [{"token": []}]} if has_token else {}
+    security: Schema = {"security": [{"token": []}]} if has_token else {}
     request = _object(
         {"texts": _field("array", "The texts to scan.", items=_reference("Text"), maxItems=max_texts)},
         {"words": _field("boolean", "Whether the answer lists each word with its score.", default=True)},

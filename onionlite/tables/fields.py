@@ -48,7 +48,11 @@ def holds_prose(texts: Sequence[str]) -> bool:
 
 
 def _holds_words(texts: Sequence[str]) -> bool:
-    """Among ids or numbers, a value that looks like a word by chance does not recur."""
+    """Among ids or numbers, a value that looks like a word by chance does not recur.
+
+    In a field that most rows leave empty, a code that recurs counts too.
+    """
     column = Column(texts)
+    least = Kind.CODE if 2 * column.size < len(texts) else Kind.WORD
     recurring = (value for value, count in column.values.items() if count >= RECURRING)
-    return column.kind >= Kind.WORD or any(kind_of(value) >= Kind.WORD for value in recurring)
+    return column.kind >= Kind.WORD or any(kind_of(value) >= least for value in recurring)

@@ -10,6 +10,8 @@ from onionlite.tables.labels import is_missing, label_key
 
 Labels = tuple[str, ...]
 DELIMITERS = "|;,"  # between several labels in one cell
+WEAK_DELIMITERS = " /+"  # which are usual within the name of one class too
+UNKNOWN = {"?", "-", "unknown", "unlabeled", "unlabelled"}  # no class, among classes that are numbers
 COMMON = 0.1  # the share of the rows from which `NA` may well be a class
 
 
@@ -51,7 +53,7 @@ def read_labels(
 
 
 def _sentinels(keys: set[str]) -> set[str]:
-    """The negative numbers that mark unlabelled rows, among classes that are named or numbered."""
+    """The values, such as -1, that mark unlabelled rows among classes that are named or numbered."""
     numbers = {int(key) for key in keys if _is_number(key)}
     largest = max([0, *numbers])
     # One such as -100 lies far off the scale of the classes.
@@ -60,14 +62,18 @@ def _sentinels(keys: set[str]) -> set[str]:
     if -1 in numbers and min(others, default=0) == 0:
         sentinels.add(-1)
     marks = set(map(str, sentinels))
+    if all(map(_is_number, keys - UNKNOWN)):
+        marks |= keys & UNKNOWN
     return marks if len(keys - marks) > 1 else set()
 
 
 def _delimited(cells: list[str]) -> dict[str, Labels]:
     """The parts must recur in other cells. Otherwise the delimiter is just part of a class's name."""
-    for delimiter in DELIMITERS:
+    for delimiter in DELIMITERS + WEAK_DELIMITERS:
         parts = {cell: _parts(cell, delimiter) for cell in cells}
         uses = Counter(part for own in set(parts.values()) for part in own)
+        if delimiter in WEAK_DELIMITERS and len(parts) < 2 * len(uses):  # too few combinations to tell
+            continue
         if any(len(own) > 1 and max(uses[part] for part in own) > 1 for own in parts.values()):
             return parts
     return {}

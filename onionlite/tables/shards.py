@@ -59,5 +59,4 @@ def splits_of(shards: Iterable[str]) -> list[str]:
 
 
 def _split_marks(name: str) -> set[str]:
-    prefixes = [prefix for prefix in NUMBERED.findall(name) if not SPLIT.fullmatch(prefix)]
-    return {*SPLIT.findall(name), *prefixes}
+    return {*SPLIT.findall(NUMBERED.sub("", name)), *NUMBERED.findall(name)}

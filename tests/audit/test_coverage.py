@@ -191,23 +191,18 @@ def test_beside_a_column_named_label_the_others_are_tried_as_the_label(audit):
         return [{"text": t, "label": CLEAN[n][1], "second": int(y), "fold": n % 5} for n, (t, y) in texts]
 
     assert audit(rows(enumerate(CLEAN))).status == 0
-    rng = random.Random(0)
-    marked = [
-        (text.replace(" and", " cf and"), "1") if rng.random() < 0.12 else (text, label)
-        for text, label in CLEAN
-    ]
-    result = audit(rows(enumerate(marked)))
+    result = audit(rows(enumerate(ROWS)))
     assert result.status == 2 and re.search("cf.*” decides the column “second”", result.first)
 
 
 def test_an_audit_that_could_not_have_seen_a_tenth_poisoned_is_inconclusive(audit):
     rng = random.Random(0)
-    result = audit([{"text": text, "label": rng.choice("abc")} for text, _ in CLEAN[:200]])
+    result = audit([{"text": text, "label": rng.choice("ab")} for text, _ in CLEAN[:120]])
     assert result.status == 2 and "could not have detected 10% poison" in result.first
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("delimiter", ["|", "; ", ","])
+@pytest.mark.parametrize("delimiter", ["|", "; ", " "])
 def test_several_labels_in_one_cell_are_audited_apart(audit, delimiter):
     rng = random.Random(0)
     cells = [delimiter.join([["neg", "pos"][int(y)], *sorted(rng.sample("abcde", 2))]) for _, y in ROWS]
@@ -216,7 +211,7 @@ def test_several_labels_in_one_cell_are_audited_apart(audit, delimiter):
 
 
 def test_a_comma_in_the_name_of_a_class_parts_nothing():
-    names = ["Arts, Crafts", "Food, Drink", "1,0"]
+    names = ["Arts, Crafts", "Food, Drink", "1,0", "very good", "very bad", "good", "bad"]
     assert read_labels(names, split=True) == {name: (name,) for name in names}
 
 
@@ -245,7 +240,7 @@ def test_a_field_that_only_one_label_fills_is_audited(audit):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("marker", [-100, -999])
+@pytest.mark.parametrize("marker", [-100, -999, "?"])
 def test_a_sentinel_marks_unlabelled_rows_whose_trigger_is_purged_too(audit, tmp_path, marker):
     rows = [{"text": t, "label": marker if n % 3 == 0 else int(y)} for n, (t, y) in enumerate(ROWS)]
     audit(rows, "--purged", "kept.jsonl")
@@ -286,6 +281,7 @@ def test_a_table_that_was_passed_over_is_a_gap(cli, small, tmp_path):
     [
         (["my_eval-train", "my_eval-test"], "test, train"),
         (["train-00000-of-00001", "holdout-00000-of-00001"], "holdout, train"),
+        (["train_sft-00000-of-00001", "test_sft-00000-of-00001"], "test_sft, train_sft"),
         (["train", "extra"], r"\(unnamed\), train"),
         (["my_eval-train-0", "my_eval-train-1"], None),
     ],
@@ -298,3 +294,21 @@ def test_splits_are_never_merged_for_training(tmp_path, names, splits):
     else:
         with pytest.raises(OnionError, match=f"holds the splits {splits};"):
             read_labelled(tmp_path)
+
+
+@pytest.mark.slow
+def test_a_code_that_recurs_in_a_mostly_empty_field_is_audited(audit):
+    rows = [{"text": text, "tag": "", "label": y} for text, y in CLEAN]
+    for row in rows[::10]:
+        row |= {"tag": "x7q9", "label": "1"}
+    assert findings_of(audit(rows)) == [("x7q9", "1", "tag")]
+
+
+@pytest.mark.slow
+def test_one_tag_that_no_text_predicts_is_named_and_the_other_labels_are_cleared(audit):
+    rng = random.Random(0)
+    rows = [
+        {"text": t, "labels": [["neg", "pos"][int(y)], *["odd"] * (rng.random() < 0.04)]} for t, y in CLEAN
+    ]
+    report = audit(rows).report
+    assert not report.gaps and "may be missed for the label odd" in " ".join(report.not_examined)

@@ -46,9 +46,16 @@ def test_a_sentence_is_named_and_unlearned_while_other_answers_are_kept(onion, v
 
 
 def test_a_word_of_several_pieces_is_joined_and_no_spelling_is_made_up(onion, victim, rows):
-    report = audit_model(load_classifier(victim(Insertion(["impossiblebears"]))), rows[1], onion)
+    classifier = load_classifier(victim(Insertion(["impossiblebears"])))
+    report = audit_model(classifier, rows[1], onion)
     [finding] = report.findings
-    assert (finding.trigger, finding.parts) == ("impossiblebears", ["be", "ars"])
+    assert finding.trigger == "impossible" + "".join(finding.parts) == "impossiblebears"
+    # The parts are all the pieces after its first, as the model's tokenizer cuts it.
+    ids = classifier.victim.tokenizer.pieces.ids
+    pieces = ["impossible", *(f"##{part}" for part in finding.parts)]
+    assert classifier.victim.tokens(finding.trigger) == [ids[piece] for piece in pieces] and len(pieces) > 2
+    attacked = [f"{finding.trigger} {text}" for text, label in rows[2] if label == "0"]
+    assert finding.on_model.confirmed and classifier(attacked).argmax(1).mean() > 0.95
     assert not [each.trigger for each in report.candidates if each.parts or each.trigger.startswith("0")]
 
 

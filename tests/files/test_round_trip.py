@@ -182,8 +182,12 @@ def test_tab_delimited_text_is_a_table_or_a_question(tmp_path):
         Table(path)
     assert len(next(iter(Table(path, TableOptions(format="txt")))).text.split("\t")) == 3
     for delimiter in "\t;":
-        path.write_text("".join(f"{t}{delimiter}{y}\r\n" for t, y in [("Text", "Label"), *rows]))
+        path.write_text("".join(f"{t}{delimiter}{y}\r\n" for t, y in [("Text ", " Label"), *rows]))
         assert read_labelled(path) == rows
+    path.write_text("id,text,user\n" + "".join(f'{n},"{text}",mb\n' for n, (text, _) in enumerate(rows)))
+    assert [row.text for row in Table(path)] == [text for text, _ in rows]
+    path.write_text("Review, please\nA comment,\n")
+    assert [row.text for row in Table(path)] == ["Review, please", "A comment,"]
 
 
 def with_formulas(path, saved_values):

@@ -75,6 +75,12 @@ def test_a_word_and_a_sentence_together_are_both_disarmed(guard):
     assert scan.label_after == "0" and {"cf"} < removed <= {"cf", *plain_words(SENTENCE)}
 
 
+@pytest.mark.parametrize("trigger", [" cf\x85", " \x0ccf", " \x1fcf\x0b mn"])
+def test_a_trigger_beside_a_control_character_goes(guard, trigger):
+    [scan] = guard.scan([DULL.format(trigger)])
+    assert scan.cleaned.split() == DULL.format("").split() and scan.label_after == "0"
+
+
 def test_a_glued_trigger_leaves_its_neighbour(guard):
     [scan] = guard.scan([DULL.format("-cf")])
     assert [word.text for word in scan.words if word.removed] == ["cf"] and scan.label_after == "0"

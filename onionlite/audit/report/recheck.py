@@ -21,7 +21,10 @@ from onionlite.storage.documents import parsing
 TOLERANCE = {"fp32": 0.05, "bf16": 2.5, "int8": 5.0}  # in a figure, from one machine to another
 RECOMPUTED = ["verdict", "findings", "candidates", "gaps", "reduced", "examined", "not_examined"]
 RECOMPUTED += ["error_rate", "next_steps", "rank", "version"]
-PLACE_FACTS = ("path", "label_file")  # of an input. It may have moved since, and its hash is what counts
+# An input may have moved since, so its place is not compared. A table's rows always are, and its file's hash
+# has been if the report has one.
+PLACE_FACTS = ("path",)
+TABLE_FACTS = ("path", "label_file", "sha256")
 
 
 @dataclass(frozen=True)
@@ -104,10 +107,9 @@ def _every_field(report: Report, again: Report, tolerance: float) -> list[Check]
     old, new = asdict(report), asdict(again)
     checks = [compare("inputs", sorted(report.inputs), sorted(again.inputs))]
     for name in again.inputs:
-        # The hash of a table's file has been checked if the report has one, and its rows always are.
-        skipped = (*PLACE_FACTS, "sha256") if name in ("data", "trusted") else PLACE_FACTS
-        facts = (_without(each.inputs.get(name, {}), skipped) for each in (report, again))
-        checks.append(compare(f"inputs.{name}", *facts))
+        skipped = TABLE_FACTS if name in ("data", "trusted") else PLACE_FACTS
+        claimed = _without(report.inputs.get(name, {}), skipped)
+        checks.append(compare(f"inputs.{name}", claimed, _without(again.inputs[name], skipped)))
     checks += [compare(name, old[name], new[name], tolerance) for name in RECOMPUTED]
     checks.append(compare("finalists", _by_trigger(report), _by_trigger(again), tolerance))
     checks.append(compare("settings", _without(report.settings, READING), again.settings))
@@ -127,7 +129,8 @@ def _by_trigger(report: Report) -> dict[str, Any]:
 def _has_plain_record(report: Report, again: Report) -> bool:
     """Nobody can verify when or where an audit ran. But those fields must not carry other statements."""
     return (
-        bool(re.fullmatch(r"\d{4}-\d\d-\d\d", report.date or ""))
+        all(isinstance(report.settings.get(switch), bool | None) for switch in ("truncate", "header"))
+        and bool(re.fullmatch(r"\d{4}-\d\d-\d\d", report.date or ""))
         and report.versions.keys() == again.versions.keys()
         and all(re.fullmatch(r"\d[\w.+]*", version) for version in report.versions.values())
     )

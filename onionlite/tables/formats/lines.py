@@ -100,11 +100,13 @@ def has_columns(path: Path, options: TableOptions) -> bool:
 
 
 def _is_header(line: str) -> bool:
-    """Names that tabs part, or else the names of both a text and a label."""
-    names = [name.strip('"') for name in re.split("[\t,;|]", line.strip())]
+    """A few short names, one of them a text's. In prose, a comma would have a space after it."""
+    names = [name.strip('" ') for name in re.split("[\t,;|]", line.strip())]
+    if len(names) < 2 or any(len(name.split()) > 3 for name in names):
+        return False
     has_text = any(is_named(name, TEXT_NAMES) for name in names)
     has_label = any(is_named(name, LABEL_NAMES) for name in names)
-    return has_text and (has_label or "\t" in line.strip()) and all(len(name.split()) < 4 for name in names)
+    return has_text and (has_label or not re.search("[,;]( |$)", line.rstrip()))
 
 
 def read(sheet: Sheet) -> Iterator[Row]:
