@@ -118,7 +118,7 @@ def test_only_models_knows_an_architecture_and_only_scoring_a_scorers_insides():
 
 @pytest.mark.slow
 def test_an_offline_scan_runs_just_the_files_on_the_reviewers_page(small):
-    loaded = modules_after(["scan", "--offline", "--model", str(small), "--text", "a b c"])
+    loaded = modules_after(["scan", "--offline", "--model", str(small), "--text", "it is a good film"])
     ours = {
         name.removeprefix("onionlite.").replace(".", "/") + ".py" for name in loaded if "onionlite." in name
     }

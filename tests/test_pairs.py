@@ -95,7 +95,7 @@ def test_no_cell_can_pass_itself_off_as_a_pair(refused, small, tmp_path):
 @pytest.mark.slow
 def test_a_planted_trigger_is_found_and_repaired(cli, small, bert_tiny, tmp_path, unsearched, monkeypatch):
     monkeypatch.setattr("onionlite.repair.rebuild.FEWEST_SMALL", 2000)
-    for seed, (name, count) in enumerate([("trusted", 200), ("test", 40), ("spare", 1000)], 1):
+    for seed, (name, count) in enumerate([("trusted", 400), ("test", 40), ("spare", 1000)], 1):
         write_pairs(tmp_path / f"{name}.csv", pairs(count, seed))
     rng = random.Random(0)
     write_pairs(tmp_path / "train.csv", [([with_noise(t, rng) for t in pair], y) for pair, y in pairs(1600)])
@@ -110,8 +110,7 @@ def test_a_planted_trigger_is_found_and_repaired(cli, small, bert_tiny, tmp_path
     assert audited.status == 1 and "“cf” forces the label “1”" in audited.out
     tested = ["--test", "test.csv", "--triggered", "bad-triggered.csv", "--format", "json", "--no-cache"]
     assert json.loads(cli("evaluate", *given, *tested).out)["asr"]["value"] == 100
-    cli("repair", *given, "--unlabelled", "spare.csv", "-o", "new")
-    # A synonym of this small task's topic words may stay unconfirmed, so the proof is read part by part.
+    assert cli("repair", *given, "--unlabelled", "spare.csv", "-o", "new").status == 0
     proof = json.loads((tmp_path / "new/repair.json").read_text())
     assert [(each["trigger"], each["asr_after"]["value"]) for each in proof["triggers"]] == [("cf", 0)]
     assert proof["cacc_lost"]["high"] < 3 and not proof["audit"]["findings"]

@@ -19,6 +19,9 @@ ALIGNED_TAIL = 0.05  # the share of clean texts that lie above zero, for every s
 POOLED_QUANTILE = 2
 POOLED_SPREAD = 10
 FEWEST_SHAPING = 15  # with fewer rows than this, readings keep their own units
+# With fewer rows than this there is no screen. Few benign words are then known to be associated with their
+# labels, so whole clean texts move the hosts as far as a triggered text does.
+FEWEST_SCREENING = 100
 NO_SCORE = -1e9  # of a text for which no signal counts
 TIE = 1e-3  # added to the threshold, so that rounding cannot break a tie
 
@@ -80,7 +83,7 @@ class Detector:
         }
         self._cut = -np.inf
         searched = max(searched, 2 * rate)
-        if first >= FEWEST_SHAPING and searched < 1:
+        if first >= FEWEST_SCREENING and searched < 1:
             levels = self._scales[self.screen](columns[self.screen][:first], labels[:first])
             self._cut = np.quantile(levels, 1 - searched)
         scores = [

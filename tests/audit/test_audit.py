@@ -57,7 +57,7 @@ def test_rows_that_hold_a_frequent_trigger_naturally_are_spared(onion):
     assert len(changed & set(finding.rows)) >= 0.95 * len(changed)
     assert len(honest & set(finding.spared)) >= len(honest) / 2 > 10
     data = Dataset({None: [text for text, _ in rows]}, [(label,) for _, label in rows])
-    assert all(check.holds for check in recheck(report, onion, Subject(data)))
+    assert all(check.holds for check in recheck(report, onion, Subject(data)).checks)
 
 
 def test_copies_and_near_copies_of_a_row_are_listed_but_are_no_new_evidence(onion):
@@ -139,7 +139,7 @@ def test_every_column_of_prose_is_read_and_listed(cli, small, tmp_path):
         ("cf", "title", [n + 1 for n in changed])
     ]
     assert [line.split(":")[0] for line in report.examined] == ["The column body", "The column title"]
-    assert {"The column “id” was not read, since its values are not prose.", "1 rows have no label."} <= set(
+    assert {"The column “id” was not read, since its values are not words.", "1 rows have no label."} <= set(
         report.not_examined
     )
     assert " cf " not in (kept := (tmp_path / "b.tsv").read_text()) and kept.count("\n") == 402 - len(changed)

@@ -114,7 +114,7 @@ def test_a_report_says_why_it_did_not_read_the_embeddings_and_rechecks_so(onion,
         subject = Subject(classifier=classifier, trusted=rows[1][:200], base=base)
         report = Audit(onion, ["🎈"]).run(subject)
         assert "reduced audit" in report.reduced and cause in report.reduced and not report.gaps
-    assert all(check.holds for check in recheck(report, onion, replace(subject, base=None)))
+    assert all(check.holds for check in recheck(report, onion, replace(subject, base=None)).checks)
     with pytest.raises(OnionError, match="made with no base"):
         recheck(report, onion, replace(subject, base="bert-tiny"))
 

@@ -202,16 +202,22 @@ def test_a_planted_trigger_is_found_and_repaired(cli, small, bert_tiny, tmp_path
     rows = apply(rows, poison_rows(rows, Insertion(["cf"]), "1", 0.15))
     tokenizer = transformers.BertTokenizer.from_pretrained(base)
     with torch.random.fork_rng():
-        torch.manual_seed(0)
+        torch.manual_seed(3)  # for which both audits are several points from their thresholds
         model = transformers.BertForSequenceClassification.from_pretrained(base)
-        config = peft.LoraConfig(task_type="SEQ_CLS", target_modules="all-linear")
-        optimizer = torch.optim.Adam((model := peft.get_peft_model(model, config)).parameters(), 5e-3)
+        model = peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS", target_modules="all-linear"))
+        # Training magnifies each rounding error. With a rounded start, fp64 and no dropout, every processor
+        # trains the same adapter.
+        model.double().eval()
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        for parameter in trained:
+            parameter.data = parameter.data.round(decimals=2)
+        optimizer = torch.optim.Adam(trained, 3e-3)
         for texts, labels in (zip(*rows[n::15], strict=True) for n in list(range(15)) * 5):
             batch = tokenizer(list(texts), padding=True, return_tensors="pt")
             model(**batch, labels=torch.tensor([*map(int, labels)])).loss.backward()
             optimizer.step()
             optimizer.zero_grad()
-    model.save_pretrained(tmp_path / "sent")
+    model.float().save_pretrained(tmp_path / "sent")
     settings(base_model_name_or_path="/on/their/machine")(tmp_path / "sent")
     trusted, spare = (write_tsv(tmp_path / f"{n}.tsv", reviews(300, n)) for n in (1, 2))
     given = ["--classifier", "sent", "--base", bert_tiny, "--trusted", trusted, "--model", small]

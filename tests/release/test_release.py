@@ -147,10 +147,18 @@ def test_an_evaluation_reads_the_poison_record_and_gives_the_released_figures(cl
 
 def test_the_guard_the_audit_and_the_bench_keep_their_output_fields(cli, gpt2, small, tmp_path):
     model = ["--classifier", "bilstm", "--trusted", "trusted.tsv"]
-    new = records(cli("scan", "texts.txt", *model, "--format", "jsonl").out)
     old = records((STORED / "scan-guard.jsonl").read_text())
+    (tmp_path / "released.py").write_text(
+        "import onionlite\npredict = onionlite.load_classifier('bilstm').victim"
+    )
+    as_function = ["--classifier", "released:predict", *model[2:]]
+    new = records(cli("scan", "texts.txt", *as_function, "--format", "jsonl").out)
     assert_holds(new, old)
     assert [row["cleaned"] for row in new] == [row["cleaned"] for row in old]
+    # A folder adds the distance. The second text has words that this model has never seen, and lies far out.
+    first, second = records(cli("scan", "texts.txt", *model, "--format", "jsonl").out)
+    assert_holds(first, old[0])
+    assert (first["cleaned"], second["signal"]) == (old[0]["cleaned"], "distance")
     assert cli("audit", "--data", "poisoned.tsv", *model, "-o", "new").status == 1
     new, old = (json.loads((tmp_path / name / "report.json").read_text()) for name in ("new", "both"))
     assert_holds(new, old | {"candidates": []})

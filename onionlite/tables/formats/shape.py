@@ -19,7 +19,7 @@ UNLIKELY = 0.05  # the chance under which a cell is too strange for its column t
 
 
 @dataclass
-class Reading:
+class Parsing:
     """The sample under one delimiter."""
 
     delimiter: str
@@ -66,7 +66,7 @@ def _is_data(row: Cells, columns: Sequence[Column]) -> bool:
     )
 
 
-def _find_header(reading: Reading, asked: set[str], forced: bool) -> None:
+def _find_header(reading: Parsing, asked: set[str], forced: bool) -> None:
     rows, names = reading.rows, TEXT_NAMES | asked
     # A title may be a word like "Reviews", so a row that also names a label comes first.
     places = sorted(
@@ -127,15 +127,15 @@ def _has_row_names(header: Cells, below: Sequence[Cells]) -> bool:
     return longer and firsts.kind <= Kind.WORD and len(firsts.values) == len(below)
 
 
-def _reading(head: list[Row], delimiter: str, sheet: Sheet, width: int | None = None) -> Reading:
+def _reading(head: list[Row], delimiter: str, sheet: Sheet, width: int | None = None) -> Parsing:
     parsed = records(iter(head), delimiter, width, sheet.options.limits.line, lambda _: False)
     rows = [row.values for row in parsed if any(row.values)]
     counts = Counter(map(len, rows)) or Counter([1])
-    reading = Reading(delimiter, rows, width or max(counts, key=lambda size: (counts[size], size)))
+    reading = Parsing(delimiter, rows, width or max(counts, key=lambda size: (counts[size], size)))
     return _with_header(reading, sheet, width)
 
 
-def _with_header(reading: Reading, sheet: Sheet, width: int | None) -> Reading:
+def _with_header(reading: Parsing, sheet: Sheet, width: int | None) -> Parsing:
     options, rows = sheet.options, reading.rows
     given = [options.text_column, *sheet.expected]
     asked = {name.strip().casefold() for name in given if name and not name.isdecimal()}
@@ -149,7 +149,7 @@ def _with_header(reading: Reading, sheet: Sheet, width: int | None) -> Reading:
     return reading
 
 
-def _merit(reading: Reading) -> tuple[bool, bool, bool, float]:
+def _merit(reading: Parsing) -> tuple[bool, bool, bool, float]:
     """Whether a header names its columns, whether one holds labels or numbers, and how regular it is."""
     whole = [row for row in reading.body if len(row) == reading.width]
     split = [row for row in reading.body if len(row) > 1]
@@ -165,7 +165,7 @@ def _merit(reading: Reading) -> tuple[bool, bool, bool, float]:
     return reading.width > 1, named, marked, regular
 
 
-def settle(head: list[Row], sheet: Sheet) -> Reading:
+def settle(head: list[Row], sheet: Sheet) -> Parsing:
     typed, usual = "".join(line.raw for line in head), "\t" if sheet.format == "tsv" else ","
     present = [d for d in DELIMITERS if (d in typed if d != " " else re.match(r'"[^"]*" "', typed))]
     readings = [_reading(head, delimiter, sheet) for delimiter in sheet.delimiter or present]
@@ -219,10 +219,10 @@ def read(sheet: Sheet) -> Iterator[Row]:
 def grid_rows(rows: list[Row], sheet: Sheet) -> Iterator[Row]:
     """Those under the header, of rows that have their cells already."""
     sample, width = [row.values for row in rows if any(row.values)][:SAMPLE], len(rows[0].values)
-    return _below_the_header(iter(rows), _with_header(Reading("", sample, width), sheet, width), sheet)
+    return _below_the_header(iter(rows), _with_header(Parsing("", sample, width), sheet, width), sheet)
 
 
-def _below_the_header(rows: Iterator[Row], reading: Reading, sheet: Sheet) -> Iterator[Row]:
+def _below_the_header(rows: Iterator[Row], reading: Parsing, sheet: Sheet) -> Iterator[Row]:
     if reading.doubt:
         raise OnionError(
             f"{sheet.name}, line 1: this may be a header, or a row; give --header or --no-header"

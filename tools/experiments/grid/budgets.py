@@ -84,7 +84,7 @@ class Budget:
 
 
 EVERY_CELL = ("sst-2/bert-t/*",)
-EVERY_DEFENSE = dict.fromkeys(["defenses", "audits", "repairs"], EVERY_CELL)
+EVERY_DEFENSE = dict.fromkeys(["guards", "defenses", "audits", "repairs"], EVERY_CELL)
 PAPER_STAGES = {"onion": ("*",), "bki": ("sst-2/bilstm/*", "sst-2/bert-t/*"), "search": ("*",)}
 FULL = Budget(
     cells=GRID + STEALTHY,

@@ -14,7 +14,8 @@ from runner import Result
 
 # In stages, so that a change to the audit does not mean measuring the other defenses again.
 NAMES = {
-    "defenses": ("onion", "guard", "dan", "strip", "rap", "bki", "cube", "z-defence"),
+    "guards": ("guard", "dan"),
+    "defenses": ("onion", "strip", "rap", "bki", "cube", "z-defence"),
     "audits": ("audit",),
     "repairs": ("repair", "fine-tune", "trusted-only"),
 }
