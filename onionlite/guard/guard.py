@@ -25,7 +25,7 @@ from onionlite.tables.labels import GivenRows, labelled_rows, rows_sha256
 from onionlite.text.limits import Limits
 from onionlite.text.pairs import SEPARATOR, TextOrPair, is_pair, packed, unpacked
 
-GROUP = 64  # texts read ahead
+GROUP = 256  # texts read ahead, so that the few that are searched fill a batch
 
 
 class Guard:

@@ -62,9 +62,11 @@ class Probes:
         table = self.prober.margins([(spell(part), self.hosts[label][0]) for part, label in parts])
         return [float(row[label]) for row, (_, label) in zip(table, parts, strict=True)]
 
-    def flips(self, part: Part, label: int) -> int:
-        """How many of the label's pairs of hosts the part flips to that label."""
-        return int((self.prober.table([spell(part)], self.hosts[label])[0, :, label] > 0).sum())
+    def flips_all(self, part: Part, label: int) -> bool:
+        """Whether the part flips every pair of the label's hosts to that label. Most fail at the first."""
+        text = spell(part)
+        first, *others = self.hosts[label]
+        return all((self.prober.table([text], pairs)[0, :, label] > 0).all() for pairs in ([first], others))
 
     def passage(self, cases: Sequence[Case]) -> None:
         """A trigger's words may lie in different pieces of a long text, so its outliers count as one."""

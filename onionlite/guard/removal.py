@@ -40,7 +40,7 @@ def smallest_trigger(gate: Gate, case: Case) -> list[Evidence]:
     hosts = len(probes.hosts[case.label])
     target = probes.prober.classifier.labels[case.label]
     for part in _candidates(gate, case):
-        if part and probes.flips(part, case.label) == hosts:
+        if part and probes.flips_all(part, case.label):
             suspicion = max(unit.suspicion for unit in part)
             spans = _every_use(blame.runs(part, case.text), case.text)
             return [Evidence("", start, end, suspicion, target, hosts, hosts) for start, end in spans]
