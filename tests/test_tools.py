@@ -53,7 +53,7 @@ def test_a_tiny_grid_runs_every_stage_writes_its_page_and_resumes(
         monkeypatch.setitem(defenses.NAMES, stage, names)
     monkeypatch.setattr("grid.paper_stages.CHECKED", 2)
     (tmp_path / "sst-2").mkdir()
-    for seed, (part, count) in enumerate([("train", 600), ("dev", 60), ("test", 20)]):
+    for seed, (part, count) in enumerate([("train", 600), ("dev", 100), ("test", 20)]):
         rows = [(" ".join(text.split()[-5:]), label) for text, label in reviews(count, seed)]
         write_tsv(tmp_path / "sst-2" / f"{part}.tsv", rows)
     where = {"onion": ("*",), "search": ("*",), "bki": ("*/bilstm/*",)}

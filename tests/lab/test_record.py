@@ -38,7 +38,11 @@ def test_two_defenses_are_compared_row_by_row():
 def test_the_record_names_the_inputs_the_settings_and_the_cost(small, backdoored, tmp_path):
     options = {"defense": ["onion", "guard", "strip"], "trusted": reviews(120), "model": small}
     options |= {"cache": tmp_path / "scores", "threshold": 2.5, "seed": 3}
-    cold, warm = (evaluate(backdoored, test, TRIGGERED, **options) for test in (TEST, TEST[1:]))
+    # The guard scores what is left of a triggered text, which the cache would know if it were a test row.
+    triggered = [
+        (change.text, change.label) for change in trigger_all(reviews(40, 6), Insertion(["cf"]), "1")
+    ]
+    cold, warm = (evaluate(backdoored, test, triggered, **options) for test in (TEST, TEST[1:]))
     assert (cold.record["onionlite"], cold.record["seed"]) == (onionlite.__version__, 3)
     changed = {
         name for name, digest in cold.record["sha256"].items() if warm.record["sha256"][name] != digest
