@@ -81,7 +81,7 @@ class Calibration:
             wrong.append("classifier")
         if not wrong and self.baselines is not None:
             baselines = baselines_of(Probes(prober, self.hosts))
-            if not np.allclose(baselines, self.baselines, atol=BASELINE_TOLERANCE):
+            if not np.allclose(baselines, np.array(self.baselines, float), atol=BASELINE_TOLERANCE):
                 wrong.append("classifier")
         if wrong:
             raise OnionError(

@@ -308,6 +308,17 @@ def test_parquet_bytes_are_decoded_or_refused(tmp_path):
         read_labelled(path)
 
 
+@pytest.mark.parametrize("name", [b"\x04text", b"\x05label"])
+def test_parquet_whose_schema_contradicts_its_statistics_is_refused(tmp_path, name):
+    pandas, path = pytest.importorskip("pandas"), tmp_path / "a.parquet"
+    pandas.DataFrame(ROWS, columns=["text", "label"]).to_parquet(path)
+    optional = b"\x25\x02\x18" + name
+    required = b"\x25\x00\x18" + name
+    path.write_bytes(path.read_bytes().replace(optional, required))
+    with pytest.raises(OnionError, match="is damaged"):
+        read_labelled(path)
+
+
 @pytest.mark.parametrize(
     ("length", "rows", "nested"), [(10**6, 10**5, False), (10**6, 10**5, True), (1, 10**7, False)]
 )

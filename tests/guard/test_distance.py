@@ -4,6 +4,7 @@ import json
 import logging
 import random
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -114,6 +115,13 @@ def test_a_saved_calibration_gives_the_same_scores(guard, sent, tmp_path):
         again.threshold == guard.threshold
         and again.suspicions(texts).tolist() == guard.suspicions(texts).tolist()
     )
+
+
+@pytest.mark.parametrize("value", [None, "1e9", 10**30])
+def test_a_calibration_with_a_damaged_baseline_is_refused(guard, sent, tmp_path, value):
+    replace(guard.calibration, baselines=[value, value]).save(tmp_path / "guard.json")
+    with pytest.raises(OnionError, match="delete it"):
+        Guard(None, sent, calibration=tmp_path / "guard.json")
 
 
 def test_a_calibration_is_bound_to_its_base(tmp_path, bert_tiny):

@@ -35,7 +35,7 @@ def _arrow(sheet: Sheet, **options: object) -> Iterator[tuple[Any, Any]]:
             yield pyarrow, file
     except MemoryError:
         raise  # pyarrow's own is an ArrowException too, and the file is not damaged
-    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+    except (pyarrow.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
         raise OnionError(f"{sheet.name} is damaged, or is no Parquet file: {error}") from error
 
 
@@ -49,6 +49,7 @@ def check_size(sheet: Sheet, size: int) -> None:
 
 def read(sheet: Sheet) -> Iterator[Row]:
     with _arrow(sheet) as (_, file):
+        _check_metadata(file)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         chunks = [group.column(n) for group in groups for n in range(group.num_columns)]
         size = ROW_BYTES * file.metadata.num_rows + VALUE_BYTES * sum(chunk.num_values for chunk in chunks)
@@ -68,6 +69,12 @@ def read(sheet: Sheet) -> Iterator[Row]:
                 columns.append([_cell(paths.with_paths(record, [path])[path]) for record in records])
             for values in zip(*columns, strict=True):
                 yield Row(number := number + 1, "", values)
+
+
+def _check_metadata(file: Any) -> None:
+    """Asking pyarrow for a column's damaged metadata aborts the process. Reading no rows raises."""
+    for group in range(file.num_row_groups):
+        next(file.reader.iter_batches(0, [group]), None)
 
 
 def _batches(file: Any) -> Iterator[Any]:
