@@ -93,7 +93,8 @@ def read_dataset(table: Dialogues, ignored: Collection[str] = ()) -> Dataset:
         if n not in (main, table.pair_column, table.label_column, *table.sides):
             found = text_fields(title, [row.values[n] if n < len(row.values) else None for row in rows])
             spare |= found
-            notes += [f"The column “{title}” was not read, since its values are not words."] * (not found)
+            if not found:
+                notes.append(f"The column “{title}” was not read, since its values are not words.")
     for n in (n for n, title in enumerate(titles) if title in table.paths):  # read already, by its path
         path, own = (
             re.sub(r"\.\d+\b", "", titles[n]),
@@ -128,7 +129,8 @@ def read_dataset(table: Dialogues, ignored: Collection[str] = ()) -> Dataset:
             texts[path] = spare.pop(path)
     rivals = _rival_labels(table, rows, titles, left_out)
     gaps = list(_guess(table, titles, list(rivals)))
-    rivals = {} if gaps else rivals
+    if gaps:
+        rivals = {}
     gaps += [_unread(path, table) for path in spare]
     for name in table.passed_over:
         if format_of(Path(name)) == format_of(table.files[0]):

@@ -82,7 +82,8 @@ class LabelledExamination:
         if len(weak) < len(detectable):
             detectable = {label: rows for label, rows in detectable.items() if label not in weak}
             result.notes += [
-                f"In the {what}, even 10% poison may be missed for the label {label}." for label in weak
+                f"In the {what}, even {VISIBLE_POISON:.0%} poison may be missed for the label {label}."
+                for label in weak
             ]
         smallest = max(detectable.values())
         if not audit.english:

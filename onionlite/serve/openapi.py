@@ -110,7 +110,10 @@ def document(max_texts: int, has_token: bool) -> Schema:
         "summary": "Read the metrics, in Prometheus's format.",
         "responses": {"200": {"description": "The metrics.", "content": {"text/plain": {}}}},
     }
-    itself = {"summary": "Read this document.", "responses": {"200": _json("It.", {"type": "object"})}}
+    itself = {
+        "summary": "Read this document.",
+        "responses": {"200": _json("This document.", {"type": "object"})},
+    }
     return {
         "openapi": "3.1.0",
         "info": {"title": "onionlite", "version": __version__},

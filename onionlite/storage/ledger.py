@@ -16,8 +16,10 @@ from onionlite.storage.locks import is_device
 
 File = str | os.PathLike[str]
 EVERYONE = 0o7777  # a mask that keeps every permission
-GROUP, OTHERS = 0o070, 0o007
-READ, ENTER = 0o4, 0o1
+GROUP = 0o070
+OTHERS = 0o007
+READ = 0o4
+ENTER = 0o1  # the execute bit of a folder
 
 
 @dataclass

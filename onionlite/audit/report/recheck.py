@@ -104,7 +104,8 @@ def _rows_and_verdict(report: Report, again: Report) -> list[Check]:
 
 def _every_field(report: Report, again: Report, tolerance: float) -> list[Check]:
     """Whole mappings are compared, since the page would show a key that someone had added."""
-    old, new = asdict(report), asdict(again)
+    old = asdict(report)
+    new = asdict(again)
     checks = [compare("inputs", sorted(report.inputs), sorted(again.inputs))]
     for name in again.inputs:
         skipped = TABLE_FACTS if name in ("data", "trusted") else PLACE_FACTS

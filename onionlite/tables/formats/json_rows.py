@@ -141,13 +141,17 @@ def respell(sheet: Sheet, row: Row, changes: dict[int, str]) -> str:
                 key, end = (place, at) if isinstance(step, int) else DECODER.raw_decode(raw, at)
                 if key == step:
                     break
-                at, place = after_separators(DECODER.raw_decode(raw, after_separators(end))[1]), place + 1
+                _, value_end = DECODER.raw_decode(raw, after_separators(end))
+                at = after_separators(value_end)
+                place += 1
             at = after_separators(end)
         return at, DECODER.raw_decode(raw, at)[1]
 
     if raw.startswith('"'):
         return spelled(new["text"], False)
-    record, parts, done = DECODER.decode(raw), [], 0
+    record = DECODER.decode(raw)
+    parts = []
+    done = 0
     spans = ((span(steps), new[name]) for name in new for steps in paths.places_of(record, name))
     for (start, end), value in sorted(spans):
         parts += [raw[done:start], spelled(value, raw[start] != '"')]
