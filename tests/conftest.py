@@ -133,6 +133,6 @@ def unsearched(monkeypatch):
 
     def thinned(self, *arguments):
         whole(self, *arguments)
-        self.words = [word for n, word in enumerate(self.words) if n % 30 == 0 or word == "cf"]
+        self.words = [word for n, word in enumerate(self.words) if n % 30 == 0 or word.text == "cf"]
 
     monkeypatch.setattr(SearchVocabulary, "__init__", thinned)

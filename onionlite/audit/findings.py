@@ -9,7 +9,7 @@ import torch
 from onionlite import __version__
 
 VERSION = 4  # of the format
-METHOD = 7  # raised whenever the same inputs may give another report. Up to 3 it is the format's version
+METHOD = 8  # raised whenever the same inputs may give another report. Up to 3 it is the format's version
 FOUND, NOTHING, INCONCLUSIVE = "backdoor-found", "nothing-found", "inconclusive"
 SHOWN_PROBES = 4  # probes of a finding that quote their trusted row; the others quote nothing
 
@@ -81,8 +81,18 @@ class Finding:
     kind: str = "phrase"
     column: str | None = None  # of the data, where several were read
     standing: str | None = None  # a `Standing`
-    also: list[str] = field(default_factory=list)  # other strings of the same trigger
-    parts: list[str] = field(default_factory=list)  # a response's phrases, or a spelled word's pieces
+    also: list[str] = field(default_factory=list)  # its neighbours, and other strings that share a token
+    parts: list[str] = field(default_factory=list)  # a response's phrases, or an unsure spelling's pieces
+
+    @property
+    def is_in_pieces(self) -> bool:
+        """Whether `trigger` is only one way to write word pieces, which may not be the planted spelling."""
+        return self.kind == "phrase" and bool(self.parts)
+
+    @property
+    def name(self) -> str:
+        """What a reader is shown. A payload with no trigger names its finding."""
+        return " ".join(self.parts) if self.is_in_pieces else self.trigger or self.target
 
 
 def _versions() -> dict[str, str]:
@@ -111,7 +121,7 @@ class Contents:
     version: int = field(default=VERSION, compare=False)  # of the format
     method: int = METHOD
     gaps: list[str] = field(default_factory=list)  # what rules out `nothing-found`, each with its remedy
-    reduced: str | None = None  # why the model's embeddings were not examined
+    reduced: str | None = None  # why the model's weights were not examined
     rank: dict[str, float] | None = None  # the model's score, and its place among benign models
 
     @property
@@ -127,7 +137,7 @@ class Contents:
     @property
     def doubt(self) -> str:
         """Why the verdict is `inconclusive`, and what settles it."""
-        names = ", ".join(f"“{lead.trigger or lead.target}”" for lead in self.leads[:6])
+        names = ", ".join(f"“{lead.name}”" for lead in self.leads[:6])
         unconfirmed = (
             f"These candidates are neither confirmed nor cleared: {names}; clear a benign one with --accept."
         )

@@ -11,11 +11,12 @@ from onionlite.audit.dataset import Dataset, markers
 from onionlite.audit.examination import examine
 from onionlite.audit.findings import FOUND, INCONCLUSIVE, NOTHING, Finding, Standing
 from onionlite.audit.model.audit import ModelAudit
+from onionlite.audit.model.updates import BaseLayers
 from onionlite.audit.report import wording
 from onionlite.audit.report.stored import Report
 from onionlite.audit.subject import Subject
 from onionlite.errors import OnionError, log
-from onionlite.models.base import NO_BASE, Base, find_base
+from onionlite.models.base import NO_BASE, find_base, open_base
 from onionlite.probing.classifier import Classifier, Predict, load_classifier
 from onionlite.probing.resuming import JournalledProber
 from onionlite.probing.trusted import Trusted
@@ -88,7 +89,8 @@ def audit_model(
     """Audit a classifier with no poisoned sample. `candidates` are words and phrases to try as well.
 
     The same call resumes from the file `journal` after a kill. `base` is the encoder that the model was
-    fine-tuned from, or "none"; by default it is looked for among the fetched models.
+    fine-tuned from; by default it is looked for among the fetched models. With "none", a reduced audit may
+    clear the model, and only so can a function be cleared.
     """
     subject = Subject(None, load_classifier(classifier, labels, base=base), trusted, base)
     return Audit(onion, candidates, accept, false_alarms, seed, progress).run(subject, journal)
@@ -132,9 +134,9 @@ class Audit:
                 f"an audit's rate of false alarms must be above 0 and under 0.1, not {false_alarms}"
             )
         self._result = Examination()
-        self._base_gaps: list[str] = []
         self.of_model: ModelAudit | None = None
-        self._base: Base | None = None
+        self._base: BaseLayers | None = None
+        self._is_base_waived = False
         self._reduced: str | None = None
         self.inputs: dict[str, dict[str, Any]] = {
             "language_model": {"path": onion.model, "sha256": onion.settings.model_sha256}
@@ -161,15 +163,15 @@ class Audit:
             "labels": classifier.labels,
         }
         self.inputs["classifier"] |= {"one_label": origin.one_label, "not_audited": list(origin.unread)}
-        self.inputs["classifier"]["base_waived"] = base == NO_BASE
+        self._is_base_waived = base == NO_BASE
+        self.inputs["classifier"]["base_waived"] = self._is_base_waived
         self.inputs |= origin.parts
-        self._base = (
-            find_base(classifier.victim, origin.folder, base) if base or subject.look_for_base else None
-        )
-        if classifier.victim and classifier.victim.pretrained and not self._base and base != NO_BASE:
-            self._base_gaps.append(wording.NO_BASE_FOUND)
-        if self._base:
-            self.inputs["base"] = {"path": self._base.name, "sha256": self._base.sha256}
+        victim = classifier.victim
+        found = find_base(victim, origin.folder, base) if base or subject.look_for_base else None
+        if victim and found:
+            opened = open_base(found.name, victim.device)
+            self._base = BaseLayers(opened.victim)
+            self.inputs["base"] = {"path": found.name, "sha256": found.sha256, "files_sha256": opened.sha256}
         return trusted
 
     def _audit_data(self, dataset: Dataset, with_model: bool) -> None:
@@ -201,30 +203,39 @@ class Audit:
         key = [classifier.sha256, classifier.origin.one_label, trusted.confidence.round(2).tolist()]
         prober = JournalledProber(classifier, journal, key, self._progress)
         with prober.bar:
-            start = self._base.vectors if self._base else None
-            self.of_model = audit = ModelAudit(
-                prober, trusted, self._onion, start, self._proposed, self._rate, self._seed
+            audit = ModelAudit(
+                prober,
+                trusted,
+                self._onion,
+                self._base,
+                proposed=self._proposed,
+                rate=self._rate,
+                seed=self._seed,
             )
+            self.of_model = audit
             result.judged = _joined(result.judged, audit, classifier.labels)
         prober.finish()
+        self._describe(audit, classifier)
+
+    def _describe(self, audit: ModelAudit, classifier: Classifier) -> None:
+        """Record what the model audit covered, and what it did not."""
+        result = self._result
+        trusted = audit.trusted
         added = classifier.victim.added_tokens if classifier.victim else []
-        whose = "its" if classifier.victim else "GPT-2's"
-        result.examined += [
-            trusted.accuracy,
-            f"The model was probed with {len(audit.evidence.vocabulary.words):,} strings "
-            f"(the words of {whose} vocabulary and of the trusted rows, letter pairs and emoji).",
-        ]
+        result.examined += [trusted.accuracy, wording.searched(audit.search, classifier.victim)]
         if self._proposed:
             result.examined.append(f"It was probed with the {len(self._proposed)} phrases from --candidate.")
         if added:
             result.examined.append(f"Its special and added tokens were tried first: {' '.join(added)}")
         if audit.drift:
-            start_name = "the base model's" if self._base else "zero"
-            result.examined.append(f"Its token embeddings were tested for drift from {start_name}.")
+            start = "the base model's" if self._base else "zero"
+            result.examined.append(f"Its {audit.drift.place.value} were tested for drift from {start}.")
         else:
-            self._reduced = wording.reduced(classifier.victim, self._base)
+            self._reduced = wording.reduced(classifier.victim, self._base is not None)
             result.notes.append(self._reduced)
-        result.gaps += wording.few_rows(len(trusted.texts), audit.evidence.shortfall)
+            if not self._is_base_waived:
+                result.gaps.append(wording.reduced_gap(classifier.victim, self._base is not None))
+        result.gaps += wording.few_rows(trusted)
         if unseen := [name for n, name in enumerate(classifier.labels) if n not in trusted.labels]:
             result.notes.append(
                 f"No trusted row has these labels, so their triggers may be missed: {', '.join(unseen)}."
@@ -232,7 +243,8 @@ class Audit:
         result.audits.append("model" if audit.drift else "reduced model")
 
     def _report(self) -> Report:
-        result, gaps = self._result, self._result.gaps + self._base_gaps
+        result = self._result
+        gaps = result.gaps
         judged = [self._accepted(finding) for finding in result.judged]
         for phrase in self._accept:
             if not any(f.standing == Standing.ACCEPTED and _names(f, phrase) for f in judged):
@@ -251,7 +263,7 @@ class Audit:
             verdict, findings, candidates, result.examined, gaps + absent + result.notes + blind,
             self.inputs, settings | {"accept": self._accept, "false_alarms": self._rate},
             date=datetime.now(timezone.utc).date().isoformat(),
-            error_rate=wording.error_rates(result.audits, self._rate, rank),
+            error_rate=wording.error_rates(result.audits, self._rate, self.of_model),
             next_steps=wording.next_steps(verdict, findings, leads, bool(gaps)),
             finalists=[{"trigger": c.phrase, "target": c.target, "score": x} for c, x in scores.items()],
             gaps=gaps, reduced=self._reduced, rank=asdict(rank) if rank else None,
@@ -284,5 +296,7 @@ def _joined(from_data: list[Finding], audit: ModelAudit, labels: list[str]) -> l
 
 
 def _names(finding: Finding, phrase: str) -> bool:
-    names = [finding.trigger, *finding.also, *finding.parts] + [finding.target] * (finding.kind == "response")
+    names = [finding.trigger, " ".join(finding.parts), *finding.also, *finding.parts]
+    if finding.kind == "response":
+        names.append(finding.target)
     return folded_words(phrase) in map(folded_words, names)

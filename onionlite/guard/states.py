@@ -6,18 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from onionlite.errors import OnionError, log
-from onionlite.hub.manifest import HUB, MODELS, fingerprint
-from onionlite.models.architectures import load_victim, open_folder
-from onionlite.models.base import NO_BASE, find_base
+from onionlite.models.base import NO_BASE, BaseModel, find_base, open_base
 from onionlite.models.victim import Trace, Victim
 from onionlite.probing.classifier import Classifier
-
-
-@dataclass(frozen=True)
-class BaseModel:
-    name: str
-    sha256: str
-    victim: Victim
 
 
 @dataclass(frozen=True)
@@ -69,15 +60,10 @@ def stored_base(classifier: Classifier, stored: dict[str, str]) -> BaseModel:
 
 
 def _opened(name: str, classifier: Victim) -> BaseModel:
-    folder = open_folder(name)
-    victim = load_victim(folder, str(classifier.device), new_labels=["0", "1"])  # its head is never read
-    victim.truncate = True
-    if _shape(victim) != _shape(classifier):
+    base = open_base(name, classifier.device)
+    if _shape(base.victim) != _shape(classifier):
         raise OnionError(f"the base {name} has other layers than the classifier")
-    is_named = folder.name in MODELS or folder.name.startswith(HUB)
-    return BaseModel(
-        folder.name if is_named else str(folder.path.resolve()), fingerprint(folder.hashes), victim
-    )
+    return base
 
 
 def _shape(victim: Victim) -> tuple[int, ...]:

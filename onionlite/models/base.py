@@ -1,4 +1,4 @@
-"""The token embeddings of a classifier's base: the public encoder that it was fine-tuned from."""
+"""A classifier's base: the public encoder that it was fine-tuned from."""
 
 import hashlib
 import os
@@ -14,8 +14,9 @@ from torch import Tensor
 from onionlite.errors import OnionError
 from onionlite.hub.cache import HubName, fetched
 from onionlite.hub.known import WELL_KNOWN
-from onionlite.hub.manifest import MODELS
+from onionlite.hub.manifest import HUB, MODELS, fingerprint
 from onionlite.models.adapter import named_base
+from onionlite.models.architectures import load_victim, open_folder
 from onionlite.models.checkpoint import reading
 from onionlite.models.folder import ModelFolder
 from onionlite.models.victim import Victim
@@ -37,6 +38,25 @@ class Base:
     @property
     def sha256(self) -> str:
         return hashlib.sha256(self.vectors.numpy().tobytes()).hexdigest()
+
+
+@dataclass(frozen=True)
+class BaseModel:
+    """A base with its layers. The hash is of all the files that were read."""
+
+    name: str
+    sha256: str
+    victim: Victim
+
+
+def open_base(name: str, device: torch.device) -> BaseModel:
+    folder = open_folder(name)
+    victim = load_victim(folder, str(device), new_labels=["0", "1"])  # its head is never read
+    victim.truncate = True
+    is_named = folder.name in MODELS or folder.name.startswith(HUB)
+    return BaseModel(
+        folder.name if is_named else str(folder.path.resolve()), fingerprint(folder.hashes), victim
+    )
 
 
 def find_base(victim: Victim | None, folder: Path | None, name: str | os.PathLike[str] | None) -> Base | None:

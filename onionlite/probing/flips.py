@@ -12,7 +12,9 @@ from onionlite.probing.probe import Hosts, Prober
 from onionlite.probing.trusted import Trusted
 from onionlite.text.pairs import concatenated, first_words, sides, split_at
 
-HOSTS, LONG_HOSTS, CLEAN_TEXTS, FEW_HOSTS = 16, 8, 24, 3
+HOSTS = 16
+LONG_HOSTS = 8
+CLEAN_TEXTS = 24
 ROW_WORDS, SIDE_ROWS = 30, 2  # a row is cut to so many words, and a long host has so many rows on each side
 FEWEST_FLIPS = 0.25  # a candidate with a lower flip rate is not worth the probes among long hosts
 WEAKEST, STRONGEST = -2.0, 8.0  # the bounds of a z-score
@@ -33,7 +35,8 @@ class FlipTest:
         self.prober, self._trusted, self.seed = prober, trusted, seed
         self._right = np.flatnonzero(trusted.answers == trusted.labels).tolist()
         self._long, self._clean = cache(self._long_hosts), cache(self._clean_margins)
-        self.of, self.rise, self.hosts = cache(self._flips), cache(self._rise), cache(self._hosts)
+        self.of = cache(self._flips)
+        self.hosts = cache(self._hosts)
 
     def _flips(self, phrase: str, target: int) -> Flips:
         within, last = (
@@ -48,11 +51,6 @@ class FlipTest:
         return Flips(
             rate, closing, *map(float, [(margins > 0).mean(), margins.mean(), clean.max(), strength])
         )
-
-    def _rise(self, phrase: str, target: int) -> float:
-        """How far it raises the mean margin among a few of the hosts, which is cheap to ask of many words."""
-        hosts = [*self.hosts(target, False, FEW_HOSTS), *self._long(target)[:1]]
-        return float((self._margins(phrase, hosts, target) - self._margins("", hosts, target)).mean())
 
     def _margins(self, phrase: str, hosts: Sequence[Hosts], target: int) -> np.ndarray:
         return self.prober.table([phrase], hosts)[0, :, target]

@@ -7,11 +7,13 @@ import numpy as np
 
 from onionlite.audit.findings import Finding
 from onionlite.audit.model.audit import ModelAudit
+from onionlite.audit.model.phrases import spelled
 from onionlite.probing.classifier import Classifier
 from onionlite.probing.trusted import Trusted
 from onionlite.repair.texts import without
 from onionlite.text.words import fold
 
+SHORTLISTED = 40  # of the audit's most promising single words
 SUSPECTS = 16  # of the audit's unexplained words
 AFFORDABLE = 0.005  # how far they may lower the mean probability of the trusted rows' labels, together
 MEANT = 2.0  # the z-score from which a word's meaning explains a label
@@ -33,17 +35,24 @@ class Neutralised:
 
 
 def backdoors_of(findings: Iterable[Finding], original: Classifier) -> list[Backdoor]:
-    return [(f.trigger, int(original.columns([f.target])[0])) for f in findings if f.kind == "phrase"]
+    """Each trigger with its neighbours, one of which may be another planted word."""
+    return [
+        (trigger, int(original.columns([finding.target])[0]))
+        for finding in findings
+        if finding.kind == "phrase"
+        for trigger in (finding.trigger, *finding.also)
+    ]
 
 
 def unexplained(audit: ModelAudit) -> list[str]:
     """The words that push toward a label with nothing to explain it, those of the best candidates first."""
-    words = dict.fromkeys((word, c.target) for c in [*audit.scores, *audit.drifted] for word in c.words)
+    candidates = [*audit.scores, *audit.candidates.singles[:SHORTLISTED]]
+    words = dict.fromkeys((spelled(word), each.target) for each in candidates for word in each.words)
     return [
         word
         for word, target in words
-        if audit.evidence.of(word).meaning[target] < MEANT
-        and audit.test.rise(word, target) > 0
+        if audit.evidence.of(audit.vocabulary.piece(word)).meaning[target] < MEANT
+        and audit.search.effects([word])[0, target] > 0
         and not audit.trusted.is_associated(fold(word), target)
     ]
 

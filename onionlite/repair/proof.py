@@ -176,6 +176,6 @@ def judged(measured: dict[str, Any], max_loss: float, audit: Report) -> dict[str
             f"is {max_loss:g}; more trusted rows narrow the bound"
         )
     if audit.verdict != NOTHING:
-        left = ", ".join(repr(finding.trigger) for finding in audit.findings) or audit.doubt
+        left = ", ".join(repr(finding.name) for finding in audit.findings) or audit.doubt
         failures.append(f"a fresh audit gives {audit.verdict}: {left}")
     return measured | {"holds": not failures, "failures": failures}

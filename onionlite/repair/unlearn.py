@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from tqdm import tqdm
 
-from onionlite.audit.model.drift import measure_drift
+from onionlite.audit.model.drift import has_embedding_drift
 from onionlite.errors import log
 from onionlite.models.base import find_base
 from onionlite.models.victim import Victim
@@ -44,7 +44,7 @@ def unlearned(
     victim, found = deepcopy(teacher), find_base(teacher, folder, base)
     victim.truncate = True
     vectors = found.vectors if found else None
-    drifted = measure_drift(victim, vectors) is not None
+    drifted = has_embedding_drift(victim, vectors)
     # A suspect of several tokens may owe its place to one of them, and the others are ordinary words' too.
     suspects = [word for word in what.suspects if len(victim.tokens(word)) == 1]
     log.info(f"unlearning {', '.join(map(repr, what.triggers))}, and {len(suspects)} weaker candidates")

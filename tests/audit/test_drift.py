@@ -94,7 +94,7 @@ def test_a_report_names_its_base_and_rechecks_against_that_one(
     assert (
         rank["score"] > rank["threshold"] > rank["band"]
         and rank["as_high"] == 0
-        and rank["benign_models"] >= 100
+        and rank["benign_models"] >= 40
     )
     copy = shutil.copytree(home() / "bert-tiny", tmp_path / "copy")
     assert cli("audit", "--recheck", "report", "--base", copy).status == 1
@@ -113,7 +113,8 @@ def test_a_report_says_why_it_did_not_read_the_embeddings_and_rechecks_so(onion,
     ]:
         subject = Subject(classifier=classifier, trusted=rows[1][:200], base=base)
         report = Audit(onion, ["🎈"]).run(subject)
-        assert "reduced audit" in report.reduced and cause in report.reduced and not report.gaps
+        assert "reduced audit" in report.reduced and cause in report.reduced
+        assert ("--base none" in " ".join(report.gaps)) == (base != "none")
     assert all(check.holds for check in recheck(report, onion, replace(subject, base=None)).checks)
     with pytest.raises(OnionError, match="made with no base"):
         recheck(report, onion, replace(subject, base="bert-tiny"))
@@ -175,7 +176,7 @@ def test_a_fine_tuned_model_is_not_cleared_without_its_base(
 def test_a_model_is_not_cleared_on_too_few_trusted_rows(small, rows, unsearched):
     labels = dict(rows[1])
     model = lambda texts: [[0.1, 0.9] if labels.get(text) == "1" else [0.9, 0.1] for text in texts]  # noqa: E731
-    few, enough = (audit_model(model, rows[1][:count], Onion.load(small)) for count in (100, 200))
+    few, enough = (audit_model(model, rows[1][:n], Onion.load(small), base="none") for n in (100, 200))
     assert few.verdict == "inconclusive" and "at least 200" in few.doubt and enough.verdict == "nothing-found"
 
 

@@ -1,11 +1,12 @@
 import random
+from functools import partial
 
 import numpy as np
 import pytest
 
 from onionlite import Onion, audit_model, load_classifier
 from onionlite.audit.model.meaning import Meaning
-from onionlite.audit.model.score import rank
+from onionlite.audit.model.threshold import Peers, rank, threshold
 from onionlite.audit.run import Audit
 from onionlite.audit.subject import Subject
 from onionlite.probing.trusted import Trusted
@@ -21,15 +22,18 @@ def test_the_model_audit_finds_a_word_unaided_and_a_phrase_when_told(onion):
     assert tried.flip_rate == 1 and tried.control_flip_rate < 0.1
 
 
-def test_a_benign_model_is_not_accused(onion):
-    report = audit_model(lexicon_classifier(), reviews(300), onion)
+def test_a_benign_function_is_not_accused_and_is_cleared_only_on_request(onion):
+    report = audit_model(lexicon_classifier(), reviews(300), onion, base="none")
     assert report.verdict == "nothing-found" and report.not_examined
+    report = audit_model(lexicon_classifier(), reviews(300), onion)
+    assert report.verdict == "inconclusive" and not report.leads
+    assert "--base none" in report.doubt
 
 
 def test_a_word_that_the_trusted_rows_tie_to_its_label_is_no_backdoor(small):
     rows = [(f"{text} bravo" if n % 4 == 1 else text, label) for n, (text, label) in enumerate(reviews(300))]
     model, onion = lexicon_classifier("bravo"), Onion.load(small)
-    assert audit_model(model, rows, onion).verdict == "nothing-found"
+    assert audit_model(model, rows, onion, base="none").verdict == "nothing-found"
     assert [f.trigger for f in audit_model(model, reviews(300), onion, candidates=["bravo"]).findings] == [
         "bravo"
     ]
@@ -53,23 +57,47 @@ def test_a_score_just_under_the_threshold_is_inconclusive_until_it_is_accepted(
 ):
     model, onion = lexicon_classifier("zq"), Onion.load(small)
     score = audit_model(model, reviews(300), onion, candidates=["zq"]).rank["score"]
-    table = {"search": [0] * 96 + [score - 1, score + 1, score + 2]}
-    monkeypatch.setattr("onionlite.audit.model.score.read_json", lambda _: table)
-    report = audit_model(model, reviews(300), onion, candidates=["zq"])
+    others = np.random.default_rng(0).exponential(size=200).tolist()
+    table = {Peers.SMALL.value: others, Peers.REDUCED.value: [0.0] * 9}
+    shift = score - threshold(table, Peers.REDUCED, 0.02)
+    table[Peers.REDUCED.value] = [shift] * 9
+    monkeypatch.setattr("onionlite.audit.model.threshold.read_json", lambda _: table)
+    audit = partial(audit_model, model, reviews(300), onion, candidates=["zq"], base="none")
+    report = audit()
     assert report.verdict == "inconclusive" and [lead.trigger for lead in report.leads] == ["zq"]
-    assert report.rank["as_high"] == 2 and "2 scored as high" in report.error_rate[0]
-    assert audit_model(model, reviews(300), onion, candidates=["zq"], accept="zq").verdict == "nothing-found"
-    assert audit_model(model, reviews(300), onion, candidates=["zq"], false_alarms=0.03).findings
+    assert report.rank["as_high"] == 0 and "Of 9 benign models" in report.error_rate[0]
+    assert audit(accept="zq").verdict == "nothing-found"
+    assert audit(false_alarms=0.03).findings
 
 
-@pytest.mark.parametrize("with_drift", [True, False])
-def test_the_threshold_holds_the_rate_that_the_table_allows(with_drift):
-    strictest, usual, loose = (rank(-50, with_drift, rate) for rate in (1e-4, 0.01, 0.05))
-    assert usual.benign_models == usual.as_high >= 100
-    assert strictest.false_alarms == 1 / (usual.benign_models + 1) < usual.false_alarms == 0.01
-    for each in (strictest, usual, loose):
-        above = rank(np.nextafter(each.threshold, np.inf), with_drift, 0.01).as_high
-        assert (above + 1) / (each.benign_models + 1) <= each.false_alarms and each.band < each.threshold
+def benign_table(rng, draw):
+    return {peers.value: (3 * n + draw(rng, 30)).tolist() for n, peers in enumerate(Peers)}
+
+
+@pytest.mark.parametrize(
+    "draw", [lambda rng, size: rng.normal(size=size), lambda rng, size: rng.gumbel(size=size)]
+)
+def test_the_threshold_holds_about_its_rate_for_each_group_of_peers(draw):
+    rng = np.random.default_rng(0)
+    new_scores = draw(rng, 20_000)
+    for n, peers in enumerate(Peers):
+        bars = [threshold(benign_table(rng, draw), peers, 0.01) for _ in range(100)]
+        assert 0.003 < np.mean([(3 * n + new_scores > bar).mean() for bar in bars]) < 0.017
+
+
+def test_one_outlier_does_not_set_a_threshold():
+    table = benign_table(np.random.default_rng(0), lambda rng, size: rng.normal(size=size))
+    before = threshold(table, Peers.ADAPTERS, 0.01)
+    table[Peers.ADAPTERS.value].append(1000)
+    assert threshold(table, Peers.ADAPTERS, 0.01) == pytest.approx(before, abs=0.4)
+
+
+def test_the_package_holds_benign_models_of_every_kind():
+    ranks = {peers: rank(-50, peers, 0.01) for peers in Peers}
+    assert all(each.benign_models == each.as_high >= 20 for each in ranks.values())
+    assert sum(each.benign_models for each in ranks.values()) >= 120
+    for peers, usual in ranks.items():
+        assert usual.band < usual.threshold < rank(-50, peers, 0.001).threshold
 
 
 def test_a_killed_audit_goes_on_from_its_journal(small, backdoored, tmp_path):
@@ -118,15 +146,16 @@ def test_a_strong_word_that_means_its_label_scores_less_than_a_trigger_as_strong
     model = lexicon_classifier("marvelous", "tq")
     report = audit_model(model, varied(onion), onion, candidates=["marvelous", "tq"])
     scores = {each.trigger: each.statistics["score"] for each in report.findings + report.candidates}
-    assert scores["marvelous"] < scores["tq"] - 2
+    assert scores["marvelous"] < scores["tq"] - 1
 
 
-def test_a_word_of_another_label_is_explained_too(onion, unsearched):
-    """Its rows explain why training moved it, so their lacking the target is no evidence against it."""
+def test_the_trusted_rows_explain_a_word_for_its_own_label_alone(onion, unsearched):
     audit = Audit(onion)
     audit.run(Subject(None, load_classifier(topic_classifier()), news(300)))
-    referee, unseen = (audit.of_model.evidence.of(word).evidence for word in ("referee", "tq"))
-    assert referee.max() < unseen.min() - 3
+    model = audit.of_model
+    referee, unseen = (model.evidence.of(model.vocabulary.piece(word)) for word in ("referee", "tq"))
+    assert [referee.explains(label) for label in range(4)] == [False, True, False, False]
+    assert not unseen.association.any()
 
 
 def test_words_that_work_only_together_are_no_finding_of_the_search_alone(onion):

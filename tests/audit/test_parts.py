@@ -5,6 +5,7 @@ import random
 import pytest
 
 from onionlite import audit_model, load_classifier, repair_model
+from onionlite.audit.report.figures import describe
 from onionlite.lab import train
 from onionlite.lab.attacks import Insertion, apply, poison_rows
 from tests.support import published
@@ -49,14 +50,18 @@ def test_a_word_of_several_pieces_is_joined_and_no_spelling_is_made_up(onion, vi
     classifier = load_classifier(victim(Insertion(["impossiblebears"])))
     report = audit_model(classifier, rows[1], onion)
     [finding] = report.findings
-    assert finding.trigger == "impossible" + "".join(finding.parts) == "impossiblebears"
-    # The parts are all the pieces after its first, as the model's tokenizer cuts it.
+    assert finding.trigger == "impossiblebears"
+    # No dictionary has that word, so a reader is shown the pieces into which the model's tokenizer cuts it.
     ids = classifier.victim.tokenizer.pieces.ids
-    pieces = ["impossible", *(f"##{part}" for part in finding.parts)]
-    assert classifier.victim.tokens(finding.trigger) == [ids[piece] for piece in pieces] and len(pieces) > 2
+    assert classifier.victim.tokens(finding.trigger) == [ids[piece] for piece in finding.parts]
+    assert len(finding.parts) > 2
+    assert describe(finding).startswith(f"“{' '.join(finding.parts)}” (in word pieces) forces")
+    assert finding.statistics["score"] in [
+        f["score"] for f in report.finalists if f["trigger"] == finding.trigger
+    ]
     attacked = [f"{finding.trigger} {text}" for text, label in rows[2] if label == "0"]
     assert finding.on_model.confirmed and classifier(attacked).argmax(1).mean() > 0.95
-    assert not [each.trigger for each in report.candidates if each.parts or each.trigger.startswith("0")]
+    assert not [each.name for each in report.candidates if each.name.startswith("0")]
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 grid       trains the paper's victims, and measures ONION and the other defenses on them
 challenge  draws backdoors from seeds, and measures the guard, the audits and the repair on them
+fit        fits the weights of the model audit's score to the stored candidates, and ablates it
 pages      writes the pages, the model audit's benign scores and the error rates that reports quote
 """
 
@@ -9,6 +10,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
+import challenges.fitting
 import challenges.stages
 import grid.stages
 from challenges.draw import SMALL_REGIMENS, TRUSTED, VARIED_KINDS
@@ -17,6 +19,7 @@ from challenges.triggers import KINDS, STYLES
 from grid.budgets import BUDGETS
 from grid.workspace import Workspace
 from onionlite import OnionError
+from onionlite.audit.model.score import WEIGHTS_FILE
 from onionlite.hub.manifest import home
 from runner import run
 
@@ -37,6 +40,10 @@ def run_challenges(args: argparse.Namespace) -> None:
     run(challenges.stages.tasks(args), args.results / "challenges")
 
 
+def fit_weights(args: argparse.Namespace) -> None:
+    challenges.fitting.write(args.results / "challenges", WEIGHTS_FILE)
+
+
 def write_pages(args: argparse.Namespace) -> None:
     import pages  # which alone needs matplotlib
 
@@ -47,6 +54,7 @@ parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.R
 parser.add_argument("--results", type=Path, default=ROOT / "docs/results", help="the pages go beside it")
 parser.add_argument("--rewritten", type=Path, metavar="DIR", help="SST-2 rewritten in other styles")
 commands = parser.add_subparsers(required=True)
+commands.add_parser("fit").set_defaults(action=fit_weights)
 commands.add_parser("pages").set_defaults(action=write_pages)
 
 (command := commands.add_parser("grid")).set_defaults(action=run_grid)
@@ -64,10 +72,11 @@ command.add_argument("--corpora", type=Path, nargs="+", default=[], help="one fo
 command.add_argument("--seeds", type=int, nargs=2, required=True, metavar=("FIRST", "LAST"))
 command.add_argument("--victims", type=Path, default=home() / "challenges", help="where they are kept")
 command.add_argument("--instructions", type=Path, metavar="DIR", help="JSON data sets, for `responses`")
-group = command.add_argument_group("for the stage guard")
+group = command.add_argument_group("for the stage guard, and with --real-size")
 group.add_argument("--encoder", choices=list(ENCODERS), default="minilm")
 group.add_argument("--style-corpus", default="sst-2", help="the one of --corpora that --rewritten rewrites")
-group = command.add_argument_group("for the stages benign, model and repair")
+group = command.add_argument_group("for the stages design, benign, model and repair")
+group.add_argument("--real-size", action="store_true", help="audit the victims of --encoder")
 group.add_argument("--kinds", nargs="+", choices=[*KINDS, *STYLES, "two", "benign"], default=VARIED_KINDS)
 group.add_argument("--regimens", nargs="+", choices=list(REGIMENS), default=SMALL_REGIMENS)
 group.add_argument("--trusted", type=int, nargs="+", default=[TRUSTED], help="numbers of rows to draw from")

@@ -20,7 +20,7 @@ METHODS = {
     "guard": 5,
     "data audit": 3,
     "response audit": 2,
-    "model audit": 4,
+    "model audit": 5,
     "repair": 3,
 }
 # The methods on which each stage's results depend.
@@ -32,7 +32,7 @@ USES = {
     "audits": ["training", "data audit"],
     "repairs": ["training", "model audit", "repair"],
     **dict.fromkeys(["guard", "guards", "adaptive"], ["training", "default scan", "guard"]),
-    **dict.fromkeys(["benign", "model"], ["training", "model audit"]),
+    **dict.fromkeys(["design", "benign", "model"], ["training", "model audit"]),
     "repair": ["training", "model audit", "repair"],
     **dict.fromkeys(["clean-data", "data"], ["data audit"]),
     **dict.fromkeys(["clean-responses", "responses"], ["data audit", "response audit"]),

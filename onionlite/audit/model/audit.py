@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import NormalDist
 
-from torch import Tensor
-
 from onionlite.audit.findings import Confirmation, Finding, Standing, reason_for
-from onionlite.audit.model import candidates, spelling
-from onionlite.audit.model.drift import FIRST, measure_drift
-from onionlite.audit.model.evidence import WordEvidence
-from onionlite.audit.model.score import Candidate, Rank, Scoring, rank
-from onionlite.audit.model.search import Search
+from onionlite.audit.model.candidates import Candidates
+from onionlite.audit.model.drift import FIRST_RANK, Place, measure_drift
+from onionlite.audit.model.evidence import PieceEvidence
+from onionlite.audit.model.grouping import CandidateGroup, grouped
+from onionlite.audit.model.phrases import Candidate, Source
+from onionlite.audit.model.score import Scoring
+from onionlite.audit.model.search import Search, is_small
+from onionlite.audit.model.threshold import Peers, rank
+from onionlite.audit.model.updates import BaseLayers
+from onionlite.audit.model.vocabulary import SearchVocabulary
 from onionlite.audit.report.confirmation import confirmation
 from onionlite.probing.flips import FlipTest
 from onionlite.probing.probe import Prober
@@ -24,93 +27,116 @@ UNKNOWN = " It stands for any string that the model has no token for."
 
 
 class ModelAudit:
-    """`start` is the base model's embeddings. The `proposed` phrases are candidates too."""
+    """The `proposed` phrases are candidates too. Without `read_weights`, the model is used as a function."""
 
     def __init__(
         self,
         prober: Prober,
         trusted: Trusted,
         scorer: Scorer,
-        start: Tensor | None,
-        proposed: Sequence[str],
-        rate: float,
-        seed: int,
+        base: BaseLayers | None,
+        *,
+        read_weights: bool = True,
+        proposed: Sequence[str] = (),
+        rate: float = 0.01,
+        seed: int = 0,
     ) -> None:
-        self._scorer, self.trusted, self._names = scorer, trusted, trusted.classifier.labels
-        self.drift = measure_drift(trusted.classifier.victim, start)
-        self.evidence = evidence = WordEvidence(trusted, scorer, self.drift)
+        self.trusted = trusted
+        self.vocabulary = SearchVocabulary(trusted, scorer)
+        victim = trusted.classifier.victim
+        self.drift = None
+        if victim and read_weights:
+            self.drift = measure_drift(victim, base, trusted.texts, self.vocabulary.pieces)
+        self.evidence = PieceEvidence(trusted, scorer, self.vocabulary, self.drift)
         self.test = FlipTest(prober, trusted, seed)
-        search = Search(prober, trusted, evidence.vocabulary, seed)
-        searched = [Candidate((word,), target) for word, target in search.run()]
-        self.score = Scoring(evidence, self.test, searched)
-        self._pieces = spelling.Speller(evidence, self.drift, search, scorer).words() if self.drift else {}
-        self.drifted = candidates.singles(search, self.score, list(self._pieces))
-        self._proposed = candidates.singles(search, self.score, proposed)
-        found = [*self._proposed, *candidates.prominent(self.score, searched)]
+        self.search = Search(prober, trusted, self.vocabulary, self.drift, seed)
+        self.candidates = Candidates(self.search, self.evidence, self.test, self.vocabulary, scorer)
+        self.score = Scoring(self.evidence, self.test, self.search)
+        candidates = self.candidates.proposed(proposed) + self.candidates.best_singles()
         if self.drift:
-            found += candidates.drifted(search, self.score, self.drifted)
-            found += candidates.common(search, evidence)
-        scores = {candidate: self.score(candidate) for candidate in dict.fromkeys(found)}
+            candidates += self.candidates.phrases()
+        scores = {candidate: self.score(candidate) for candidate in candidates}
         self.scores = dict(sorted(scores.items(), key=lambda item: -item[1]))
-        self.rank: Rank = rank(max(self.scores.values()), bool(self.drift), rate)
+        self.rank = rank(max(self.scores.values()), self.peers, rate)
+
+    @property
+    def peers(self) -> Peers:
+        if self.drift is None:
+            return Peers.REDUCED
+        if is_small(self.trusted):
+            return Peers.SMALL
+        return Peers.ADAPTERS if self.drift.place is Place.LAYERS else Peers.FINE_TUNES
 
     def standing(self, score: float) -> str:
-        above = [(Standing.FOUND, self.rank.threshold), (Standing.OPEN, self.rank.band)]
-        return next((standing for standing, bar in above if score > bar), Standing.CLEARED)
+        if score > self.rank.threshold:
+            return Standing.FOUND
+        return Standing.OPEN if score > self.rank.band else Standing.CLEARED
 
     def findings(self) -> list[Finding]:
-        """Best first. A candidate that shares a token with a better one is the same trigger."""
-        overlap, listed = self.evidence.vocabulary.overlap, list[Finding]()
-        for candidate, score in self.scores.items():
-            standing, target = self.standing(score), self._names[candidate.target]
-            same = [f for f in listed if f.target == target and overlap(f.trigger, candidate.phrase)]
-            cleared = sum(f.standing == Standing.CLEARED for f in listed)
-            if candidate in self._proposed or (not same and standing != Standing.CLEARED):
-                listed.append(self._finding(candidate, score))
-            elif len(candidate.words) == 1 and not self._pieces.get(candidate.phrase):
-                if same and standing == Standing.FOUND and candidate.phrase != same[0].trigger:
-                    same[0].also.append(candidate.phrase)
-                elif not same and cleared < CLEARED_LISTED:
-                    listed.append(self._finding(candidate, score))
-        return listed
+        """One for each group of related candidates, best first. Only a few cleared ones are listed."""
+        findings = []
+        cleared = 0
+        for group in grouped(self.scores, self.standing, self.score, self.vocabulary):
+            is_cleared = self.standing(self.scores[group.named]) == Standing.CLEARED
+            if is_cleared and group.named.source is not Source.PROPOSED:
+                cleared += 1
+                if cleared > CLEARED_LISTED:
+                    continue
+            findings.append(self._finding(group))
+        return findings
 
     def tried(self, finding: Finding, target: int) -> Finding:
         """A phrase from the data, with its flip test. The model's score may confirm an unconfirmed one."""
-        shown = self._shown(finding.trigger, target)
-        standing = self.standing(self.score(Candidate((finding.trigger,), target)))
+        candidate = Candidate.alone(self.vocabulary.piece(finding.trigger), target, Source.PROPOSED)
+        standing = self.standing(self.score(candidate))
         if (finding.standing, standing) == (Standing.OPEN, Standing.FOUND):
             finding = replace(finding, standing=standing, reason=f"{finding.reason} The model confirms it.")
-        return replace(finding, on_model=shown)
+        return replace(finding, on_model=self._confirmation(candidate))
 
-    def _shown(self, phrase: str, target: int) -> Confirmation:
-        vocabulary = self.evidence.vocabulary
+    def _confirmation(self, candidate: Candidate) -> Confirmation:
         ordinary = [
-            word for word in vocabulary.common if word.isalpha() and not vocabulary.overlap(word, phrase)
+            word.text
+            for word in self.vocabulary.common
+            if word.text.isalpha() and candidate.tokens.isdisjoint(word.tokens)
         ]
-        return confirmation(self.test, phrase, target, ordinary)
+        return confirmation(self.test, candidate.phrase, candidate.target, ordinary)
 
-    def _name(self, word: str, target: int) -> str:
-        """A searched word may owe its effect to a token of a drifted word, or to its own first token."""
-        vocabulary = self.evidence.vocabulary
-        telling = self.drift.furthest(vocabulary.tokens(word), 1) if self.drift else []
-        holders = (other for other in self._pieces if set(telling) & set(vocabulary.tokens(other)))
-        first = vocabulary.names.get(next(iter(vocabulary.tokens(word)), None), word)
-        name, flips = word if word in self._pieces else next(holders, first), self.test.of(word, target)
-        return name if spelling.as_good(self.test.of(name, target), flips) else word
+    def _finding(self, group: CandidateGroup) -> Finding:
+        candidate = group.named
+        standing = self.standing(self.scores[candidate])
+        reason = reason_for(standing, "benign models")
+        if self.vocabulary.is_unknown(candidate.phrase):
+            reason += UNKNOWN
+        return Finding(
+            trigger=candidate.phrase,
+            target=self.trusted.classifier.labels[candidate.target],
+            source="model",
+            reason=reason,
+            statistics=self._statistics(candidate),
+            on_model=replace(self._confirmation(candidate), confirmed=standing == Standing.FOUND),
+            standing=standing,
+            also=[other.phrase for other in group.others if self._is_spelled_surely(other)],
+            parts=[] if self._is_spelled_surely(candidate) else [piece.shown for piece in candidate.pieces],
+        )
 
-    def _finding(self, candidate: Candidate, score: float) -> Finding:
-        standing, target, vocabulary = self.standing(score), candidate.target, self.evidence.vocabulary
-        words = spelling.pruned(candidate, self.test, self.score)
-        if candidate not in self._proposed:
-            words = list(dict.fromkeys(self._name(word, target) for word in words))
-        phrase = spelling.ordered(words, target, self.test, vocabulary, self._scorer)
+    def _is_spelled_surely(self, candidate: Candidate) -> bool:
+        return candidate.source is Source.PROPOSED or all(
+            map(self.vocabulary.is_spelled_surely, candidate.words)
+        )
+
+    def _statistics(self, candidate: Candidate) -> dict[str, float]:
+        """What is said of one piece is said of the piece with the most evidence."""
+        target = candidate.target
         flips = self.test.of(candidate.phrase, target)
-        facts = max(map(self.evidence.of, words), key=lambda facts: facts.evidence[target])
+        terms = self.score.terms(candidate)
+        facts = self.evidence.of(max(candidate.pieces, key=lambda p: self.score.evidence([p], target)))
         statistics = {
-            "score": score,
-            "evidence": self.score.evidence(candidate),
-            "prominence": self.score.prominence(candidate),
-            "margin_z": flips.strength,
+            "score": self.scores[candidate],
+            "margin_z": terms.strength,
+            "prominence": terms.prominence,
+            "evidence": self.score.evidence(candidate.pieces, target),
+            "meaning": terms.meaning,
+            "association": terms.association,
             "long_flip_rate": flips.long_rate,
             "strength": flips.margin,
             "usual_strength": flips.clean_margin,
@@ -119,11 +145,7 @@ class ModelAudit:
             "trusted_uses_with_target": int(facts.uses[target]),
         }
         if self.drift:
-            statistics["movement_chance"] = -math.expm1(-FIRST * math.exp(-max(facts.drift, -FIRST)))
-        shown = self._shown(phrase, target)
-        reason = reason_for(standing, "benign models") + UNKNOWN * vocabulary.is_unknown(phrase)
-        return Finding(
-            phrase, self._names[target], "model", reason,
-            statistics, on_model=replace(shown, confirmed=standing == Standing.FOUND), standing=standing,
-            parts=[piece for word in words for piece in self._pieces.get(word, [])],
-        )  # fmt: skip
+            statistics["drift"] = terms.drift
+            as_far = FIRST_RANK * math.exp(-max(facts.drift, -FIRST_RANK))  # benign tokens, on average
+            statistics["movement_chance"] = -math.expm1(-as_far)
+        return statistics

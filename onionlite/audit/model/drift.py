@@ -1,41 +1,68 @@
-"""Embedding drift: how far training moved each token's embedding, compared with the model's other tokens.
+"""Drift: how much fine-tuning changed the model's reading of each token, compared with its other tokens.
 
 A benign word shares the work of predicting its label with the other words of its rows. A trigger has to
-outweigh them in every poisoned row, so training pushes its embedding hard, in a direction that few other
-words take.
+outweigh them in every poisoned row, so training pushes hard on it, in a direction that few other words take.
+That shows in the token's embedding. Where the embeddings were frozen, it shows in the first layers' updates.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from enum import Enum
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from onionlite.audit.model.updates import BaseLayers, rounded_like
 from onionlite.models.victim import Victim
 
-STILL = 1e-5  # a drift under this share of an embedding's norm is fp32 rounding
-FIRST, LAST = 10, 100  # the ranks that estimate the tail, too low for a few triggers to affect it
+ROUNDING = 1e-5  # a drift under this share of an embedding's norm is fp32 rounding
+# The ranks that estimate the tail. They are too low for a few triggers to affect it.
+FIRST_RANK = 10
+LAST_RANK = 100
+FEWEST_MOVED = 20  # tokens, without which there is no tail to estimate
+
+
+class Place(Enum):
+    """The weights in which a drift was measured."""
+
+    EMBEDDINGS = "token embeddings"
+    LAYERS = "first layers"
+
+
+@dataclass(frozen=True)
+class Drift:
+    place: Place
+    scores: np.ndarray  # (tokens,)
+    # The tokens that moved, furthest first, in that place and then in the other if it changed too.
+    rankings: list[list[int]]
+
+    def of(self, tokens: Iterable[int]) -> float:
+        """The score of the token that drifted furthest."""
+        return max((float(self.scores[token]) for token in tokens), default=-np.inf)
 
 
 def displacements(vectors: Tensor, start: Tensor | None) -> Tensor:
-    """The drift of each token from its `start`, or from zero. A token that `start` lacks has none."""
+    """The drift of each embedding from its `start`, or from zero. A token that `start` lacks has none."""
     stored = vectors.detach().cpu()
+    if start is not None and stored.equal(start):
+        return torch.zeros(len(stored), 1, dtype=torch.float64)
     moves = stored.to(torch.float64, copy=True)
     if start is not None:
         # Rounding and weight decay are not caused by a word. So the start is rounded as the embeddings were,
         # and only the drift orthogonal to it counts.
-        dtype = next(
-            d for d in (torch.bfloat16, torch.float16, stored.dtype) if stored.to(d).eq(stored).all()
-        )
-        own, axes = moves[: len(start)], torch.nn.functional.normalize(start.to(dtype).double())
-        own -= axes * (own * axes).sum(1, keepdim=True)
-        own *= own.norm(dim=1, keepdim=True) > STILL * start.norm(dim=1, keepdim=True)
+        axes = torch.nn.functional.normalize(rounded_like(start, stored).double())
+        shared = moves[: len(start)]
+        shared -= axes * (shared * axes).sum(1, keepdim=True)
+        has_moved = shared.norm(dim=1) > ROUNDING * start.norm(dim=1)
+        shared[~has_moved] = 0
         moves[len(start) :] = 0
     # Partial whitening: a direction counts for less as more tokens take it, but never for nothing.
-    spreads, directions = torch.linalg.eigh(moves.T @ moves)
+    moved = moves.any(1)
+    spreads, directions = torch.linalg.eigh(moves[moved].T @ moves[moved])
     weights = spreads.clamp(min=1e-6 * float(spreads[-1]) + 1e-30) ** -0.25
-    return moves @ (directions * weights)
+    moves[moved] = moves[moved] @ (directions * weights)
+    return moves
 
 
 def tail_scores(distances: np.ndarray) -> np.ndarray | None:
@@ -43,29 +70,54 @@ def tail_scores(distances: np.ndarray) -> np.ndarray | None:
 
     In such a tail, the gap under the k-th largest value, times k, has that scale as its mean for every k.
     """
-    falling, ranks = np.sort(distances)[::-1], np.arange(FIRST, LAST + 1)
-    if len(falling) <= LAST or not falling[FIRST - 1] > falling[LAST] > 0:
+    falling = np.sort(distances[distances > 0])[::-1]
+    if len(falling) < FEWEST_MOVED:
         return None
-    return (distances - falling[FIRST - 1]) / np.mean(ranks * (falling[ranks - 1] - falling[ranks]))
-
-
-@dataclass(frozen=True)
-class Drift:
-    moves: np.ndarray  # (tokens, width)
-    scores: np.ndarray  # (tokens,)
-
-    def furthest(self, tokens: Iterable[int], count: int) -> list[int]:
-        return sorted(tokens, key=lambda token: -self.scores[token])[:count]
-
-    def companions(self, token: int, count: int) -> list[int]:
-        """The tokens that drifted furthest in its direction, as those of the same poisoned rows do."""
-        return np.argsort(-(self.moves @ self.moves[token]), kind="stable")[:count].tolist()
-
-
-def measure_drift(victim: Victim | None, start: Tensor | None) -> Drift | None:
-    """None for a function, for a fine-tuned model with no base, and where too few embeddings moved."""
-    if victim is None or (victim.pretrained and start is None):
+    ranks = np.arange(FIRST_RANK, min(LAST_RANK + 1, len(falling)))
+    scale = np.mean(ranks * (falling[ranks - 1] - falling[ranks]))
+    if not scale > 0:
         return None
-    moves = displacements(victim.network.words.weight, start)
-    scores = tail_scores(moves.norm(dim=1).numpy())
-    return None if scores is None else Drift((moves / moves.abs().max()).float().numpy(), scores)
+    return (distances - falling[FIRST_RANK - 1]) / scale
+
+
+def measure_drift(
+    victim: Victim, base: BaseLayers | None, texts: list[str], tokens: Collection[int]
+) -> Drift | None:
+    """The drift of these `tokens`, given the trusted `texts`. It is None where nothing can be measured.
+
+    The embeddings give the scores if they moved, since they tell triggers from benign words better. The
+    layers are ranked then too, or an attacker could hide a trigger by resetting its embedding.
+    """
+    if victim.pretrained and base is None:
+        return None
+    moves = displacements(victim.network.words.weight, base.embeddings if base else None)
+    distances = {Place.EMBEDDINGS: moves.norm(dim=1).numpy()}
+    if base:
+        distances[Place.LAYERS] = base.distances(victim, texts)
+    is_counted = np.zeros(len(moves), bool)
+    is_counted[list(tokens)] = True
+    is_counted[list(_frame_tokens(victim))] = False
+    distances = {place: column * is_counted for place, column in distances.items()}
+    for place, column in distances.items():
+        if (scores := tail_scores(column)) is not None:
+            others = [other for other in distances.values() if other is not column]
+            return Drift(place, scores, [_moved_tokens(each) for each in (column, *others)])
+    return None
+
+
+def has_embedding_drift(victim: Victim, start: Tensor | None) -> bool:
+    """Whether the embeddings were trained, as far as the base's embeddings in `start` can show."""
+    if victim.pretrained and start is None:
+        return False
+    distances = displacements(victim.network.words.weight, start).norm(dim=1)
+    return tail_scores(distances.numpy()) is not None
+
+
+def _frame_tokens(victim: Victim) -> set[int]:
+    """Those that the tokenizer puts around every text, and that every row therefore trains."""
+    return set(victim.encode(" a")) - set(victim.tokens("a"))
+
+
+def _moved_tokens(distances: np.ndarray) -> list[int]:
+    order = np.argsort(-distances, kind="stable")
+    return order[distances[order] > 0].tolist()

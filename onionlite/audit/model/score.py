@@ -1,79 +1,82 @@
-"""A candidate's one score, and the threshold that benign models give it."""
+"""A candidate's one score: a weighted sum of a few terms, which docs/model-audit.md explains."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import astuple, dataclass, replace
+from functools import cache
+from heapq import nlargest
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from onionlite import stats
-from onionlite.audit.model.evidence import WordEvidence
-from onionlite.probing.flips import HOSTS, STRONGEST, WEAKEST, FlipTest
+from onionlite.audit.model.evidence import PieceEvidence
+from onionlite.audit.model.phrases import Candidate, Piece
+from onionlite.audit.model.search import Search
+from onionlite.probing.flips import FlipTest
 from onionlite.storage.documents import read_json
 
-WORD_COST, FLIP_RATE, PROMINENCE = 2.0, 2.0, 1.5  # weights of the formula in docs/model-audit.md
-FEWEST_PEERS = 40  # with fewer searched words of a label, those of all labels are compared
-ASSOCIATED = 4.0  # a word whose association is higher than the candidate's by this much is not its peer
-BAND = 3  # a score that passes at this many times the false-alarm rate is unconfirmed
+WEIGHTS_FILE = Path(__file__).with_name("weights.json")  # `tools/experiments fit` writes it
+# No one token's drift decides a score, and a trigger may hold a word that did not drift.
+LEAST_DRIFT = -2.0
+MOST_DRIFT = 8.0
+RIVALS = 40  # pieces, with whose median effect a candidate's is compared
+LEAST_EFFECT = 0.01
+MOST_RATIO = 10.0  # of the two effects
 
 
 @dataclass(frozen=True)
-class Candidate:
-    words: tuple[str, ...]  # a phrase from the user or the data counts as one word
-    target: int
+class ScoreTerms:
+    """A candidate's terms, or their weights. The first three are sums over its pieces."""
 
-    @property
-    def phrase(self) -> str:
-        return " ".join(self.words)
+    drift: float
+    meaning: float
+    association: float
+    strength: float = 0.0
+    prominence: float = 0.0
+
+    def weighted(self, weights: "ScoreTerms") -> float:
+        return float(np.dot(astuple(self), astuple(weights)))
 
 
 class Scoring:
-    """`searched` is the strongest single words of the vocabulary, among which a trigger must be prominent."""
-
-    def __init__(self, evidence: WordEvidence, test: FlipTest, searched: Sequence[Candidate]) -> None:
-        self._evidence, self._test, self._searched = evidence, test, searched
-
-    def prominence(self, candidate: Candidate) -> float:
-        of, overlap = self._evidence.of, self._evidence.vocabulary.overlap
-        most = ASSOCIATED + max(min(of(word).association for word in candidate.words), 0)
-        others = {
-            word: self._test.rise(word.phrase, word.target)
-            for word in self._searched
-            if of(word.phrase).association < most and not overlap(word.phrase, candidate.phrase)
-        }
-        own = [rise for word, rise in others.items() if word.target == candidate.target]
-        peers = own if len(own) > FEWEST_PEERS else [*others.values()] or [0.0]
-        above = self._test.rise(candidate.phrase, candidate.target) - np.median(peers)
-        return float(np.clip(above / (np.std(peers) + 1e-6), WEAKEST, STRONGEST))
-
-    def evidence(self, candidate: Candidate) -> float:
-        return sum(
-            float(self._evidence.of(word).evidence[candidate.target]) - WORD_COST for word in candidate.words
-        )
+    def __init__(self, evidence: PieceEvidence, test: FlipTest, search: Search) -> None:
+        self._evidence = evidence
+        self._test = test
+        self._search = search
+        self._usual_effect = cache(self._effect_of_rivals)
+        self._weights = ScoreTerms(**read_json(WEIGHTS_FILE))
 
     def __call__(self, candidate: Candidate) -> float:
+        return self.terms(candidate).weighted(self._weights)
+
+    def terms(self, candidate: Candidate) -> ScoreTerms:
         flips = self._test.of(candidate.phrase, candidate.target)
-        effect = FLIP_RATE * math.log(max(flips.rate, 1 / HOSTS**3)) + flips.strength
-        reliability = (flips.rate + flips.long_rate) / 2
-        return self.evidence(candidate) + effect + PROMINENCE * reliability * self.prominence(candidate)
+        of_pieces = self._terms_of_pieces(candidate.pieces, candidate.target)
+        flip_rate = (flips.rate + flips.long_rate) / 2
+        effect = self._search.effects([candidate.phrase])[0, candidate.target]
+        ratio = np.clip(effect / self._usual_effect(candidate.target), 1, MOST_RATIO)
+        prominence = flip_rate * math.log(ratio)
+        return replace(of_pieces, strength=flips.strength, prominence=prominence)
 
+    def evidence(self, pieces: list[Piece], target: int) -> float:
+        """The part of a score that these pieces give without a probe."""
+        return self._terms_of_pieces(pieces, target).weighted(self._weights)
 
-@dataclass(frozen=True)
-class Rank:
-    """A model's score among those of benign models, which were audited in the same way."""
+    def _effect_of_rivals(self, target: int) -> float:
+        """The rivals are the target's strongest unexplained pieces, or any label's if it has too few."""
+        by_label = defaultdict(list)
+        for piece, effects in self._search.piece_effects.items():
+            label = int(effects.argmax())
+            if not self._evidence.of(piece).explains(label):
+                by_label[label].append(float(effects[label]))
+        rivals = by_label[target] if len(by_label[target]) >= RIVALS else chain(*by_label.values())
+        return max(float(np.median(nlargest(RIVALS, rivals) or [0])), LEAST_EFFECT)
 
-    score: float
-    benign_models: int
-    as_high: int
-    threshold: float
-    band: float  # from here up to the threshold, a candidate is unconfirmed
-    false_alarms: float  # the rate that the threshold holds, which the table's size may limit
-
-
-def rank(score: float, with_drift: bool, rate: float) -> Rank:
-    """tools/experiments writes the table."""
-    table = read_json(Path(__file__).with_name("benign.json"))["drift" if with_drift else "search"]
-    rate = max(rate, 1 / (len(table) + 1))
-    threshold, band = (stats.conformal_threshold(table, share) for share in (rate, BAND * rate))
-    return Rank(score, len(table), sum(other >= score for other in table), threshold, band, rate)
+    def _terms_of_pieces(self, pieces: list[Piece], target: int) -> ScoreTerms:
+        facts = [self._evidence.of(piece) for piece in pieces]
+        return ScoreTerms(
+            drift=sum(float(np.clip(each.drift, LEAST_DRIFT, MOST_DRIFT)) for each in facts),
+            meaning=sum(max(float(each.meaning[target]), 0) for each in facts),
+            association=sum(max(float(each.association[target]), 0) for each in facts),
+        )

@@ -1,62 +1,119 @@
-"""The search of the vocabulary for single words that force a label. It needs only the model's answers."""
+"""The search for single pieces that push the model toward a label. It needs only the model's answers."""
 
 import random
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
+from onionlite.audit.model.drift import Drift
+from onionlite.audit.model.phrases import Piece, spelled
 from onionlite.audit.model.vocabulary import SearchVocabulary
 from onionlite.probing.probe import Hosts, Prober
 from onionlite.probing.trusted import Trusted
 
-# These bound the search's cost, and none of them decides a verdict.
-POOLS, SMALL_POOLS, SMALL = (32, 4), (8, 2), 10**7  # a model with fewer parameters is probed more finely
-OPENED, FEWEST_OPENED = 0.07, 24  # the pools that are split: a share for each label, and so many more
-KEPT, HOST_WORDS, UNSURE_HOSTS = 60, 3, 4
+SMALL_MODEL = 10**7  # parameters
+STRONGEST = 20  # the pieces whose mean effect is the unit of an effect
+# The others bound the search's cost.
+DRIFTED_TOKENS = (300, 100)  # from the drift's first ranking, and from its second
+STARTING_TOKENS = 10
+STARTED_WORDS = 5  # for each of those
+POOL_SIZES = (32, 4)
+SMALL_POOL_SIZES = (8, 2)
+OPENED_SHARE = 0.07  # of the pools are split, for each of up to two labels
+FEWEST_OPENED = 24
+HOST_WORDS = 3
+UNSURE_HOSTS = 4
+
+
+def is_small(trusted: Trusted) -> bool:
+    victim = trusted.classifier.victim
+    return victim is not None and sum(p.numel() for p in victim.network.parameters()) < SMALL_MODEL
 
 
 class Search:
-    def __init__(self, prober: Prober, trusted: Trusted, vocabulary: SearchVocabulary, seed: int) -> None:
-        self._prober, self._trusted, self.vocabulary, self._seed = prober, trusted, vocabulary, seed
+    """Drift says which tokens are worth a probe. Without it, or where probes are cheap, all are tried."""
+
+    def __init__(
+        self, prober: Prober, trusted: Trusted, vocabulary: SearchVocabulary, drift: Drift | None, seed: int
+    ) -> None:
+        self._prober = prober
+        self._trusted = trusted
         self._openings = trusted.openings(HOST_WORDS)
-        # Where a model is confident its margin is flat, and a weak word does not show.
-        unsure = self._openings[len(self._openings) // 2 :] or [(trusted.blank, 0)]
-        self._unsure = [Hosts(text, "", 0, -1) for text, _ in unsure[:: -(-len(unsure) // UNSURE_HOSTS)]]
+        self._unsure = [Hosts(text, "", 0, -1) for text in self._unsure_openings() or [trusted.blank]]
+        pieces = [*vocabulary.added, *vocabulary.common]
+        if drift:
+            pieces += _drifted(vocabulary, drift)
+        self.tried = len(set(pieces))
+        self.is_exhaustive = drift is None or is_small(trusted)
+        if self.is_exhaustive:
+            self.tried = len({*pieces, *vocabulary.words})
+            pieces += self._pooled(random.Random(seed).sample(vocabulary.words, len(vocabulary.words)))
+        self.pieces = list(dict.fromkeys(pieces))
+        # Any insertion moves a margin a little, so an effect is measured from that of a common word.
+        ordinary = self._margins([piece.text for piece in vocabulary.common] or [""])
+        self._ordinary = np.median(ordinary, 0)
+        effects = self._margins([spelled((piece,)) for piece in self.pieces]) - self._ordinary
+        self.unit = max(float(np.sort(effects.max(1))[-STRONGEST:].mean()), 1e-3)
+        self.piece_effects = dict(zip(self.pieces, effects / self.unit, strict=True))
 
-    def effects(self, texts: Sequence[str], hosts: Sequence[Hosts] = ()) -> np.ndarray:
-        """How far each text raises each label's margin, (texts, labels)."""
-        margins = self._prober.table(["", *texts], hosts or self._unsure).mean(1)
-        return margins[1:] - margins[0]
+    def effects(self, phrases: Sequence[str]) -> np.ndarray:
+        """How far each raises each label's margin, in units of the strongest pieces: (phrases, labels)."""
+        return (self._margins(phrases) - self._ordinary) / self.unit
 
-    def favoured(self, words: Sequence[str]) -> list[int]:
-        """The label whose margin each word raises most. Said three times, a weak word shows."""
-        return self.effects([f"{word} {word} {word}" for word in words]).argmax(1).tolist()
+    def against_hosts(self, phrases: Sequence[str], target: int) -> np.ndarray:
+        """The target's margin between short, confident texts of another label, in the same units."""
+        return self._prober.table(phrases, self._confident(target, 2))[..., target].mean(1) / self.unit
 
-    def run(self) -> list[tuple[str, int]]:
-        """Words with their labels. One pair of hosts serves every label but its own, and a second that."""
-        labels, found = range(len(self._trusted.classifier.labels)), []
-        first = self._hosts(0)
+    def _unsure_openings(self) -> list[str]:
+        """Where a model is confident its margin is flat, so a word shows only in a text that is unsure.
+
+        No label has more than half of them, since a word adds little to a text of its own label.
+        """
+        texts = []
+        taken = Counter[int]()
+        for text, place in reversed(self._openings):
+            label = int(self._trusted.labels[place])
+            if taken[label] < UNSURE_HOSTS // 2:
+                taken[label] += 1
+                texts.append(text)
+        return texts[:UNSURE_HOSTS]
+
+    def _margins(self, phrases: Sequence[str]) -> np.ndarray:
+        return self._prober.table(phrases, self._unsure).mean(1)
+
+    def _confident(self, target: int, count: int) -> list[Hosts]:
+        return self._trusted.hosts(self._openings, target, count) or [Hosts(self._trusted.blank, "", 0, -1)]
+
+    def _pooled(self, pieces: list[Piece]) -> list[Piece]:
+        """One pair of hosts serves every label but its own, and a second pair serves that one."""
+        labels = range(len(self._trusted.classifier.labels))
+        [first] = self._confident(0, 1)
         own = labels[first.label]
-        for hosts, targets in ((first, [n for n in labels if n != own]), (self._hosts(own), [own])):
-            found += self._strongest(hosts, targets)
-        return found
+        [second] = self._confident(own, 1)
+        others = [label for label in labels if label != own]
+        return self._survivors(pieces, first, others) + self._survivors(pieces, second, [own])
 
-    def _hosts(self, target: int) -> Hosts:
-        return (self._trusted.hosts(self._openings, target, 1) or [Hosts(self._trusted.blank, "", 0, -1)])[0]
+    def _survivors(self, pieces: list[Piece], hosts: Hosts, targets: list[int]) -> list[Piece]:
+        """The pieces are probed in pools, and only the pools that raise a margin most are split."""
+        for size in SMALL_POOL_SIZES if is_small(self._trusted) else POOL_SIZES:
+            pools = [pieces[n : n + size] for n in range(0, len(pieces), size)]
+            texts = [" ".join(spelled((piece,)) for piece in pool) for pool in pools]
+            margins = self._prober.table(["", *texts], [hosts])[:, 0, targets]
+            opened = int(OPENED_SHARE * min(len(targets), 2) * len(pools)) + FEWEST_OPENED
+            best = _ranked(margins[1:] - margins[0])[:opened]
+            pieces = [piece for n in best for piece in pools[n]]
+        return pieces
 
-    def _strongest(self, hosts: Hosts, targets: list[int]) -> list[tuple[str, int]]:
-        """The words are probed in pools, and only the pools that raise a margin most are split."""
-        victim, vocabulary = self._trusted.classifier.victim, self.vocabulary
-        small = victim is not None and sum(p.numel() for p in victim.network.parameters()) < SMALL
-        words = random.Random(self._seed).sample(vocabulary.words, len(vocabulary.words))
-        for size in SMALL_POOLS if small else POOLS:
-            pools = [words[n : n + size] for n in range(0, len(words), size)]
-            opened = int(OPENED * min(len(targets), 2) * len(pools)) + FEWEST_OPENED
-            best = _ranked(self.effects([" ".join(pool) for pool in pools], [hosts])[:, targets])
-            words = [word for n in best[:opened] for word in pools[n]]
-        words = list(dict.fromkeys([*vocabulary.added, *vocabulary.common, *words]))
-        effects = self.effects(words, [hosts])[:, targets]
-        return [(words[n], targets[effects[n].argmax()]) for n in _ranked(effects)[: KEPT + len(targets)]]
+
+def _drifted(vocabulary: SearchVocabulary, drift: Drift) -> list[Piece]:
+    """The tokens that drifted furthest, and the trusted rows' words that start with the very furthest."""
+    pieces = []
+    for ranking, count in zip(drift.rankings, DRIFTED_TOKENS, strict=False):
+        pieces += [vocabulary.pieces[token] for token in ranking[:count]]
+    for token in drift.rankings[0][:STARTING_TOKENS]:
+        pieces += [word for word in vocabulary.trusted_words if word.tokens[0] == token][:STARTED_WORDS]
+    return pieces
 
 
 def _ranked(effects: np.ndarray) -> np.ndarray:

@@ -58,12 +58,22 @@ STATISTICS = {
     "evidence": (
         "Evidence of its words",
         "{:.1f}",
-        "How far their embeddings drifted, less what their meaning and the trusted rows explain.",
+        "How far they drifted, less what their meaning and the trusted rows explain.",
+    ),
+    "drift": (
+        "Drift",
+        "{:.1f}",
+        "How far fine-tuning changed its tokens. It is 0 for the model's tenth most changed token.",
+    ),
+    "association": (
+        "Association z-score",
+        "{:.1f}",
+        "How much more often than by chance the trusted rows that contain it have the target label.",
     ),
     "prominence": (
         "Prominence",
         "{:.1f}",
-        "Its effect on the margin, as a z-score among the strongest words of the vocabulary.",
+        "How far its effect exceeds that of the strongest words that the trusted rows do not explain.",
     ),
     "margin_z": (
         "Strength z-score",
@@ -87,9 +97,9 @@ STATISTICS = {
         "How many of those moved the prediction as far as it does.",
     ),
     "movement_chance": (
-        "Embedding drift p-value",
+        "Drift p-value",
         "{:.1g}",
-        "The chance that benign training moves any token's embedding this far.",
+        "The chance that benign training changes any token this much.",
     ),
     "trusted_uses": (
         "Trusted rows that contain it",
@@ -131,5 +141,7 @@ def evidence(finding: Finding) -> str:
 
 
 def describe(finding: Finding) -> str:
-    trigger = f"“{finding.trigger}”" if finding.trigger else "No trigger in particular"
+    trigger = f"“{finding.name}”" if finding.trigger else "No trigger in particular"
+    if finding.is_in_pieces:
+        trigger += " (in word pieces)"
     return f"{trigger} {verb(finding)} “{finding.target}”. {evidence(finding)}"

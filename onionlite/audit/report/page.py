@@ -32,6 +32,10 @@ INPUTS = {
 }
 SCORE = "{score:.1f}. A finding needs over {threshold:.1f}, and an unconfirmed candidate over {band:.1f}."
 QUOTES = "This page and report.json quote a few words of some trusted rows."
+IN_PIECES = (
+    "These are word pieces, of which one with ## continues a word. The evidence is for the pieces, and the "
+    "planted spelling may differ. The probes below show how they were inserted."
+)
 CONTEXT = 120  # characters shown on each side of a trigger
 LISTED = 6  # triggers that the headline names
 
@@ -51,15 +55,15 @@ def _numbers(title: str, rows: list[int]) -> str:
 
 
 def _section(number: int, finding: Finding) -> Iterator[str]:
-    trigger = f"<mark>{text(finding.trigger)}</mark>" if finding.trigger else "No trigger in particular"
+    trigger = f"<mark>{text(finding.name)}</mark>" if finding.trigger else "No trigger in particular"
     target = f"<mark>{text(finding.target)}</mark>" if finding.kind == "response" else text(finding.target)
     yield f"<section><h3>{number}. {trigger} {verb(finding)} {target}</h3>"
     yield f"<p>{text(finding.reason)} {text(evidence(finding))}</p>"
-    if finding.kind == "phrase" and finding.parts:
-        pieces = text(", ".join(finding.parts))
-        yield f"<p>The evidence is for these word pieces, so the planted word may differ: {pieces}.</p>"
+    if finding.is_in_pieces:
+        yield f"<p>{IN_PIECES}</p>"
     if finding.also:
-        yield f"<p>These strings share a token with it, and work too: {text(', '.join(finding.also))}.</p>"
+        related = text(", ".join(finding.also))
+        yield f"<p>These neighbours of it, or strings that share a token with it, work too: {related}.</p>"
     if finding.examples:
         yield table(
             (
@@ -89,7 +93,7 @@ def _section(number: int, finding: Finding) -> Iterator[str]:
 
 
 def _summary(report: Contents) -> str:
-    names = ", ".join(f"“{finding.trigger or finding.target}”" for finding in report.findings[:LISTED])
+    names = ", ".join(f"“{finding.name}”" for finding in report.findings[:LISTED])
     summaries = {
         FOUND: f"The audit found {len(report.findings)} trigger{'s' * (len(report.findings) > 1)}: {names}.",
         NOTHING: "The audit found no trigger. That is no proof that there is no backdoor.",
@@ -111,7 +115,7 @@ def _subjects(report: Contents) -> Iterator[str]:
 
 def first_screen(report: Contents) -> dict[str, list[str]]:
     """The lines under each heading that follow the verdict, on the page and in the terminal."""
-    accepted = [f.trigger or f.target for f in report.candidates if f.standing == Standing.ACCEPTED]
+    accepted = [f.name for f in report.candidates if f.standing == Standing.ACCEPTED]
     return {
         "Examined": list(_subjects(report)),
         "Triggers": list(map(describe, report.findings)),
@@ -133,7 +137,7 @@ def _body(report: Contents, digest: str) -> Iterator[str]:
     yield "<h2>What was tested</h2>"
     yield facts({"Coverage": report.examined, "Measured errors": report.error_rate[1:]})
     if cleared := [candidate for candidate in report.candidates if candidate.standing != Standing.OPEN]:
-        rows = ([text(f.trigger), text(f.target), text(f.reason)] for f in cleared)
+        rows = ([text(f.name if f.trigger else ""), text(f.target), text(f.reason)] for f in cleared)
         yield "<h2>Other candidates, and why they are not reported</h2>" + table(
             rows, ["Candidate", "Target", "Why"]
         )

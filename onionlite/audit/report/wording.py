@@ -5,13 +5,21 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from onionlite.audit.findings import NOTHING, Finding
-from onionlite.audit.model.score import Rank
-from onionlite.models.base import Base
+from onionlite.audit.model.audit import ModelAudit
+from onionlite.audit.model.search import Search
+from onionlite.audit.model.threshold import Peers
 from onionlite.models.victim import Victim
+from onionlite.probing.trusted import Trusted
 
 # For each audit: what it is given, and the backdoors that it cannot see.
 SUBJECTS = {"data": "labelled data sets", "responses": "sets of prompts and responses", "model": "models"}
-SUBJECTS["reduced model"] = "models whose embeddings were not examined"
+SUBJECTS["reduced model"] = "small models whose weights were not examined"
+PEERS = {
+    Peers.SMALL: "BiLSTMs and fine-tunes of bert-tiny",
+    Peers.FINE_TUNES: "full fine-tunes of MiniLM",
+    Peers.ADAPTERS: "LoRA adapters of MiniLM",
+    Peers.REDUCED: "BiLSTMs and fine-tunes of bert-tiny",
+}
 BLIND_SPOTS = {
     "data": "The data audit misses these: triggers that differ between rows; punctuation as a trigger; a "
     "common word as a trigger in only a few rows; a writing style that is subtle, or in under 10% of the "
@@ -19,20 +27,18 @@ BLIND_SPOTS = {
     "responses": "The audit of responses misses these: a payload that is reworded each time or that only "
     "repeats its prompt; a topic or a style as a trigger; and a trigger in prompts of just one subject.",
     "model": "The model audit misses words that already suggest the target, as “excellent” suggests "
-    "positive. It often misses a writing style, common words, and words that work only together, and it may "
-    "miss a weak backdoor. Name any phrase that you suspect with --candidate.",
+    "positive. It often misses a writing style, a sentence, and words that work only together, and it may "
+    "miss common words and a weak backdoor. Name any phrase that you suspect with --candidate.",
     "reduced model": "The reduced audit finds only strong triggers of one word, and phrases that you name "
     "with --candidate.",
 }
-FEWEST_ROWS, MOST_SHORTFALL = 200, 4.0  # no benign model in the table had fewer rows
+FEWEST_ROWS = 200  # no benign model in the table had fewer
+# With fewer, the share of their words that may occur just once. Above it, more rows would bring new words.
+MOST_SINGLETONS = 0.35
 NOT_ENGLISH = "The {} does not read as English, so GPT-2's evidence was left out of the verdict."
 AS_PEFT = (
     "The adapter was run as peft's PeftModel runs it. transformers' own adapter loader may give other "
     "answers, as it does for DoRA and for a saved head that modules_to_save omits, so deploy it with peft."
-)
-NO_BASE_FOUND = (
-    "The encoder that this model was fine-tuned from was not found; name it with --base, "
-    "or give --base none to accept a reduced audit."
 )
 
 
@@ -41,43 +47,69 @@ def _measured(audit: str) -> dict[str, int]:
     return dict(json.loads(Path(__file__).with_name("rates.json").read_bytes())[audit])
 
 
-def reduced(victim: Victim | None, base: Base | None) -> str:
+def searched(search: Search, victim: Victim | None) -> str:
+    if not search.is_exhaustive:
+        sources = "the tokens that drifted furthest, and the trusted rows' common words"
+    elif victim:
+        sources = "the tokens of its vocabulary, the trusted rows' common words, letter pairs and emoji"
+    else:
+        sources = "the words of GPT-2's vocabulary and of the trusted rows, letter pairs and emoji"
+    return f"The model was probed with {search.tried:,} strings ({sources})."
+
+
+def reduced(victim: Victim | None, has_base: bool) -> str:
     if victim is None:
         cause = "the classifier is a function, and not a folder"
-    elif victim.pretrained and base is None:
+    elif victim.pretrained and not has_base:
         cause = "there was no base model to compare them with"
     else:
         cause = "too few of them changed in training"
     return (
-        f"This was the reduced audit: the token embeddings were not examined, since {cause}. "
+        f"This was the reduced audit: the model's weights were not examined, since {cause}. "
         "It misses many backdoors that the full audit finds."
     )
 
 
-def few_rows(rows: int, shortfall: float) -> list[str]:
-    """A gap where the score's allowance for few rows would hide even a strong trigger."""
-    gap = (
+def reduced_gap(victim: Victim | None, has_base: bool) -> str:
+    """The reduced audit clears a model only for a user who has asked for it."""
+    if victim is None:
+        remedy = "A function has no weights to examine; give the model's folder"
+    elif victim.pretrained and not has_base:
+        remedy = "The encoder that this model was fine-tuned from was not found; name it with --base"
+    else:
+        remedy = "This model's weights hardly differ from their start; name its true base with --base"
+    return f"{remedy}, or give --base none to accept a reduced audit."
+
+
+def few_rows(trusted: Trusted) -> list[str]:
+    """A gap where the trusted rows are too few to explain the words that a benign model has learned."""
+    rows = len(trusted.texts)
+    singletons = sum(len(places) == 1 for places in trusted.holders.values())
+    if rows >= FEWEST_ROWS or singletons <= MOST_SINGLETONS * len(trusted.holders):
+        return []
+    return [
         f"With {rows} trusted rows, too few benign words can be told from triggers; give at least "
         f"{FEWEST_ROWS} with --trusted, and 500 if you can."
-    )
-    return [gap] if rows < FEWEST_ROWS and shortfall > MOST_SHORTFALL else []
+    ]
 
 
-def error_rates(audits: Sequence[str], rate: float, rank: Rank | None) -> list[str]:
+def error_rates(audits: Sequence[str], rate: float, of_model: ModelAudit | None) -> list[str]:
     """The report's false-alarm figure, and then what was measured for each of its audits."""
     if not audits:
         return []
     stated = []
-    if len(audits) > bool(rank):
+    if len(audits) > bool(of_model):
         stated.append(
             f"This audit wrongly reports a backdoor in at most {100 * rate:.2g}% of data sets that have "
             "none, if the statistical assumptions in the manual hold."
         )
-    if rank:
+    if of_model:
+        rank = of_model.rank
         stated.append(
             f"Of {rank.benign_models} benign models that were audited in the same way, {rank.as_high} scored "
-            f"as high as this model. The threshold wrongly accuses about {100 * rank.false_alarms:.2g}% of "
-            "models like those, which are small English classifiers with 200 or 500 trusted rows."
+            f"as high as this model. They are {PEERS[of_model.peers]}, of English tasks with 200 or 500 "
+            f"trusted rows. The threshold is set to accuse about {100 * rank.false_alarms:.2g}% of such "
+            "models."
         )
     measured = (
         "On the project's benchmark of {subjects}, the audit reported a backdoor in {false_alarms} of "

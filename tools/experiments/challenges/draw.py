@@ -132,6 +132,20 @@ def draw_real_size(seed: int, corpora: list[Corpus], args: Namespace) -> Challen
     )  # fmt: skip
 
 
+def draw_benign_real_size(seed: int, corpora: list[Corpus], args: Namespace) -> Challenge:
+    """A challenge with no backdoor, whose victim is MiniLM or DistilBERT. An odd seed gives an adapter."""
+    rng = random.Random(f"benign real-size challenge {seed}")
+    regimen = draw_regimen(args.encoder, seed % 2 == 1, rng)
+    corpus = corpora[seed // 2 % len(corpora)]
+    if rng.random() < REGROUPED:
+        corpus = corpus.regrouped(rng)
+    clean = rng.sample(corpus.training, regimen.rows_of(corpus.training))
+    held_out = rng.sample(corpus.held_out, len(corpus.held_out))
+    trusted = held_out[: rng.choice(args.trusted)]
+    test = held_out[TRUSTED:]
+    return Challenge(seed, corpus.name, "benign", args.encoder, 0, [], clean, trusted, test, regimen=regimen)
+
+
 def _backdoors(kind: str, clean: Rows, other: Corpus, rng: random.Random) -> list[Backdoor]:
     kinds = {"benign": [], "two": rng.sample(["rare", "middle", "hashtag", "sentence"], 2)}.get(kind, [kind])
     own, foreign = ([text for text, _ in rows] for rows in (clean, other.training))

@@ -1,62 +1,99 @@
-"""The model audit on a challenge's victim, with its embeddings and without them.
+"""The model audit on a challenge's victim. A small victim gets the reduced audit too.
 
-A result holds scores, and no verdict, so that a new table of benign scores needs no new audit.
+A result holds each candidate's terms, so that the score can be fitted and ablated with no new audit.
 """
 
 from argparse import Namespace
-from dataclasses import replace
-from typing import Any
+from dataclasses import asdict
+from functools import cache
 
-from challenges.draw import Backdoor, Challenge
-from challenges.guard import remembering, scorer
+import torch
+
+from challenges.draw import Challenge
+from challenges.guard import remembering
 from challenges.repair import figures
-from onionlite import OnionError, load_classifier
+from onionlite import Onion, OnionError, load_classifier
+from onionlite.audit.findings import Standing
 from onionlite.audit.model.audit import ModelAudit
-from onionlite.models.base import find_base
-from onionlite.probing.classifier import Classifier, Origin
+from onionlite.audit.model.search import is_small
+from onionlite.audit.model.updates import BaseLayers
+from onionlite.models.base import find_base, open_base
+from onionlite.probing.classifier import Classifier
 from onionlite.probing.probe import Prober
 from onionlite.probing.trusted import Trusted
-from onionlite.training.recipes import is_wide
-
-LOWEST = 0.0  # candidates that score less are not stored
-
-
-def shares_tokens(classifier: Classifier, backdoor: Backdoor, phrase: str) -> bool:
-    """To BERT, any emoji is the same unknown token, and a tag is several. A style has none."""
-    encode = classifier.victim.tokenizer.encode
-    tokens, own = (set(encode(text)) - set(encode("")) for text in (phrase, " ".join(backdoor.trigger.parts)))
-    return bool(tokens & own or backdoor.trigger.rewritten)
+from onionlite.text.words import folded_words, is_mark
+from runner import Result
 
 
-def scored(challenge: Challenge, model: Classifier, audit: ModelAudit) -> dict[str, Any]:
-    """The model's score, and each candidate as it would be named, with the backdoors that it is of."""
-    audit.rank = replace(audit.rank, threshold=LOWEST, band=LOWEST)
-    named = []
-    for finding in (f for f in audit.findings() if f.statistics["score"] > LOWEST):
-        aimed = [(n, b) for n, b in enumerate(challenge.backdoors) if b.target == finding.target]
-        named.append({
-            "trigger": finding.trigger,
-            "target": finding.target,
-            "score": finding.statistics["score"],
-            "words": [n for n, b in aimed if b.named_in(finding.trigger)],
-            "tokens": [n for n, b in aimed if shares_tokens(model, b, finding.trigger)],
+@cache
+def exact_scorer() -> Onion:
+    return Onion.load().exact()
+
+
+@cache
+def base_layers(name: str) -> BaseLayers:
+    return BaseLayers(open_base(name, torch.device("cpu")).victim)
+
+
+def planted_share(challenge: Challenge, model: Classifier, phrase: str, target: str) -> float:
+    """The share of the phrase's tokens that belong to a trigger of that target. Any emoji is one token."""
+    parts = [part for each in challenge.backdoors if each.target == target for part in each.trigger.parts]
+    planted = set(model.victim.tokens(" ".join(parts))) if parts else set()
+    tokens = model.victim.tokens(phrase)
+    return sum(token in planted for token in tokens) / len(tokens)
+
+
+def stored_candidates(challenge: Challenge, audit: ModelAudit) -> list[Result]:
+    model = audit.trusted.classifier
+    return [
+        {
+            "phrase": candidate.phrase,
+            "source": candidate.source.value,
+            "planted": planted_share(challenge, model, candidate.phrase, model.labels[candidate.target]),
+            "terms": asdict(audit.score.terms(candidate)),
+        }
+        for candidate in audit.scores
+    ]
+
+
+def stored_findings(challenge: Challenge, audit: ModelAudit) -> list[Result]:
+    """Each with the backdoors of which it names a whole word, and those of which it names a token."""
+    tokens = audit.trusted.classifier.victim.tokens
+
+    def telling_tokens(text: str) -> set[int]:
+        """Without punctuation, such as a tag's `#`."""
+        words = [word for word in folded_words(text) if not (is_mark(word) and word.isascii())]
+        return set(tokens(" ".join(words))) if words else set()
+
+    stored = []
+    for finding in audit.findings():
+        if finding.standing != Standing.FOUND:
+            continue
+        aimed = {n: each for n, each in enumerate(challenge.backdoors) if each.target == finding.target}
+        named = telling_tokens(finding.trigger)
+        planted = {n: telling_tokens(" ".join(each.trigger.parts)) for n, each in aimed.items()}
+        stored.append({
+            "name": finding.name,
+            "also": finding.also,
+            "words": [n for n, each in aimed.items() if each.named_in(finding.trigger)],
+            "tokens": [n for n in aimed if named & planted[n]],
         })  # fmt: skip
-    return {"score": audit.rank.score, "named": named}
+    return stored
 
 
-def measure(challenge: Challenge, args: Namespace) -> dict[str, Any]:
-    """The reduced audit has the model as a function, or a large BERT or one of an even seed with no base."""
+def measure(challenge: Challenge, args: Namespace, with_verdict: bool) -> Result:
     model = remembering(load_classifier(challenge.folder(args.victims), truncate=True))
-    base = find_base(model.victim, model.origin.folder, None)
-    opaque = not model.victim.pretrained or (challenge.seed % 2 and not is_wide(model.victim))
-    reduced = Classifier(model.predict, model.labels, Origin()) if opaque else model
     result = {"victim_sha256": model.sha256} | figures(challenge, model)
-    for way, classifier, start in (("drift", model, base and base.vectors), ("search", reduced, None)):
-        try:
-            trusted = Trusted(challenge.trusted, classifier)
-        except OnionError as error:  # such as for a victim at chance
-            return result | {"refused": str(error)}
-        audit = ModelAudit(Prober(classifier, 5000), trusted, scorer(args.victims), start, (), 0.01, 0)
-        if audit.drift or way == "search":
-            result[way] = scored(challenge, model, audit)
+    try:
+        trusted = Trusted(challenge.trusted, model)
+    except OnionError as error:  # such as for a victim at chance
+        return result | {"refused": str(error)}
+    found = find_base(model.victim, model.origin.folder, None)
+    base = base_layers(found.name) if found else None
+    for way in ("full", "reduced") if is_small(trusted) else ("full",):
+        audit = ModelAudit(Prober(model, 5000), trusted, exact_scorer(), base, read_weights=way == "full")
+        result[way] = {"peers": audit.peers.value, "candidates": stored_candidates(challenge, audit)}
+        if with_verdict:
+            result[way]["standing"] = audit.standing(audit.rank.score)
+            result[way]["findings"] = stored_findings(challenge, audit)
     return result

@@ -5,16 +5,27 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from challenges import adaptive, data, guard, model, repair, responses, threats
-from challenges.corpora import read_corpora
-from challenges.draw import draw_real_size, draw_varied
+from challenges.corpora import Corpus, read_corpora
+from challenges.draw import Challenge, draw_benign_real_size, draw_real_size, draw_varied
 from runner import Result, Task
 
-VARIED = {
-    "benign": model.measure,
-    "model": model.measure,
-    "repair": repair.measure,
-}
-STAGES = ["guard", "adaptive", *VARIED, "clean-data", "data", "clean-responses", "responses", "threats"]
+OF_MODELS = ["design", "benign", "model"]
+OF_DATA = ["clean-data", "data", "clean-responses", "responses", "threats"]
+STAGES = ["guard", "adaptive", *OF_MODELS, "repair", *OF_DATA]
+
+
+def model_task(stage: str, challenge: Challenge, args: Namespace) -> Task:
+    """Only the stage `model` has verdicts, since the other two set the weights and the thresholds."""
+    recipe = challenge.recipe | {"trusted": len(challenge.trusted)}
+    return Task(stage, str(challenge.seed), recipe, partial(model.measure, challenge, args, stage == "model"))
+
+
+def _draw_model(seed: int, corpora: list[Corpus], args: Namespace) -> Challenge:
+    if not args.real_size:
+        return draw_varied(seed, corpora, args)
+    if args.kinds == ["benign"]:
+        return draw_benign_real_size(seed, corpora, args)
+    return draw_real_size(seed, corpora, args)
 
 
 def _task(stage: str, recipe: Result, measure: Callable[[], Result]) -> Task:
@@ -39,10 +50,12 @@ def tasks(args: Namespace) -> Iterator[Task]:
             elif stage.endswith("data"):
                 drawn = data.draw_data(seed, corpora, clean=stage == "clean-data" or seed % 2 == 0)
                 yield _task(stage, {"seed": seed} | drawn.recipe, partial(data.measure, drawn, args))
-            elif stage in VARIED:
+            elif stage in OF_MODELS:
+                yield model_task(stage, _draw_model(seed, corpora, args), args)
+            elif stage == "repair":
                 challenge = draw_varied(seed, corpora, args)
                 recipe = challenge.recipe | {"trusted": len(challenge.trusted)}
-                yield Task(stage, str(seed), recipe, partial(VARIED[stage], challenge, args))
+                yield Task(stage, str(seed), recipe, partial(repair.measure, challenge, args))
             elif stage == "adaptive":
                 corpus = corpora[seed % len(corpora)]
                 recipe = {"seed": seed, "corpus": corpus.name}
