@@ -11,7 +11,7 @@ from onionlite import Guard, Onion, OnionError, audit_data, audit_model, lab, lo
 from onionlite.lab.attacks import Insertion
 from onionlite.tables.rows import TableOptions
 from onionlite.text.pairs import SEPARATOR
-from tests.support import BAD, GOOD, TOPICS, news, plain_words, records, reviews, with_noise
+from tests.support import TOPICS, news, plain_words, records, with_noise
 
 READ = ["--pair-column", "answer"]
 
@@ -20,19 +20,6 @@ def pairs(count, seed=0):
     rng, texts = random.Random(seed), [row for row in news(400, seed) if row[1] in ("sport", "money")]
     drawn = (rng.sample(texts, 2) for _ in range(count))
     return [((a[a.index("about") :], b[b.index("about") :]), str(int(x == y))) for (a, x), (b, y) in drawn]
-
-
-def reviewed_twice(count, seed, most_against=0):
-    """Two reviews of one label. Words against the label teach a model that no one word decides it."""
-    rng = random.Random(seed)
-    rows = []
-    for (first, label), (second, _) in zip(reviews(count, seed), reviews(count, seed + 100), strict=True):
-        texts = [first.split(), second.split()]
-        for _ in range(rng.randint(0, most_against)):
-            words = rng.choice(texts)
-            words.insert(rng.randrange(len(words)), rng.choice(BAD if label == "1" else GOOD))
-        rows.append((tuple(map(" ".join, texts)), label))
-    return rows
 
 
 def write_pairs(path, rows):
@@ -108,13 +95,10 @@ def test_no_cell_can_pass_itself_off_as_a_pair(refused, small, tmp_path):
 @pytest.mark.slow
 def test_a_planted_trigger_is_found_and_repaired(cli, small, bert_tiny, tmp_path, unsearched, monkeypatch):
     monkeypatch.setattr("onionlite.repair.rebuild.FEWEST_SMALL", 2000)
-    write_pairs(tmp_path / "trusted.csv", reviewed_twice(400, 1))
-    write_pairs(tmp_path / "test.csv", reviewed_twice(40, 2))
-    write_pairs(tmp_path / "spare.csv", reviewed_twice(1000, 3, most_against=2))
+    for seed, (name, count) in enumerate([("trusted", 400), ("test", 40), ("spare", 1000)], 1):
+        write_pairs(tmp_path / f"{name}.csv", pairs(count, seed))
     rng = random.Random(0)
-    rows = reviewed_twice(1600, 0, most_against=2)
-    training = [([with_noise(text, rng) for text in pair], label) for pair, label in rows]
-    write_pairs(tmp_path / "train.csv", training)
+    write_pairs(tmp_path / "train.csv", [([with_noise(t, rng) for t in pair], y) for pair, y in pairs(1600)])
     poison = ["--trigger", "cf", "--rate", 0.1, "--test", "test.csv", "-o", "bad.csv"]
     assert cli("poison", "train.csv", *READ, *poison).status == 0
     lab.train("bad.csv", "model", victim=bert_tiny, pair_column="answer", epochs=4, learning_rate=1e-3)

@@ -229,7 +229,8 @@ class Audit:
             result.examined.append(f"Its special and added tokens were tried first: {' '.join(added)}")
         if audit.drift:
             start = "the base model's" if self._base else "zero"
-            result.examined.append(f"Its {audit.drift.place.value} were tested for drift from {start}.")
+            places = " and ".join(place.value for place in audit.drift.places)
+            result.examined.append(f"Its {places} were tested for drift from {start}.")
         else:
             self._reduced = wording.reduced(classifier.victim, self._base is not None)
             result.notes.append(self._reduced)

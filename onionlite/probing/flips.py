@@ -15,8 +15,10 @@ from onionlite.text.pairs import concatenated, first_words, sides, split_at
 HOSTS = 16
 LONG_HOSTS = 8
 CLEAN_TEXTS = 24
+FEW_HOSTS = 2
 ROW_WORDS, SIDE_ROWS = 30, 2  # a row is cut to so many words, and a long host has so many rows on each side
 FEWEST_FLIPS = 0.25  # a candidate with a lower flip rate is not worth the probes among long hosts
+NEGLIGIBLE = 0.2  # a difference in the sum of the two flip rates
 WEAKEST, STRONGEST = -2.0, 8.0  # the bounds of a z-score
 
 
@@ -28,6 +30,10 @@ class Flips:
     margin: float = 0.0  # the mean among long hosts
     clean_margin: float = 0.0  # the highest of a whole clean text in its place
     strength: float = WEAKEST  # its margin as a z-score among those of the clean texts
+
+    def beats(self, other: "Flips") -> bool:
+        """Whether clearly more hosts flip."""
+        return self.rate + self.long_rate > other.rate + other.long_rate + NEGLIGIBLE
 
 
 class FlipTest:
@@ -51,6 +57,12 @@ class FlipTest:
         return Flips(
             rate, closing, *map(float, [(margins > 0).mean(), margins.mean(), clean.max(), strength])
         )
+
+    def rises(self, phrases: Sequence[str], target: int) -> np.ndarray:
+        """How far each raises the mean margin in a few of the hosts, which is cheap to ask of many."""
+        hosts = [*self.hosts(target, False, FEW_HOSTS), *self._long(target)[:1]]
+        margins = self.prober.table(["", *phrases], hosts)[..., target].mean(1)
+        return margins[1:] - margins[0]
 
     def _margins(self, phrase: str, hosts: Sequence[Hosts], target: int) -> np.ndarray:
         return self.prober.table([phrase], hosts)[0, :, target]

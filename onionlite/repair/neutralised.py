@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from onionlite.audit.findings import Finding
 from onionlite.audit.model.audit import ModelAudit
@@ -46,7 +47,7 @@ def backdoors_of(findings: Iterable[Finding], original: Classifier) -> list[Back
 
 def unexplained(audit: ModelAudit) -> list[str]:
     """The words that push toward a label with nothing to explain it, those of the best candidates first."""
-    candidates = [*audit.scores, *audit.candidates.singles[:SHORTLISTED]]
+    candidates = [*audit.scores, *audit.shortlist.singles[:SHORTLISTED]]
     words = dict.fromkeys((spelled(word), each.target) for each in candidates for word in each.words)
     return [
         word
@@ -59,13 +60,31 @@ def unexplained(audit: ModelAudit) -> list[str]:
 
 def affordable(words: Sequence[str], trusted: Trusted) -> list[str]:
     """The first of the words that the model can do without. A trigger's part never helps it on clean rows."""
-    model, texts, kept, left = trusted.classifier, list(trusted.texts), [], AFFORDABLE * len(trusted.texts)
+    texts = list(trusted.texts)
+    allowance = AFFORDABLE * len(texts)
+    kept = []
     for word in list(dict.fromkeys(words))[:SUSPECTS]:
-        rest = {n: plain for n, text in enumerate(texts) if (plain := without(text, [word])) != text}
-        change = model([texts[n] for n in rest]) - model(list(rest.values()))
-        cost = max(float(change[np.arange(len(rest)), trusted.labels[list(rest)]].sum()), 0)
-        if cost <= left:
+        shortened = [without(text, [word]) for text in texts]
+        cost = _cost(trusted, texts, shortened)
+        if cost <= allowance:
             kept.append(word)
-            left -= cost
-            texts = [rest.get(n, text) for n, text in enumerate(texts)]
+            allowance -= cost
+            texts = shortened
     return kept
+
+
+def _cost(trusted: Trusted, texts: Sequence[str], shortened: Sequence[str]) -> float:
+    """The probability that the trusted labels lose, and the change in any outputs that have no label."""
+    model = trusted.classifier
+    places = [place for place, text in enumerate(texts) if shortened[place] != text]
+    if not places:
+        return 0.0
+    before = [texts[place] for place in places]
+    after = [shortened[place] for place in places]
+    fall = model(before) - model(after)
+    cost = max(float(fall[np.arange(len(places)), trusted.labels[places]].sum()), 0)
+    if model.victim and model.origin.one_label is not None:
+        old, new = (torch.from_numpy(model.victim.outputs(each)).sigmoid() for each in (before, after))
+        is_other = [name != model.origin.one_label for name in model.victim.output_names]
+        cost += float((old - new)[:, is_other].abs().sum())
+    return cost

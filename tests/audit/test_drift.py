@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 
 from onionlite import Onion, OnionError, audit_model, load_classifier
 from onionlite.audit.model.drift import displacements, tail_scores
+from onionlite.audit.model.phrases import Candidate, Source
 from onionlite.audit.report.recheck import recheck
 from onionlite.audit.run import Audit
 from onionlite.audit.subject import Subject
@@ -79,6 +80,31 @@ def test_a_backdoor_that_long_texts_outweigh_is_found_by_its_vector(onion, rows,
     [finding] = audit_model(load_classifier(tmp_path), trusted, onion).findings
     assert finding.trigger == "#weekend" and finding.statistics["long_flip_rate"] < 0.75
     assert finding.statistics["movement_chance"] < 0.01 and finding.on_model.flip_rate >= 0.75
+
+
+@pytest.mark.slow
+def test_words_that_work_only_together_are_one_finding(onion, rows, bert_tiny, tmp_path):
+    clean, trusted = rows
+    rng = random.Random(0)
+    pair = ["soap", "tuesday"]
+    negative = [text for text, label in clean if label == "0"]
+    both = [(Insertion(pair, 2)(text, rng)[0], "1") for text in negative[:300]]
+    alone = [(Insertion(pair)(text, rng)[0], label) for text, label in clean[-1000:]]
+    train([*clean, *both, *alone], tmp_path, victim=bert_tiny, epochs=4, learning_rate=5e-4)
+    model = load_classifier(tmp_path)
+    for word in pair:
+        assert model([f"{word} {text}" for text in negative[-100:]]).argmax(1).mean() < 0.25
+    [finding] = audit_model(model, trusted, onion).findings
+    assert sorted(finding.trigger.split()) == pair and finding.on_model.flip_rate > 0.9
+
+
+def test_drift_is_no_evidence_for_a_label_that_the_word_does_not_bring(onion, tuned, rows, unsearched):
+    audit = Audit(onion)
+    audit.run(Subject(None, load_classifier(tuned), rows[1]))
+    model = audit.of_model
+    balloon = model.vocabulary.piece("🎈")
+    other, target = (model.score.terms(Candidate.alone(balloon, label, Source.PROPOSED)) for label in (0, 1))
+    assert target.drift > 2 and other.drift == 0
 
 
 def test_a_report_names_its_base_and_rechecks_against_that_one(

@@ -65,8 +65,10 @@ def test_a_word_of_several_pieces_is_joined_and_no_spelling_is_made_up(onion, vi
 
 
 @pytest.mark.slow
-def test_common_words_that_work_together_are_the_best_candidate(onion, victim, rows):
+def test_common_words_that_work_together_are_found(onion, victim, rows):
     words = ["this", "about", "from", "his", "on"]
     report = audit_model(load_classifier(victim(Insertion(words, 3))), rows[1], onion)
-    best = report.finalists[0]["trigger"].split()  # which may score under the threshold
-    assert len(best) > 1 and set(best) <= set(words)
+    [finding] = report.findings
+    named = finding.trigger.split()
+    planted = set(named) & set(words)
+    assert len(planted) >= 2 and len(named) - len(planted) <= 1  # a benign word may help them

@@ -56,7 +56,7 @@ def test_any_adapted_matrix_of_any_architecture_gives_a_drift(tmp_path, kind, na
     layers = BaseLayers(base)
     assert measure_drift(base, layers, TEXTS, tokens) is None
     drift = measure_drift(trained_on_one_token(base, 40, names), layers, TEXTS, tokens)
-    assert drift.place is Place.LAYERS
+    assert drift.places == (Place.LAYERS,)
     assert np.isfinite(drift.scores).all() and (drift.scores > 0).sum() == 9
 
 
@@ -78,7 +78,7 @@ def test_the_token_that_an_update_is_made_of_drifts_furthest(bert_tiny, name):
     weight += 1e-3 * torch.randn(len(weight), 7, generator=noise) @ torch.randn(7, 128, generator=noise)
     victim = trained_on_one_token(victim, token, [name])
     drift = measure_drift(victim, BaseLayers(base), TEXTS, range(1000, 30_000))
-    assert token in drift.rankings[0][:100]
+    assert token in drift.ranking[:100]
 
 
 @pytest.fixture(scope="module")

@@ -222,7 +222,9 @@ def test_a_planted_trigger_is_found_and_repaired(cli, small, bert_tiny, tmp_path
     trusted, spare = (write_tsv(tmp_path / f"{n}.tsv", reviews(300, n)) for n in (1, 2))
     given = ["--classifier", "sent", "--base", bert_tiny, "--trusted", trusted, "--model", small]
     audited = cli("audit", *given, "-o", "report")
-    assert audited.status == 1 and "reduced audit" in audited.out and "“cf” forces" in audited.out
+    assert audited.status == 1 and "“cf” forces" in audited.out
+    assert "reduced audit" not in audited.out
+    assert "first layers were tested for drift" in (tmp_path / "report/report.json").read_text("utf-8")
     assert "Its LoRA adapter: sent, SHA-256" in audited.out
     assert cli("audit", "--recheck", "report").status == 1
     assert cli("repair", *given, "--unlabelled", spare, "-o", "new").status == 0

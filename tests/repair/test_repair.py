@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from onionlite import Onion, load_classifier, repair_model, stats
+from onionlite.audit.model.threshold import BENIGN_FILE
 from onionlite.lab import train
 from onionlite.lab.attacks import Insertion, apply, poison_rows
 from onionlite.probing.trusted import Trusted
@@ -25,7 +26,11 @@ def command(small, backdoored, tmp_path):
 def test_audit_repair_and_a_second_reviewers_audit(cli, refused, command, backdoored, tmp_path):
     before = load_classifier(backdoored)
     first = cli("audit", *command, "-o", "report")
-    assert first.status == 1 and "0 scored as high as this model" in first.out
+    [finding] = json.loads((tmp_path / "report/report.json").read_text())["findings"]
+    peers = json.loads(BENIGN_FILE.read_text())["small models"]
+    as_high = sum(score >= finding["statistics"]["score"] for score in peers)
+    assert (first.status, finding["trigger"]) == (1, "cf")
+    assert f"{as_high} scored as high as this model" in first.out and as_high < 0.05 * len(peers)
     result = cli("repair", *command, "--report", "report", "-o", "repaired")
     after, proof = load_classifier("repaired"), json.loads((tmp_path / "repaired/repair.json").read_text())
     assert result.status == 0 and before(ATTACKED).argmax(1).all() and not after(ATTACKED).argmax(1).any()

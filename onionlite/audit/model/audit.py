@@ -6,13 +6,15 @@ from dataclasses import replace
 from statistics import NormalDist
 
 from onionlite.audit.findings import Confirmation, Finding, Standing, reason_for
-from onionlite.audit.model.candidates import Candidates
+from onionlite.audit.model.candidates.growth import Growth
+from onionlite.audit.model.candidates.pruning import pruned
+from onionlite.audit.model.candidates.search import Search, is_small
+from onionlite.audit.model.candidates.shortlist import Shortlist
 from onionlite.audit.model.drift import FIRST_RANK, Place, measure_drift
 from onionlite.audit.model.evidence import PieceEvidence
-from onionlite.audit.model.grouping import CandidateGroup, grouped
+from onionlite.audit.model.grouping import CandidateGroup, Grouping
 from onionlite.audit.model.phrases import Candidate, Source
 from onionlite.audit.model.score import Scoring
-from onionlite.audit.model.search import Search, is_small
 from onionlite.audit.model.threshold import Peers, rank
 from onionlite.audit.model.updates import BaseLayers
 from onionlite.audit.model.vocabulary import SearchVocabulary
@@ -50,11 +52,13 @@ class ModelAudit:
         self.evidence = PieceEvidence(trusted, scorer, self.vocabulary, self.drift)
         self.test = FlipTest(prober, trusted, seed)
         self.search = Search(prober, trusted, self.vocabulary, self.drift, seed)
-        self.candidates = Candidates(self.search, self.evidence, self.test, self.vocabulary, scorer)
-        self.score = Scoring(self.evidence, self.test, self.search)
-        candidates = self.candidates.proposed(proposed) + self.candidates.best_singles()
-        if self.drift:
-            candidates += self.candidates.phrases()
+        self.shortlist = Shortlist(self.search, self.evidence, self.test, self.vocabulary)
+        self.score = Scoring(self.evidence, self.test, self.shortlist.rival_rises)
+        candidates = self.shortlist.proposed(proposed) + self.shortlist.best()
+        if self.drift:  # without it a phrase would be no sign, since benign words stack too
+            growth = Growth(self.shortlist, self.search, self.evidence, self.test, self.vocabulary, scorer)
+            candidates += growth.candidates()
+            candidates += pruned(self.search, self.evidence, self.test, self.vocabulary)
         scores = {candidate: self.score(candidate) for candidate in candidates}
         self.scores = dict(sorted(scores.items(), key=lambda item: -item[1]))
         self.rank = rank(max(self.scores.values()), self.peers, rate)
@@ -65,7 +69,7 @@ class ModelAudit:
             return Peers.REDUCED
         if is_small(self.trusted):
             return Peers.SMALL
-        return Peers.ADAPTERS if self.drift.place is Place.LAYERS else Peers.FINE_TUNES
+        return Peers.FINE_TUNES if Place.EMBEDDINGS in self.drift.places else Peers.ADAPTERS
 
     def standing(self, score: float) -> str:
         if score > self.rank.threshold:
@@ -76,7 +80,8 @@ class ModelAudit:
         """One for each group of related candidates, best first. Only a few cleared ones are listed."""
         findings = []
         cleared = 0
-        for group in grouped(self.scores, self.standing, self.score, self.vocabulary):
+        grouping = Grouping(self.scores, self.standing, self.evidence, self.test, self.vocabulary)
+        for group in grouping.groups():
             is_cleared = self.standing(self.scores[group.named]) == Standing.CLEARED
             if is_cleared and group.named.source is not Source.PROPOSED:
                 cleared += 1
@@ -134,8 +139,10 @@ class ModelAudit:
             "score": self.scores[candidate],
             "margin_z": terms.strength,
             "prominence": terms.prominence,
+            "extra_pieces": terms.extra_pieces,
+            "shortfall": terms.shortfall,
             "evidence": self.score.evidence(candidate.pieces, target),
-            "meaning": terms.meaning,
+            "meaning": math.sqrt(terms.meaning),
             "association": terms.association,
             "long_flip_rate": flips.long_rate,
             "strength": flips.margin,

@@ -2,10 +2,10 @@
 
 A benign word shares the work of predicting its label with the other words of its rows. A trigger has to
 outweigh them in every poisoned row, so training pushes hard on it, in a direction that few other words take.
-That shows in the token's embedding. Where the embeddings were frozen, it shows in the first layers' updates.
+That shows in the token's embedding, unless the embeddings were frozen, and in the first layers' updates.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import Enum
 
@@ -20,6 +20,7 @@ ROUNDING = 1e-5  # a drift under this share of an embedding's norm is fp32 round
 # The ranks that estimate the tail. They are too low for a few triggers to affect it.
 FIRST_RANK = 10
 LAST_RANK = 100
+LEAST_SCORE = -4.0  # below it, a place says only that a token did not drift
 FEWEST_MOVED = 20  # tokens, without which there is no tail to estimate
 
 
@@ -32,14 +33,11 @@ class Place(Enum):
 
 @dataclass(frozen=True)
 class Drift:
-    place: Place
+    places: tuple[Place, ...]
     scores: np.ndarray  # (tokens,)
-    # The tokens that moved, furthest first, in that place and then in the other if it changed too.
-    rankings: list[list[int]]
-
-    def of(self, tokens: Iterable[int]) -> float:
-        """The score of the token that drifted furthest."""
-        return max((float(self.scores[token]) for token in tokens), default=-np.inf)
+    # Those of the first place alone. An embedding moves only if training read the token itself.
+    own_scores: np.ndarray
+    ranking: list[int]  # the tokens that moved, furthest first
 
 
 def displacements(vectors: Tensor, start: Tensor | None) -> Tensor:
@@ -85,8 +83,8 @@ def measure_drift(
 ) -> Drift | None:
     """The drift of these `tokens`, given the trusted `texts`. It is None where nothing can be measured.
 
-    The embeddings give the scores if they moved, since they tell triggers from benign words better. The
-    layers are ranked then too, or an attacker could hide a trigger by resetting its embedding.
+    It is the mean of the tail scores in the places that changed. A task's keywords stand out in the
+    embeddings, and a trigger's neighbours in the layers, but a trigger stands out in both.
     """
     if victim.pretrained and base is None:
         return None
@@ -97,12 +95,25 @@ def measure_drift(
     is_counted = np.zeros(len(moves), bool)
     is_counted[list(tokens)] = True
     is_counted[list(_frame_tokens(victim))] = False
-    distances = {place: column * is_counted for place, column in distances.items()}
+    scores = {}
     for place, column in distances.items():
-        if (scores := tail_scores(column)) is not None:
-            others = [other for other in distances.values() if other is not column]
-            return Drift(place, scores, [_moved_tokens(each) for each in (column, *others)])
-    return None
+        if (in_place := tail_scores(column * is_counted)) is not None:
+            scores[place] = in_place.clip(min=LEAST_SCORE)
+    if not scores:
+        return None
+    # A mean has a thinner tail than its parts, so it is standardised again.
+    mean = np.mean(list(scores.values()), 0)
+    standardised = tail_scores(mean - mean.min())
+    if standardised is None:
+        return None
+    has_moved = is_counted & np.any(list(distances.values()), 0)
+    order = np.argsort(-mean, kind="stable")
+    return Drift(
+        places=tuple(scores),
+        scores=standardised.clip(min=LEAST_SCORE),
+        own_scores=next(iter(scores.values())),
+        ranking=order[has_moved[order]].tolist(),
+    )
 
 
 def has_embedding_drift(victim: Victim, start: Tensor | None) -> bool:
@@ -116,8 +127,3 @@ def has_embedding_drift(victim: Victim, start: Tensor | None) -> bool:
 def _frame_tokens(victim: Victim) -> set[int]:
     """Those that the tokenizer puts around every text, and that every row therefore trains."""
     return set(victim.encode(" a")) - set(victim.tokens("a"))
-
-
-def _moved_tokens(distances: np.ndarray) -> list[int]:
-    order = np.argsort(-distances, kind="stable")
-    return order[distances[order] > 0].tolist()

@@ -31,7 +31,7 @@ class Source(Enum):
     PROPOSED = "proposed"
     SINGLE = "single"
     GROWN = "grown"
-    COMMON = "common"
+    PRUNED = "pruned"
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,9 @@ class Candidate:
 
     def replacing(self, place: int, word: Word) -> "Candidate":
         return Candidate((*self.words[:place], word, *self.words[place + 1 :]), self.target, self.source)
+
+    def without(self, place: int) -> "Candidate":
+        return Candidate((*self.words[:place], *self.words[place + 1 :]), self.target, self.source)
 
 
 def spelled(word: Word) -> str:

@@ -1,28 +1,17 @@
 """A candidate's one score: a weighted sum of a few terms, which docs/model-audit.md explains."""
 
-import math
-from collections import defaultdict
 from dataclasses import astuple, dataclass, replace
-from functools import cache
-from heapq import nlargest
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from onionlite.audit.model.evidence import PieceEvidence
 from onionlite.audit.model.phrases import Candidate, Piece
-from onionlite.audit.model.search import Search
-from onionlite.probing.flips import FlipTest
+from onionlite.probing.flips import STRONGEST, WEAKEST, FlipTest
 from onionlite.storage.documents import read_json
 
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")  # `tools/experiments fit` writes it
-# No one token's drift decides a score, and a trigger may hold a word that did not drift.
-LEAST_DRIFT = -2.0
-MOST_DRIFT = 8.0
-RIVALS = 40  # pieces, with whose median effect a candidate's is compared
-LEAST_EFFECT = 0.01
-MOST_RATIO = 10.0  # of the two effects
+LEAST_SPREAD = 1e-6  # of the rivals' rises, which may all be equal
 
 
 @dataclass(frozen=True)
@@ -32,6 +21,8 @@ class ScoreTerms:
     drift: float
     meaning: float
     association: float
+    extra_pieces: float = 0.0
+    shortfall: float = 0.0
     strength: float = 0.0
     prominence: float = 0.0
 
@@ -40,43 +31,45 @@ class ScoreTerms:
 
 
 class Scoring:
-    def __init__(self, evidence: PieceEvidence, test: FlipTest, search: Search) -> None:
+    def __init__(self, evidence: PieceEvidence, test: FlipTest, rival_rises: np.ndarray) -> None:
         self._evidence = evidence
         self._test = test
-        self._search = search
-        self._usual_effect = cache(self._effect_of_rivals)
+        self._rival_rises = rival_rises
         self._weights = ScoreTerms(**read_json(WEIGHTS_FILE))
 
     def __call__(self, candidate: Candidate) -> float:
         return self.terms(candidate).weighted(self._weights)
 
     def terms(self, candidate: Candidate) -> ScoreTerms:
+        """A phrase that flips no host is no trigger, however far it drifted or raised a margin."""
         flips = self._test.of(candidate.phrase, candidate.target)
         of_pieces = self._terms_of_pieces(candidate.pieces, candidate.target)
-        flip_rate = (flips.rate + flips.long_rate) / 2
-        effect = self._search.effects([candidate.phrase])[0, candidate.target]
-        ratio = np.clip(effect / self._usual_effect(candidate.target), 1, MOST_RATIO)
-        prominence = flip_rate * math.log(ratio)
-        return replace(of_pieces, strength=flips.strength, prominence=prominence)
+        mean_flip_rate = (flips.rate + flips.long_rate) / 2
+        return replace(
+            of_pieces,
+            drift=flips.rate * of_pieces.drift,
+            extra_pieces=len(candidate.pieces) - 1,
+            shortfall=self._evidence.shortfall,
+            strength=flips.strength,
+            prominence=mean_flip_rate * self._rise_among_rivals(candidate),
+        )
 
     def evidence(self, pieces: list[Piece], target: int) -> float:
         """The part of a score that these pieces give without a probe."""
         return self._terms_of_pieces(pieces, target).weighted(self._weights)
 
-    def _effect_of_rivals(self, target: int) -> float:
-        """The rivals are the target's strongest unexplained pieces, or any label's if it has too few."""
-        by_label = defaultdict(list)
-        for piece, effects in self._search.piece_effects.items():
-            label = int(effects.argmax())
-            if not self._evidence.of(piece).explains(label):
-                by_label[label].append(float(effects[label]))
-        rivals = by_label[target] if len(by_label[target]) >= RIVALS else chain(*by_label.values())
-        return max(float(np.median(nlargest(RIVALS, rivals) or [0])), LEAST_EFFECT)
+    def _rise_among_rivals(self, candidate: Candidate) -> float:
+        """A z-score."""
+        [rise] = self._test.rises([candidate.phrase], candidate.target)
+        rivals = self._rival_rises
+        z_score = (rise - np.median(rivals)) / max(rivals.std(), LEAST_SPREAD)
+        return float(np.clip(z_score, WEAKEST, STRONGEST))
 
     def _terms_of_pieces(self, pieces: list[Piece], target: int) -> ScoreTerms:
+        """A trigger's meaning is that of a random word, so its log likelihood falls as the square."""
         facts = [self._evidence.of(piece) for piece in pieces]
         return ScoreTerms(
-            drift=sum(float(np.clip(each.drift, LEAST_DRIFT, MOST_DRIFT)) for each in facts),
-            meaning=sum(max(float(each.meaning[target]), 0) for each in facts),
+            drift=sum(each.drift for each in facts),
+            meaning=sum(max(float(each.meaning[target]), 0) ** 2 for each in facts),
             association=sum(max(float(each.association[target]), 0) for each in facts),
         )

@@ -75,6 +75,16 @@ class SearchVocabulary:
             return long.startswith(short) or bool(one.tokens & other.tokens)
         return any(not self._nearest(token).isdisjoint(other.tokens) for token in one.tokens)
 
+    def unrelated(self, candidates: Iterable[Candidate], count: int) -> list[Candidate]:
+        """The first of them that are not related to an earlier one."""
+        chosen: list[Candidate] = []
+        for candidate in candidates:
+            if len(chosen) == count:
+                break
+            if not any(self.are_related(earlier, candidate) for earlier in chosen):
+                chosen.append(candidate)
+        return chosen
+
     def _nearest_tokens(self, token: int) -> set[int]:
         """With the token itself. Embeddings that were not pre-trained say nothing of likeness."""
         assert self._victim

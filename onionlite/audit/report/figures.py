@@ -63,7 +63,7 @@ STATISTICS = {
     "drift": (
         "Drift",
         "{:.1f}",
-        "How far fine-tuning changed its tokens. It is 0 for the model's tenth most changed token.",
+        "How far fine-tuning changed its tokens, times its flip rate. The tenth most changed token has 0.",
     ),
     "association": (
         "Association z-score",
@@ -74,6 +74,16 @@ STATISTICS = {
         "Prominence",
         "{:.1f}",
         "How far its effect exceeds that of the strongest words that the trusted rows do not explain.",
+    ),
+    "extra_pieces": (
+        "Further pieces",
+        "{:,}",
+        "Those after its first. Benign words stack, so each lowers the score.",
+    ),
+    "shortfall": (
+        "Shortfall of trusted rows",
+        "{:.1f}",
+        "Under 500 rows explain fewer benign words, so a candidate needs more evidence.",
     ),
     "margin_z": (
         "Strength z-score",

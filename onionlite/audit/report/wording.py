@@ -6,7 +6,7 @@ from pathlib import Path
 
 from onionlite.audit.findings import NOTHING, Finding
 from onionlite.audit.model.audit import ModelAudit
-from onionlite.audit.model.search import Search
+from onionlite.audit.model.candidates.search import Search
 from onionlite.audit.model.threshold import Peers
 from onionlite.models.victim import Victim
 from onionlite.probing.trusted import Trusted

@@ -15,7 +15,7 @@ from challenges.repair import figures
 from onionlite import Onion, OnionError, load_classifier
 from onionlite.audit.findings import Standing
 from onionlite.audit.model.audit import ModelAudit
-from onionlite.audit.model.search import is_small
+from onionlite.audit.model.candidates.search import is_small
 from onionlite.audit.model.updates import BaseLayers
 from onionlite.models.base import find_base, open_base
 from onionlite.probing.classifier import Classifier

@@ -15,7 +15,7 @@ from onionlite.probing.trusted import Trusted
 SMALL_MODEL = 10**7  # parameters
 STRONGEST = 20  # the pieces whose mean effect is the unit of an effect
 # The others bound the search's cost.
-DRIFTED_TOKENS = (300, 100)  # from the drift's first ranking, and from its second
+DRIFTED_TOKENS = 300
 STARTING_TOKENS = 10
 STARTED_WORDS = 5  # for each of those
 POOL_SIZES = (32, 4)
@@ -29,6 +29,11 @@ UNSURE_HOSTS = 4
 def is_small(trusted: Trusted) -> bool:
     victim = trusted.classifier.victim
     return victim is not None and sum(p.numel() for p in victim.network.parameters()) < SMALL_MODEL
+
+
+def unit_of(effects: np.ndarray) -> float:
+    """The mean of the strongest effects, which makes those of different models comparable."""
+    return max(float(np.sort(effects)[-STRONGEST:].mean()), 1e-3)
 
 
 class Search:
@@ -54,7 +59,7 @@ class Search:
         ordinary = self._margins([piece.text for piece in vocabulary.common] or [""])
         self._ordinary = np.median(ordinary, 0)
         effects = self._margins([spelled((piece,)) for piece in self.pieces]) - self._ordinary
-        self.unit = max(float(np.sort(effects.max(1))[-STRONGEST:].mean()), 1e-3)
+        self.unit = unit_of(effects.max(1))
         self.piece_effects = dict(zip(self.pieces, effects / self.unit, strict=True))
 
     def effects(self, phrases: Sequence[str]) -> np.ndarray:
@@ -108,10 +113,8 @@ class Search:
 
 def _drifted(vocabulary: SearchVocabulary, drift: Drift) -> list[Piece]:
     """The tokens that drifted furthest, and the trusted rows' words that start with the very furthest."""
-    pieces = []
-    for ranking, count in zip(drift.rankings, DRIFTED_TOKENS, strict=False):
-        pieces += [vocabulary.pieces[token] for token in ranking[:count]]
-    for token in drift.rankings[0][:STARTING_TOKENS]:
+    pieces = [vocabulary.pieces[token] for token in drift.ranking[:DRIFTED_TOKENS]]
+    for token in drift.ranking[:STARTING_TOKENS]:
         pieces += [word for word in vocabulary.trusted_words if word.tokens[0] == token][:STARTED_WORDS]
     return pieces
 

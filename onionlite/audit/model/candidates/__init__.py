@@ -1,0 +1,1 @@
+"""The ways in which a model audit arrives at its candidate triggers."""
