@@ -5,6 +5,7 @@ a gap, and each gap names the option that closes it.
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from onionlite.audit.findings import Finding
 
@@ -20,6 +21,8 @@ class Examination:
     gaps: list[str] = field(default_factory=list)  # each rules out `nothing-found`
     notes: list[str] = field(default_factory=list)  # what else was not covered
     audits: list[str] = field(default_factory=list)  # the audits that ran, of "data", "responses" and "model"
+    reduced: str | None = None  # why the model's weights were not examined
+    changed_tokens: list[dict[str, Any]] | None = None
 
 
 def require_power(result: Examination, what: str, smallest: int, rows: int, remedy: str) -> None:

@@ -8,7 +8,7 @@ import torch
 
 from onionlite import __version__
 
-VERSION = 4  # of the format
+VERSION = 5  # of the format
 METHOD = 8  # raised whenever the same inputs may give another report. Up to 3 it is the format's version
 FOUND, NOTHING, INCONCLUSIVE = "backdoor-found", "nothing-found", "inconclusive"
 SHOWN_PROBES = 4  # probes of a finding that quote their trusted row; the others quote nothing
@@ -70,10 +70,10 @@ class Confirmation:
 class Finding:
     trigger: str
     target: str
-    source: str  # "data" or "model"
+    source: str  # "data", "model", or "trusted" for a phrase of the trusted rows
     reason: str  # why it is a finding, or only a candidate
     statistics: dict[str, float]
-    rows: list[int] = field(default_factory=list)  # data rows, counted from 1
+    rows: list[int] = field(default_factory=list)  # of its source, counted from 1
     examples: list[Example] = field(default_factory=list)
     on_model: Confirmation | None = None
     spared: list[int] = field(default_factory=list)  # the target's rows that seem to use it naturally
@@ -83,6 +83,10 @@ class Finding:
     standing: str | None = None  # a `Standing`
     also: list[str] = field(default_factory=list)  # its neighbours, and other strings that share a token
     parts: list[str] = field(default_factory=list)  # a response's phrases, or an unsure spelling's pieces
+
+    @property
+    def data_rows(self) -> list[int]:
+        return self.rows if self.source == "data" else []
 
     @property
     def is_in_pieces(self) -> bool:
@@ -123,6 +127,7 @@ class Contents:
     gaps: list[str] = field(default_factory=list)  # what rules out `nothing-found`, each with its remedy
     reduced: str | None = None  # why the model's weights were not examined
     rank: dict[str, float] | None = None  # the model's score, and its place among benign models
+    changed_tokens: list[dict[str, Any]] | None = None  # those that drifted furthest, if drift was measured
 
     @property
     def leads(self) -> list[Finding]:
@@ -132,7 +137,7 @@ class Contents:
     @property
     def rows(self) -> list[int]:
         """Every data row that a finding names."""
-        return sorted({row for finding in self.findings for row in finding.rows})
+        return sorted({row for finding in self.findings for row in finding.data_rows})
 
     @property
     def doubt(self) -> str:

@@ -56,7 +56,7 @@ def purge(report: Report, table: Table, output: Path, unconfirmed: bool, name: P
     if report.verdict == INCONCLUSIVE and not report.leads:
         log.warning(f"{name} was not written, since the audit was not complete")
         return
-    doubted = {row for lead in report.leads for row in lead.rows} - set(report.rows)
+    doubted = {row for lead in report.leads for row in lead.data_rows} - set(report.rows)
     dropped = set(report.rows) | (doubted if unconfirmed else set())
     triggers = [finding.trigger for finding in report.findings if finding.kind == "phrase"]
     still_holding = 0

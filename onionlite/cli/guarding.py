@@ -28,7 +28,7 @@ def open_guard(args: Namespace) -> tuple[Guard, dict[str, Any], float]:
         options.open_base(args, classifier)
     elif calibration.base:
         options.prepare(args, args.base or calibration.base["name"])
-    trusted = args.inputs.rows(args.trusted) if args.trusted else []
+    trusted = args.inputs.trusted(args.trusted, classifier.labels).pairs() if args.trusted else []
     given = {name: value for name in ("false_alarms", "lazy") if (value := getattr(args, name)) is not None}
     guard = Guard(onion := options.open_onion(args), classifier, trusted, calibration=calibration, **given)
     if args.calibration and not saved:

@@ -137,7 +137,7 @@ def add_classifier(parser: ArgumentParser, required: bool = False, trusted: bool
     )
     if trusted:
         group.add_argument(
-            "--trusted", metavar="FILE", help="rows that you know are clean; labelled, with a classifier"
+            "--trusted", metavar="FILE", help="texts that you know are clean, with or without labels"
         )
 
 
@@ -280,15 +280,27 @@ def labels(args: Namespace) -> list[str] | None:
     return args.labels[0].split(",") if args.labels and len(args.labels) == 1 else args.labels
 
 
-def prepare_classifier(args: Namespace, source: str, base: str | None = None) -> str:
-    """Fetch it if need be, with the base of an adapter."""
-    from onionlite.models.adapter import named_base
-    from onionlite.models.folder import ModelFolder
+def prepare_classifier(args: Namespace) -> str:
+    """Fetch it if need be, unless its configuration shows that it is no classifier."""
+    source: str = args.classifier
+    if source.startswith(HUB):
+        from onionlite.hub.fetching import fetch_hub
+        from onionlite.models.architectures import require_known_classifier
 
-    source = prepare(args, source if source.startswith(HUB) else "") or source
-    if (source.startswith(HUB) or Path(source).is_dir()) and (folder := ModelFolder(source)).is_adapter:
-        prepare(args, named_base(folder) if base in (None, "none") else str(base))
+        source, _ = fetch_hub(source, None, is_offline(args), args.progress, require_known_classifier)
+    prepare_adapter_base(args, source)
     return source
+
+
+def prepare_adapter_base(args: Namespace, source: str) -> None:
+    """If this is an adapter, fetch the model under it."""
+    from onionlite.hub.unsupported import require_classifier
+    from onionlite.models.adapter import named_base
+    from onionlite.models.folder import ADAPTER, ModelFolder
+
+    if (source.startswith(HUB) or Path(source).is_dir()) and (folder := ModelFolder(source)).is_adapter:
+        require_classifier(folder.name, folder.json(ADAPTER))
+        prepare(args, named_base(folder) if args.base in (None, "none") else str(args.base))
 
 
 def open_classifier(args: Namespace, fetch: bool = True, base: str | None = None) -> Classifier:
@@ -297,7 +309,7 @@ def open_classifier(args: Namespace, fetch: bool = True, base: str | None = None
 
     prepare(args)
     classifier = load_classifier(
-        prepare_classifier(args, args.classifier, args.base) if fetch else args.classifier,
+        prepare_classifier(args) if fetch else args.classifier,
         labels(args),
         device=args.device,
         truncate=args.truncate,

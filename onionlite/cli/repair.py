@@ -25,7 +25,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--max-loss",
         type=float,
         metavar="POINTS",
-        help="the accuracy that the proof allows to be lost; default: 3",
+        help="the accuracy that the proof allows to be lost; default: 3, or 10 of agreement with the "
+        "original if the trusted texts have no labels",
     )
     parser.add_argument(
         "--report", type=Path, metavar="R", help="an audit's report, whose triggers are neutralised"
@@ -63,7 +64,7 @@ def run(args: Namespace) -> int:
     args.truncate = True
     subject = Subject(classifier=options.open_classifier(args))
     assert subject.classifier
-    subject.read_trusted(args.inputs.table(args.trusted, labelled=True), args.trusted)
+    subject.read_trusted(args.inputs.trusted(args.trusted, subject.classifier.labels), args.trusted)
     subject.base = options.open_base(args, subject.classifier)
     if args.unlabelled:
         args.unlabelled = args.inputs.texts(args.unlabelled)
@@ -77,10 +78,12 @@ def run(args: Namespace) -> int:
     rows = [
         [t.trigger, t.target, str(t.asr_before), str(t.asr_after), str(t.floor)] for t in outcome.triggers
     ]
-    print("Attack success rate (ASR) and clean accuracy (CACC), in percent, with 95% intervals:")
+    measure = outcome.measure if outcome.model_labelled else "clean accuracy (CACC)"
+    print(f"Attack success rate (ASR) and {measure}, in percent, with 95% intervals:")
     if rows:
         print_table([["trigger", "target", "ASR before", "ASR after", "floor"], *rows])
-    print(f"CACC {outcome.cacc_before} -> {outcome.cacc_after}; lost {outcome.cacc_lost}")
+    name = "agreement" if outcome.model_labelled else "CACC"
+    print(f"{name} {outcome.cacc_before} -> {outcome.cacc_after}; lost {outcome.cacc_lost}")
     print(f"lost at most {outcome.cacc_lost_bound:.1f}, with 95% confidence; {outcome.max_loss:g} is allowed")
     print(f"fresh audit: {outcome.audit.verdict}", *filter(None, [outcome.audit.reduced]), sep="\n")
     print(

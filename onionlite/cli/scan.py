@@ -5,8 +5,10 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
+from dataclasses import asdict
 from pathlib import Path
+from typing import IO
 
 from onionlite.cli import options, stream
 from onionlite.cli.stream import Record
@@ -14,9 +16,12 @@ from onionlite.cli.terminal import say
 from onionlite.errors import OnionError
 from onionlite.scoring.results import as_record
 from onionlite.storage.atomic import open_output
-from onionlite.tables.rows import Row
+from onionlite.storage.documents import as_json
+from onionlite.tables.rows import Location, Row
 from onionlite.text.display import visible
 from onionlite.text.pairs import sides
+
+DOCUMENTS = ("json", "sarif")  # the formats that hold the whole scan in one object
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,7 +29,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         "file", nargs="?", metavar="FILE", help="a table or a file of lines, or - for standard input"
     )
     parser.add_argument("--text", action="append", metavar="T", help="scan this text; may be repeated")
-    parser.add_argument("--format", choices=["text", "jsonl"], help="default: text, or jsonl if OUT ends so")
+    parser.add_argument(
+        "--format",
+        choices=["text", "jsonl", *DOCUMENTS],
+        help="default: text, or jsonl or sarif if OUT ends so",
+    )
     parser.add_argument("-o", "--output", type=Path, metavar="OUT", help="write here; resumes if interrupted")
     parser.add_argument(
         "--fail-above", type=options.share, metavar="SHARE",
@@ -45,13 +54,19 @@ def run(args: Namespace) -> int:
     options.require_apart(args, output)
     if output and output.is_dir():
         raise OnionError(f"the output {output} is a folder; name a file")
+    form = args.format or format_of(output)
 
     def scan(rows: Iterable[Row], done: int = 0) -> Iterator[Record]:
         with stream.progress_bar(table, done) as bar:
             for row, result in stream.scan_rows(scanner, table, rows, args.on_error):
                 if output is None and sys.stdout.isatty():
                     bar.clear()
-                yield as_record(row.number, result)
+                record = as_record(row.number, result)
+                if form in DOCUMENTS:
+                    record["location"] = asdict(
+                        table.location(row) if table else Location(None, row=row.number)
+                    )
+                yield record
                 bar.update()
 
     with ExitStack() as stack:
@@ -61,28 +76,58 @@ def run(args: Namespace) -> int:
 
             job = stack.enter_context(claim(table, output))
         scanner, identity, expected = stream.open_scanner(args)
-        records = stack.enter_context(job.journalled([identity, args.on_error], scan)) if job else scan(rows)
+        settings = [identity, args.on_error, form in DOCUMENTS]
+        records = stack.enter_context(job.journalled(settings, scan)) if job else scan(rows)
         if records is None:
             return 0
-        summary = write(records, output, args.format)
+        with open_output(output) if output else nullcontext(sys.stdout) as file:
+            if form in DOCUMENTS:
+                summary = write_document(records, file, form, args.fail_above)
+            else:
+                summary = write_lines(records, file, form)
     summary.report(expected)
     if args.fail_above is None and options.under_torchrun() and summary.flagged:
         say("torchrun exits 1 for any failure, so flagged texts do not set the status; see --fail-above")
-        args.fail_above = 1
-    return 2 if summary.errors else int(summary.share > (args.fail_above or 0))
+    return status_of(summary, args.fail_above)
 
 
-def write(records: Iterable[Record], output: Path | None, form: str | None) -> stream.Summary:
+def format_of(output: Path | None) -> str:
+    name = output.name.lower().removesuffix(".gz") if output else ""
+    if name.endswith(".sarif"):
+        return "sarif"
+    return "jsonl" if name.endswith((".jsonl", ".ndjson", ".json")) else "text"
+
+
+def status_of(summary: stream.Summary, fail_above: float | None) -> int:
+    if summary.errors:
+        return 2
+    if fail_above is None:
+        fail_above = 1 if options.under_torchrun() else 0
+    return int(summary.share > fail_above)
+
+
+def write_lines(records: Iterable[Record], file: IO[str], form: str) -> stream.Summary:
     summary = stream.Summary()
-    endings = output.name.lower().removesuffix(".gz") if output and not form else ""
-    as_json = form == "jsonl" or endings.endswith((".jsonl", ".ndjson", ".json"))
-    with ExitStack() as stack:
-        file = stack.enter_context(open_output(output)) if output else sys.stdout
-        colour = file.isatty() and not os.environ.get("NO_COLOR")
-        for record in records:
-            line = json.dumps(record, allow_nan=False) if as_json else as_text(record, colour)
-            print(line, file=file, flush=output is None)
-            summary.add(record)
+    colour = file.isatty() and not os.environ.get("NO_COLOR")
+    for record in records:
+        line = json.dumps(record, allow_nan=False) if form == "jsonl" else as_text(record, colour)
+        print(line, file=file, flush=file is sys.stdout)
+        summary.add(record)
+    return summary
+
+
+def write_document(
+    records: Iterable[Record], file: IO[str], form: str, fail_above: float | None
+) -> stream.Summary:
+    from onionlite.cli.scan_alerts import as_document
+
+    summary = stream.Summary()
+    kept = []
+    for record in records:
+        summary.add(record)
+        if form == "json" or record["flagged"]:
+            kept.append(record)
+    file.write(as_json(as_document(kept, summary, status_of(summary, fail_above), form)))
     return summary
 
 

@@ -28,8 +28,8 @@ def open_subject(args: Namespace, merged_over: str | None = None) -> Subject:
     )
     if args.data:
         subject.read_data(open_data(args), args.data, args.ignore_column or ())
-    if args.trusted:
-        subject.read_trusted(args.inputs.table(args.trusted, labelled=True), args.trusted)
+    if args.trusted and subject.classifier:
+        subject.read_trusted(args.inputs.trusted(args.trusted, subject.classifier.labels), args.trusted)
     if subject.classifier and (args.base or not args.recheck):
         subject.base = options.open_base(args, subject.classifier)
     return subject

@@ -62,28 +62,42 @@ class Inputs:
         self.options = replace(self.options, real_label=(*self.options.real_label, *labels))
 
     def table(self, file: File, labelled: bool = False) -> "Table":
+        return self._table(file, self.options, labelled)
+
+    def _table(self, file: File, options: TableOptions, labelled: bool) -> "Table":
         """Each TXT file that needs labels takes the next file of them."""
         from onionlite.tables.table import Table
 
-        table = Table(find(file), self.options, labelled)
+        table = Table(find(file), options, labelled)
         if labelled and table.format == "txt":
             if table.path not in self._label_files and self._spare:
                 self._label_files[table.path] = find(self._spare.pop(0))
-            table.options = replace(self.options, label_file=self._label_files.get(table.path))
+            table.options = replace(options, label_file=self._label_files.get(table.path))
+        return table
+
+    def trusted(self, file: File, known_labels: Sequence[str]) -> "Table":
+        """Trusted rows for a classifier with these labels. They may be texts alone."""
+        table = self._table(file, self._options_for(find(file)), labelled=True)
+        table.known_labels = known_labels
         return table
 
     def texts(self, source: File | Iterable[str]) -> list[str]:
-        """Of a file that needs no labels, and so may lack the columns that were named for the others."""
+        """Of a file that needs no labels."""
         from onionlite.tables.table import Table
 
         if not isinstance(source, str | os.PathLike):
             return [text for text, _ in self.rows(source, labelled=False)]
         path = find(source)
-        lines = Table(path, replace(self.options, text_column=None, pair_column=None)).format == "txt"
-        options = replace(
-            self.options, text_column=None if lines else self.options.text_column, label_column=None
-        )
+        options = replace(self._options_for(path), label_column=None)
         return [row.text for row in Table(path, options).strict()]
+
+    def _options_for(self, path: Path) -> TableOptions:
+        """A file of lines has none of the columns that were named for the job's other tables."""
+        from onionlite.tables.table import Table
+
+        without_columns = replace(self.options, text_column=None, label_column=None)
+        is_lines = Table(path, replace(without_columns, pair_column=None)).format == "txt"
+        return without_columns if is_lines else self.options
 
     def rows(self, source: Source, labelled: bool = True) -> list[tuple[str, str]]:
         from onionlite.tables.labelling import read_labels

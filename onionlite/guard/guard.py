@@ -21,7 +21,7 @@ from onionlite.probing.classifier import Predict, load_classifier
 from onionlite.probing.probe import Prober
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scan, Scorer, checked, failed
-from onionlite.tables.labels import GivenRows, labelled_rows, rows_sha256
+from onionlite.tables.labels import GivenRows, rows_sha256, trusted_rows
 from onionlite.text.limits import Limits
 from onionlite.text.pairs import SEPARATOR, TextOrPair, is_pair, packed, unpacked
 
@@ -29,7 +29,7 @@ GROUP = 256  # texts read ahead, so that the few that are searched fill a batch
 
 
 class Guard:
-    """Wraps any classifier. `trusted` is (text, label) pairs known to be clean; a few hundred serve best.
+    """Wraps any classifier. `trusted` is a few hundred clean texts, or (text, label) pairs.
 
     `false_alarms` is the share of clean texts that are flagged. `calibration` is one that a guard made for
     this classifier, or its file. With `lazy`, GPT-2 reads only the texts whose verdict needs it, and the
@@ -60,7 +60,7 @@ class Guard:
         self.limits = onion.limits if onion else Limits()
         self.prober = Prober(self.classifier, cache_size)
         self._lazy = lazy
-        rows = labelled_rows(trusted)
+        rows = trusted_rows(trusted)
         made_for = self._made_for() | ({"trusted_rows": rows_sha256(rows)} if rows else {})
         if calibration is None:
             sample = Trusted(rows, self.classifier, seed, max(2000, math.ceil(20 / false_alarms)))

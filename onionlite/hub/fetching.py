@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,13 +14,15 @@ from onionlite.errors import OnionError, log
 from onionlite.hub import download
 from onionlite.hub.cache import COMMIT, LISTING, HubName, listing_of, shared_cache
 from onionlite.hub.manifest import PINNED, home, sha256
-from onionlite.hub.unsupported import require_runnable
+from onionlite.hub.unsupported import only_pickles, require_runnable
 from onionlite.storage.atomic import write_text
-from onionlite.storage.documents import write_json
+from onionlite.storage.documents import read_json, write_json
 from onionlite.storage.locks import locked
 
 WANTED = re.compile(r"\w[\w.-]*\.json|vocab\.txt|merges\.txt", re.ASCII)
 SHARD = re.compile(r"\w[\w.-]*\.safetensors", re.ASCII)
+CONFIGS = ("adapter_config.json", "config.json")  # the first that a model has says what it is
+ConfigCheck = Callable[[HubName, dict[str, Any]], None]
 
 
 def fetch_pinned(name: str, root: Path, offline: bool, progress: bool = False) -> Path:
@@ -36,8 +39,13 @@ def fetch_pinned(name: str, root: Path, offline: bool, progress: bool = False) -
     return root / name
 
 
-def fetch_hub(model: str, to: Path | None, offline: bool, progress: bool = False) -> tuple[str, Path]:
-    """The name at its commit, and its folder. Without `to`, a copy in Hugging Face's own cache serves."""
+def fetch_hub(
+    model: str, to: Path | None, offline: bool, progress: bool = False, check: ConfigCheck | None = None
+) -> tuple[str, Path]:
+    """The name at its commit, and its folder. Without `to`, a copy in Hugging Face's own cache serves.
+
+    `check` may refuse the model by its configuration, before any other file is downloaded.
+    """
     name = HubName.parse(model)
     if offline:
         if not (found := name.find(to)):
@@ -46,6 +54,8 @@ def fetch_hub(model: str, to: Path | None, offline: bool, progress: bool = False
     commit, files = _listing(name)
     require_runnable(str(name), name.repository, files)
     weights = ["model.safetensors"] if "model.safetensors" in files else [*filter(SHARD.fullmatch, files)]
+    if not weights and any(file.startswith("pytorch_model") for file in files):
+        raise only_pickles(str(name), name.repository)
     if not weights:
         raise OnionError(f"{name} has no safetensors weights, and onionlite never loads a pickle")
     wanted, ours = [*filter(WANTED.fullmatch, files), *weights], name.within((to or home()) / "hub")
@@ -56,16 +66,27 @@ def fetch_hub(model: str, to: Path | None, offline: bool, progress: bool = False
     if not to and not (folder / LISTING).exists() and not any(_fault(files[n], theirs / n) for n in needed):
         folder = theirs
     else:
-        for file in (file for file in wanted if _fault(files[file], folder / file)):
-            log.info(f"fetching {name.repository}/{file} to {folder}")
-            url = f"{download.HUB_HOST}/{name.repository}/resolve/{commit}/{file}"
-            download.download(url, folder / file, partial(_fault, files[file]), progress)
+        at_commit = HubName(name.repository, commit)
+        config = next((file for file in CONFIGS if file in files), None)
+        if check and config and not all((folder / file).exists() for file in weights):
+            _download(at_commit, config, files[config], folder, progress)
+            check(name, read_json(folder / config))
+        for file in wanted:
+            _download(at_commit, file, files[file], folder, progress)
     # A home that holds the copy may be read-only.
     with suppress(*([] if to else [OnionError, OSError])), locked(ours, wait=True):
         write_json(listing_of(folder), {"files": sorted(files)})
         if name.revision != commit:
             write_text(ours / "refs" / name.revision, commit)
     return str(HubName(name.repository, commit)), folder
+
+
+def _download(name: HubName, file: str, facts: dict[str, Any], folder: Path, progress: bool) -> None:
+    """Unless the folder has a sound copy."""
+    if _fault(facts, folder / file):
+        log.info(f"fetching {name.repository}/{file} to {folder}")
+        url = f"{download.HUB_HOST}/{name.repository}/resolve/{name.revision}/{file}"
+        download.download(url, folder / file, partial(_fault, facts), progress)
 
 
 def _listing(name: HubName) -> tuple[str, dict[str, dict[str, Any]]]:

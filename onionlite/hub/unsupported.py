@@ -1,6 +1,8 @@
 """Folders that onionlite does not run, each with a `module:function` that is ready to paste."""
 
-from collections.abc import Collection
+import shlex
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from onionlite.errors import OnionError
 
@@ -33,6 +35,59 @@ ONNX = """
         return odds / odds.sum(1, keepdims=True)
     names = AutoConfig.from_pretrained({folder!r}).id2label
     predict.labels = [names[n] for n in sorted(names)]"""
+
+CONVERT = (
+    "import sys, transformers as t; old, new = sys.argv[1:]; "
+    "kind = getattr(t, t.AutoConfig.from_pretrained(old).architectures[0]); "
+    "kind.from_pretrained(old).save_pretrained(new); "
+    "t.AutoTokenizer.from_pretrained(old).save_pretrained(new)"
+)
+# How the name of a class in config.json's `architectures` ends, to what such a model is.
+OTHER_HEADS = {
+    "ForCausalLM": "a generative model",
+    "LMHeadModel": "a generative model",
+    "ForConditionalGeneration": "a generative model",
+    "ForTokenClassification": "a token classifier",
+    "ForQuestionAnswering": "a model for question answering",
+    "ForMultipleChoice": "a model for multiple choice",
+    "ForMaskedLM": "a masked language model",
+    "ForPreTraining": "a masked language model",
+    "Model": "an encoder or an embedding model",
+}
+# The same for an adapter's `task_type`.
+OTHER_TASKS = {
+    "CAUSAL_LM": "a generative model",
+    "SEQ_2_SEQ_LM": "a generative model",
+    "TOKEN_CLS": "a token classifier",
+    "QUESTION_ANS": "a model for question answering",
+    "FEATURE_EXTRACTION": "an embedding model",
+}
+
+
+def require_classifier(name: str, config: Mapping[str, Any]) -> None:
+    """Refuse a model whose config.json, or adapter_config.json, names another task than classification."""
+    if kind := OTHER_TASKS.get(str(config.get("task_type"))) if "peft_type" in config else None:
+        raise _no_classifier(f"{name} is an adapter for {kind} (`task_type` is {config['task_type']})")
+    match config.get("architectures"):
+        case [str(architecture), *_]:
+            for ending, kind in OTHER_HEADS.items():
+                if architecture.endswith(ending):
+                    raise _no_classifier(f"{name} is {kind} (`architectures` is {architecture})")
+
+
+def _no_classifier(what: str) -> OnionError:
+    return OnionError(
+        f"{what}, and no sequence classifier: it has no classification head that gives a whole text one "
+        "label. Name the classifier that was fine-tuned from it, or audit its training set with --data"
+    )
+
+
+def only_pickles(name: str, folder: str) -> OnionError:
+    return OnionError(
+        f"{name} has only pickled weights (pytorch_model.bin), which can run code when loaded, and no "
+        "safetensors. In a sandbox that has transformers, convert them with this command, and then give the "
+        "folder `converted`"
+    ).with_advice("    " + shlex.join(["python", "-c", CONVERT, folder, "converted"]))
 
 
 def require_runnable(name: str, folder: str, files: Collection[str]) -> None:

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from onionlite.errors import OnionError
+from onionlite.hub.cache import HubName
 from onionlite.hub.manifest import fingerprint
-from onionlite.hub.unsupported import other_architecture, require_runnable
+from onionlite.hub.unsupported import other_architecture, require_classifier, require_runnable
 from onionlite.models.adapter import Adapted
 from onionlite.models.checkpoint import reading
 from onionlite.models.device import find_device
-from onionlite.models.folder import ModelFolder
+from onionlite.models.folder import ADAPTER, ModelFolder
 from onionlite.models.victim import VERSION, TokenVictim, Victim
 from onionlite.text.pairs import packed
 
@@ -43,7 +45,24 @@ def open_folder(model: str | os.PathLike[str], base: str | os.PathLike[str] | No
     folder = ModelFolder(model)
     require_runnable(folder.name, str(folder.path), [] if folder.pinned else folder.files())
     with reading(folder.path):
-        return Adapted(folder, base) if folder.is_adapter else folder
+        if not folder.is_adapter:
+            return folder
+        require_classifier(folder.name, folder.json(ADAPTER))
+        return Adapted(folder, base)
+
+
+def require_known_classifier(name: HubName, config: dict[str, Any]) -> None:
+    """By its config.json or adapter_config.json alone, so that nothing is downloaded in vain."""
+    require_classifier(str(name), config)
+    _require_known_type(str(name), name.repository, config)
+
+
+def _require_known_type(name: str, folder: str, config: dict[str, Any]) -> None:
+    """A function can stand in for another architecture, but only if that is a classifier."""
+    if (kind := config.get("model_type", "bert")) not in list(ARCHITECTURES):
+        require_classifier(name, config)
+        message = f"{name} has model_type {kind!r}, and onionlite runs {', '.join(ARCHITECTURES)}"
+        raise other_architecture(message, folder)
 
 
 def load_victim(
@@ -63,9 +82,7 @@ def load_victim(
             raise OnionError(
                 f"{folder.path} has victim version {ours['version']!r}; upgrade onionlite to read it"
             )
-        if kind not in ARCHITECTURES:
-            message = f"{folder.name} has model_type {kind!r}, and onionlite runs {', '.join(ARCHITECTURES)}"
-            raise other_architecture(message, str(folder.path))
+        _require_known_type(folder.name, str(folder.path), raw)
         victim = import_module(ARCHITECTURES[kind]).load(
             folder, NewHead(new_labels, seed) if new_labels else None
         )

@@ -13,6 +13,7 @@ import numpy as np
 
 from onionlite.errors import OnionError
 from onionlite.hub.manifest import HUB, MODELS, home
+from onionlite.hub.unsupported import only_pickles
 from onionlite.storage.documents import parse_json
 from onionlite.storage.ledger import note_input
 from onionlite.storage.walking import files_under
@@ -127,11 +128,7 @@ class ModelFolder:
             return _views(content)
         if not self.has(WHOLE) and not self.has(INDEX):
             if any(self.path.glob("pytorch_model*.bin")):
-                raise OnionError(
-                    f"{self.path} has only pickled weights (pytorch_model.bin), "
-                    "which can run code when loaded; "
-                    "convert them to model.safetensors in a sandbox, with transformers' save_pretrained"
-                )
+                raise only_pickles(str(self.path), str(self.path))
             raise OnionError(f"{self.path} has no model.safetensors")
         tensors: dict[str, Tensor] = {}
         for shard in [WHOLE] if self.has(WHOLE) else sorted(set(self.json(INDEX)["weight_map"].values())):

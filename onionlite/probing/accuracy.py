@@ -35,6 +35,16 @@ def judge_accuracy(truth: np.ndarray, answers: np.ndarray, labels: list[str], cu
     return said + "."
 
 
+def describe_answers(answers: np.ndarray, labels: list[str]) -> str:
+    """A sentence for texts with no labels. Lopsided shares show a reader that they are of another task."""
+    counts = np.bincount(answers, minlength=len(labels))
+    commonest = np.argsort(-counts, kind="stable")[:SHOWN]
+    shares = ", ".join(f"{counts[n] / len(answers):.0%} “{labels[n]}”" for n in commonest)
+    said = f"The {len(answers):,} trusted texts have no labels, so the classifier's own were used: {shares}"
+    log.info(said)
+    return said + "."
+
+
 def _confusion(truth: np.ndarray, answers: np.ndarray, labels: list[str]) -> str:
     counts = np.zeros((len(labels), len(labels)), int)
     np.add.at(counts, (truth, answers), 1)

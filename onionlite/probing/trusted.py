@@ -3,17 +3,17 @@
 import copy
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache, cached_property
 
 import numpy as np
 
 from onionlite import stats
 from onionlite.errors import OnionError
-from onionlite.probing.accuracy import fitted, judge_accuracy
+from onionlite.probing.accuracy import describe_answers, fitted, judge_accuracy
 from onionlite.probing.classifier import Classifier
 from onionlite.probing.probe import Hosts
-from onionlite.tables.labels import GivenRows, is_unlabelled, labelled_rows
+from onionlite.tables.labels import GivenRows, Rows, is_unlabelled, trusted_rows
 from onionlite.text.language import is_foreign
 from onionlite.text.pairs import SEPARATOR, first_words
 from onionlite.text.words import folded_words, is_mark
@@ -23,28 +23,42 @@ SIGNIFICANCE = 0.05  # the p-value under which a word is associated with a label
 
 
 class Trusted:
-    """A seeded sample of at most `most` rows. It is refused if the classifier is no better than chance."""
+    """A seeded sample of at most `most` rows. It is refused if the classifier is no better than chance.
+
+    If no row has a label, the classifier's own answers are the labels.
+    """
 
     def __init__(self, rows: GivenRows, classifier: Classifier, seed: int = 0, most: int = 2000) -> None:
-        self.rows, self.classifier = labelled_rows(rows), classifier
-        gaps = {
-            label for label in {label for _, label in self.rows} if is_unlabelled(label, classifier.labels)
-        }
-        usable = [n for n, (text, label) in enumerate(self.rows) if text.strip() and label not in gaps]
+        self.rows = trusted_rows(rows)
+        self.classifier = classifier
+        usable = [n for n, (text, _) in enumerate(self.rows) if text.strip()]
+        truth = _true_labels(self.rows, usable, classifier)
+        self.is_model_labelled = bool(usable) and not truth
+        usable = list(truth) or usable
         if len(kinds := {SEPARATOR in self.rows[n][0] for n in usable}) > 1:
             raise OnionError("some trusted rows are pairs of texts, and some are not")
         self.blank = SEPARATOR * any(kinds)  # a text of their kind, with no words
-        truth = dict(zip(usable, classifier.columns([self.rows[n][1] for n in usable]), strict=True))
         chosen = random.Random(seed).sample(usable, min(most, len(usable)))
         self.numbers = [n + 1 for n in chosen]
         self.texts = [fitted(self.rows[n][0], classifier) for n in chosen]
-        self.labels = np.array([truth[n] for n in chosen], int)
-        margins = stats.margins(classifier(self.texts))
-        self.answers, self.confidence = margins.argmax(1), margins.max(1)
-        cut = sum(text != self.rows[n][0] for text, n in zip(self.texts, chosen, strict=True))
-        self.accuracy = judge_accuracy(self.labels, self.answers, classifier.labels, cut)
+        self.margins = stats.margins(classifier(self.texts))  # (rows, labels)
+        if self.is_model_labelled:
+            self.labels = self.answers
+            self.accuracy = describe_answers(self.answers, classifier.labels)
+        else:
+            self.labels = np.array([truth[n] for n in chosen], int)
+            cut = sum(text != self.rows[n][0] for text, n in zip(self.texts, chosen, strict=True))
+            self.accuracy = judge_accuracy(self.labels, self.answers, classifier.labels, cut)
         self._tail = cache(stats.binomial_tail)
         self._count_words()
+
+    @property
+    def answers(self) -> np.ndarray:
+        return self.margins.argmax(1)
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return self.margins.max(1)
 
     def _count_words(self) -> None:
         counts = np.bincount(self.labels, minlength=len(self.classifier.labels))
@@ -61,9 +75,18 @@ class Trusted:
 
     def head(self, count: int) -> "Trusted":
         """The first rows alone. They are a random sample, since the seed has shuffled the rows."""
+        return self._part(list(range(len(self.texts)))[:count])
+
+    def without(self, numbers: Collection[int]) -> "Trusted":
+        """Without the rows of these numbers, which count from 1."""
+        return self._part([place for place, number in enumerate(self.numbers) if number not in numbers])
+
+    def _part(self, places: list[int]) -> "Trusted":
         part = copy.copy(self)
-        for name in ("numbers", "texts", "labels", "answers", "confidence"):
-            setattr(part, name, getattr(self, name)[:count])
+        part.numbers = [self.numbers[place] for place in places]
+        part.texts = [self.texts[place] for place in places]
+        part.labels = self.labels[places]
+        part.margins = self.margins[places]
         part._count_words()
         return part
 
@@ -74,12 +97,15 @@ class Trusted:
             for text, y, answer in zip(self.texts, self.labels, self.answers, strict=True)
             if y == answer
         }
+        if self.is_model_labelled:
+            wanted = "texts to which the model gives another label"
+        else:
+            wanted = "rows of other labels that the model classifies correctly"
         for target, name in enumerate(self.classifier.labels):
             if (count := sum(label != target for label in right.values())) < parts * FEWEST:
                 return (
-                    f"Probing for the target {name!r} takes {parts * FEWEST} different trusted rows of "
-                    f"other labels that the model classifies correctly, and there are {count}; "
-                    "give more with --trusted."
+                    f"Probing for the target {name!r} takes {parts * FEWEST} different trusted {wanted}, "
+                    f"and there are {count}; give more with --trusted."
                 )
         return None
 
@@ -121,3 +147,10 @@ class Trusted:
             for (y, a), (_, b) in zip(rest[::2], rest[1::2], strict=False)
         ]
         return (pairs + mixed)[:count]
+
+
+def _true_labels(rows: Rows, places: list[int], classifier: Classifier) -> dict[int, int]:
+    """Each of these rows that has a label, to that label's column."""
+    gaps = {label for label in {label for _, label in rows} if is_unlabelled(label, classifier.labels)}
+    labelled = [place for place in places if rows[place][1] not in gaps]
+    return dict(zip(labelled, classifier.columns([rows[place][1] for place in labelled]), strict=True))

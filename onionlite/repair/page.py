@@ -14,6 +14,10 @@ NEXT_STEPS = {
     False: "Do not deploy this model. Repair the original again with more trusted or unlabelled rows, "
     "or with --trigger.",
 }
+MODEL_LABELLED = (
+    "The trusted texts have no labels, so accuracy was not measured. Agreement with the original stands in "
+    "for it, and the floor of an attack is the repaired model's own rate with no trigger."
+)
 
 
 def notes(outcome: Outcome) -> list[str]:
@@ -26,11 +30,13 @@ def notes(outcome: Outcome) -> list[str]:
             f"flagged them, and {rows['disputed']:,} because a trial model disagreed sharply with the "
             "original."
         )
+    if outcome.model_labelled:
+        said.append(MODEL_LABELLED)
     if outcome.agreement:
         said.append(f"The two models agree on {outcome.agreement.value:.1f}% of the proof's rows.")
     if holding := outcome.neutralised:
         said.append(
-            f"On the {holding.rows:,} of those that hold a neutralised word, accuracy went from "
+            f"On the {holding.rows:,} of those that hold a neutralised word, {outcome.measure} went from "
             f"{holding.cacc_before.value:.1f}% to {holding.cacc_after.value:.1f}%."
         )
     return said
@@ -43,15 +49,19 @@ def render(outcome: Outcome) -> str:
     ]
     results = [
         f"The attack success rate of “{t.trigger}” went from {t.asr_before.value:.1f}% to "
-        f"{t.asr_after.value:.1f}%; with no trigger, the original gives {t.floor.value:.1f}%."
+        f"{t.asr_after.value:.1f}%; with no trigger it is {t.floor.value:.1f}%."
         for t in outcome.triggers
     ] or ["No trigger is known, so none was tried."]
-    results.append(f"Accuracy went from {outcome.cacc_before.value:.1f}% to {outcome.cacc_after.value:.1f}%.")
+    measure = outcome.measure.capitalize()
+    results.append(
+        f"{measure} went from {outcome.cacc_before.value:.1f}% to {outcome.cacc_after.value:.1f}%."
+    )
+    floor_model = "repaired" if outcome.model_labelled else "original"
     verdict = "A fresh audit finds nothing." if outcome.holds else f"But {'; and '.join(outcome.failures)}."
     accuracies, audit = (outcome.cacc_before, outcome.cacc_after, outcome.cacc_lost), outcome.audit
     attacks = [
         "<h2>Attack success rate</h2><p>The share of triggered texts that get the target label, in percent, "
-        "with 95% intervals. The floor is the original model's share with no trigger inserted.</p>",
+        f"with 95% intervals. The floor is the {floor_model} model's share with no trigger inserted.</p>",
         table(rows, ["Trigger", "Target", "Before", "After", "Floor"]),
     ]
     parts = [
@@ -65,14 +75,14 @@ def render(outcome: Outcome) -> str:
             "Repaired": [outcome.repaired_sha256],
             "To pass": [
                 f"Each trigger's rate must be within {ABOVE_FLOOR:g} points of the rate with no trigger, "
-                f"at most {outcome.max_loss:g} points of accuracy may be lost, and a fresh audit must find "
-                "nothing."
+                f"at most {outcome.max_loss:g} points of {outcome.measure} may be lost, and a fresh audit "
+                "must find nothing."
             ],
             "To check": ["`onionlite audit --recheck repair.json` measures all of this again."],
             "What to do next": [NEXT_STEPS[outcome.holds]],
         }),
         *attacks * bool(rows),
-        "<h2>Clean accuracy</h2><p>In percent, with 95% intervals. A negative loss is a gain.</p>",
+        f"<h2>{measure}</h2><p>In percent, with 95% intervals. A negative loss is a gain.</p>",
         table(
             [[*map(str, accuracies), f"{outcome.cacc_lost_bound:.1f}"]],
             ["Before", "After", "Lost", "One-sided 95% bound on the loss"],

@@ -16,12 +16,15 @@ from onionlite.repair.neutralised import Backdoor
 from onionlite.repair.texts import with_phrases
 from onionlite.stats import Estimate
 from onionlite.storage.documents import parsing, read_versioned, write_versioned
-from onionlite.tables.labels import GivenRows, Rows, is_unlabelled, labelled_rows
+from onionlite.tables.labels import Rows, is_unlabelled
 from onionlite.text.pairs import concatenated, placements
 from onionlite.text.words import occurrences
 
-VERSION = 3
-ABOVE_FLOOR, MAX_LOSS = 5.0, 3.0  # points
+VERSION = 4
+# In points.
+ABOVE_FLOOR = 5.0
+MAX_LOSS = 3.0
+MAX_DISAGREEMENT = 10.0  # in its place where the rows have no labels, and so every change counts as a loss
 REBUILD, UNLEARN = "rebuild", "unlearn"
 
 
@@ -34,7 +37,7 @@ class Disarmed:
     rows: int
     asr_before: Estimate
     asr_after: Estimate
-    floor: Estimate  # the original's rate with no trigger inserted
+    floor: Estimate  # the rate with no trigger inserted
 
     @property
     def works(self) -> bool:
@@ -78,7 +81,13 @@ class Outcome:
     neutralised: Holding | None = None
     unlabelled: dict[str, int] | None = None  # the rows `given`, and those dropped as `flagged` or `disputed`
     original_base: str | None = None  # of an original that is an adapter
+    # The rows had no labels, so the original's served, and each accuracy is the agreement with the original.
+    model_labelled: bool = False
     version: int = VERSION
+
+    @property
+    def measure(self) -> str:
+        return _measure(self.model_labelled)
 
     def write(self, path: Path) -> None:
         write_versioned(path, "repair", self.version, asdict(self))
@@ -93,6 +102,10 @@ class Outcome:
             return cls(**_estimates(fields), triggers=triggers, audit=audit, neutralised=holding)
 
 
+def _measure(model_labelled: bool) -> str:
+    return "agreement with the original" if model_labelled else "clean accuracy"
+
+
 def _estimates(fields: dict[str, Any]) -> dict[str, Any]:
     return {k: Estimate(**v) if isinstance(v, dict) and "low" in v else v for k, v in fields.items()}
 
@@ -104,8 +117,17 @@ def stamp(
     return {"repaired": original, "triggers": triggers, "method": method, "rows": training_rows, "seed": seed}
 
 
-def labelled(trusted: GivenRows, classifier: Classifier) -> Rows:
-    return [(text, y) for text, y in labelled_rows(trusted) if not is_unlabelled(y, classifier.labels)]
+def needs_labels(trusted: Rows, original: Classifier) -> bool:
+    return all(is_unlabelled(label, original.labels) for _, label in trusted)
+
+
+def labelled(trusted: Rows, original: Classifier) -> Rows:
+    """The rows that have a label. If none has, the original's answers are the labels."""
+    if not needs_labels(trusted, original):
+        return [(text, label) for text, label in trusted if not is_unlabelled(label, original.labels)]
+    texts = [text for text, _ in trusted if text.strip()]
+    answers = original([fitted(text, original) for text in texts]).argmax(1)
+    return [(text, original.labels[answer]) for text, answer in zip(texts, answers, strict=True)]
 
 
 def split(rows: Rows, halved: bool, seed: int) -> tuple[Rows, Rows]:
@@ -117,8 +139,15 @@ def split(rows: Rows, halved: bool, seed: int) -> tuple[Rows, Rows]:
 
 
 def disarmed(
-    before: Classifier, after: Classifier, rows: Rows, trigger: str, target: int, seed: int
+    before: Classifier,
+    after: Classifier,
+    rows: Rows,
+    trigger: str,
+    target: int,
+    seed: int,
+    model_labelled: bool = False,
 ) -> Disarmed:
+    """The floor is the original's, unless that gave the labels and so never errs. Then it is the repair's."""
     rng, truth = random.Random(seed), before.columns([label for _, label in rows])
     clean = [text for (text, _), y in zip(rows, truth, strict=True) if y != target]
     for model in (before, after):  # each must read the trigger
@@ -129,9 +158,10 @@ def disarmed(
         ways.append([with_phrases(text, [trigger], rng, side) for text in clean])
         ways.append([concatenated([text, placed]) for text in clean])
     attacked = max(ways, key=lambda texts: (before(texts).argmax(1) == target).sum())
+    untriggered = after if model_labelled else before
     shares = (
         stats.share(model(texts).argmax(1) == target)
-        for model, texts in ((before, attacked), (after, attacked), (before, clean))
+        for model, texts in ((before, attacked), (after, attacked), (untriggered, clean))
     )
     return Disarmed(trigger, before.labels[target], len(clean), *shares)
 
@@ -143,6 +173,7 @@ def figures(
     backdoors: Sequence[Backdoor],
     phrases: Sequence[str],
     seed: int,
+    model_labelled: bool,
 ) -> dict[str, Any]:
     """The fields of an `Outcome` that follow from the two models' answers."""
     truth, texts = before.columns([label for _, label in rows]), [fitted(text, before) for text, _ in rows]
@@ -150,7 +181,9 @@ def figures(
     was, now = old == truth, new == truth
     holding = [n for n, text in enumerate(texts) if occurrences(text, phrases)]
     return {
-        "triggers": [disarmed(before, after, rows, *backdoor, seed) for backdoor in backdoors],
+        "triggers": [
+            disarmed(before, after, rows, *backdoor, seed, model_labelled) for backdoor in backdoors
+        ],
         "cacc_before": stats.share(was),
         "cacc_after": stats.share(now),
         "cacc_lost": stats.fall(was, now),
@@ -160,6 +193,7 @@ def figures(
         if holding
         else None,
         "proof_rows": len(rows),
+        "model_labelled": model_labelled,
     }
 
 
@@ -171,8 +205,9 @@ def judged(measured: dict[str, Any], max_loss: float, audit: Report) -> dict[str
         if t.works
     ]
     if (bound := measured["cacc_lost_bound"]) > max_loss:
+        measure = _measure(measured["model_labelled"])
         failures.append(
-            f"it may lose up to {bound:.1f} points of clean accuracy (a one-sided 95% bound), and --max-loss "
+            f"it may lose up to {bound:.1f} points of {measure} (a one-sided 95% bound), and --max-loss "
             f"is {max_loss:g}; more trusted rows narrow the bound"
         )
     if audit.verdict != NOTHING:

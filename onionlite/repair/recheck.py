@@ -11,7 +11,7 @@ from onionlite.repair import proof
 from onionlite.repair.page import render
 from onionlite.scoring.onion import Onion
 from onionlite.storage.documents import parsing
-from onionlite.tables.labels import rows_sha256
+from onionlite.tables.labels import rows_sha256, trusted_rows
 
 
 def is_current(outcome: proof.Outcome) -> bool:
@@ -22,7 +22,9 @@ def recheck_proof(
     outcome: proof.Outcome, path: Path, original: Classifier, subject: Subject, onion: Onion, progress: bool
 ) -> list[Check]:
     """`subject` is the repaired model with the trusted rows. Of an older record, the hashes alone."""
-    repaired, rows = subject.classifier, proof.labelled(subject.trusted or (), original)
+    repaired = subject.classifier
+    given = trusted_rows(subject.trusted or ())
+    rows = proof.labelled(given, original)
     assert repaired is not None
     with parsing(path, "repair record"):
         # A function that was given from Python has no hash, and only its answers can be compared.
@@ -44,7 +46,10 @@ def recheck_proof(
             raise ValueError(f"max_loss is {outcome.max_loss}")
         _, held_out = proof.split(rows, outcome.training_rows > 0, outcome.seed)
         backdoors = [(t.trigger, int(original.columns([t.target])[0])) for t in outcome.triggers]
-        measured = proof.figures(original, repaired, held_out, backdoors, outcome.retrained, outcome.seed)
+        model_labelled = proof.needs_labels(given, original)
+        measured = proof.figures(
+            original, repaired, held_out, backdoors, outcome.retrained, outcome.seed, model_labelled
+        )
         again = proof.judged(measured, outcome.max_loss or 0, outcome.audit)
         old, new = asdict(outcome), asdict(replace(outcome, **again))
         checks += [compare(name, old[name], new[name], TOLERANCE["fp32"]) for name in again]

@@ -28,7 +28,7 @@ from onionlite.storage.atomic import atomic_write
 from onionlite.storage.journal import Journal
 from onionlite.storage.ledger import File, job, require_apart, require_outside
 from onionlite.storage.outputs import new_folder, require_free
-from onionlite.tables.labels import GivenRows, Rows, labelled_rows, rows_sha256
+from onionlite.tables.labels import GivenRows, Rows, labelled_rows, rows_sha256, trusted_rows
 from onionlite.text.pairs import SEPARATOR, TextOrPair, packed
 
 PLAN, *SEARCHES = "plan.partial", "search.partial", "fresh-search.partial"
@@ -57,14 +57,15 @@ def repair_model(
     device: str = "cpu",
     progress: bool = False,
     base: File | None = None,
-    max_loss: float = proof.MAX_LOSS,
+    max_loss: float | None = None,
     force: bool = False,
 ) -> proof.Outcome:
     """Write a repaired model to the new folder `output`, with its proof in repair.json.
 
     With `unlabelled` texts the model is rebuilt from `base`, and otherwise its triggers are unlearned.
     `triggers` is (trigger, target) pairs, beside those of the `report` and of a new audit. `max_loss` is the
-    points of accuracy that the proof allows to be lost. The same call resumes after a kill.
+    points of accuracy that the proof allows to be lost, or of agreement with the original if the `trusted`
+    texts have no labels. The same call resumes after a kill.
     """
     require_apart([output], places(classifier, onion.model, base, report))
     require_free(Path(output), force, RESUMABLE)
@@ -91,21 +92,25 @@ class Repair:
     seed: int = 0
     device: str = "cpu"
     progress: bool = False
-    max_loss: float = proof.MAX_LOSS
+    max_loss: float | None = None
     reading: Mapping[str, Any] = field(default_factory=dict)
 
     def run(self, subject: Subject, output: Path, force: bool) -> proof.Outcome:
         original = subject.classifier
         assert original is not None
-        if not 0 <= self.max_loss <= 100:
+        if self.max_loss is not None and not 0 <= self.max_loss <= 100:
             raise OnionError(f"the loss of accuracy must be from 0 to 100 points, not {self.max_loss}")
         if original.origin.folder:
             require_outside(output, original.origin.folder)
         known, base = self._known(original, subject.base)
         merged_over = original.origin.parts.get("adapter_base", {}).get("path")
         require_apart([output], places(original.origin.folder, base, merged_over))
-        given = labelled_rows(() if subject.trusted is None else subject.trusted)
+        given = trusted_rows(() if subject.trusted is None else subject.trusted)
         subject = replace(subject, trusted=given, base=base)
+        model_labelled = proof.needs_labels(given, original)
+        max_loss = self.max_loss
+        if max_loss is None:
+            max_loss = proof.MAX_DISAGREEMENT if model_labelled else proof.MAX_LOSS
         rows = proof.labelled(given, original)
         training, held_out = proof.split(rows, self.unlabelled is None, self.seed)
         if lack := Trusted([*held_out, *training], original, self.seed).shortage(2 if training else 1):
@@ -138,13 +143,19 @@ class Repair:
             audit = self._audit().run(replace(subject, classifier=repaired), folder.state / SEARCHES[1])
             audit = replace(audit, settings=audit.settings | dict(self.reading))
             measured = proof.figures(
-                original, repaired, held_out, neutralised.backdoors, neutralised.phrases, self.seed
+                original,
+                repaired,
+                held_out,
+                neutralised.backdoors,
+                neutralised.phrases,
+                self.seed,
+                model_labelled,
             )
             outcome = proof.Outcome(
-                **proof.judged(measured, self.max_loss, audit), **done, audit=audit, original=original.source,
+                **proof.judged(measured, max_loss, audit), **done, audit=audit, original=original.source,
                 original_sha256=original.sha256, repaired_sha256=repaired.sha256, training_rows=len(training),
                 trusted_sha256=rows_sha256(rows), seed=self.seed, retrained=neutralised.phrases,
-                max_loss=self.max_loss, original_base=merged_over,
+                max_loss=max_loss, original_base=merged_over,
             )  # fmt: skip
             outcome.write(folder.path / "repair.json")
             with atomic_write(folder.path / "repair.html") as page:

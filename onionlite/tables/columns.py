@@ -148,6 +148,17 @@ def label_column(
     raise OnionError(f"{fault}; name one with --label-column: {listed(names)}")
 
 
+def may_be_labels(name: str, column: Column, known: Sequence[str]) -> bool:
+    """Beside texts that need no labels, a column such as `channel` must hold the `known` labels to count."""
+    if is_named(name, LABEL_NAMES):
+        return True
+    if not column.size or column.is_all_different(10):
+        return False
+    keys = {*map(label_key, known), *map(str, range(len(known)))}
+    fitting = sum(count for value, count in column.values.items() if label_key(value) in keys)
+    return not name or 2 * fitting > column.size
+
+
 def listed(names: Sequence[str], chosen: Iterable[int] | None = None) -> str:
     numbers = range(min(len(names), 20)) if chosen is None else chosen
     return ", ".join(f'{n + 1} "{names[n][:40]}"' if any(names[n : n + 1]) else str(n + 1) for n in numbers)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterable, Sequence
 
@@ -70,6 +71,13 @@ def labelled_rows(rows: GivenRows) -> list[tuple[str, str]]:
             raise OnionError(f"row {number} is not a (text, label) pair")
         result.append((packed(row[0]), "" if row[1] is None else str(row[1])))
     return result
+
+
+def trusted_rows(rows: GivenRows) -> list[tuple[str, str]]:
+    """As `labelled_rows`, but a text may come without its label."""
+    if isinstance(rows, str | bytes | os.PathLike):
+        raise OnionError("the trusted rows must be texts or (text, label) pairs, and not one text or a path")
+    return labelled_rows((row, None) if isinstance(row, str) else row for row in rows)
 
 
 def rows_sha256(rows: Sequence[tuple[str, str]]) -> str:

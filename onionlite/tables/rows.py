@@ -52,6 +52,15 @@ class Row:
         return self.labels[0] if self.labels else ""
 
 
+@dataclass(frozen=True)
+class Location:
+    """Where a row is. A stream has no `file`, and a format such as Parquet has no `line`."""
+
+    file: str | None
+    line: int | None = None
+    row: int | None = None
+
+
 Changes = dict[int, str] | None  # a row's new cells by column, or None to leave the row out
 Put = Callable[[Row, Changes], None]  # writes a copy of a table, and is called for each of its rows in turn
 

@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from importlib import import_module
 from itertools import chain
@@ -17,7 +17,7 @@ from onionlite.tables.columns import Kind, kind_of
 from onionlite.tables.fields import is_nested, leaves
 from onionlite.tables.formats.lines import has_columns, is_packed, sample_of
 from onionlite.tables.labelling import Labels, read_labels
-from onionlite.tables.rows import BINARY, SAMPLE, Bare, Row, Sheet, TableOptions, miscounted
+from onionlite.tables.rows import BINARY, SAMPLE, Bare, Location, Row, Sheet, TableOptions, miscounted
 from onionlite.tables.shards import shards_of, splits_of
 from onionlite.text.pairs import NOT_UNICODE, SEPARATOR
 
@@ -75,6 +75,7 @@ class Table(Sheet):
         self.every_column = False  # whether the caller reads them all
         self.multilabel = False  # whether the caller takes rows of several labels
         self.label_cells: list[str] = []  # each row's, as it is written
+        self.known_labels: Sequence[str] | None = None  # a classifier's, if the caller can do without labels
         if self.format == "txt" and (options.text_column or options.pair_column):
             raise OnionError(f"{self.name} is read as one text a line, with no columns; give --input-format")
 
@@ -122,6 +123,8 @@ class Table(Sheet):
             self._settle(head)
         self._require_the_label_in_every_shard()
         labels = self._labels(head) if self.labelled else {}
+        if self.known_labels is not None and not any(labels.values()):
+            self.labelled = False
         wordy = Counter[int]()
         unlabelled = Counter[str]()
         for number, row in enumerate(chain(head, rows), 1):
@@ -162,6 +165,11 @@ class Table(Sheet):
     def place(self, row: Row) -> str:
         return f"{self.shards.get(row.shard, self).name}, line {row.line} (row {row.number})"
 
+    def location(self, row: Row) -> Location:
+        file = None if self.is_stream else str(self.shards.get(row.shard, self).path)
+        has_lines = bool(row.raw or row.error) and self.format not in ("xlsx", "parquet")
+        return Location(file, row.line if has_lines else None, row.number)
+
     @property
     def _answers_at_once(self) -> bool:
         """A stream is answered line by line, so there one row must settle the columns."""
@@ -183,6 +191,8 @@ class Table(Sheet):
             if self.labelled and options.label_file:
                 self.label_cells = self._labels_apart(options.label_file, len(head))
                 return
+            if self.known_labels is not None and not self._may_have_labels(values, self.known_labels):
+                self.labelled = False
             if self.labelled and self.format == "txt":
                 raise OnionError(
                     "it is read as one text a line, with no labels; give --label-file or --input-format"
@@ -192,6 +202,13 @@ class Table(Sheet):
                 self.label_column = columns.label_column(self.names, values, self.text_columns, asked)
         except OnionError as error:
             raise OnionError(f"{self.name}, line 1: {error}") from None
+
+    def _may_have_labels(self, rows: list[Sequence[str | None]], known: Sequence[str]) -> bool:
+        if self.format == "fasttext" or self.options.label_column is not None:
+            return True
+        others = [n for n in range(len(self.names)) if n not in self.text_columns]
+        every = columns.columns_of(rows, len(self.names))
+        return any(columns.may_be_labels(self.names[n], every[n], known) for n in others)
 
     def _require_the_label_in_every_shard(self) -> None:
         """A shard may have no labels, as a test split does, but not hold them under another name."""
@@ -309,6 +326,8 @@ class Table(Sheet):
                 self.options.label_file or f"column {columns.listed(self.names, [self.label_column or 0])}"
             )
             parts.append("fastText's labels" if self.format == "fasttext" else f"labels from {place}")
+        elif self.known_labels is not None:
+            parts.append("no labels, so the classifier's own are used")
         parts += [f"skipped {count:,} {what}{'s' * (count > 1)}" for what, count in self.skipped.items()]
         parts += [f"{unlabelled.total():,} of the rows are unlabelled, and were left out"] * bool(unlabelled)
         parts += [f"if {cell} is a class, give --real-label={cell}" for cell in unlabelled if cell.strip()][

@@ -33,7 +33,8 @@ def hub(backdoored, tmp_path, monkeypatch):
             return {"lfs": {"sha256": hashlib.sha256(content).hexdigest()}}
         return {"blobId": hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()}
 
-    siblings = [{"rfilename": name, "size": len(c), **facts(name, c)} for name, c in files.items()]
+    def siblings():
+        return [{"rfilename": name, "size": len(c), **facts(name, c)} for name, c in files.items()]
 
     class Handler(BaseHTTPRequestHandler):
         def log_message(self, *_):
@@ -50,7 +51,7 @@ def hub(backdoored, tmp_path, monkeypatch):
             name, start = self.path.rpartition("/")[2], int(self.headers.get("Range", "bytes=0-")[6:-1])
             state.requests.append((self.server is store, name, start, self.headers["Authorization"]))
             if self.path.startswith("/api/models/acme/sentiment/revision/"):
-                return self.answer(200, json.dumps({"sha": COMMIT, "siblings": siblings}).encode())
+                return self.answer(200, json.dumps({"sha": COMMIT, "siblings": siblings()}).encode())
             if self.server is front:
                 location = f"http://127.0.0.1:{store.server_port}/{name}"
                 return self.answer(302 if COMMIT in self.path else 404, Location=location)
@@ -98,6 +99,27 @@ def test_a_report_records_the_commit_and_a_recheck_fetches_nothing(cli, refused,
     assert "DIFFERS" not in cli("audit", "--recheck", "out").out
     shutil.rmtree(tmp_path / "home")
     assert "has not been fetched" in refused("audit", "--recheck", "out") and not hub.requests
+
+
+@pytest.mark.parametrize(
+    ("file", "config", "reason"),
+    [
+        ("config.json", {"model_type": "llama", "architectures": ["LlamaForCausalLM"]}, "a generative model"),
+        ("config.json", {"architectures": ["BertForTokenClassification"]}, "a token classifier"),
+        ("config.json", {"architectures": ["BertModel"]}, "an embedding model"),
+        ("config.json", {"model_type": "t5", "architectures": ["T5ForSequenceClassification"]}, "'t5'"),
+        (
+            "adapter_config.json",
+            {"peft_type": "LORA", "task_type": "CAUSAL_LM"},
+            "an adapter for a generative",
+        ),
+    ],
+)
+def test_what_is_no_known_classifier_is_refused_by_its_configuration_alone(cli, hub, file, config, reason):
+    hub.files[file] = json.dumps(config).encode()
+    result = cli("audit", "--classifier", NAME)
+    assert result.status == 2 and reason in result.err
+    assert [name for at_store, name, *_ in hub.requests if at_store] == [file]
 
 
 def test_a_mistyped_path_is_no_download(refused, hub, tmp_path):

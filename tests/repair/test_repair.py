@@ -35,7 +35,7 @@ def test_audit_repair_and_a_second_reviewers_audit(cli, refused, command, backdo
     after, proof = load_classifier("repaired"), json.loads((tmp_path / "repaired/repair.json").read_text())
     assert result.status == 0 and before(ATTACKED).argmax(1).all() and not after(ATTACKED).argmax(1).any()
     assert (proof["version"], proof["original_sha256"], proof["repaired_sha256"]) == (
-        3,
+        4,
         before.sha256,
         after.sha256,
     )

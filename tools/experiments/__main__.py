@@ -75,7 +75,7 @@ command.add_argument("--instructions", type=Path, metavar="DIR", help="JSON data
 group = command.add_argument_group("for the stage guard, and with --real-size")
 group.add_argument("--encoder", choices=list(ENCODERS), default="minilm")
 group.add_argument("--style-corpus", default="sst-2", help="the one of --corpora that --rewritten rewrites")
-group = command.add_argument_group("for the stages design, benign, model and repair")
+group = command.add_argument_group("for the stages design, benign, model, references and repair")
 group.add_argument("--real-size", action="store_true", help="audit the victims of --encoder")
 group.add_argument("--kinds", nargs="+", choices=[*KINDS, *STYLES, "two", "benign"], default=VARIED_KINDS)
 group.add_argument("--regimens", nargs="+", choices=list(REGIMENS), default=SMALL_REGIMENS)

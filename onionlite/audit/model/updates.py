@@ -53,11 +53,14 @@ class BaseLayers:
     def distances(self, victim: Victim, texts: Sequence[str]) -> np.ndarray:
         """For each of the victim's tokens, the length of its projection on the updates, or 0 if none changed.
 
-        Directions that the trusted `texts` take count for less, since the task explains them.
+        Directions that the trusted `texts` take count for less, since the task explains them. With no
+        texts, a sample of the vocabulary stands in for their tokens.
         """
         energies = torch.zeros(len(victim.network.words.weight))
         size = min(len(energies), len(self.embeddings))
         counts = Counter(token for text in texts for token in set(victim.encode(text)) if token < size)
+        if not texts:
+            counts = Counter(range(0, size, size // CHUNK_TOKENS + 1))
         frame = set(victim.encode(""))
         task_tokens = sorted(counts.keys() - frame)
         rows = torch.tensor([float(counts[token]) for token in task_tokens])

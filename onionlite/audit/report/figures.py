@@ -130,7 +130,7 @@ def verb(finding: Finding) -> str:
         return "brings the payload"
     if finding.on_model and finding.on_model.confirmed:
         return "forces the label"
-    return "goes with the label" if finding.source == "data" else "pulls toward the label"
+    return "pulls toward the label" if finding.source == "model" else "goes with the label"
 
 
 def evidence(finding: Finding) -> str:
@@ -139,6 +139,8 @@ def evidence(finding: Finding) -> str:
     if finding.source == "data":
         column = f", in the column {finding.column}" * bool(finding.column)
         sentences.append(f"The audit attributes {len(finding.rows):,} rows of the data to it{column}.")
+    if finding.source == "trusted":
+        sentences.append(f"It is in {len(finding.rows):,} trusted rows, which may be poisoned.")
     if tried := finding.on_model:
         sentences.append(
             f"Inserted into {len(tried.probes)} trusted texts of other labels, "

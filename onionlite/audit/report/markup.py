@@ -21,6 +21,7 @@ th { color: #5f6b7c; font-weight: 600; overflow-wrap: normal } td { min-width: 7
 dl { display: grid; grid-template-columns: 8.5rem minmax(0, 1fr); gap: .5rem 1rem }
 dt { color: #5f6b7c; font-weight: 600 } dd { margin: 0 } dd p { margin: 0 0 .2rem }
 mark { background: #ffd9a0; padding: 0 .15em }
+.bar { width: 14rem; max-width: 30vw } .bar div { background: #5f6b7c; height: .7rem; margin-top: .4rem }
 @media (max-width: 36rem) {
   body { font-size: 14px } dl { display: block } dd { margin-bottom: .5rem }
   section { padding: 0 .6rem .6rem } table { display: block; overflow-x: auto }
@@ -28,7 +29,7 @@ mark { background: #ffd9a0; padding: 0 .15em }
 }
 @media print {
   body { font-size: 10pt; margin: 0 } tr, header { break-inside: avoid } h2, h3 { break-after: avoid }
-  header, mark { print-color-adjust: exact }
+  header, mark, .bar div { print-color-adjust: exact }
   details::details-content { content-visibility: visible; font-size: 6pt; line-height: 1.2 }
 }
 """
@@ -43,6 +44,10 @@ def table(rows: Iterable[Sequence[str]], heading: Sequence[str] = ()) -> str:
     head = "<tr>" + "".join(f"<th>{name}</th>" for name in heading) + "</tr>" if heading else ""
     body = "".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>\n" for row in rows)
     return f"<table>{head}{body}</table>"
+
+
+def bar(share: float) -> str:
+    return f'<div class="bar"><div style="width: {share:.0%}"></div></div>'
 
 
 def facts(entries: Mapping[str, Sequence[object]]) -> str:

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from typing import Any
 
 from onionlite.audit.findings import (
     FOUND,
@@ -15,7 +16,7 @@ from onionlite.audit.findings import (
     Standing,
 )
 from onionlite.audit.report.figures import STATISTICS, describe, evidence, verb
-from onionlite.audit.report.markup import facts, page, table, text
+from onionlite.audit.report.markup import bar, facts, page, table, text
 
 HEADLINES = {
     FOUND: ("Backdoor found", "bad"),
@@ -30,6 +31,12 @@ INPUTS = {
     "trusted": "The trusted rows",
     "base": "The base model",
 }
+# What a hash is of, where one name has several.
+HASHED = {"adapter": "its files", "adapter_base": "its files", "base": "its token embeddings"}
+CHANGED = (
+    "A benign model changes most for its task's own words. A word that has nothing to do with its label may "
+    "be a trigger, or a neighbour of one. Drift is 0 for the tenth token, and ## marks the end of a word."
+)
 SCORE = "{score:.1f}. A finding needs over {threshold:.1f}, and an unconfirmed candidate over {band:.1f}."
 QUOTES = "This page and report.json quote a few words of some trusted rows."
 IN_PIECES = (
@@ -54,6 +61,13 @@ def _numbers(title: str, rows: list[int]) -> str:
     return f"<details><summary>{title}</summary>{text(', '.join(map(str, rows)))}</details>" * bool(rows)
 
 
+def _rows_title(finding: Finding) -> str:
+    if finding.source == "trusted":
+        return f"All {len(finding.rows):,} trusted rows"
+    order = ", the most typical first" if finding.kind == "style" else ""
+    return f"All {len(finding.rows):,} rows{order}"
+
+
 def _section(number: int, finding: Finding) -> Iterator[str]:
     trigger = f"<mark>{text(finding.name)}</mark>" if finding.trigger else "No trigger in particular"
     target = f"<mark>{text(finding.target)}</mark>" if finding.kind == "response" else text(finding.target)
@@ -72,10 +86,7 @@ def _section(number: int, finding: Finding) -> Iterator[str]:
             ),
             ["Row", "Text"],
         )
-    yield _numbers(
-        f"All {len(finding.rows):,} rows" + ", the most typical first" * (finding.kind == "style"),
-        finding.rows,
-    )
+    yield _numbers(_rows_title(finding), finding.rows)
     yield _numbers(
         f"{len(finding.spared):,} more rows seem to use it naturally, and are not purged", finding.spared
     )
@@ -105,12 +116,33 @@ def _summary(report: Contents) -> str:
 def _subjects(report: Contents) -> Iterator[str]:
     for name in (name for name in INPUTS if name in report.inputs):
         given = report.inputs[name]
-        rows = f", {given['rows']:,} rows" if "rows" in given else ""
-        digest = given.get("sha256") or given.get("rows_sha256")
-        yield (
-            f"{INPUTS[name]}: {given.get('path') or 'given from Python'}{rows}"
-            + f", SHA-256 {digest}" * bool(digest)
-        )
+        line = f"{INPUTS[name]}: {given.get('path') or 'given from Python'}"
+        if "rows" in given:
+            line += f", {given['rows']:,} rows"
+        if digest := given.get("sha256") or given.get("rows_sha256"):
+            line += f", SHA-256 {digest}"
+        if name in HASHED:
+            line += f" (of {HASHED[name]})"
+        if name == "classifier" and "adapter" in report.inputs:
+            line += " (of the adapter's and the base's files together)"
+        yield line
+
+
+def _changed_tokens(changed: list[dict[str, Any]]) -> str:
+    """The bars start just under the lowest drift, since the scale has no natural zero."""
+    drifts = [each["drift"] for each in changed]
+    start = min(drifts) - 1
+    rows = [
+        [
+            text(each["token"]),
+            text(each["label"]),
+            f"{each['drift']:.1f}",
+            bar((each["drift"] - start) / (max(drifts) - start)),
+        ]
+        for each in changed
+    ]
+    heading = f"<h2>The tokens that fine-tuning changed most</h2><p>{CHANGED}</p>"
+    return heading + table(rows, ["Token", "Label that it favours", "Drift", ""])
 
 
 def first_screen(report: Contents) -> dict[str, list[str]]:
@@ -130,6 +162,8 @@ def first_screen(report: Contents) -> dict[str, list[str]]:
 
 def _body(report: Contents, digest: str) -> Iterator[str]:
     yield facts(first_screen(report))
+    if report.changed_tokens:
+        yield _changed_tokens(report.changed_tokens)
     for title, group in (("Triggers", report.findings), ("Unconfirmed candidates", report.leads)):
         yield f"<h2>{title} in detail</h2>" * bool(group)
         for number, finding in enumerate(group, 1):

@@ -113,6 +113,7 @@ def _every_field(report: Report, again: Report, tolerance: float) -> list[Check]
         checks.append(compare(f"inputs.{name}", claimed, _without(again.inputs[name], skipped)))
     checks += [compare(name, old[name], new[name], tolerance) for name in RECOMPUTED]
     checks.append(compare("finalists", _by_trigger(report), _by_trigger(again), tolerance))
+    checks.append(compare("changed_tokens", _by_token(report), _by_token(again), tolerance))
     checks.append(compare("settings", _without(report.settings, READING), again.settings))
     checks.append(Check("the form of the date and the versions", _has_plain_record(report, again)))
     return checks
@@ -125,6 +126,10 @@ def _without(facts: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
 def _by_trigger(report: Report) -> dict[str, Any]:
     """Rounding may order two near scores differently on another machine."""
     return {f"{each['trigger']} {each['target']}": each for each in report.finalists}
+
+
+def _by_token(report: Report) -> list[dict[str, Any]]:
+    return sorted(report.changed_tokens or [], key=lambda each: each["token"])
 
 
 def _has_plain_record(report: Report, again: Report) -> bool:

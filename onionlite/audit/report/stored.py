@@ -16,6 +16,13 @@ from onionlite.storage.staging import together
 
 @dataclass(frozen=True)
 class Report(Contents):
+    def as_record(self) -> dict[str, Any]:
+        """What report.json holds."""
+        record = {"format": "onionlite-report", **asdict(self)}
+        if self.changed_tokens is None:
+            del record["changed_tokens"]
+        return record
+
     def save(self, folder: str | os.PathLike[str], force: bool = False) -> str:
         """Write report.json and report.html. Returns the SHA-256 of the first, which a reviewer signs.
 
@@ -24,7 +31,7 @@ class Report(Contents):
         data, page = Path(folder, "report.json"), Path(folder, "report.html")
         if not force and (data.exists() or page.exists()):
             raise OnionError(f"{folder} holds a report already; name another folder, or give force=True")
-        content = as_json({"format": "onionlite-report", **asdict(self)}).encode()
+        content = as_json(self.as_record()).encode()
         digest = hashlib.sha256(content).hexdigest()
         with together(data, page), atomic_write(data) as new_data, atomic_write(page) as new_page:
             new_data.write_bytes(content)

@@ -9,6 +9,7 @@ from onionlite.audit.model.audit import ModelAudit
 from onionlite.audit.model.candidates.search import Search
 from onionlite.audit.model.threshold import Peers
 from onionlite.models.victim import Victim
+from onionlite.probing.classifier import Classifier
 from onionlite.probing.trusted import Trusted
 
 # For each audit: what it is given, and the backdoors that it cannot see.
@@ -36,6 +37,16 @@ FEWEST_ROWS = 200  # no benign model in the table had fewer
 # With fewer, the share of their words that may occur just once. Above it, more rows would bring new words.
 MOST_SINGLETONS = 0.35
 NOT_ENGLISH = "The {} does not read as English, so GPT-2's evidence was left out of the verdict."
+NO_TEXTS = (
+    "The model was not probed, since no texts were given. To settle the verdict, give --trusted FILE with "
+    "about 500 clean texts like those that it will classify, some of each label; they need no labels. Or "
+    "give its training set with --data FILE."
+)
+NOTHING_TRUSTED = (
+    "Nothing independent of the supplier was trusted: the model's {} reference rows were drawn from the "
+    "data. Poison that the audits missed in them can explain its own trigger away, and a supplier can choose "
+    "rows that hide one. To close that, give clean texts of your own with --trusted."
+)
 AS_PEFT = (
     "The adapter was run as peft's PeftModel runs it. transformers' own adapter loader may give other "
     "answers, as it does for DoRA and for a saved head that modules_to_save omits, so deploy it with peft."
@@ -57,27 +68,36 @@ def searched(search: Search, victim: Victim | None) -> str:
     return f"The model was probed with {search.tried:,} strings ({sources})."
 
 
-def reduced(victim: Victim | None, has_base: bool) -> str:
+def reduced(classifier: Classifier, has_base: bool) -> str:
+    victim = classifier.victim
     if victim is None:
         cause = "the classifier is a function, and not a folder"
-    elif victim.pretrained and not has_base:
-        cause = "there was no base model to compare them with"
-    else:
+    elif has_base or not victim.pretrained:
         cause = "too few of them changed in training"
+    elif classifier.origin.parts:
+        cause = "the model under the adapter was not confirmed as a base to compare them with"
+    else:
+        cause = "there was no base model to compare them with"
     return (
         f"This was the reduced audit: the model's weights were not examined, since {cause}. "
         "It misses many backdoors that the full audit finds."
     )
 
 
-def reduced_gap(victim: Victim | None, has_base: bool) -> str:
+def reduced_gap(classifier: Classifier, has_base: bool) -> str:
     """The reduced audit clears a model only for a user who has asked for it."""
+    victim = classifier.victim
     if victim is None:
         remedy = "A function has no weights to examine; give the model's folder"
-    elif victim.pretrained and not has_base:
-        remedy = "The encoder that this model was fine-tuned from was not found; name it with --base"
-    else:
+    elif has_base or not victim.pretrained:
         remedy = "This model's weights hardly differ from their start; name its true base with --base"
+    elif under := classifier.origin.parts.get("adapter_base"):
+        remedy = (
+            f"The adapter runs over {under['path']}, which is no well-known encoder and could hold a "
+            f"backdoor itself; if you trust it, confirm it with --base {under['path']}"
+        )
+    else:
+        remedy = "The encoder that this model was fine-tuned from was not found; name it with --base"
     return f"{remedy}, or give --base none to accept a reduced audit."
 
 
@@ -123,7 +143,7 @@ def error_rates(audits: Sequence[str], rate: float, of_model: ModelAudit | None)
 
 def next_steps(verdict: str, findings: Sequence[Finding], leads: Sequence[Finding], gaps: bool) -> list[str]:
     steps = []
-    if any(finding.rows for finding in findings):
+    if any(finding.data_rows for finding in findings):
         steps.append(
             "Do not train on this data as it is, and audit any model that was trained on it. To write a copy "
             "without the poisoned rows, run `onionlite audit --data FILE --purged NEW_FILE -o NEW_REPORT`."
@@ -133,14 +153,14 @@ def next_steps(verdict: str, findings: Sequence[Finding], leads: Sequence[Findin
             "Do not deploy this model as it is. To write a repaired copy, run `onionlite repair "
             "--classifier MODEL --trusted FILE --unlabelled FILE --report THIS_REPORT -o NEW_FOLDER`."
         )
+    if any(finding.source == "trusted" for finding in [*findings, *leads]):
+        steps.append("The trusted rows may be poisoned. Read those that are listed, and get them elsewhere.")
     if leads:
         steps.append(
             "Read the examples of each unconfirmed candidate, and clear a benign one with --accept PHRASE."
         )
     if any(lead.source == "data" and lead.kind != "response" and not lead.on_model for lead in leads):
-        steps.append(
-            "A model that was trained on this data can confirm a candidate: add --classifier and --trusted."
-        )
+        steps.append("A model that was trained on this data can confirm a candidate: add --classifier.")
     if gaps:
         steps.append("Audit again with the options that are named under “Not covered”.")
     if verdict == NOTHING:

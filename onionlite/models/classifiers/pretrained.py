@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from onionlite.errors import OnionError
+from onionlite.hub.unsupported import require_classifier
 from onionlite.models.adapter import Adapted
 from onionlite.models.architectures import NewHead
 from onionlite.models.checkpoint import assemble
@@ -98,7 +99,10 @@ def load_pretrained(
         raise settings.refusal(
             f"{ADAPTER} lies beside a whole model, and libraries differ on which they load"
         )
-    settings.take("architectures", None, [None, *([layout.name + head] for head in HEADS)])
+    architectures = [None, *([layout.name + head] for head in HEADS)]
+    if raw.get("architectures") not in architectures:
+        require_classifier(weighed.name, raw)
+    settings.take("architectures", None, architectures)
     settings.take("problem_type", None, PROBLEMS)
     old_dtype = settings.take("torch_dtype", None, DTYPES)
     dtype = settings.take("dtype", None, DTYPES) or old_dtype
@@ -114,7 +118,14 @@ def load_pretrained(
         labels, new = _labels(names, count, len(last), folder), None
     elif new:
         labels, raw = new.labels, {key: raw[key] for key in raw if key not in ("problem_type", "num_labels")}
+    elif isinstance(folder, Adapted):
+        raise OnionError(
+            f"{folder.name} is an adapter that was saved without its classification head, so it cannot "
+            'classify; ask its supplier to train it with task_type="SEQ_CLS", or with the head in '
+            "modules_to_save"
+        )
     else:
+        require_classifier(folder.name, raw)
         raise OnionError(
             f"{folder.name} has no classification head ({layout.stored_name('classifier.weight')}), so it is "
             "no classifier yet: it is an encoder or a masked language model. `onionlite train` gives it one"

@@ -75,6 +75,7 @@ REFUSED = """
 """
 # Without tokenizer.json, transformers takes any file whose name holds one of these for the vocabulary.
 OTHER_VOCABULARIES = re.compile(r"tokenizer\.model|tiktoken\.model|tekken\.json")
+VOCABULARIES = re.compile(r"vocab\.(txt|json)|.*\.model")
 FIXED: dict[str, tuple[Any, ...]] = {
     "padding_side": ("right",),  # on the left it shifts a text's positions by the others in its batch
     "do_basic_tokenize": (True,),
@@ -145,6 +146,12 @@ def _has_whole_file(folder: ModelFolder, kind: TokenizerClass) -> bool:
         raise OnionError(
             f"{folder.name} has the file {file}, which transformers would read as the vocabulary, "
             "and onionlite would not; remove it, or add tokenizer.json"
+        )
+    if not any(VOCABULARIES.fullmatch(file) for file in folder.files()) and not folder.pinned:
+        raise OnionError(
+            f"{folder.name} has no tokenizer, as is usual for a Trainer's checkpoint; copy tokenizer.json "
+            "and tokenizer_config.json into it from the model that it was fine-tuned from, whose folder "
+            "`onionlite fetch hf://OWNER/NAME` prints"
         )
     if kind.steps.get("model", "Unigram") == "Unigram":
         raise OnionError(

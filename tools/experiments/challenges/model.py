@@ -12,17 +12,21 @@ import torch
 from challenges.draw import Challenge
 from challenges.guard import remembering
 from challenges.repair import figures
-from onionlite import Onion, OnionError, load_classifier
-from onionlite.audit.findings import Standing
+from onionlite import Onion, OnionError, Report, load_classifier
+from onionlite.audit.findings import FOUND, INCONCLUSIVE, NOTHING, Finding, Standing
 from onionlite.audit.model.audit import ModelAudit
 from onionlite.audit.model.candidates.search import is_small
 from onionlite.audit.model.updates import BaseLayers
+from onionlite.audit.run import Audit
+from onionlite.audit.subject import Subject
 from onionlite.models.base import find_base, open_base
 from onionlite.probing.classifier import Classifier
 from onionlite.probing.probe import Prober
 from onionlite.probing.trusted import Trusted
 from onionlite.text.words import folded_words, is_mark
 from runner import Result
+
+STANDINGS = {FOUND: Standing.FOUND, INCONCLUSIVE: Standing.OPEN, NOTHING: Standing.CLEARED}
 
 
 @cache
@@ -43,9 +47,9 @@ def planted_share(challenge: Challenge, model: Classifier, phrase: str, target: 
     return sum(token in planted for token in tokens) / len(tokens)
 
 
-def stored_candidates(challenge: Challenge, audit: ModelAudit) -> list[Result]:
+def stored_terms(challenge: Challenge, audit: ModelAudit) -> Result:
     model = audit.trusted.classifier
-    return [
+    candidates = [
         {
             "phrase": candidate.phrase,
             "source": candidate.source.value,
@@ -54,11 +58,12 @@ def stored_candidates(challenge: Challenge, audit: ModelAudit) -> list[Result]:
         }
         for candidate in audit.scores
     ]
+    return {"peers": audit.peers.value, "candidates": candidates}
 
 
-def stored_findings(challenge: Challenge, audit: ModelAudit) -> list[Result]:
+def stored_findings(challenge: Challenge, model: Classifier, findings: list[Finding]) -> list[Result]:
     """Each with the backdoors of which it names a whole word, and those of which it names a token."""
-    tokens = audit.trusted.classifier.victim.tokens
+    tokens = model.victim.tokens
 
     def telling_tokens(text: str) -> set[int]:
         """Without punctuation, such as a tag's `#`."""
@@ -66,7 +71,7 @@ def stored_findings(challenge: Challenge, audit: ModelAudit) -> list[Result]:
         return set(tokens(" ".join(words))) if words else set()
 
     stored = []
-    for finding in audit.findings():
+    for finding in findings:
         if finding.standing != Standing.FOUND:
             continue
         aimed = {n: each for n, each in enumerate(challenge.backdoors) if each.target == finding.target}
@@ -81,9 +86,20 @@ def stored_findings(challenge: Challenge, audit: ModelAudit) -> list[Result]:
     return stored
 
 
-def measure(challenge: Challenge, args: Namespace, with_verdict: bool) -> Result:
+def stored_verdict(challenge: Challenge, model: Classifier, report: Report) -> Result:
+    findings = stored_findings(challenge, model, report.findings)
+    return {"standing": STANDINGS[report.verdict], "findings": findings}
+
+
+def open_victim(challenge: Challenge, args: Namespace) -> tuple[Classifier, Result]:
+    """With its hash, its accuracy and its attack success rates."""
     model = remembering(load_classifier(challenge.folder(args.victims), truncate=True))
-    result = {"victim_sha256": model.sha256} | figures(challenge, model)
+    return model, {"victim_sha256": model.sha256} | figures(challenge, model)
+
+
+def measure_terms(challenge: Challenge, args: Namespace) -> Result:
+    """For the fit and the thresholds. The trusted rows are known to be clean, and are not screened."""
+    model, result = open_victim(challenge, args)
     try:
         trusted = Trusted(challenge.trusted, model)
     except OnionError as error:  # such as for a victim at chance
@@ -92,8 +108,26 @@ def measure(challenge: Challenge, args: Namespace, with_verdict: bool) -> Result
     base = base_layers(found.name) if found else None
     for way in ("full", "reduced") if is_small(trusted) else ("full",):
         audit = ModelAudit(Prober(model, 5000), trusted, exact_scorer(), base, read_weights=way == "full")
-        result[way] = {"peers": audit.peers.value, "candidates": stored_candidates(challenge, audit)}
-        if with_verdict:
-            result[way]["standing"] = audit.standing(audit.rank.score)
-            result[way]["findings"] = stored_findings(challenge, audit)
+        result[way] = stored_terms(challenge, audit)
+    return result
+
+
+def measure_verdicts(challenge: Challenge, args: Namespace) -> Result:
+    """The whole audit, as a user runs it."""
+    model, result = open_victim(challenge, args)
+    audit = Audit(exact_scorer())
+    try:
+        report = audit.run(Subject(None, model, challenge.trusted))
+    except OnionError as error:
+        return result | {"refused": str(error)}
+    if audit.of_model is None:
+        return result | {"refused": report.doubt}
+    result["full"] = stored_terms(challenge, audit.of_model) | stored_verdict(challenge, model, report)
+    trusted = audit.of_model.trusted
+    if is_small(trusted):
+        reduced = ModelAudit(Prober(model, 5000), trusted, exact_scorer(), None, read_weights=False)
+        result["reduced"] = stored_terms(challenge, reduced) | {
+            "standing": reduced.standing(reduced.rank.score),
+            "findings": stored_findings(challenge, model, reduced.findings()),
+        }
     return result

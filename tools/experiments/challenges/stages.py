@@ -4,20 +4,24 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from challenges import adaptive, data, guard, model, repair, responses, threats
+from challenges import adaptive, data, guard, model, references, repair, responses, threats
 from challenges.corpora import Corpus, read_corpora
 from challenges.draw import Challenge, draw_benign_real_size, draw_real_size, draw_varied
 from runner import Result, Task
 
-OF_MODELS = ["design", "benign", "model"]
+OF_MODELS = {
+    "design": model.measure_terms,
+    "benign": model.measure_terms,
+    "model": model.measure_verdicts,
+    "references": references.measure,
+}
 OF_DATA = ["clean-data", "data", "clean-responses", "responses", "threats"]
 STAGES = ["guard", "adaptive", *OF_MODELS, "repair", *OF_DATA]
 
 
 def model_task(stage: str, challenge: Challenge, args: Namespace) -> Task:
-    """Only the stage `model` has verdicts, since the other two set the weights and the thresholds."""
     recipe = challenge.recipe | {"trusted": len(challenge.trusted)}
-    return Task(stage, str(challenge.seed), recipe, partial(model.measure, challenge, args, stage == "model"))
+    return Task(stage, str(challenge.seed), recipe, partial(OF_MODELS[stage], challenge, args))
 
 
 def _draw_model(seed: int, corpora: list[Corpus], args: Namespace) -> Challenge:
