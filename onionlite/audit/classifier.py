@@ -11,7 +11,7 @@ from onionlite.audit.model.changes import changed_tokens
 from onionlite.audit.model.drift import measure_drift
 from onionlite.audit.model.updates import BaseLayers
 from onionlite.audit.model.vocabulary import SearchVocabulary
-from onionlite.audit.references import screened, without_suspects
+from onionlite.audit.references import Screening, screened, without_suspects
 from onionlite.audit.report import wording
 from onionlite.errors import log
 from onionlite.probing.classifier import Classifier
@@ -45,14 +45,15 @@ class ClassifierExamination:
         if not trusted.is_english:
             log.warning(note := wording.NOT_ENGLISH.format("trusted data"))
             self.result.notes.append(note)
-        given = trusted
-        if not trusted.shortage():
-            trusted = self._screened(trusted)
         if lack := trusted.shortage():
             self._read_weights_alone(trusted, lack)
             return None
-        self.result.gaps += wording.few_rows(given)
-        return self._search(trusted, journal)
+        screening = self._screened(trusted)
+        if lack := screening.kept.shortage():
+            self._read_weights_alone(screening.kept, lack)
+            return None
+        self.result.gaps += wording.few_rows(trusted)
+        return self._search(screening, journal)
 
     def _note_what_was_loaded(self) -> None:
         origin = self.classifier.origin
@@ -67,16 +68,16 @@ class ClassifierExamination:
                 f"These keys were ignored, as transformers ignores them: {', '.join(victim.ignored_keys)}."
             )
 
-    def _screened(self, trusted: Trusted) -> Trusted:
+    def _screened(self, trusted: Trusted) -> Screening:
         screening = screened(trusted, self.scorer, self.rate, self.accepted)
         if not self.are_rows_drawn:  # the audit of all the data has the last word on those
             self.result.judged += screening.suspects
         for phrase, numbers in screening.set_aside.items():
             self.result.examined.append(
-                f"{len(numbers)} reference rows that hold “{phrase}” were set aside, since their other words "
-                "do not support their label."
+                f"{len(numbers)} reference rows that hold “{phrase}” were set aside, since they may be "
+                "poisoned."
             )
-        return screening.kept
+        return screening
 
     def _read_weights_alone(self, trusted: Trusted, lack: str) -> None:
         result = self.result
@@ -90,7 +91,8 @@ class ClassifierExamination:
         elif not self.is_base_waived:
             result.gaps.append(wording.reduced_gap(self.classifier, self.base is not None))
 
-    def _search(self, trusted: Trusted, journal: Path | None) -> ModelAudit:
+    def _search(self, screening: Screening, journal: Path | None) -> ModelAudit:
+        trusted = screening.kept
         classifier = self.classifier
         key = [classifier.sha256, classifier.origin.one_label, trusted.confidence.round(2).tolist()]
         prober = JournalledProber(classifier, journal, key, self.progress)
@@ -101,6 +103,7 @@ class ClassifierExamination:
                 self.scorer,
                 self.base,
                 proposed=self.proposed,
+                disputed=screening.disputed,
                 rate=self.rate,
                 seed=self.seed,
             )

@@ -7,24 +7,19 @@ suspect phrase are set aside.
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from onionlite import stats
 from onionlite.audit.data.audit import FEWEST_DISTINCT, DataAudit
-from onionlite.audit.data.context import mid_ranks
+from onionlite.audit.data.score import Bars
 from onionlite.audit.dataset import Dataset
 from onionlite.audit.findings import Finding, Standing
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scorer
-from onionlite.text.editing import remove
 from onionlite.text.pairs import SEPARATOR
-from onionlite.text.words import folded_words, occurrences
+from onionlite.text.words import folded_words
 
 DRAWN_ROWS = 500  # from a supplier's data
-TESTED_ROWS = 12  # of each phrase
-# The mean percentile under which a phrase's rows contradict their label. Rows whose label was changed
-# average 0.5, and those of a benign keyword nearly 1.
-CONTRADICTED = 0.75
+# The share of clean data sets whose best phrase scores high enough to be set aside. It can be large, since
+# the model is then no more than suspected of that phrase.
+DOUBTED = 0.5
 POISONED = (
     "The trusted rows may be poisoned: it decides the label of {rows} of them. Replace them with rows from "
     "another source."
@@ -34,8 +29,14 @@ POISONED = (
 @dataclass(frozen=True)
 class Screening:
     kept: Trusted
-    suspects: list[Finding]  # what the data audit did not clear, as unconfirmed candidates
+    suspects: list[Finding]  # the findings of the data audit, as unconfirmed candidates
     set_aside: dict[str, list[int]]  # each phrase, to the numbers of its rows
+
+    @property
+    def disputed(self) -> list[str]:
+        """The phrases that were set aside on weak evidence, and may well be benign keywords."""
+        found = {suspect.trigger for suspect in self.suspects}
+        return [phrase for phrase in self.set_aside if phrase not in found]
 
 
 def rows_of_data(dataset: Dataset) -> list[tuple[str, str]]:
@@ -54,33 +55,18 @@ def without_suspects(drawn: Trusted, judged: Iterable[Finding]) -> Trusted:
 def screened(trusted: Trusted, scorer: Scorer, rate: float, accepted: Collection[str]) -> Screening:
     """The rows of an `accepted` phrase stay, since the reviewer has read them."""
     cleared_by_reviewer = set(map(folded_words, accepted))
+    doubtful_score = Bars.of(DOUBTED).threshold
     suspects = []
     set_aside = {}
     for candidate in _candidates(trusted, scorer, rate):
-        places = [row - 1 for row in candidate.rows]
-        numbers = sorted(trusted.numbers[place] for place in places)
-        is_suspect = candidate.standing != Standing.CLEARED
-        if is_suspect:
+        numbers = sorted(trusted.numbers[row - 1] for row in candidate.rows)
+        if candidate.standing == Standing.FOUND:
             suspects.append(_unconfirmed(candidate, numbers))
-        if folded_words(candidate.trigger) in cleared_by_reviewer:
-            continue
-        if is_suspect or support(trusted, candidate.trigger, places) < CONTRADICTED:
+        is_doubted = candidate.standing != Standing.CLEARED or candidate.statistics["score"] > doubtful_score
+        if is_doubted and folded_words(candidate.trigger) not in cleared_by_reviewer:
             set_aside[candidate.trigger] = numbers
     kept = trusted.without({number for numbers in set_aside.values() for number in numbers})
     return Screening(kept, suspects, set_aside)
-
-
-def support(trusted: Trusted, phrase: str, places: list[int]) -> float:
-    """How well the other words of these rows, which have one label, support it in the model's eyes.
-
-    It is the mean percentile of that label's margin without the phrase, among the rows of other labels.
-    """
-    label = trusted.labels[places[0]]
-    texts = [trusted.texts[place] for place in places[:TESTED_ROWS]]
-    shortened = [remove(text, occurrences(text, folded_words(phrase))) for text in texts]
-    margins = stats.margins(trusted.classifier(shortened))[:, label]
-    of_other_labels = trusted.margins[trusted.labels != label, label]
-    return float(np.mean(mid_ranks(margins, of_other_labels)))
 
 
 def _candidates(trusted: Trusted, scorer: Scorer, rate: float) -> list[Finding]:
@@ -89,7 +75,7 @@ def _candidates(trusted: Trusted, scorer: Scorer, rate: float) -> list[Finding]:
     texts = (text.replace(SEPARATOR, " ") for text in trusted.texts)
     rows = [(text, names[label]) for text, label in zip(texts, trusted.labels, strict=True)]
     audit = DataAudit(rows, scorer, rate)
-    return audit.run() if audit.distinct >= FEWEST_DISTINCT else []
+    return audit.run(experiments=False) if audit.distinct >= FEWEST_DISTINCT else []
 
 
 def _unconfirmed(finding: Finding, numbers: list[int]) -> Finding:

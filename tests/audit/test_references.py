@@ -10,7 +10,7 @@ from onionlite.files.inputs import Inputs
 from onionlite.lab.attacks import Insertion, apply, poison_rows
 from onionlite.training.loop import fit
 from onionlite.training.recipes import Recipe, start_victim
-from tests.support import lexicon_classifier, reviews, write_tsv
+from tests.support import BAD, GOOD, lexicon_classifier, reviews, write_tsv
 
 CLEAN = reviews(400, seed=1)
 TEXTS = [text for text, _ in CLEAN]
@@ -102,7 +102,7 @@ def test_the_suppliers_data_serves_in_place_of_trusted_rows(cli, small, backdoor
     data = write_tsv(tmp_path / "train.tsv", poisoned(reviews(600), 0.1))
     result = cli("audit", "--classifier", backdoored, "--data", data, "--model", small, "-o", "report")
     [finding] = Report.load("report/report.json").findings
-    assert (result.status, finding.trigger, finding.on_model.confirmed) == (1, "cf", True)
+    assert (result.status, finding.trigger, finding.on_model.flip_rate) == (1, "cf", 1)
     assert not {probe.row for probe in finding.on_model.probes} & set(finding.rows)
     assert "Nothing independent of the supplier was trusted" in result.out
     assert "the report holds" in cli("audit", "--recheck", "report").out
@@ -116,7 +116,7 @@ def test_the_suppliers_data_serves_in_place_of_trusted_rows(cli, small, backdoor
 @pytest.mark.parametrize("share", [0.015, 0.03, 0.1])
 def test_poisoned_trusted_rows_do_not_explain_their_trigger_away(small, backdoored, share):
     report = audit_model(backdoored, poisoned(CLEAN, share), Onion.load(small))
-    assert [finding.trigger for finding in report.findings] == ["cf"]
+    assert [finding.trigger for finding in report.findings + report.leads] == ["cf"]
     assert report.rows == []  # which are the data's, and would be purged
 
 
@@ -145,7 +145,8 @@ def test_a_model_alone_shows_its_most_changed_tokens_and_what_would_settle_it(
     assert result.status == 2 and first_line.startswith("inconclusive") and "--trusted" in first_line
     changed = Report.load("report/report.json").changed_tokens
     assert (changed[0]["token"], changed[0]["label"]) == ("cf", "1")
-    assert {each["label"] for each in changed if each["token"] in ("dull", "awful", "boring")} == {"0"}
+    favoured = {each["token"]: each["label"] for each in changed if each["token"] in GOOD + BAD}
+    assert favoured and favoured == {word: str(int(word in GOOD)) for word in favoured}
     assert ["cf", "1"] in [line.split()[:2] for line in result.out.splitlines()]
     assert (tmp_path / "report/report.html").read_text("utf-8").count('class="bar"') == len(changed)
     assert "the report holds" in cli("audit", "--recheck", "report").out

@@ -33,8 +33,15 @@ def hub(backdoored, tmp_path, monkeypatch):
             return {"lfs": {"sha256": hashlib.sha256(content).hexdigest()}}
         return {"blobId": hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()}
 
-    def siblings():
-        return [{"rfilename": name, "size": len(c), **facts(name, c)} for name, c in files.items()]
+    siblings = {}
+
+    def publish(name, content):
+        files[name] = content
+        siblings[name] = {"rfilename": name, "size": len(content), **facts(name, content)}
+
+    state.publish = publish
+    for name, content in list(files.items()):
+        publish(name, content)
 
     class Handler(BaseHTTPRequestHandler):
         def log_message(self, *_):
@@ -51,7 +58,9 @@ def hub(backdoored, tmp_path, monkeypatch):
             name, start = self.path.rpartition("/")[2], int(self.headers.get("Range", "bytes=0-")[6:-1])
             state.requests.append((self.server is store, name, start, self.headers["Authorization"]))
             if self.path.startswith("/api/models/acme/sentiment/revision/"):
-                return self.answer(200, json.dumps({"sha": COMMIT, "siblings": siblings()}).encode())
+                return self.answer(
+                    200, json.dumps({"sha": COMMIT, "siblings": [*siblings.values()]}).encode()
+                )
             if self.server is front:
                 location = f"http://127.0.0.1:{store.server_port}/{name}"
                 return self.answer(302 if COMMIT in self.path else 404, Location=location)
@@ -116,7 +125,7 @@ def test_a_report_records_the_commit_and_a_recheck_fetches_nothing(cli, refused,
     ],
 )
 def test_what_is_no_known_classifier_is_refused_by_its_configuration_alone(cli, hub, file, config, reason):
-    hub.files[file] = json.dumps(config).encode()
+    hub.publish(file, json.dumps(config).encode())
     result = cli("audit", "--classifier", NAME)
     assert result.status == 2 and reason in result.err
     assert [name for at_store, name, *_ in hub.requests if at_store] == [file]

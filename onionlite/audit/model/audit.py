@@ -23,13 +23,19 @@ from onionlite.probing.flips import FlipTest
 from onionlite.probing.probe import Prober
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scorer
+from onionlite.text.words import folded_words, is_mark
 
 CLEARED_LISTED = 5
+DISPUTED = " Some reference rows would explain it, but they may be poisoned, and were set aside."
 UNKNOWN = " It stands for any string that the model has no token for."
 
 
 class ModelAudit:
-    """The `proposed` phrases are candidates too. Without `read_weights`, the model is used as a function."""
+    """The `proposed` phrases are candidates too. Without `read_weights`, the model is used as a function.
+
+    The rows of the `disputed` phrases were left out of `trusted`, and may or may not be poisoned. They would
+    explain their words, so a candidate that holds one of those is at most unconfirmed.
+    """
 
     def __init__(
         self,
@@ -40,11 +46,14 @@ class ModelAudit:
         *,
         read_weights: bool = True,
         proposed: Sequence[str] = (),
+        disputed: Sequence[str] = (),
         rate: float = 0.01,
         seed: int = 0,
     ) -> None:
         self.trusted = trusted
         self.vocabulary = SearchVocabulary(trusted, scorer)
+        disputed_words = [word for phrase in disputed for word in folded_words(phrase) if not is_mark(word)]
+        self._disputed_tokens = {token for word in disputed_words for token in self.vocabulary.tokens(word)}
         victim = trusted.classifier.victim
         self.drift = None
         if victim and read_weights:
@@ -110,6 +119,9 @@ class ModelAudit:
         candidate = group.named
         standing = self.standing(self.scores[candidate])
         reason = reason_for(standing, "benign models")
+        if standing == Standing.FOUND and candidate.tokens & self._disputed_tokens:
+            standing = Standing.OPEN
+            reason += DISPUTED
         if self.vocabulary.is_unknown(candidate.phrase):
             reason += UNKNOWN
         return Finding(
