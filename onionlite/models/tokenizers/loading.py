@@ -149,9 +149,9 @@ def _has_whole_file(folder: ModelFolder, kind: TokenizerClass) -> bool:
         )
     if not any(VOCABULARIES.fullmatch(file) for file in folder.files()) and not folder.pinned:
         raise OnionError(
-            f"{folder.name} has no tokenizer, as is usual for a Trainer's checkpoint; copy tokenizer.json "
-            "and tokenizer_config.json into it from the model that it was fine-tuned from, whose folder "
-            "`onionlite fetch hf://OWNER/NAME` prints"
+            f"{folder.name} has no tokenizer.json and no vocabulary, as is usual for a Trainer's checkpoint; "
+            "copy tokenizer.json and tokenizer_config.json into it from the model that it was fine-tuned "
+            "from, whose folder `onionlite fetch hf://OWNER/NAME` prints"
         )
     if kind.steps.get("model", "Unigram") == "Unigram":
         raise OnionError(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pages import models, repairs
+from pages import models, references, repairs
 from pages.counting import count, read
 from pages.markdown import number, outdated, table
 from runner import Result
@@ -81,6 +81,7 @@ def audit_page(folder: Path) -> Iterator[str]:
         "`--false-alarms 0.01`."
     )
     yield from models.section(folder)
+    yield from references.section(folder)
     yield (
         f"## The data audit\n\nThe threshold comes from {len(clean_scores(folder)['scores'])} clean sets. "
         f"The figures are of other corpora: {seeds(data)} ({corpora(data)}). "

@@ -95,8 +95,9 @@ class Growth:
         return self._most_fluent(orders), piece
 
     def _completes(self, shorter: Candidate, longer: Candidate, piece: Piece) -> bool:
-        """Whether the piece drifted, and became part of a word."""
-        return len(longer.words) == len(shorter.words) and self._evidence.of(piece).drift > 0
+        """Whether the piece drifted, and not just as another's neighbour, and became part of a word."""
+        facts = self._evidence.of(piece)
+        return len(longer.words) == len(shorter.words) and facts.drift > 0 and facts.stands_out
 
     def _with(self, candidate: Candidate, piece: Piece) -> list[Candidate]:
         """The piece joined to one of the words, wherever the model reads it so, or else as a further word."""
