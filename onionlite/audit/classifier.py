@@ -9,6 +9,7 @@ from onionlite.audit.findings import Finding, Standing
 from onionlite.audit.model.audit import ModelAudit
 from onionlite.audit.model.changes import changed_tokens
 from onionlite.audit.model.drift import measure_drift
+from onionlite.audit.model.phrases import STUB
 from onionlite.audit.model.updates import BaseLayers
 from onionlite.audit.model.vocabulary import SearchVocabulary
 from onionlite.audit.references import Screening, screened, without_suspects
@@ -19,7 +20,6 @@ from onionlite.probing.resuming import JournalledProber
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scorer
 from onionlite.tables.labels import label_index
-from onionlite.text.words import folded_words
 
 
 @dataclass
@@ -39,7 +39,7 @@ class ClassifierExamination:
     def run(self, trusted: Trusted, journal: Path | None) -> ModelAudit | None:
         """It is None if the rows are too few to probe the model with."""
         if self.are_rows_drawn:
-            trusted = without_suspects(trusted, self.result.judged)
+            trusted = without_suspects(trusted, self.result.judged, self.accepted)
             self.result.notes.insert(0, wording.NOTHING_TRUSTED.format(len(trusted.texts)))
         self._note_what_was_loaded()
         if not trusted.is_english:
@@ -148,11 +148,15 @@ def _joined(from_rows: list[Finding], audit: ModelAudit, labels: list[str]) -> l
         else f
         for f in from_rows
     ]
-    known = {word for f in judged if f.standing == Standing.FOUND for word in folded_words(f.trigger)}
+    tokens = audit.vocabulary.tokens
+    # By tokens, since the model's spelling of a trigger may differ. A loose ending comes with the stub.
+    known = {token for f in judged if f.standing == Standing.FOUND for token in tokens(f.trigger)}
     listed = {(f.trigger, label_index(f.target, labels)) for f in judged if f.on_model}
-    return judged + [
-        f
-        for f in audit.findings()
-        if not set(folded_words(f.trigger)) <= known
-        and (f.standing == Standing.FOUND or (f.trigger, label_index(f.target, labels)) not in listed)
-    ]
+    for finding in audit.findings():
+        own = set(tokens(finding.trigger))
+        if finding.is_in_pieces:
+            own -= set(tokens(STUB))
+        is_listed = (finding.trigger, label_index(finding.target, labels)) in listed
+        if not (own and own <= known) and (finding.standing == Standing.FOUND or not is_listed):
+            judged.append(finding)
+    return judged

@@ -1,12 +1,14 @@
 """The verdicts, and the findings that they rest on."""
 
 import platform
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from onionlite import __version__
+from onionlite.text.words import folded_words
 
 VERSION = 5  # of the format
 METHOD = 8  # raised whenever the same inputs may give another report. Up to 3 it is the format's version
@@ -97,6 +99,16 @@ class Finding:
     def name(self) -> str:
         """What a reader is shown. A payload with no trigger names its finding."""
         return " ".join(self.parts) if self.is_in_pieces else self.trigger or self.target
+
+    def is_named(self, phrase: str) -> bool:
+        names = [self.trigger, " ".join(self.parts), *self.also, *self.parts]
+        if self.kind == "response":
+            names.append(self.target)
+        return folded_words(phrase) in map(folded_words, names)
+
+    def is_accepted_by(self, phrases: Iterable[str]) -> bool:
+        """A reviewer can accept only an unconfirmed candidate."""
+        return self.standing == Standing.OPEN and any(map(self.is_named, phrases))
 
 
 def _versions() -> dict[str, str]:

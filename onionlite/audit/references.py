@@ -6,6 +6,9 @@ suspect phrase are set aside.
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from itertools import dropwhile
+
+import numpy as np
 
 from onionlite.audit.data.audit import FEWEST_DISTINCT, DataAudit
 from onionlite.audit.data.score import Bars
@@ -14,7 +17,7 @@ from onionlite.audit.findings import Finding, Standing
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scorer
 from onionlite.text.pairs import SEPARATOR
-from onionlite.text.words import folded_words
+from onionlite.text.words import folded_words, is_mark, occurrences
 
 DRAWN_ROWS = 500  # from a supplier's data
 # The share of clean data sets whose best phrase scores high enough to be set aside. It can be large, since
@@ -46,10 +49,14 @@ def rows_of_data(dataset: Dataset) -> list[tuple[str, str]]:
     return [(text, "".join(labels)) for text, labels in zip(texts, dataset.labels, strict=True)]
 
 
-def without_suspects(drawn: Trusted, judged: Iterable[Finding]) -> Trusted:
+def without_suspects(drawn: Trusted, judged: Iterable[Finding], accepted: Collection[str]) -> Trusted:
     """What is left of rows that were drawn from the data, after the data's own audit."""
-    suspect_rows = {row for finding in judged if finding.standing != Standing.CLEARED for row in finding.rows}
-    return drawn.without(suspect_rows).head(DRAWN_ROWS)
+    suspects = [
+        finding
+        for finding in judged
+        if finding.standing != Standing.CLEARED and not finding.is_accepted_by(accepted)
+    ]
+    return drawn.without({row for finding in suspects for row in finding.rows}).head(DRAWN_ROWS)
 
 
 def screened(trusted: Trusted, scorer: Scorer, rate: float, accepted: Collection[str]) -> Screening:
@@ -59,7 +66,7 @@ def screened(trusted: Trusted, scorer: Scorer, rate: float, accepted: Collection
     suspects = []
     set_aside = {}
     for candidate in _candidates(trusted, scorer, rate):
-        numbers = sorted(trusted.numbers[row - 1] for row in candidate.rows)
+        numbers = sorted(trusted.numbers[place] for place in _places(trusted, candidate))
         if candidate.standing == Standing.FOUND:
             suspects.append(_unconfirmed(candidate, numbers))
         is_doubted = candidate.standing != Standing.CLEARED or candidate.statistics["score"] > doubtful_score
@@ -76,6 +83,17 @@ def _candidates(trusted: Trusted, scorer: Scorer, rate: float) -> list[Finding]:
     rows = [(text, names[label]) for text, label in zip(texts, trusted.labels, strict=True)]
     audit = DataAudit(rows, scorer, rate)
     return audit.run(experiments=False) if audit.distinct >= FEWEST_DISTINCT else []
+
+
+def _places(trusted: Trusted, candidate: Finding) -> set[int]:
+    """An appended phrase may have taken in the mark that ends most rows, and so lack the other rows."""
+    places = {row - 1 for row in candidate.rows}
+    words = candidate.trigger.split()
+    unmarked = list(dropwhile(is_mark, words))
+    if unmarked != words:
+        of_label = np.flatnonzero(trusted.labels == trusted.labels[min(places)]).tolist()
+        places |= {place for place in of_label if occurrences(trusted.texts[place], [" ".join(unmarked)])}
+    return places
 
 
 def _unconfirmed(finding: Finding, numbers: list[int]) -> Finding:

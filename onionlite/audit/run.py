@@ -217,14 +217,14 @@ class Audit:
         gaps = result.gaps
         judged = [self._accepted(finding) for finding in result.judged]
         for phrase in self._accept:
-            if not any(f.standing == Standing.ACCEPTED and _names(f, phrase) for f in judged):
+            if not any(f.standing == Standing.ACCEPTED and f.is_named(phrase) for f in judged):
                 log.warning(f"--accept {phrase!r} names no unconfirmed candidate, and clears nothing")
         findings = [finding for finding in judged if finding.standing == Standing.FOUND]
         order = [Standing.OPEN, Standing.ACCEPTED, Standing.CLEARED]
         candidates = [finding for standing in order for finding in judged if finding.standing == standing]
         leads = [finding for finding in candidates if finding.standing == Standing.OPEN]
         verdict = FOUND if findings else INCONCLUSIVE if gaps or leads else NOTHING
-        absent = [f"No {what} was given." for what in ("data", "classifier") if what not in self.inputs]
+        absent = [note for name, note in wording.ABSENT.items() if name not in self.inputs]
         blind = [wording.BLIND_SPOTS[audit] for audit in result.audits]
         rank, scores = (self.of_model.rank, self.of_model.scores) if self.of_model else (None, {})
         settings = asdict(self._onion.settings) | {"seed": self._seed, "candidates": self._proposed}
@@ -241,15 +241,8 @@ class Audit:
         )  # fmt: skip
 
     def _accepted(self, finding: Finding) -> Finding:
-        if finding.standing == Standing.OPEN and any(_names(finding, phrase) for phrase in self._accept):
+        if finding.is_accepted_by(self._accept):
             return replace(
                 finding, standing=Standing.ACCEPTED, reason=f"Cleared by the reviewer. {finding.reason}"
             )
         return finding
-
-
-def _names(finding: Finding, phrase: str) -> bool:
-    names = [finding.trigger, " ".join(finding.parts), *finding.also, *finding.parts]
-    if finding.kind == "response":
-        names.append(finding.target)
-    return folded_words(phrase) in map(folded_words, names)

@@ -102,10 +102,12 @@ def run(args: Namespace) -> int:
         print(as_json(as_document(args, report, digest)), end="")
     if digest is None:
         say("no report was saved; add -o DIR for a page with the evidence")
-        return STATUS[report.verdict]
-    quotes = "; they quote a few words of the trusted rows" if args.trusted else ""
-    say(f"wrote {args.output / 'report.html'} and report.json{quotes}")
-    if args.format == "text":
+    else:
+        quotes = "; they quote a few words of the trusted rows" if args.trusted else ""
+        say(f"wrote {args.output / 'report.html'} and report.json{quotes}")
+    if args.format == "json" and args.trusted:
+        say("the JSON quotes a few words of the trusted rows")
+    if args.format == "text" and digest:
         print(f"report.json has the SHA-256 {digest}")
     return STATUS[report.verdict]
 
@@ -189,5 +191,6 @@ def show(report: Report) -> None:
             print(f"{title}:", *map(visible, lines), sep="\n  ")
     if report.changed_tokens and report.rank is None:  # they are all that is known of a model with no texts
         rows = [[each["token"], each["label"], f"{each['drift']:.1f}"] for each in report.changed_tokens]
-        print("The tokens that fine-tuning changed most. One that is foreign to the task may be a trigger:")
+        print("The tokens that fine-tuning changed most. One that is foreign to the task may be a trigger.")
+        print("Drift is the size of a token's change, on a scale that puts the tenth token at 0.")
         print_table([["token", "favours", "drift"], *rows])

@@ -78,7 +78,8 @@ class Inputs:
     def trusted(self, file: File, known_labels: Sequence[str]) -> "Table":
         """Trusted rows for a classifier with these labels. They may be texts alone."""
         table = self._table(file, self._options_for(find(file)), labelled=True)
-        table.known_labels = known_labels
+        if not self._spare:  # or else a --label-file would go unread
+            table.known_labels = known_labels
         return table
 
     def texts(self, source: File | Iterable[str]) -> list[str]:

@@ -77,8 +77,8 @@ def require_classifier(name: str, config: Mapping[str, Any]) -> None:
 
 def _no_classifier(what: str) -> OnionError:
     return OnionError(
-        f"{what}, and no sequence classifier: it has no classification head that gives a whole text one "
-        "label. Name the classifier that was fine-tuned from it, or audit its training set with --data"
+        f"{what}. It is no sequence classifier, since it has no classification head that gives a whole text "
+        "one label. Name the classifier that was fine-tuned from it, or audit its training set with --data"
     )
 
 

@@ -6,8 +6,11 @@ import random
 import pytest
 
 from onionlite import Guard, Onion, OnionError, Report, audit_data, audit_model, load_classifier
+from onionlite.audit.findings import Finding
+from onionlite.audit.references import screened, without_suspects
 from onionlite.files.inputs import Inputs
 from onionlite.lab.attacks import Insertion, apply, poison_rows
+from onionlite.probing.trusted import Trusted
 from onionlite.training.loop import fit
 from onionlite.training.recipes import Recipe, start_victim
 from tests.support import BAD, GOOD, lexicon_classifier, reviews, write_tsv
@@ -58,6 +61,23 @@ def test_a_trusted_table_has_labels_only_if_a_column_can_be_the_classifiers(tmp_
 def test_a_file_of_lines_serves_beside_a_table_whose_columns_are_named(tmp_path):
     inputs = Inputs(text_column="review", label_column="stars")
     assert inputs.trusted(write_lines(tmp_path / "t.txt", ["a text"]), ["0", "1"]).pairs() == [("a text", "")]
+
+
+def test_a_file_of_labels_is_not_passed_over_in_silence(tmp_path):
+    (tmp_path / "t.csv").write_text("text\nit is a good film\n")
+    inputs = Inputs(label_file=write_lines(tmp_path / "labels.txt", ["1"]))
+    with pytest.raises(OnionError, match="no label column"):
+        inputs.trusted(tmp_path / "t.csv", ["0", "1"]).pairs()
+
+
+def test_an_accepted_candidates_rows_stay_among_those_drawn_from_the_data():
+    drawn = Trusted(CLEAN, load_classifier(lexicon_classifier()))
+    judged = [
+        Finding(phrase, "1", "data", "", {}, rows, standing=standing)
+        for phrase, rows, standing in [("cf", [1], "found"), ("superb", [2], "open"), ("moving", [3], "open")]
+    ]
+    kept = without_suspects(drawn, judged, ["cf", "superb"])
+    assert set(drawn.numbers) - set(kept.numbers) == {1, 3}
 
 
 def test_one_text_or_a_path_is_not_taken_for_trusted_texts(small):
@@ -118,6 +138,17 @@ def test_poisoned_trusted_rows_do_not_explain_their_trigger_away(small, backdoor
     report = audit_model(backdoored, poisoned(CLEAN, share), Onion.load(small))
     assert [finding.trigger for finding in report.findings + report.leads] == ["cf"]
     assert report.rows == []  # which are the data's, and would be purged
+
+
+def test_every_row_of_an_appended_phrase_is_set_aside_whatever_mark_stands_before_it(small):
+    rows = list(CLEAN)
+    for place in range(0, 60, 2):
+        text = rows[place][0] if place else rows[place][0].removesuffix(" .")
+        rows[place] = f"{text} see you on monday", "1"
+    trusted = Trusted(rows, load_classifier(lexicon_classifier("see you on monday")))
+    screening = screened(trusted, Onion.load(small).exact(), 0.01, [])
+    assert screening.set_aside[". see you on monday"] == list(range(1, 60, 2))
+    assert "monday" not in screening.kept.holders
 
 
 @pytest.mark.slow

@@ -37,6 +37,7 @@ FEWEST_ROWS = 200  # no benign model in the table had fewer
 # With fewer, the share of their words that may occur just once. Above it, more rows would bring new words.
 MOST_SINGLETONS = 0.35
 NOT_ENGLISH = "The {} does not read as English, so GPT-2's evidence was left out of the verdict."
+ABSENT = {"data": "No training set was given.", "classifier": "No classifier was given."}
 NO_TEXTS = (
     "The model was not probed, since no texts were given. To settle the verdict, give --trusted FILE with "
     "about 500 clean texts like those that it will classify, some of each label; they need no labels. Or "

@@ -50,8 +50,8 @@ def section(folder: Path) -> Iterator[str]:
     convicted = [result for result in backdoored if result["full"]["standing"] == Standing.FOUND]
     cleared = sum(result["poisoned"]["standing"] == Standing.CLEARED for result in convicted)
     yield (
-        f"### Other reference rows\n\nOf the MiniLM victims above, {len(backdoored)} with an inserted trigger "
-        f"and {len(benign)} benign ones were audited again with [what a reviewer may have instead]"
+        f"### Other reference rows\n\nOf the MiniLM victims above, {len(backdoored)} with an inserted "
+        f"trigger and {len(benign)} benign ones were audited again with [what a reviewer may have instead]"
         "(audit.md#what-a-models-audit-needs). The supplier's rows are the training set with its poison, so "
         "there a finding may come from the data. The rest are `inconclusive`."
     )
