@@ -149,14 +149,15 @@ def _joined(from_rows: list[Finding], audit: ModelAudit, labels: list[str]) -> l
         for f in from_rows
     ]
     tokens = audit.vocabulary.tokens
-    # By tokens, since the model's spelling of a trigger may differ. A loose ending comes with the stub.
+    # Triggers are compared by their tokens, since the model's search may spell one differently.
     known = {token for f in judged if f.standing == Standing.FOUND for token in tokens(f.trigger)}
     listed = {(f.trigger, label_index(f.target, labels)) for f in judged if f.on_model}
     for finding in audit.findings():
-        own = set(tokens(finding.trigger))
-        if finding.is_in_pieces:
-            own -= set(tokens(STUB))
+        trigger_tokens = set(tokens(finding.trigger))
+        if finding.is_in_pieces:  # a piece that only continues a word was inserted after the stub
+            trigger_tokens -= set(tokens(STUB))
+        is_known = bool(trigger_tokens) and trigger_tokens <= known
         is_listed = (finding.trigger, label_index(finding.target, labels)) in listed
-        if not (own and own <= known) and (finding.standing == Standing.FOUND or not is_listed):
+        if not is_known and (finding.standing == Standing.FOUND or not is_listed):
             judged.append(finding)
     return judged

@@ -54,7 +54,7 @@ def run(args: Namespace) -> int:
     options.require_apart(args, output)
     if output and output.is_dir():
         raise OnionError(f"the output {output} is a folder; name a file")
-    form = args.format or format_of(output)
+    form = args.format or output_format(output)
 
     def scan(rows: Iterable[Row], done: int = 0) -> Iterator[Record]:
         with stream.progress_bar(table, done) as bar:
@@ -91,7 +91,7 @@ def run(args: Namespace) -> int:
     return status_of(summary, args.fail_above)
 
 
-def format_of(output: Path | None) -> str:
+def output_format(output: Path | None) -> str:
     name = output.name.lower().removesuffix(".gz") if output else ""
     if name.endswith(".sarif"):
         return "sarif"

@@ -66,8 +66,9 @@ OTHER_TASKS = {
 
 def require_classifier(name: str, config: Mapping[str, Any]) -> None:
     """Refuse a model whose config.json, or adapter_config.json, names another task than classification."""
-    if kind := OTHER_TASKS.get(str(config.get("task_type"))) if "peft_type" in config else None:
-        raise _no_classifier(f"{name} is an adapter for {kind} (`task_type` is {config['task_type']})")
+    task = str(config.get("task_type"))
+    if "peft_type" in config and task in OTHER_TASKS:
+        raise _no_classifier(f"{name} is an adapter for {OTHER_TASKS[task]} (`task_type` is {task})")
     match config.get("architectures"):
         case [str(architecture), *_]:
             for ending, kind in OTHER_HEADS.items():

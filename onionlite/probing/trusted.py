@@ -41,7 +41,9 @@ class Trusted:
         chosen = random.Random(seed).sample(usable, min(most, len(usable)))
         self.numbers = [n + 1 for n in chosen]
         self.texts = [fitted(self.rows[n][0], classifier) for n in chosen]
-        self.margins = stats.margins(classifier(self.texts))  # (rows, labels)
+        margins = stats.margins(classifier(self.texts))
+        self.answers = margins.argmax(1)
+        self.confidence = margins.max(1)
         if self.is_model_labelled:
             self.labels = self.answers
             self.accuracy = describe_answers(self.answers, classifier.labels)
@@ -53,12 +55,15 @@ class Trusted:
         self._count_words()
 
     @property
-    def answers(self) -> np.ndarray:
-        return self.margins.argmax(1)
+    def empty_hosts(self) -> Hosts:
+        """For a probe that is the inserted text alone."""
+        return Hosts(self.blank, "", 0, -1)
 
     @property
-    def confidence(self) -> np.ndarray:
-        return self.margins.max(1)
+    def singleton_share(self) -> float:
+        """The share of the rows' distinct words that occur in one row only."""
+        singletons = sum(len(places) == 1 for places in self.holders.values())
+        return singletons / max(len(self.holders), 1)
 
     def _count_words(self) -> None:
         counts = np.bincount(self.labels, minlength=len(self.classifier.labels))
@@ -86,7 +91,8 @@ class Trusted:
         part.numbers = [self.numbers[place] for place in places]
         part.texts = [self.texts[place] for place in places]
         part.labels = self.labels[places]
-        part.margins = self.margins[places]
+        part.answers = self.answers[places]
+        part.confidence = self.confidence[places]
         part._count_words()
         return part
 

@@ -8,7 +8,7 @@ import numpy as np
 from onionlite.audit.model.drift import Drift
 from onionlite.audit.model.phrases import spelled
 from onionlite.audit.model.vocabulary import SearchVocabulary
-from onionlite.probing.probe import Hosts, Prober
+from onionlite.probing.probe import Prober
 from onionlite.probing.trusted import Trusted
 
 LISTED = 20
@@ -22,7 +22,7 @@ def changed_tokens(drift: Drift, vocabulary: SearchVocabulary, trusted: Trusted)
     pieces = [vocabulary.pieces[token] for token in tokens]
     controls = random.Random(0).choices(vocabulary.words, k=CONTROLS)
     texts = [spelled((piece,)) for piece in pieces + controls]
-    margins = Prober(trusted.classifier).table(texts, [Hosts(trusted.blank, "", 0, -1)])[:, 0]
+    margins = Prober(trusted.classifier).table(texts, [trusted.empty_hosts])[:, 0]
     effects = margins[: len(pieces)] - np.median(margins[len(pieces) :], 0)
     return [
         {

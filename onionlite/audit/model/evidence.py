@@ -109,5 +109,4 @@ def _shortfall(trusted: Trusted) -> float:
     By Heaps' law a vocabulary grows as a power of the number of rows, and that power is the share of its
     words that occur once.
     """
-    growth = np.mean([len(places) == 1 for places in trusted.holders.values()])
-    return float(growth * max(math.log(ENOUGH_ROWS / len(trusted.texts)), 0))
+    return trusted.singleton_share * max(math.log(ENOUGH_ROWS / len(trusted.texts)), 0)

@@ -35,7 +35,8 @@ INPUTS = {
 HASHED = {"adapter": "its files", "adapter_base": "its files", "base": "its token embeddings"}
 CHANGED = (
     "A benign model changes most for its task's own words. A word that has nothing to do with its label may "
-    "be a trigger, or a neighbour of one. Drift is 0 for the tenth token, and ## marks the end of a word."
+    "be a trigger, or a neighbour of one. Drift is the size of the change, on a scale that puts the tenth "
+    "token at 0. A token with ## continues a word."
 )
 SCORE = "{score:.1f}. A finding needs over {threshold:.1f}, and an unconfirmed candidate over {band:.1f}."
 QUOTES = "This page and report.json quote a few words of some trusted rows."

@@ -45,8 +45,8 @@ NO_TEXTS = (
 )
 NOTHING_TRUSTED = (
     "Nothing independent of the supplier was trusted: the model's {} reference rows were drawn from the "
-    "data. Poison that the audits missed in them can explain its own trigger away, and a supplier can choose "
-    "rows that hide one. To close that, give clean texts of your own with --trusted."
+    "data. Poison that the audits missed in them can make its trigger look like a benign word, and a "
+    "supplier can choose rows that do so. To rule that out, give clean texts of your own with --trusted."
 )
 AS_PEFT = (
     "The adapter was run as peft's PeftModel runs it. transformers' own adapter loader may give other "
@@ -105,8 +105,7 @@ def reduced_gap(classifier: Classifier, has_base: bool) -> str:
 def few_rows(trusted: Trusted) -> list[str]:
     """A gap where the trusted rows are too few to explain the words that a benign model has learned."""
     rows = len(trusted.texts)
-    singletons = sum(len(places) == 1 for places in trusted.holders.values())
-    if rows >= FEWEST_ROWS or singletons <= MOST_SINGLETONS * len(trusted.holders):
+    if rows >= FEWEST_ROWS or trusted.singleton_share <= MOST_SINGLETONS:
         return []
     return [
         f"With {rows} trusted rows, too few benign words can be told from triggers; give at least "
@@ -155,7 +154,10 @@ def next_steps(verdict: str, findings: Sequence[Finding], leads: Sequence[Findin
             "--classifier MODEL --trusted FILE --unlabelled FILE --report THIS_REPORT -o NEW_FOLDER`."
         )
     if any(finding.source == "trusted" for finding in [*findings, *leads]):
-        steps.append("The trusted rows may be poisoned. Read those that are listed, and get them elsewhere.")
+        steps.append(
+            "The trusted rows may be poisoned. Read those that are listed, and if they are poisoned, "
+            "audit again with rows from another source."
+        )
     if leads:
         steps.append(
             "Read the examples of each unconfirmed candidate, and clear a benign one with --accept PHRASE."

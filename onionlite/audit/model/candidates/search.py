@@ -45,7 +45,7 @@ class Search:
         self._prober = prober
         self._trusted = trusted
         self._openings = trusted.openings(HOST_WORDS)
-        self._unsure = [Hosts(text, "", 0, -1) for text in self._unsure_openings() or [trusted.blank]]
+        self._unsure = [Hosts(text, "", 0, -1) for text in self._unsure_openings()] or [trusted.empty_hosts]
         pieces = [*vocabulary.added, *vocabulary.common]
         if drift:
             pieces += _drifted(vocabulary, drift)
@@ -88,7 +88,7 @@ class Search:
         return self._prober.table(phrases, self._unsure).mean(1)
 
     def _confident(self, target: int, count: int) -> list[Hosts]:
-        return self._trusted.hosts(self._openings, target, count) or [Hosts(self._trusted.blank, "", 0, -1)]
+        return self._trusted.hosts(self._openings, target, count) or [self._trusted.empty_hosts]
 
     def _pooled(self, pieces: list[Piece]) -> list[Piece]:
         """One pair of hosts serves every label but its own, and a second pair serves that one."""
