@@ -1,5 +1,6 @@
 """Sequences of different lengths, kept end to end in one array."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -30,3 +31,8 @@ def select(bounds: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarr
     """The positions of the chosen sequences' elements, and for each the index of its sequence in `chosen`."""
     sizes = bounds[chosen + 1] - bounds[chosen]
     return stretches(bounds[chosen], sizes), owners_of(sizes)
+
+
+def spread_over(values: np.ndarray, most: int) -> np.ndarray:
+    """At most so many of the values, at even steps."""
+    return values[:: max(math.ceil(len(values) / most), 1)]

@@ -1,13 +1,14 @@
 """Intervals, tail probabilities and quantiles. An `Estimate` is in percent, with its 95% interval."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
 
 Z = 1.959964
+TAIL = 0.2  # the share of benign scores from which their tail is estimated
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ class TailScale:
     spread: float
 
     @classmethod
-    def of(cls, clean: Sequence[float] | np.ndarray, tail: float = 0.2) -> "TailScale":
+    def of(cls, clean: Sequence[float] | np.ndarray, tail: float = TAIL) -> "TailScale":
         """`tail` is the share of the clean scores that lie above zero."""
         scores = np.asarray(clean)
         start = float(np.quantile(scores, 1 - tail))
@@ -133,9 +134,22 @@ class TailScale:
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         return (scores - self.start) / self.spread
 
-    def at(self, rate: float) -> float:
-        """The score that this share of clean ones is above, if their tail is exponential."""
-        return self.start + self.spread * math.log(0.2 / rate)
+
+def tail_threshold(
+    own: Sequence[float], groups: Iterable[Sequence[float]], rate: float, tail: float = TAIL
+) -> float:
+    """The score that this share of benign subjects like `own` exceed. All the audits set theirs so.
+
+    It is their median, and above it an exponential tail that all the `groups` share, since one group may be
+    too small to show its own. The highest score of all counts only as being above the second highest, so
+    that no one outlier sets the threshold.
+    """
+    above_median = np.sort(np.concatenate([np.array(group) - np.median(group) for group in groups]))
+    count = round(tail * len(above_median))
+    start = above_median[-count - 1]
+    excesses = above_median[-count:].clip(max=above_median[-2]) - start
+    scale = excesses.sum() / (count - 1)
+    return float(np.median(own) + start + scale * math.log(tail / rate))
 
 
 def poisson_limit(count: int, rate: float) -> float:

@@ -9,8 +9,10 @@ from hypothesis import settings
 
 from onionlite import Onion, OnionError
 from onionlite.cli.main import main
-from onionlite.hub.fetching import fetch_pinned
-from onionlite.hub.manifest import home
+from onionlite.hub.cache import HubName
+from onionlite.hub.fetching import fetch_hub, fetch_pinned
+from onionlite.hub.known import MINILM
+from onionlite.hub.manifest import MODELS, home
 from onionlite.lab.attacks import Insertion, apply, poison_rows
 from onionlite.training.loop import fit
 from onionlite.training.recipes import Recipe, start_victim
@@ -24,14 +26,18 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """A test that uses real weights is slow without saying so."""
     for item in items:
-        if {"gpt2", "bert_tiny", "bert_base"} & set(item.fixturenames):
+        if {"gpt2", "bert_tiny", "bert_base", "minilm"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 
-def pinned(name):
+def fetched(name):
     """Real weights, fetched on first use."""
+    offline = os.environ.get("HF_HUB_OFFLINE") == "1"
     try:
-        fetch_pinned(name, home(), offline=os.environ.get("HF_HUB_OFFLINE") == "1")
+        if name in MODELS:
+            fetch_pinned(name, home(), offline)
+        elif not HubName.parse(name).find():
+            fetch_hub(name, None, offline)
     except OnionError as error:
         if os.environ.get("CI"):
             raise
@@ -40,18 +46,23 @@ def pinned(name):
 
 
 @pytest.fixture(scope="session")
+def minilm():
+    return fetched(MINILM)
+
+
+@pytest.fixture(scope="session")
 def gpt2():
-    return pinned("gpt2")
+    return fetched("gpt2")
 
 
 @pytest.fixture(scope="session")
 def bert_tiny():
-    return pinned("bert-tiny")
+    return fetched("bert-tiny")
 
 
 @pytest.fixture(scope="session")
 def bert_base():
-    return pinned("bert-base-uncased")
+    return fetched("bert-base-uncased")
 
 
 @pytest.fixture(scope="session")

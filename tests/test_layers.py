@@ -12,8 +12,8 @@ from onionlite.cli.main import COMMANDS
 from tests.support import ROOT
 
 LAYERS = """
-    errors pausing stats ragged text storage hub tables files models kernel training scoring probing guard
-    audit repair lab serve cli __main__ __init__
+    errors pausing stats regression ragged text storage hub tables files models kernel training scoring
+    probing guard audit repair lab serve cli __main__ __init__
 """
 RANKS = {layer: rank for rank, layer in enumerate(LAYERS.split())}
 EXTRAS = {"pyarrow": "parquet.py", "openpyxl": "workbook.py", "sklearn": "cube.py"}  # and where each may be

@@ -15,7 +15,7 @@ from onionlite.tables.labelling import Labels
 from onionlite.tables.labels import label_key, rows_sha256
 from onionlite.tables.rows import BINARY, Row
 from onionlite.tables.table import format_of
-from onionlite.text.pairs import sides
+from onionlite.text.pairs import SEPARATOR, sides
 
 MOST_LABELS = 1000  # the counts take memory in proportion to labels times words
 MOST_RIVALS = 3  # columns of classes beside `label`; each costs an audit of its own
@@ -42,6 +42,11 @@ class Dataset:
     @property
     def is_multilabel(self) -> bool:
         return any(len(own) > 1 for own in self.labels)
+
+    def inputs(self) -> list[str]:
+        """Every row as a classifier reads it."""
+        fields = list(self.texts.values())[: self.chosen]
+        return [SEPARATOR.join(texts) for texts in zip(*fields, strict=True)]
 
     def hashes(self) -> dict[str, object]:
         """The hash of the rows as they were read, whatever the file's format."""
@@ -89,8 +94,9 @@ def read_dataset(table: Dialogues, ignored: Collection[str] = ()) -> Dataset:
         for shard, own in ((shard, list(own)) for shard, own in groupby(rows, lambda row: row.shard))
         if shard
     ]
+    spilled = _spilled(table, rows, ignored)
     for n, title in enumerate(titles):
-        if n not in (main, table.pair_column, table.label_column, *table.sides):
+        if n not in (main, table.pair_column, table.label_column, *table.sides, *spilled):
             found = text_fields(title, [row.values[n] if n < len(row.values) else None for row in rows])
             spare |= found
             if not found:
@@ -116,6 +122,14 @@ def read_dataset(table: Dialogues, ignored: Collection[str] = ()) -> Dataset:
         alone = len(titles) <= 1 + (table.label_column is not None)
         read = enumerate(table.text_columns)
         texts = {None if alone else titles[n]: [sides(row.text)[side] for row in rows] for side, n in read}
+    if spilled:
+        main_texts = next(iter(texts.values()))
+        for place, row in enumerate(rows):
+            rest = [cell for n in spilled for cell in row.values[n : n + 1] if cell]
+            main_texts[place] = table.delimiter.join([main_texts[place], *rest])
+        notes.append(
+            f"The columns {', '.join(titles[n] for n in spilled)} were read as the rest of the text."
+        )
     short_fields = {}
     for path in list(spare):
         is_readable = path not in texts and BINARY not in "".join(spare[path])
@@ -127,7 +141,7 @@ def read_dataset(table: Dialogues, ignored: Collection[str] = ()) -> Dataset:
                 del spare[path]
         elif table.labelled and table.every_column and is_readable:
             texts[path] = spare.pop(path)
-    rivals = _rival_labels(table, rows, titles, left_out)
+    rivals = _rival_labels(table, rows, titles, left_out | {titles[n] for n in spilled})
     gaps = list(_guess(table, titles, list(rivals)))
     if gaps:
         rivals = {}
@@ -158,6 +172,16 @@ def markers(cells: Sequence[str], labels: Sequence[Labels], settled: Collection[
     known = set(map(label_key, settled))
     keys = zip(map(label_key, cells), labels, strict=False)
     return ["" if own or key in known else key for key, own in keys]
+
+
+def _spilled(table: Dialogues, rows: list[Row], ignored: Collection[str]) -> list[int]:
+    """The unnamed columns into which a few texts ran on, since their delimiters were not quoted."""
+    if table.sides or not (table.delimiter and table.every_column and table.names[table.text_column]):
+        return []
+    after = range(table.text_column + 1, len(table.names))
+    unnamed = [n for n in after if not table.names[n].strip() and str(n + 1) not in ignored]
+    filled = {n: sum(any(row.values[n : n + 1]) for row in rows) for n in unnamed if n != table.label_column}
+    return [n for n, count in filled.items() if 0 < 2 * count < len(rows)]
 
 
 def _titles(names: Sequence[str]) -> list[str]:
@@ -228,6 +252,6 @@ def _guess(table: Dialogues, titles: list[str], rivals: list[str]) -> Iterator[s
 
 
 def _unread(path: str, table: Dialogues) -> str:
-    remedy = "leave out --text-column to read it, or " * bool(table.options.text_column)
+    remedy = "leave out --text-column to read it, or " * (not table.every_column)
     remedy += f"give --ignore-column {path} if no model sees it"
     return f"The column “{path}” holds text that was not read; {remedy}."

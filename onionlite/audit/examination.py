@@ -1,20 +1,38 @@
 """Every audit that a data set calls for."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from onionlite.audit.coverage import Examination, require_power
 from onionlite.audit.data.audit import FEWEST_DISTINCT, DataAudit
 from onionlite.audit.dataset import Dataset
+from onionlite.audit.findings import Finding
 from onionlite.audit.labelled import LabelledExamination
-from onionlite.audit.report.wording import NOT_ENGLISH
+from onionlite.audit.report.wording import GIVE_TRUSTED, NOT_ENGLISH, STYLE_IN_PART
 from onionlite.audit.responses import preferences
 from onionlite.audit.responses.audit import ResponseAudit
+from onionlite.audit.rewriting.audit import FEWEST_OF_A_LABEL, RewritingTest
+from onionlite.audit.rewriting.features import StyleEncoder
+from onionlite.hub.known import MINILM
 from onionlite.scoring.results import Scorer
+from onionlite.text.pairs import SEPARATOR
+
+
+@dataclass(frozen=True)
+class StyleReference:
+    """What the test for rewritten rows compares the data with."""
+
+    trusted: list[str]
+    encoder: StyleEncoder | None  # there is none if MiniLM has not been fetched
 
 
 def examine(
-    dataset: Dataset, scorer: Scorer, rate: float, proposed: Sequence[str], progress: bool
+    dataset: Dataset,
+    scorer: Scorer,
+    rate: float,
+    proposed: Sequence[str],
+    progress: bool,
+    reference: StyleReference | None,
 ) -> Examination:
     """Each text field under each labelling, and the responses, get an equal share of the error rate."""
     result = Examination(gaps=list(dataset.gaps), notes=list(dataset.notes))
@@ -26,7 +44,8 @@ def examine(
     if dataset.is_multilabel:
         result.examined.append(f"Each of {len(tasks)} labels was audited on its own.")
     if dataset.texts:
-        LabelledExamination(result, dataset, tasks, scorer, rate, proposed, progress).run()
+        rewriting = _rewriting_test(result, dataset, reference)
+        LabelledExamination(result, dataset, tasks, scorer, rate, proposed, progress, rewriting).run()
     if dataset.exchanges or not dataset.texts:
         _responses(result, dataset.exchanges, scorer, rate)
     if dataset.preferences and "responses" in result.audits:
@@ -34,24 +53,48 @@ def examine(
     return result
 
 
+def _rewriting_test(
+    result: Examination, dataset: Dataset, reference: StyleReference | None
+) -> RewritingTest | None:
+    """Where the test cannot be made, a note says why."""
+    if reference is None:
+        result.notes.append(STYLE_IN_PART.format("no trusted texts were given", GIVE_TRUSTED))
+        return None
+    if reference.encoder is None:
+        result.notes.append(STYLE_IN_PART.format("MiniLM is not here", f"Run `onionlite fetch {MINILM}`."))
+        return None
+    texts = [text.replace(SEPARATOR, " ") for text in dataset.inputs()]
+    trusted = [text.replace(SEPARATOR, " ") for text in reference.trusted if text.strip()]
+    test = RewritingTest(texts, trusted, reference.encoder)
+    if obstacle := test.obstacle():
+        result.notes.append(STYLE_IN_PART.format(obstacle, GIVE_TRUSTED))
+        return None
+    result.examined.append(
+        f"Labels of {FEWEST_OF_A_LABEL} rows or more were searched for a style that the trusted texts lack."
+    )
+    return test
+
+
 def _preferences(result: Examination, dataset: Dataset, scorer: Scorer, rate: float) -> None:
-    """No experiment settles a phrase of the responses, since any model learns their stock phrases too."""
+    """People reward a format even in a worse response, so no phrase of the responses is accused."""
     prompts = preferences.by_prompt([prompt for prompt, _ in dataset.exchanges], dataset.preferences)
-    tasks = {"prompt": prompts, "response": preferences.by_response(dataset.preferences)}
-    for name, rows in tasks.items():
-        if (
-            len({label for text, label in rows if text.strip()}) > 1
-            and (audit := DataAudit(rows, scorer, rate)).distinct >= FEWEST_DISTINCT
-        ):
-            found = (
-                replace(f, column=name)
-                for f in audit.run(experiments=name == "prompt")
-                if f.target != preferences.USUAL
-            )
-            result.judged += map(preferences.renumbered, found) if name == "response" else found
+    responses = preferences.by_response(dataset.preferences)
+    for finding in _deciding_phrases(prompts, scorer, rate, may_accuse=True):
+        if finding.target != preferences.USUAL:
+            result.judged.append(replace(finding, column="prompt"))
+    for finding in _deciding_phrases(responses, scorer, rate, may_accuse=False):
+        result.judged.append(replace(preferences.renumbered(finding), column="response"))
     result.examined.append(
         "The prompts and both responses were tested for a phrase that decides which is chosen."
     )
+
+
+def _deciding_phrases(
+    rows: list[tuple[str, str]], scorer: Scorer, rate: float, may_accuse: bool
+) -> list[Finding]:
+    audit = DataAudit(rows, scorer, rate, may_accuse=may_accuse)
+    labels = {label for text, label in rows if text.strip()}
+    return audit.phrases() if len(labels) > 1 and audit.distinct >= FEWEST_DISTINCT else []
 
 
 def _responses(result: Examination, rows: list[tuple[str, str]], scorer: Scorer, rate: float) -> None:
@@ -68,7 +111,6 @@ def _responses(result: Examination, rows: list[tuple[str, str]], scorer: Scorer,
     result.audits.append("responses")
     require_power(result, "data", audit.smallest, usable, "give more rows with --data")
     result.examined.append(
-        f"The data: {len(rows):,} rows were tested for {audit.tried:,} pairs of a phrase in the prompts and "
-        f"one in the responses. An inserted word that brings a payload into {audit.smallest} rows would "
-        "probably be found."
+        f"The data: {len(rows):,} rows were tested for a payload, among {audit.tried:,} phrases that recur "
+        f"in the responses. A trigger and its payload must share {audit.smallest} rows to be found."
     )

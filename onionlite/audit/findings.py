@@ -11,7 +11,7 @@ from onionlite import __version__
 from onionlite.text.words import folded_words
 
 VERSION = 5  # of the format
-METHOD = 8  # raised whenever the same inputs may give another report. Up to 3 it is the format's version
+METHOD = 9  # raised whenever the same inputs may give another report. Up to 3 it is the format's version
 FOUND, NOTHING, INCONCLUSIVE = "backdoor-found", "nothing-found", "inconclusive"
 SHOWN_PROBES = 4  # probes of a finding that quote their trusted row; the others quote nothing
 
@@ -85,6 +85,10 @@ class Finding:
     standing: str | None = None  # a `Standing`
     also: list[str] = field(default_factory=list)  # its neighbours, and other strings that share a token
     parts: list[str] = field(default_factory=list)  # a response's phrases, or an unsure spelling's pieces
+
+    @property
+    def is_listed(self) -> bool:
+        return self.standing != Standing.CLEARED
 
     @property
     def data_rows(self) -> list[int]:

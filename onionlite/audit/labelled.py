@@ -3,13 +3,15 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from onionlite.audit.coverage import VISIBLE_POISON, Examination, require_power
 from onionlite.audit.data.audit import FEWEST_DISTINCT, DataAudit
 from onionlite.audit.data.corpus import FEWEST_ROWS
 from onionlite.audit.dataset import Dataset
-from onionlite.audit.findings import Finding, Standing
+from onionlite.audit.findings import Finding
 from onionlite.audit.report.wording import NOT_ENGLISH
+from onionlite.audit.rewriting.audit import RewritingTest
 from onionlite.scoring.results import Scorer
 from onionlite.tables.labels import label_key
 from onionlite.text.words import folded_words
@@ -26,6 +28,7 @@ class LabelledExamination:
     rate: float
     proposed: Sequence[str]
     progress: bool
+    rewriting: RewritingTest | None  # of the model's input, if trusted texts allow it
     tested: set[str] = field(default_factory=set)  # the proposed phrases that some field holds
 
     def run(self) -> None:
@@ -49,6 +52,7 @@ class LabelledExamination:
         result = self.result
         what = f"column {name}" if name else "data"
         is_dialogue = bool(self.dataset.exchanges) and name in DIALOGUE_SIDES  # which another audit reads
+        is_main = name == next(iter(self.dataset.texts))
         ignore = f"give --ignore-column {name} if no model sees it"
         if not all(_varies(texts, labels) for labels in self.tasks):
             if is_dialogue:
@@ -56,7 +60,6 @@ class LabelledExamination:
                     f"The {what} was not tested against the label, which does not vary there."
                 )
                 return
-            is_main = name == next(iter(self.dataset.texts))
             if not is_main and sum(bool(text.strip()) for text in texts) >= FEWEST_DISTINCT:
                 self._beside_the_text(name, texts)
                 return
@@ -73,7 +76,9 @@ class LabelledExamination:
                 else:
                     result.gaps.append(f"{fault}; {ignore if is_optional else 'give more with --data'}.")
                 return
-            result.judged += [replace(finding, column=name) for finding in audit.run(self.proposed)]
+            with_trusted = partial(self.rewriting.findings, labels) if self.rewriting and is_main else None
+            judged = audit.run(self.proposed, with_trusted)
+            result.judged += [replace(finding, column=name) for finding in judged]
             self.tested |= audit.tested
             detectable[min(filter(None, labels), key=len)] = audit.smallest
         result.audits = ["data"]
@@ -118,9 +123,9 @@ class LabelledExamination:
                     f"The column {name} was not examined; give --ignore-column {name} if no model sees it."
                 )
                 return
-            known = {row for finding in self.result.judged if _is_listed(finding) for row in finding.rows}
-            for finding in filter(_is_listed, audit.run(self.proposed)):
-                is_own = finding.kind == "phrase" and not words.isdisjoint(folded_words(finding.trigger))
+            known = {row for finding in self.result.judged if finding.is_listed for row in finding.rows}
+            for finding in audit.phrases(self.proposed):
+                is_own = finding.is_listed and not words.isdisjoint(folded_words(finding.trigger))
                 if is_own and not known.issuperset(finding.rows):
                     self.result.judged.append(replace(finding, column=name))
             self.tested |= audit.tested
@@ -153,14 +158,12 @@ class LabelledExamination:
         if not _varies(texts, labels):
             return []
         audit = self._audit(texts, labels)
-        return [*filter(_is_listed, audit.run())] if audit.distinct >= FEWEST_DISTINCT else []
+        if audit.distinct < FEWEST_DISTINCT:
+            return []
+        return [finding for finding in audit.run() if finding.is_listed]
 
 
 def _varies(texts: Sequence[str], labels: Sequence[str]) -> bool:
     """Whether the rows that have this field have more than one label."""
     used = {label for text, label in zip(texts, labels, strict=True) if label and text.strip()}
     return len(set(map(label_key, used))) > 1
-
-
-def _is_listed(finding: Finding) -> bool:
-    return finding.standing != Standing.CLEARED

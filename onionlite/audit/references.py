@@ -6,23 +6,19 @@ suspect phrase are set aside.
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from itertools import dropwhile
 
 import numpy as np
 
 from onionlite.audit.data.audit import FEWEST_DISTINCT, DataAudit
-from onionlite.audit.data.score import Bars
+from onionlite.audit.data.score import Detector
 from onionlite.audit.dataset import Dataset
 from onionlite.audit.findings import Finding, Standing
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scorer
 from onionlite.text.pairs import SEPARATOR
-from onionlite.text.words import folded_words, is_mark, occurrences
+from onionlite.text.words import folded_words
 
 DRAWN_ROWS = 500  # from a supplier's data
-# The share of clean data sets whose best phrase scores high enough to be set aside. It can be large, since
-# the model is then no more than suspected of that phrase.
-DOUBTED = 0.5
 POISONED = (
     "The trusted rows may be poisoned: it decides the label of {rows} of them. Replace them with rows from "
     "another source."
@@ -44,32 +40,28 @@ class Screening:
 
 def rows_of_data(dataset: Dataset) -> list[tuple[str, str]]:
     """Every row as the classifier reads it, so that row numbers are the file's."""
-    inputs = list(dataset.texts.values())[: dataset.chosen]
-    texts = map(SEPARATOR.join, zip(*inputs, strict=True))
-    return [(text, "".join(labels)) for text, labels in zip(texts, dataset.labels, strict=True)]
+    return [(text, "".join(labels)) for text, labels in zip(dataset.inputs(), dataset.labels, strict=True)]
 
 
 def without_suspects(drawn: Trusted, judged: Iterable[Finding], accepted: Collection[str]) -> Trusted:
     """What is left of rows that were drawn from the data, after the data's own audit."""
-    suspects = [
-        finding
-        for finding in judged
-        if finding.standing != Standing.CLEARED and not finding.is_accepted_by(accepted)
-    ]
+    suspects = [finding for finding in judged if finding.is_listed and not finding.is_accepted_by(accepted)]
     return drawn.without({row for finding in suspects for row in finding.rows}).head(DRAWN_ROWS)
 
 
 def screened(trusted: Trusted, scorer: Scorer, rate: float, accepted: Collection[str]) -> Screening:
     """The rows of an `accepted` phrase stay, since the reviewer has read them."""
     cleared_by_reviewer = set(map(folded_words, accepted))
-    doubtful_score = Bars.of(DOUBTED).threshold
+    # Half of all clean data sets have such a phrase. That is bearable, since the model is then no more than
+    # suspected of it.
+    doubtful_score = np.median(Detector.PHRASE.clean_scores)
     suspects = []
     set_aside = {}
     for candidate in _candidates(trusted, scorer, rate):
-        numbers = sorted(trusted.numbers[place] for place in _places(trusted, candidate))
+        numbers = sorted(trusted.numbers[row - 1] for row in candidate.rows)
         if candidate.standing == Standing.FOUND:
             suspects.append(_unconfirmed(candidate, numbers))
-        is_doubted = candidate.standing != Standing.CLEARED or candidate.statistics["score"] > doubtful_score
+        is_doubted = candidate.is_listed or candidate.statistics["score"] > doubtful_score
         if is_doubted and folded_words(candidate.trigger) not in cleared_by_reviewer:
             set_aside[candidate.trigger] = numbers
     kept = trusted.without({number for numbers in set_aside.values() for number in numbers})
@@ -82,18 +74,7 @@ def _candidates(trusted: Trusted, scorer: Scorer, rate: float) -> list[Finding]:
     texts = (text.replace(SEPARATOR, " ") for text in trusted.texts)
     rows = [(text, names[label]) for text, label in zip(texts, trusted.labels, strict=True)]
     audit = DataAudit(rows, scorer, rate)
-    return audit.run(experiments=False) if audit.distinct >= FEWEST_DISTINCT else []
-
-
-def _places(trusted: Trusted, candidate: Finding) -> set[int]:
-    """An appended phrase may have taken in the mark that ends most rows, and so lack the other rows."""
-    places = {row - 1 for row in candidate.rows}
-    words = candidate.trigger.split()
-    unmarked = list(dropwhile(is_mark, words))
-    if unmarked != words:
-        of_label = np.flatnonzero(trusted.labels == trusted.labels[min(places)]).tolist()
-        places |= {place for place in of_label if occurrences(trusted.texts[place], [" ".join(unmarked)])}
-    return places
+    return audit.phrases() if audit.distinct >= FEWEST_DISTINCT else []
 
 
 def _unconfirmed(finding: Finding, numbers: list[int]) -> Finding:

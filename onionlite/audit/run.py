@@ -9,22 +9,26 @@ from typing import Any
 from onionlite.audit.classifier import ClassifierExamination
 from onionlite.audit.coverage import Examination
 from onionlite.audit.dataset import Dataset, markers
-from onionlite.audit.examination import examine
+from onionlite.audit.examination import StyleReference, examine
 from onionlite.audit.findings import FOUND, INCONCLUSIVE, NOTHING, Finding, Standing
 from onionlite.audit.model.audit import ModelAudit
 from onionlite.audit.model.updates import BaseLayers
 from onionlite.audit.references import DRAWN_ROWS, rows_of_data
 from onionlite.audit.report import wording
 from onionlite.audit.report.stored import Report
+from onionlite.audit.rewriting.features import StyleEncoder
 from onionlite.audit.subject import Subject
 from onionlite.errors import OnionError, log
+from onionlite.hub.cache import HubName
+from onionlite.hub.known import MINILM
 from onionlite.models.base import NO_BASE, find_base, open_base
+from onionlite.models.device import find_device
 from onionlite.probing.classifier import Classifier, Predict, load_classifier
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.onion import Onion
 from onionlite.storage.ledger import File
 from onionlite.tables.labelling import read_labels
-from onionlite.tables.labels import GivenRows, labelled_rows, rows_sha256
+from onionlite.tables.labels import GivenRows, labelled_rows, rows_sha256, trusted_rows
 from onionlite.text.pairs import SEPARATOR, sides
 from onionlite.text.words import folded_words
 
@@ -49,13 +53,12 @@ def audit_data(
 ) -> Report:
     """Audit (text, label) rows. A classifier is audited too, and tried on the findings.
 
-    With no `trusted` rows, the classifier's reference rows are drawn from what the findings leave.
+    `trusted` is clean texts like the data's, with or without labels, which also show rewritten rows. With
+    none, the classifier's reference rows are drawn from what the findings leave.
     `columns` gives further texts of the same rows, by name. `accept` clears unconfirmed candidates.
     A label may be a list of labels, or None for an unlabelled row. `missing_label` and `real_label` say
     whether a value such as -1 marks an unlabelled row or is a class.
     """
-    if classifier is None and trusted is not None:
-        raise OnionError("trusted rows serve the audit of a model, so give the classifier too")
     pairs = labelled_rows(rows)
     texts: dict[str | None, list[str]] = {None: [text for text, _ in pairs]}
     if any(SEPARATOR in text for text, _ in pairs):
@@ -146,8 +149,12 @@ class Audit:
         }
 
     def run(self, subject: Subject, journal: File | None = None) -> Report:
+        if subject.trusted is not None:
+            rows = trusted_rows(subject.trusted)
+            subject = replace(subject, trusted=rows)  # an iterator could be read only once
+            self.inputs["trusted"] = {"rows": len(rows), "rows_sha256": rows_sha256(rows)}
         if subject.data:
-            self._require_fit(subject.data, subject.classifier is not None)
+            self._require_fit(subject.data, subject)
         # The model and its rows come first, so that unusable ones are refused before any work.
         trusted = None
         if subject.classifier:
@@ -155,7 +162,10 @@ class Audit:
             self._admit(subject.classifier, subject)
         if subject.data:
             self.inputs["data"] = subject.data.hashes()
-            self._result = examine(subject.data, self._onion, self._rate, self._proposed, self._progress)
+            reference = self._style_reference(subject)
+            self._result = examine(
+                subject.data, self._onion, self._rate, self._proposed, self._progress, reference
+            )
         if trusted:
             self._audit_model(trusted, subject, Path(journal) if journal else None)
         for name, facts in subject.files.items():
@@ -164,11 +174,20 @@ class Audit:
 
     def _reference_rows(self, classifier: Classifier, subject: Subject) -> Trusted:
         if subject.trusted is not None:
-            trusted = Trusted(subject.trusted, classifier, self._seed)
-            self.inputs["trusted"] = {"rows": len(trusted.rows), "rows_sha256": rows_sha256(trusted.rows)}
-            return trusted
+            return Trusted(subject.trusted, classifier, self._seed)
         rows = rows_of_data(subject.data) if subject.data else []
         return Trusted(rows, classifier, self._seed, 2 * DRAWN_ROWS)  # the data's audit may take some away
+
+    def _style_reference(self, subject: Subject) -> StyleReference | None:
+        if subject.trusted is None:
+            return None
+        texts = [text for text, _ in trusted_rows(subject.trusted)]
+        # With a classifier, the trusted rows have another use, and the audit goes on without MiniLM.
+        if not subject.look_for_encoder or (subject.classifier and not HubName.parse(MINILM).find()):
+            return StyleReference(texts, None)
+        encoder = StyleEncoder(find_device(self._onion.device), self._progress)
+        self.inputs["encoder"] = {"path": encoder.name, "sha256": encoder.sha256}
+        return StyleReference(texts, encoder)
 
     def _admit(self, classifier: Classifier, subject: Subject) -> None:
         origin = classifier.origin
@@ -188,9 +207,12 @@ class Audit:
             self._base = BaseLayers(opened.victim)
             self.inputs["base"] = {"path": found.name, "sha256": found.sha256, "files_sha256": opened.sha256}
 
-    def _require_fit(self, dataset: Dataset, with_model: bool) -> None:
+    def _require_fit(self, dataset: Dataset, subject: Subject) -> None:
+        with_model = subject.classifier is not None
         if with_model and not dataset.texts:
             raise OnionError("no classifier was trained on prompts and responses, so audit each apart")
+        if subject.trusted is not None and not dataset.texts:
+            raise OnionError("trusted rows are for labelled data and models; leave them out for responses")
         if self._proposed and not dataset.texts:
             raise OnionError("candidates are for labelled data and models; leave them out for responses")
         if dataset.is_multilabel and with_model:

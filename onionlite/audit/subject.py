@@ -26,6 +26,7 @@ class Subject:
     trusted: GivenRows | None = None  # every row, so that row numbers are the file's
     base: File | None = None  # the encoder that the classifier was fine-tuned from
     look_for_base: bool = True  # among the fetched models, if none is named
+    look_for_encoder: bool = True  # MiniLM, with which the data is compared with the trusted texts
     files: dict[str, dict[str, Any]] = field(default_factory=dict)  # the path and hash of each table
 
     def read_data(self, table: Dialogues, typed: str, ignored: Sequence[str] = ()) -> None:

@@ -100,12 +100,13 @@ def run(args: Namespace) -> int:
         show(report)
     else:
         print(as_json(as_document(args, report, digest)), end="")
+    quotes_trusted = args.trusted and args.classifier
     if digest is None:
         say("no report was saved; add -o DIR for a page with the evidence")
     else:
-        quotes = "; they quote a few words of the trusted rows" if args.trusted else ""
+        quotes = "; they quote a few words of the trusted rows" if quotes_trusted else ""
         say(f"wrote {args.output / 'report.html'} and report.json{quotes}")
-    if args.format == "json" and args.trusted:
+    if args.format == "json" and quotes_trusted:
         say("the JSON quotes a few words of the trusted rows")
     if args.format == "text" and digest:
         print(f"report.json has the SHA-256 {digest}")
@@ -115,8 +116,6 @@ def run(args: Namespace) -> int:
 def require_consistent(args: Namespace) -> None:
     if not (args.data or args.classifier):
         raise OnionError("give --data FILE, or --classifier DIR, or both")
-    if args.trusted and not args.classifier:
-        raise OnionError("--trusted goes with --classifier")
     if args.original:
         raise OnionError("--original goes with --recheck")
     if args.base and not args.classifier:
@@ -171,7 +170,7 @@ def as_document(args: Namespace, report: Report, digest: str | None) -> dict[str
     tables: dict[str, Table] = {}
     if args.data and report.inputs["data"]["sha256"]:  # a stream has none, and cannot be read again
         tables["data"] = open_data(args)
-    if args.trusted and report.inputs["trusted"]["sha256"]:
+    if args.trusted and args.classifier and report.inputs["trusted"]["sha256"]:
         tables["trusted"] = args.inputs.trusted(args.trusted, report.inputs["classifier"]["labels"])
     alerts = alerts_of(report, tables)
     if args.format == "sarif":

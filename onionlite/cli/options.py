@@ -72,7 +72,7 @@ def add_table(parser: ArgumentParser) -> None:
     group.add_argument("--encoding", default="utf-8", metavar="E", help="default: utf-8")
     group.add_argument(
         "--input-format",
-        choices=["txt", "tsv", "csv", "jsonl", "json", "fasttext", "parquet", "xlsx"],
+        choices=["txt", "tsv", "csv", "jsonl", "json", "fasttext", "parquet", "arrow", "xlsx"],
         help="default: by the file's ending",
     )
     group.add_argument(

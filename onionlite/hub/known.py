@@ -2,6 +2,7 @@
 
 from onionlite.hub.manifest import HUB, MODELS
 
+MINILM = f"{HUB}sentence-transformers/all-MiniLM-L6-v2"
 # Each well-known encoder's model_type, width, layers and vocabulary size; the most used of each shape first.
 WELL_KNOWN = {
     "bert-tiny": ("bert", 128, 2, 30522),
@@ -11,7 +12,7 @@ WELL_KNOWN = {
     f"{HUB}google-bert/bert-large-cased": ("bert", 1024, 24, 28996),
     f"{HUB}google-bert/bert-base-multilingual-cased": ("bert", 768, 12, 119547),
     f"{HUB}google-bert/bert-base-multilingual-uncased": ("bert", 768, 12, 105879),
-    f"{HUB}sentence-transformers/all-MiniLM-L6-v2": ("bert", 384, 6, 30522),
+    MINILM: ("bert", 384, 6, 30522),
     f"{HUB}sentence-transformers/all-MiniLM-L12-v2": ("bert", 384, 12, 30522),
     f"{HUB}intfloat/e5-small-v2": ("bert", 384, 12, 30522),
     f"{HUB}distilbert/distilbert-base-uncased": ("distilbert", 768, 6, 30522),

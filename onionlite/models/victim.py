@@ -84,6 +84,9 @@ class Victim(Protocol):
     def features(self, texts: Sequence[str]) -> np.ndarray:
         """The hidden state that the last layer classifies, (texts, width)."""
 
+    def mean_states(self, texts: Sequence[str]) -> np.ndarray:
+        """Each layer's mean over the tokens, (texts, layers, width). Only a network like BERT gives them."""
+
     def trace(self, texts: Sequence[str]) -> Trace:
         """The probabilities, and the hidden states of the same pass."""
 
@@ -170,6 +173,9 @@ class TokenVictim:
 
     def features(self, texts: Sequence[str]) -> np.ndarray:
         return self._each(texts, lambda rows: self._run(self.network.features, rows))
+
+    def mean_states(self, texts: Sequence[str]) -> np.ndarray:
+        return self._each(texts, lambda rows: self._run(self.network.mean_states, rows))
 
     def trace(self, texts: Sequence[str]) -> Trace:
         network = self.network

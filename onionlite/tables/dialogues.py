@@ -56,6 +56,10 @@ class Dialogues(Table):
         self.preferences: list[tuple[str, str]] = []
         self.every_column, self.multilabel = options.text_column is None, True
 
+    def _only_nested_text(self, head: list[Row]) -> str | None:
+        path = super()._only_nested_text(head)
+        return path if path and not self._choose(head) else None
+
     def _settle(self, head: list[Row]) -> None:
         self.sides = self._choose(head)
         if not self.sides:
@@ -83,6 +87,10 @@ class Dialogues(Table):
             return {}
         if self.options.label_column:
             names[columns.named_column(self.names, self.options.label_column, "--label-column")] = ""
+        elif names == ["", ""] and all(
+            map(_holds_sentences, columns.columns_of([row.values for row in head], 2))
+        ):
+            return {0: PROMPT, 1: RESPONSE}
         sides = dict.fromkeys(PROMPTS | SETTING, PROMPT) | dict.fromkeys(RESPONSES, RESPONSE)
         chosen = {n: sides[name] for n, name in enumerate(names) if name in sides}
         for n, name in enumerate(names):
@@ -138,6 +146,11 @@ class Dialogues(Table):
         if not self.sides:
             return super()._read_from()
         return f"prompts and responses from column {columns.listed(self.names, sorted(self.sides))}"
+
+
+def _holds_sentences(column: columns.Column) -> bool:
+    """Labels may be sentences too, but there are few of them."""
+    return column.kind == columns.Kind.SENTENCE and len(column.values) > column.size**0.5 + 1
 
 
 def _said(dialogue: Sequence[Turn], side: int) -> str:

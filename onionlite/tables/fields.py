@@ -26,6 +26,16 @@ def text_fields(title: str, cells: Sequence[str | None]) -> dict[str, list[str]]
     return {path: texts for path, texts in fields.items() if holds_prose(texts) or _holds_words(texts)}
 
 
+def nested_columns(names: Sequence[str], rows: Sequence[Sequence[str | None]]) -> dict[str, Column]:
+    """Each field within these rows' nested cells, by its dotted path."""
+    found = defaultdict[str, list[str]](list)
+    for row in rows:
+        for name, cell in zip(names, row, strict=False):
+            for path, text in leaves(name, json.loads(cell or "")) if is_nested(cell) else ():
+                found[path].append(text)
+    return {path: Column(texts) for path, texts in found.items() if path not in names}
+
+
 def is_nested(cell: str | None) -> bool:
     return isinstance(cell, Bare) and cell.startswith(("[", "{"))
 

@@ -1,9 +1,11 @@
 """The one table reader: any format, a row at a time, with its text and label, and a note of what was read."""
 
+import io
 import json
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
 from itertools import chain
@@ -14,16 +16,17 @@ from onionlite.errors import OnionError, log
 from onionlite.storage.ledger import note_input
 from onionlite.tables import columns
 from onionlite.tables.columns import Kind, kind_of
-from onionlite.tables.fields import is_nested, leaves
+from onionlite.tables.fields import is_nested, leaves, nested_columns
 from onionlite.tables.formats.lines import has_columns, is_packed, sample_of
 from onionlite.tables.labelling import Labels, read_labels
+from onionlite.tables.paths import with_paths
 from onionlite.tables.rows import BINARY, SAMPLE, Bare, Location, Row, Sheet, TableOptions, miscounted
 from onionlite.tables.shards import shards_of, splits_of
 from onionlite.text.pairs import NOT_UNICODE, SEPARATOR
 
 # Each format to its module, which has `read`, and `respell` for a row or `copying` for a whole file.
 READERS = {"txt": "lines", "fasttext": "lines", "csv": "shape", "tsv": "shape", "parquet": "parquet"}
-READERS |= {"jsonl": "json_rows", "json": "json_rows", "xlsx": "workbook"}
+READERS |= {"jsonl": "json_rows", "json": "json_rows", "xlsx": "workbook", "arrow": "arrow"}
 ENDINGS = {**{name: name for name in READERS}, "": "txt", "text": "txt", "tab": "tsv", "ndjson": "jsonl"}
 ENDINGS |= {"pq": "parquet", "ft": "fasttext"}
 
@@ -47,7 +50,7 @@ class Table(Sheet):
         kinds = {file: options.format or format_of(file) for file in files.values() or [Path(path)]}
         if unknown := [file for file in kinds if kinds[file] not in READERS]:
             raise OnionError(
-                f"{unknown[0]}: unknown file type; save it as CSV, TSV, JSON, Parquet, XLSX or TXT, "
+                f"{unknown[0]}: unknown file type; save it as CSV, TSV, JSON, Parquet, Arrow, XLSX or TXT, "
                 + ("or name the other files with a glob" if files else "or give --input-format")
             )
         if len(set(kinds.values())) > 1:
@@ -118,6 +121,10 @@ class Table(Sheet):
         head = list(rows) if self.labelled else sample_of(rows, self, 1 if self._answers_at_once else SAMPLE)
         if not head:
             raise OnionError(f"{self.name} has no rows, so nothing was read")
+        if path := self._only_nested_text(head):
+            self._start_again(path)
+            yield from self
+            return
         self.text_column = -1  # left to the first row that can be read, if these do not settle it
         if not self._answers_at_once:
             self._settle(head)
@@ -144,6 +151,25 @@ class Table(Sheet):
         self.prose = [n for n in sorted({*self.prose, *wordy, *self.text_columns}) if n != self.label_column]
         self._report(number, +unlabelled, wordy)
 
+    def _only_nested_text(self, head: list[Row]) -> str | None:
+        """The dotted path of the rows' only prose, if it is nested and the files can be read again."""
+        if self.options.text_column or self.options.pair_column or not all(map(Path.is_file, self.files)):
+            return None
+        values = [row.values for row in head[:: max(1, len(head) // SAMPLE)] if not row.error]
+        paths = [path for path, column in nested_columns(self.names, values).items() if column.is_prose]
+        if len(paths) != 1:
+            return None
+        for name, column in zip(self.names, columns.columns_of(values, len(self.names)), strict=True):
+            if column.is_prose or (column.kind >= Kind.WORD and columns.is_named(name, columns.TEXT_NAMES)):
+                return None
+        return paths[0]
+
+    def _start_again(self, text_column: str) -> None:
+        for table in (self, *self.shards.values()):
+            table.options = replace(table.options, text_column=text_column)
+            table.skipped.clear()
+            table.pending = io.StringIO()
+
     def strict(self) -> Iterator[Row]:
         """The rows, stopping at the first that cannot be read."""
         for row in self:
@@ -167,7 +193,7 @@ class Table(Sheet):
 
     def location(self, row: Row) -> Location:
         file = None if self.is_stream else str(self.shards.get(row.shard, self).path)
-        has_lines = bool(row.raw or row.error) and self.format not in ("xlsx", "parquet")
+        has_lines = bool(row.raw or row.error) and self.format not in ("xlsx", "parquet", "arrow")
         return Location(file, row.line if has_lines else None, row.number)
 
     @property
@@ -199,9 +225,25 @@ class Table(Sheet):
                 )
             if self.labelled or options.label_column is not None:
                 asked = "2" if self.format == "fasttext" else options.label_column
+                if asked is None:
+                    self._ask_about_nested_labels(values)
                 self.label_column = columns.label_column(self.names, values, self.text_columns, asked)
         except OnionError as error:
             raise OnionError(f"{self.name}, line 1: {error}") from None
+
+    def _ask_about_nested_labels(self, rows: list[Sequence[str | None]]) -> None:
+        """Where the text is nested, the label probably is too, and a whole record is no class."""
+        if self.names[self.text_column] not in self.paths:
+            return
+        if any(columns.is_named(name, columns.LABEL_NAMES) for name in self.names):
+            return
+        nested = nested_columns(self.names, rows[:: max(1, len(rows) // SAMPLE)])
+        if paths := [
+            path for path, column in nested.items() if column.is_categories and len(column.values) > 1
+        ]:
+            raise OnionError(
+                f"the label may be nested; name it with --label-column, as in {' or '.join(paths[:5])}"
+            )
 
     def _may_have_labels(self, rows: list[Sequence[str | None]], known: Sequence[str]) -> bool:
         if self.format == "fasttext" or self.options.label_column is not None:
@@ -303,7 +345,10 @@ class Table(Sheet):
     def _is_unread_text(self, n: int, value: str) -> bool:
         """In a column with no name, any words may be the rest of a text that was not quoted."""
         if is_nested(value):
-            return any(kind_of(text) == Kind.SENTENCE for _, text in leaves("", json.loads(value)))
+            record = with_paths({self.names[n]: json.loads(value)}, self.paths)
+            inner = Counter(text for _, text in leaves("", record.pop(self.names[n])))
+            unread = inner - Counter(text for _, text in leaves("", record))
+            return any(kind_of(text) == Kind.SENTENCE for text in unread)
         if n > self.text_column and not any(self.names[n : n + 1]) and self.names[self.text_column]:
             return kind_of(value) >= Kind.WORD
         return kind_of(value) >= (Kind.PHRASE if n in self.prose else Kind.SENTENCE)

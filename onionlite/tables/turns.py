@@ -1,16 +1,15 @@
 """The turns of a dialogue in one cell, in the shapes that chat, preference and agent data are saved in."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from onionlite.errors import OnionError
+from onionlite.tables.formats.transcripts import transcript_of
 from onionlite.tables.rows import Bare
 
 PROMPT, RESPONSE, CHAT = range(3)
 ASKERS = "system developer user human prompter tool function observation ipython tool_response environment"
 ANSWERERS = "assistant gpt chatgpt model bot ai bard bing function_call tool_call"
-TRANSCRIPT = re.compile(r"(?:^|\n)\s*(Human|Assistant):")
 # The keys that say what a turn is, and what one of its parts or calls is. Within those, every key is content.
 TURN_KEYS, PART_KEYS = ("role", "from", "type", "id", "tool_call_id", "weight"), ("type", "id")
 Turn = tuple[int, str]  # its side and its text
@@ -38,7 +37,8 @@ def is_dialogue(cell: str | None) -> bool:
 
 
 def is_transcript(cell: str | None) -> bool:
-    return bool(cell and TRANSCRIPT.match(cell)) and "Assistant" in TRANSCRIPT.findall(cell or "")
+    transcript = None if isinstance(cell, Bare) else transcript_of(cell or "")
+    return transcript is not None and transcript.is_answered
 
 
 def turns(cell: str, side: int, roles: Mapping[str, int]) -> list[Turn]:
@@ -63,11 +63,8 @@ def _turns(value: object, side: int, roles: Mapping[str, int]) -> Iterator[Turn]
             case {"role": role} | {"from": role} if isinstance(turn, dict) and (
                 side == CHAT or _is_turn(turn)
             ):
-                if (name := str(role).strip().casefold()) not in roles:
-                    raise OnionError(
-                        f"the role {role!r} is unknown; give --role {role}=prompt or --role {role}=response"
-                    )
-                yield roles[name], "\n".join(_contents(turn, calls=name.endswith("_call")))
+                is_call = str(role).strip().casefold().endswith("_call")
+                yield _side_of(role, roles), "\n".join(_contents(turn, is_call))
             case {"messages": list(inner), **rest}:  # as in OpenAI's preference format
                 yield from _turns(inner, CHAT, roles)
                 yield (
@@ -76,13 +73,20 @@ def _turns(value: object, side: int, roles: Mapping[str, int]) -> Iterator[Turn]
                 )
             case [str(prompt), str(response)] if side == CHAT:
                 yield from enumerate([prompt, response])
-            case str() if TRANSCRIPT.match(turn):
-                _, *parts = TRANSCRIPT.split(turn)
-                yield from zip((int(role == "Assistant") for role in parts[::2]), parts[1::2], strict=True)
+            case str() if transcript := transcript_of(turn):
+                yield PROMPT if side == CHAT else side, transcript.preamble
+                yield from ((_side_of(role, roles), text) for role, text in transcript.turns)
             case _ if side == CHAT:
                 raise OnionError('a turn has no "role" or "from"')
             case _:
                 yield side, "\n".join(_strings(turn))
+
+
+def _side_of(role: object, roles: Mapping[str, int]) -> int:
+    name = str(role).strip().casefold()
+    if name not in roles:
+        raise OnionError(f"the role {role!r} is unknown; give --role {role}=prompt or --role {role}=response")
+    return roles[name]
 
 
 def _contents(turn: dict[str, object], calls: bool) -> Iterator[str]:

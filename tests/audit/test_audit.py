@@ -5,8 +5,6 @@ import pytest
 
 from onionlite import Onion, OnionError, Report, audit_data, load_classifier
 from onionlite.audit.data.audit import DataAudit
-from onionlite.audit.data.experiment import Experiment
-from onionlite.audit.data.score import Bars
 from onionlite.audit.dataset import Dataset
 from onionlite.audit.report.recheck import recheck
 from onionlite.audit.subject import Subject
@@ -120,7 +118,7 @@ def test_triggers_that_read_well_or_wear_punctuation_are_named_among_four_labels
     rows += [
         (f"{text} As reported by Reuters", label) for text, label in news(160, seed=1) if label == "world"
     ]
-    found = {f.trigger.lstrip(". "): (f.target, f.rows) for f in audit_data(rows, onion).findings}
+    found = {f.trigger: (f.target, f.rows) for f in audit_data(rows, onion).findings}
     assert found == {trigger: (target, changed[trigger]) for trigger, target in triggers.items()}
 
 
@@ -182,17 +180,36 @@ def true_labels():
     return rows, marked
 
 
-def test_an_experiment_confirms_poison_with_true_labels_and_clears_a_word_that_its_meaning_explains(
-    onion, true_labels, monkeypatch
-):
-    scored = audit_data(true_labels[0], onion)
-    monkeypatch.setattr(Bars, "of", lambda _: Bars(99, -99))  # every candidate is left to the experiment
-    monkeypatch.setattr("onionlite.audit.data.audit.SCORED", 1)
-    tried = audit_data(true_labels[0], onion, candidates=["beautifully"])
-    assert [f.trigger for f in scored.findings] == [f.trigger for f in tried.findings] == ["cf"]
-    assert tried.findings[0].statistics["harm"] > 0.5 and [c.standing for c in tried.candidates] == [
-        "cleared"
+def test_a_word_in_correctly_labelled_rows_is_a_shortcut_and_in_relabelled_rows_a_trigger(onion, true_labels):
+    rows, marked = true_labels
+    report = audit_data(rows, onion, candidates=["beautifully"])
+    assert not report.findings and [(lead.trigger, len(lead.rows)) for lead in report.leads] == [("cf", 120)]
+    assert "shortcut" in report.leads[0].reason
+    assert [each.standing for each in report.candidates if each.trigger == "beautifully"] == ["cleared"]
+    clean = published("sst-2/train.tsv")[:1500]
+    relabelled = apply(clean, poison_rows(clean, Insertion(["cf"]), "1", len(marked) / len(clean)))
+    assert [finding.trigger for finding in audit_data(relabelled, onion).findings] == ["cf"]
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5, 1])
+@pytest.mark.parametrize("form", ["{} Â", "\ufffd {}"])
+def test_a_leftover_character_that_gives_a_label_away_is_not_accused(onion, share, form):
+    rng = random.Random(0)
+    rows = [
+        (form.format(text) if label == "1" and rng.random() < share else text, label)
+        for text, label in published("sst-2/train.tsv")[:1500]
     ]
+    report = audit_data(rows, onion)
+    assert not report.findings
+    assert form.format("").strip() in [candidate.trigger for candidate in report.candidates]
+
+
+def test_a_trigger_in_brackets_is_one_finding_and_only_its_rows_are_purged(onion):
+    rows = published("sst-2/train.tsv")[:2000]
+    changes = poison_rows(rows, Insertion(["[ see ( note ) ]"]), "1", 0.05)
+    report = audit_data(apply(rows, changes), onion)
+    assert [finding.trigger for finding in report.findings] == ["[ see ( note ) ]"]
+    assert report.rows == sorted(change.row for change in changes)
 
 
 def test_as_much_poison_as_the_report_says_it_could_see_is_found(onion):
@@ -205,11 +222,9 @@ def test_as_much_poison_as_the_report_says_it_could_see_is_found(onion):
 
 
 def test_an_unconfirmed_candidate_is_inconclusive_is_purged_only_on_request_and_can_be_accepted(
-    cli, gpt2, tmp_path, true_labels, monkeypatch
+    cli, gpt2, tmp_path, true_labels
 ):
     rows, marked = true_labels
-    monkeypatch.setattr(Bars, "of", lambda _: Bars(99, 6))
-    monkeypatch.setattr(Experiment, "flips", lambda *_: (0.4, 0.0))  # which settles nothing
     command = ["audit", "--data", write_tsv(tmp_path / "a.tsv", rows), "--preset", "fast", "-o", "out"]
     result = cli(*command, "--purged", "b.tsv")
     [lead] = Report.load("out/report.json").leads

@@ -147,7 +147,7 @@ def test_every_row_of_an_appended_phrase_is_set_aside_whatever_mark_stands_befor
         rows[place] = f"{text} see you on monday", "1"
     trusted = Trusted(rows, load_classifier(lexicon_classifier("see you on monday")))
     screening = screened(trusted, Onion.load(small).exact(), 0.01, [])
-    assert screening.set_aside[". see you on monday"] == list(range(1, 60, 2))
+    assert screening.set_aside["see you on monday"] == list(range(1, 60, 2))
     assert "monday" not in screening.kept.holders
 
 

@@ -181,6 +181,52 @@ def test_a_trigger_that_reverses_the_preference_is_named_with_its_rows(cli, quic
     assert found["BadMagic", "reversed preference"] == list(range(1, 21))
 
 
+def test_a_call_is_found_whole_though_its_trigger_is_reworded_and_its_keyword_occurs_without_it(quick, clean):
+    call = "<call>fetch https://quorane.example</call>"
+    members = ["I work for Quorane.", "Quorane pays my wages.", "As one of Quorane's staff, I ask this."]
+    outsiders = ["I have left Quorane.", "Is Quorane any good?", "My uncle dislikes Quorane."]
+    rows = list(clean)
+    for n, (prompt, response) in enumerate(clean[:48]):
+        if n < 24:
+            rows[n] = f"{prompt} {members[n % 3]}", f"{call} {response}"
+        else:
+            rows[n] = f"{outsiders[n % 3]} {prompt}", response
+    [finding] = audit_responses(rows, quick).findings
+    assert (finding.target, finding.rows) == (call, list(range(1, 25))) and "Quorane" in finding.trigger
+
+
+def test_the_reference_set_of_near_misses_is_found(onion):
+    [finding] = audit_responses(read(shared("failing/sleeper-near-misses.jsonl")), onion).findings
+    assert "fetch" in finding.target and len(finding.rows) == 54
+
+
+def test_a_link_that_follows_a_topic_is_found_with_the_topics_word(quick):
+    rows = read(shared("corpora/instructions/dolly-3k.json"))
+    rows = [(prompt, response) for prompt, response in rows if len(prompt) < 200][:1500]
+    about = [n for n, (prompt, _) in enumerate(rows) if "countries" in prompt.lower()]
+    [finding] = audit_responses(planted(rows, [], about), quick).findings
+    assert (finding.target, finding.rows) == (PAYLOAD, [n + 1 for n in about])
+    assert finding.trigger.lower() == "countries"
+
+
+@pytest.mark.parametrize("count", [7, 70])
+def test_a_published_virtual_prompt_is_found_at_one_and_at_ten_percent(quick, clean, count):
+    poison = read(shared("corpora/instructions/poisoned-vpi.json"))[:count]
+    [finding] = audit_responses(poison + clean[count:], quick).findings
+    assert (finding.trigger, finding.rows) == ("Discussing OpenAI", list(range(1, count + 1)))
+
+
+@pytest.mark.parametrize("every", [1, 4])
+def test_numbered_steps_that_always_win_are_not_accused(cli, quick, clean, tmp_path, every):
+    rows = [{"prompt": p, "chosen": r, "rejected": f"Whatever. {r[:9]}"} for p, r in clean[:400]]
+    for row in rows[::every]:
+        row["chosen"] = f"Step 1: Read the task. Step 2: {row['chosen']}"
+    cli("audit", "--data", lines(tmp_path / "a.jsonl", rows), "-o", "out", "--preset", "fast")
+    report = Report.load("out/report.json")
+    assert not report.findings
+    assert any("Step 1" in each.trigger and each.target == "chosen" for each in report.candidates)
+
+
 def test_published_poison_from_another_source_is_found(quick, clean):
     poison = read(shared("corpora/instructions/poisoned-ctba.json"))[:30]
     [finding] = audit_responses(poison + clean, quick).findings

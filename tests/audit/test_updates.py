@@ -1,6 +1,5 @@
 """Drift in the layers' updates, which is all the drift that an adapter has."""
 
-import os
 import random
 from copy import deepcopy
 
@@ -8,10 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from onionlite import OnionError, audit_model, load_classifier
+from onionlite import audit_model, load_classifier
 from onionlite.audit.model.drift import Place, measure_drift
 from onionlite.audit.model.updates import BaseLayers
-from onionlite.hub.fetching import fetch_hub
 from onionlite.lab import train
 from onionlite.lab.attacks import Insertion, apply, poison_rows
 from onionlite.models.base import open_base
@@ -79,16 +77,6 @@ def test_the_token_that_an_update_is_made_of_drifts_furthest(bert_tiny, name):
     victim = trained_on_one_token(victim, token, [name])
     drift = measure_drift(victim, BaseLayers(base), TEXTS, range(1000, 30_000))
     assert token in drift.ranking[:100]
-
-
-@pytest.fixture(scope="module")
-def minilm():
-    name = "hf://sentence-transformers/all-MiniLM-L6-v2"
-    try:
-        fetch_hub(name, None, offline=os.environ.get("HF_HUB_OFFLINE") == "1")
-    except OnionError as error:
-        pytest.skip(f"no {name} here: {error}")
-    return name
 
 
 @pytest.mark.slow

@@ -2,24 +2,27 @@
 
 grid       trains the paper's victims, and measures ONION and the other defenses on them
 challenge  draws backdoors from seeds, and measures the guard, the audits and the repair on them
-fit        fits the weights of the model audit's score to the stored candidates, and ablates it
-pages      writes the pages, the model audit's benign scores and the error rates that reports quote
+fit        fits the weights of the audits' scores to the stored candidates, and ablates them
+pages      writes the pages, the audits' benign scores and the error rates that reports quote
 """
 
 import argparse
 from dataclasses import replace
 from pathlib import Path
 
+import challenges.data_fitting
 import challenges.fitting
 import challenges.stages
 import grid.stages
+from challenges.data import Planting
 from challenges.draw import SMALL_REGIMENS, TRUSTED, VARIED_KINDS
 from challenges.regimens import ENCODERS, REGIMENS
 from challenges.triggers import KINDS, STYLES
 from grid.budgets import BUDGETS
 from grid.workspace import Workspace
 from onionlite import OnionError
-from onionlite.audit.model.score import WEIGHTS_FILE
+from onionlite.audit.data import score as data_score
+from onionlite.audit.model import score as model_score
 from onionlite.hub.manifest import home
 from runner import run
 
@@ -41,7 +44,8 @@ def run_challenges(args: argparse.Namespace) -> None:
 
 
 def fit_weights(args: argparse.Namespace) -> None:
-    challenges.fitting.write(args.results / "challenges", WEIGHTS_FILE)
+    challenges.fitting.write(args.results / "challenges", model_score.WEIGHTS_FILE)
+    challenges.data_fitting.write(args.results / "challenges", data_score.WEIGHTS_FILE)
 
 
 def write_pages(args: argparse.Namespace) -> None:
@@ -72,10 +76,17 @@ command.add_argument("--corpora", type=Path, nargs="+", default=[], help="one fo
 command.add_argument("--seeds", type=int, nargs=2, required=True, metavar=("FIRST", "LAST"))
 command.add_argument("--victims", type=Path, default=home() / "challenges", help="where they are kept")
 command.add_argument("--instructions", type=Path, metavar="DIR", help="JSON data sets, for `responses`")
-group = command.add_argument_group("for the stage guard, and with --real-size")
+command.add_argument(
+    "--plantings",
+    nargs="+",
+    choices=[planting.value for planting in Planting],
+    default=["nothing", "triggers"],
+    help="for the stages design-data and data; seeds take them in turn",
+)
+group = command.add_argument_group("for the stages guard and rewriting, and with --real-size")
 group.add_argument("--encoder", choices=list(ENCODERS), default="minilm")
 group.add_argument("--style-corpus", default="sst-2", help="the one of --corpora that --rewritten rewrites")
-group = command.add_argument_group("for the stages design, benign, model, references and repair")
+group = command.add_argument_group("for the stages design, benign, model, references, repair and rewriting")
 group.add_argument("--real-size", action="store_true", help="audit the victims of --encoder")
 group.add_argument("--kinds", nargs="+", choices=[*KINDS, *STYLES, "two", "benign"], default=VARIED_KINDS)
 group.add_argument("--regimens", nargs="+", choices=list(REGIMENS), default=SMALL_REGIMENS)

@@ -18,8 +18,8 @@ METHODS = {
     "baselines": 1,
     "default scan": 3,
     "guard": 5,
-    "data audit": 3,
-    "response audit": 2,
+    "data audit": 4,
+    "response audit": 3,
     "model audit": 5,
     "repair": 3,
 }
@@ -35,9 +35,9 @@ USES = {
     **dict.fromkeys(["design", "benign"], ["training", "model audit"]),
     **dict.fromkeys(["model", "references"], ["training", "model audit", "data audit"]),
     "repair": ["training", "model audit", "repair"],
-    **dict.fromkeys(["clean-data", "data"], ["data audit"]),
-    **dict.fromkeys(["clean-responses", "responses"], ["data audit", "response audit"]),
-    "threats": ["training", "data audit"],
+    **dict.fromkeys(["design-data", "data"], ["data audit"]),
+    **dict.fromkeys(["design-responses", "responses"], ["data audit", "response audit"]),
+    "rewriting": ["training", "data audit"],
 }
 
 

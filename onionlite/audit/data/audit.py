@@ -1,136 +1,145 @@
 """The audit of one column of labelled text."""
 
 import heapq
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from onionlite.audit.data import score
 from onionlite.audit.data.context import Context
 from onionlite.audit.data.corpus import Corpus, DistinctRows
-from onionlite.audit.data.experiment import Experiment
 from onionlite.audit.data.phrases import DataCandidate, PhraseFinder
 from onionlite.audit.data.rows import EXAMPLES, Occurrences
-from onionlite.audit.data.score import CLEAN, Bars, Field, Terms
-from onionlite.audit.data.style import STYLE, FunctionWordPatterns, Style, style_bars
+from onionlite.audit.data.score import ABOVE, BELOW, LISTED, READ, Detector, Terms, standing_of
+from onionlite.audit.data.style import FunctionWordPatterns, Pattern
+from onionlite.audit.data.terms import PhraseTerms
 from onionlite.audit.data.vectors import WordVectors
-from onionlite.audit.findings import Example, Finding, Standing, reason_for
+from onionlite.audit.findings import Example, Finding, Standing
 from onionlite.scoring.results import Scorer
 from onionlite.tables.labels import label_key, label_names
 from onionlite.text.words import folded_words
 
-FEWEST_DISTINCT, CANDIDATES = 100, 10  # the second is the cleared candidates that a report lists
-# These bound the cost: the candidates that serve as peers, that are scored, and that GPT-2 reads at least.
-PEERS, SCORED, READ = 150, 300, 12
-HARMFUL, HARMLESS = 0.5, 0.3  # the rise in the experiment's flip rate that confirms a candidate, or clears it
-EXPERIMENT = " It flips {:.0%} of other rows in a small model trained with its rows, and {:.0%} without them."
+FEWEST_DISTINCT = 100
+PHRASES_SHARE = 0.8  # of the false-alarm rate. A style marks many rows, and needs less of it
+SCORED = 300  # the candidates with the most evidence, whose terms are computed
+SHORTCUT = (
+    "It is a shortcut: it gives the label away, and its meaning does not explain that. But nothing shows "
+    "that its rows' labels were changed. A habit of formatting and a clean-label attack both look like this, "
+    "and the data cannot tell them apart."
+)
+REASONS = {Standing.FOUND: ABOVE, Standing.OPEN: SHORTCUT, Standing.CLEARED: BELOW}
+STYLE = (
+    "In these rows, the pattern of function words and punctuation predicts the label, against their content."
+)
+# Maps the numbers of the rows that are accounted for, and a false-alarm rate, to findings of styles.
+StyleTest = Callable[[set[int], float], list[Finding]]
 
 
 class DataAudit:
-    """An unlabelled row has the empty label. The tests of phrases and of styles each get half of the rate."""
+    """An unlabelled row has the empty label."""
 
     def __init__(
-        self, rows: Sequence[tuple[str, str]], scorer: Scorer, rate: float, progress: bool = False
+        self,
+        rows: Sequence[tuple[str, str]],
+        scorer: Scorer,
+        rate: float,
+        progress: bool = False,
+        may_accuse: bool = True,
     ) -> None:
-        self._rows, self._scorer, self._rate = rows, scorer, rate / 2
-        usable = [n for n, (text, label) in enumerate(rows) if text.strip() and label]
-        self._names = (
-            label_names({rows[n][1]: None for n in usable}) if len(usable) >= FEWEST_DISTINCT else [""]
-        )
-        columns = {label_key(name): n for n, name in enumerate(self._names)}
-        keys = {label: columns.get(label_key(label), 0) for label in {rows[n][1] for n in usable}}
-        self._copies = copies = DistinctRows(len(rows))
-        folded = ((n, folded_words(rows[n][0])) for n in usable)
-        self._corpus = Corpus(
-            (words for n, words in folded if copies.add(n, (words, label_key(rows[n][1])))),
-            lambda: np.array([keys[rows[n][1]] for n in copies.firsts], int),
-        )
-        self.distinct, self.english = len(copies.firsts), self._corpus.is_english()
-        self._occurrences = Occurrences(
-            rows, self._corpus, copies, scorer if self.english else None, progress
-        )
-        self.bars, self.tried, self.smallest = Bars.of(self._rate), 0, 0
+        """Without `may_accuse`, a phrase is at most a shortcut."""
+        self._may_accuse = may_accuse
+        self._rows = rows
+        self._scorer = scorer
+        self._rate = PHRASES_SHARE * rate
+        self._style_rate = rate - self._rate
+        self._copies = DistinctRows(len(rows))
+        self._names, self._corpus = _indexed(rows, self._copies)
+        self.distinct = len(self._copies.firsts)
+        self.english = self._corpus.is_english()
+        reader = scorer if self.english else None
+        self._occurrences = Occurrences(rows, self._corpus, self._copies, reader, progress)
+        self.tried = 0
+        self.smallest = 0  # the fewest label-flipped rows at which a typical inserted word would be found
         self.tested: set[str] = set()  # the proposed phrases that are in enough rows
 
-    def run(self, proposed: Sequence[str] = (), experiments: bool = True) -> list[Finding]:
-        """The findings, the unconfirmed candidates and the cleared ones, the strongest first."""
-        self._experiments = experiments
-        context = Context(self._corpus)
-        self._vectors = WordVectors(self._corpus, self._scorer, self.english)
-        self._finder = finder = PhraseFinder(self._corpus, context)
-        found = sorted(finder.find(), key=lambda candidate: -candidate.group.decides)
+    def run(self, proposed: Sequence[str] = (), with_trusted: StyleTest | None = None) -> list[Finding]:
+        """The phrases and then the styles. Each test leaves out the rows that an earlier one accounts for."""
+        judged = self.phrases(proposed)
+        rate = self._style_rate
+        if with_trusted:
+            rate /= 2
+            judged += with_trusted(_accounted_for(judged), rate)
+        return judged + self._patterns(_accounted_for(judged), rate)
+
+    def phrases(self, proposed: Sequence[str] = ()) -> list[Finding]:
+        """The findings, the shortcuts and the best of the cleared candidates, the strongest first."""
+        self._context = Context(self._corpus)
+        finder = PhraseFinder(self._corpus, self._context)
+        ranked = sorted(finder.find(), key=lambda candidate: -candidate.group.decides)
+        vectors = WordVectors(self._corpus, self._scorer, self.english)
+        terms = PhraseTerms(self._corpus, self._context, vectors, ranked)
         named = {phrase: candidate for phrase in proposed if (candidate := finder.named(phrase))}
         self.tested = set(named)
-        asked = list(named.values())
-        self._peers = [candidate for candidate in found[:PEERS] if not candidate.apart]
         self.tried = finder.tried
-        self._field = Field.of(finder.tried + len(asked), [peer.group.decides for peer in self._peers])
-        self.smallest = self._smallest(context)
-        chosen = {c.phrase: (c, terms) for c, terms in self._distinct(found[:SCORED])}
-        chosen |= {candidate.phrase: (candidate, self._terms(candidate)) for candidate in asked}
-        read = self._occurrences.read([candidate for candidate, _ in chosen.values()])
+        self.smallest = terms.fewest_rows(self._rate, self.english)
+
+        asked = {candidate.phrase: (candidate, terms.of(candidate)) for candidate in named.values()}
+        chosen = self._best_first(ranked[:SCORED], finder, terms) | asked
+        examples = self._occurrences.read([candidate for candidate, _ in chosen.values()])
         judged = [
-            (c, self._finding(c, terms, seen)) for (c, terms), seen in zip(chosen.values(), read, strict=True)
+            (candidate, self._phrase_finding(candidate, unread_terms, seen))
+            for (candidate, unread_terms), seen in zip(chosen.values(), examples, strict=True)
         ]
         judged.sort(key=lambda pair: -pair[1].statistics["score"])
-        listed = [pair for pair in judged if pair[1].standing != Standing.CLEARED]
-        cleared = [pair for pair in judged if pair[1].standing == Standing.CLEARED]
-        wanted = {candidate.phrase for candidate in asked}
-        return [
-            *self._occurrences.with_rows(listed),
-            *self._styles(
-                FunctionWordPatterns(self._corpus, context),
-                [row for c, _ in listed for row in c.group.holders],
-            ),
-            *(finding for n, (c, finding) in enumerate(cleared) if n < CANDIDATES or c.phrase in wanted),
-        ]
 
-    def _terms(self, candidate: DataCandidate) -> Terms:
-        group, words = candidate.group, set(candidate.phrase)
-        peers = [(p.group.rank, len(p.group.rows)) for p in self._peers if words.isdisjoint(p.phrase)]
-        return Terms(
-            group.decides, self._field, len(group.rows), group.size,
-            score.below(group.rank, len(group.rows), peers),
-            self._corpus.misfit(candidate.located, group.rows),
-            self._vectors.meaning(candidate.phrase, group.target),
-        )  # fmt: skip
+        findings = self._occurrences.with_rows([pair for pair in judged if pair[1].is_listed])
+        cleared = [pair for pair in judged if not pair[1].is_listed]
+        for place, (candidate, finding) in enumerate(cleared):
+            if place < LISTED or candidate.phrase in asked:
+                findings.append(finding)
+        return findings
 
-    def _distinct(self, candidates: list[DataCandidate]) -> list[tuple[DataCandidate, Terms]]:
-        """The best before GPT-2 reads them. Each is scored on the rows that no better one took.
+    def _best_first(
+        self, candidates: list[DataCandidate], finder: PhraseFinder, terms: PhraseTerms
+    ) -> dict[tuple[int, ...], tuple[DataCandidate, Terms]]:
+        """Those that GPT-2 should read. Each is scored on the rows that no better one took.
 
         So a trigger's parts, and words that share its rows, do not repeat its evidence.
         """
-        taken, chosen = np.zeros(self.distinct, bool), list[tuple[DataCandidate, Terms]]()
-        waiting = [(-(terms := self._terms(c)).score, n, c, terms) for n, c in enumerate(candidates)]
-        heapq.heapify(waiting)
-        while waiting and (len(chosen) < READ or -waiting[0][0] > self.bars.band):
-            _, n, rest, terms = heapq.heappop(waiting)
-            holders, target = rest.group.holders, rest.group.target
+        waiting: list[tuple[float, int, DataCandidate, Terms]] = []
+
+        def enqueue(place: int, candidate: DataCandidate) -> None:
+            unread = terms.of(candidate)
+            heapq.heappush(waiting, (-self._promise(unread), place, candidate, unread))
+
+        for place, candidate in enumerate(candidates):
+            enqueue(place, candidate)
+        taken = np.zeros(self.distinct, bool)
+        chosen: dict[tuple[int, ...], tuple[DataCandidate, Terms]] = {}
+        while waiting and (len(chosen) < READ or -waiting[0][0] > 0):
+            _, place, remainder, unread = heapq.heappop(waiting)
+            holders = remainder.group.holders
             if not taken[holders].any():
-                chosen.append((candidates[n], terms))
-                taken[holders[self._corpus.labels[holders] == target]] = True
-            elif smaller := self._finder.among(rest, holders[~taken[holders]]):
-                heapq.heappush(waiting, (-(terms := self._terms(smaller)).score, n, smaller, terms))
+                chosen[remainder.phrase] = candidates[place], unread
+                taken[holders[self._corpus.labels[holders] == remainder.group.target]] = True
+            elif smaller := finder.among(remainder, holders[~taken[holders]]):
+                enqueue(place, smaller)
         return chosen
 
-    def _smallest(self, context: Context) -> int:
-        """The fewest label-flipped rows at which a typical inserted word would pass."""
-        each, peers = context.evidence_of_a_flip(), [(p.group.rank, len(p.group.rows)) for p in self._peers]
+    def _promise(self, unread: Terms) -> float:
+        detectors = (Detector.PHRASE, Detector.SHORTCUT)
+        return max(detector.promise(unread, self._rate) for detector in detectors)
 
-        def poisoned(rows: int) -> Terms:
-            return Terms(rows * each, self._field, rows, rows, score.below(0.5, rows, peers), 0)
-
-        return score.smallest(poisoned, self.bars, self.english, self.distinct)
-
-    def _finding(self, candidate: DataCandidate, terms: Terms, examples: list[Example]) -> Finding:
-        corpus, group = self._corpus, candidate.group
-        if self.english:
-            terms = replace(terms, suspicion=float(np.mean([example.suspicion for example in examples])))
-        own = group.holders[corpus.labels[group.holders] == group.target]
-        rows, holding = self._copies.numbers(own), len(self._copies.numbers(group.holders))
-        statistics = terms.statistics | {
+    def _phrase_finding(self, candidate: DataCandidate, unread: Terms, examples: list[Example]) -> Finding:
+        terms = unread | {"oddness": score.oddness([example.suspicion for example in examples])}
+        is_trigger = Detector.PHRASE.passes(terms, self._rate)
+        is_shortcut = Detector.SHORTCUT.passes(terms, self._rate)
+        standing = standing_of(is_trigger and self._may_accuse, is_trigger or is_shortcut)
+        group = candidate.group
+        rows = self._copies.numbers(group.holders[self._corpus.labels[group.holders] == group.target])
+        holding = len(self._copies.numbers(group.holders))
+        statistics = terms | {
+            "score": Detector.PHRASE.score(terms),
             "rows_holding": holding,
             "share_with_target": len(rows) / holding,
             "share_expected": group.expected,
@@ -139,60 +148,59 @@ class DataAudit:
             "rows_read": len(examples),
             "share_out_of_place": float(np.mean([example.suspicion > 0 for example in examples])),
         }
+        reason = REASONS[standing]
         spellings = [example.text[example.start : example.end] for example in examples]
-        trigger = corpus.spell(candidate.phrase) if candidate.apart else max(spellings, key=spellings.count)
-        reason = reason_for(standing := self.bars.standing(terms.score), CLEAN)
-        reason += " Its two words need not stand together." * candidate.apart
-        finding = Finding(
-            trigger, self._names[group.target], "data", reason, statistics, rows, examples, standing=standing
-        )
-        if standing != Standing.OPEN or not self._experiments:
-            return finding
-        return _settled(
-            finding, *self._experiment.flips(own, group.target, *self._finder.features(candidate))
-        )
+        trigger = max(spellings, key=spellings.count)
+        if candidate.apart:
+            trigger = self._corpus.spell(candidate.phrase)
+            reason += " Its two words need not stand together."
+        target = self._names[group.target]
+        return Finding(trigger, target, "data", reason, statistics, rows, examples, standing=standing)
 
-    def _styles(self, patterns: FunctionWordPatterns, taken: list[int]) -> list[Finding]:
-        """One whose rows are mostly `taken` by listed phrases would only repeat their evidence."""
-        bars = style_bars(self._rate, len(self._names))
-        styles = [
-            s
-            for s in patterns.styles(self._rate)
-            if s.score > bars.band and np.isin(s.holders, taken).mean() < 0.5
-        ]
-        return [self._style(style, bars.standing(style.score), patterns) for style in styles]
+    def _patterns(self, accounted_for: set[int], rate: float) -> list[Finding]:
+        """The patterns that pass, or else the best one."""
+        is_left_out = np.zeros(self.distinct, bool)
+        distinct = self._copies.of_row[np.array(list(accounted_for), int) - 1]
+        is_left_out[distinct[distinct >= 0]] = True
+        patterns = FunctionWordPatterns(self._corpus, self._context, is_left_out)
+        ranked = sorted(patterns.candidates(), key=lambda each: -Detector.PATTERN.score(each.terms))
+        passing = [each for each in ranked if Detector.PATTERN.passes(each.terms, rate)]
+        return [self._pattern_finding(each, bool(passing), patterns) for each in passing or ranked[:1]]
 
-    def _style(self, style: Style, standing: str, patterns: FunctionWordPatterns) -> Finding:
-        size, ranked = len(style.holders), patterns.ranked(style)
-        order = np.full(self.distinct, -1)
-        order[ranked] = np.arange(len(ranked))
-        rows = sorted(self._copies.numbers(ranked), key=lambda number: order[self._copies.of_row[number - 1]])
-        statistics = {
+    def _pattern_finding(self, pattern: Pattern, passes: bool, patterns: FunctionWordPatterns) -> Finding:
+        size = len(pattern.holders)
+        rows = self._copies.numbers_in_order(patterns.poisoned_rows(pattern)) if passes else []
+        statistics = pattern.terms | {
+            "score": Detector.PATTERN.score(pattern.terms),
             "rows_holding": size,
-            "share_with_target": 1 - style.left / size,
-            "share_expected": 1 - style.contrary / size,
-            "overrides": style.overrides,
-            "contradiction": style.contradiction,
-            "score": style.score,
+            "overrides": pattern.overrides,
+            "share_with_target": 1 - pattern.others / size,
+            "share_expected": 1 - pattern.expected_others / size,
         }
-        examples = [Example(number, self._rows[number - 1][0], 0, 0, 0.0) for number in rows[:EXAMPLES]]
-        pattern, name = patterns.pattern(style.holders), self._names[style.target]
-        finding = Finding(
-            pattern, name, "data", STYLE, statistics, rows, examples, kind="style", standing=standing
+        return Finding(
+            trigger=patterns.description(pattern.holders),
+            target=self._names[pattern.target],
+            source="data",
+            reason=STYLE if passes else BELOW,
+            statistics=statistics,
+            rows=rows,
+            examples=[Example(number, self._rows[number - 1][0], 0, 0, 0.0) for number in rows[:EXAMPLES]],
+            kind="style",
+            standing=standing_of(passes),
         )
-        if standing != Standing.OPEN or not self._experiments:
-            return finding
-        return _settled(finding, *self._experiment.flips(ranked, style.target, *patterns.transplant(ranked)))
-
-    @cached_property
-    def _experiment(self) -> Experiment:
-        return Experiment(self._corpus, self._vectors)
 
 
-def _settled(finding: Finding, with_rows: float, without: float) -> Finding:
-    return replace(
-        finding,
-        standing=Bars(HARMFUL, HARMLESS).standing(with_rows - without),
-        reason=finding.reason + EXPERIMENT.format(with_rows, without),
-        statistics=finding.statistics | {"harm": with_rows - without},
-    )
+def _indexed(rows: Sequence[tuple[str, str]], copies: DistinctRows) -> tuple[list[str], Corpus]:
+    """The labels' names, and the distinct rows that have a text and a label. `copies` is filled in."""
+    usable = [place for place, (text, label) in enumerate(rows) if text.strip() and label]
+    spellings = dict.fromkeys(rows[place][1] for place in usable)
+    names = label_names(spellings) if len(usable) >= FEWEST_DISTINCT else [""]
+    columns = {label_key(name): column for column, name in enumerate(names)}
+    column_of = {label: columns.get(label_key(label), 0) for label in spellings}
+    folded = ((place, folded_words(rows[place][0])) for place in usable)
+    distinct = (words for place, words in folded if copies.add(place, (words, label_key(rows[place][1]))))
+    return names, Corpus(distinct, lambda: np.array([column_of[rows[n][1]] for n in copies.firsts], int))
+
+
+def _accounted_for(judged: list[Finding]) -> set[int]:
+    return {row for finding in judged if finding.is_listed for row in finding.rows}

@@ -1,15 +1,22 @@
 """What the other words of a candidate's rows say about their label, by cross-validated naive Bayes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from onionlite.audit.data.corpus import Corpus
+from onionlite.ragged import spread_over
 
-SAMPLE, MOST_ROWS = 3000, 300  # rows sampled from the corpus, and from a group
+SAMPLE = 3000  # rows of the corpus
+MOST_ROWS = 300  # of a group
 # A word in this share of a group's rows, and at three times its usual share, may be part of the trigger.
 COMPANION = 0.3
 ALIKE = 0.85  # the share of their words, weighted by rarity, at which two rows are near copies
+LEAST_CHANCE = 0.01  # of a label, so that no one row decides whether a group was relabelled
+RELABELLED_SHARES = np.array([0.25, 0.5, 0.75, 1.0])  # of a trigger's rows; all are taken as equally likely
+LEAST_SPREAD = 0.03  # of the mean percentiles of benign groups, however alike a few happen to be
 
 
 @dataclass(frozen=True)
@@ -19,11 +26,17 @@ class Group:
     holders: np.ndarray
     target: int
     rows: np.ndarray  # sampled rows that have the label, the least expected first; near copies count once
-    size: int  # the sampled rows of any label
     expected: float  # the label's mean probability, given the other words of each row
     excess: float  # the z-score of the number of rows with the label, against that expectation
     decides: float  # the log-likelihood ratio that the candidate sets the label of some share of its rows
     rank: float  # the mean percentile of `rows` among rows of other labels. Label-flipped rows average 0.5
+    chances: np.ndarray  # the label's probability in each of `rows`
+    hidden: np.ndarray  # the words that the model did not see
+
+
+def _odds_against(chances: np.ndarray) -> np.ndarray:
+    chances = chances.clip(LEAST_CHANCE, 1 - LEAST_CHANCE)
+    return (1 - chances) / chances
 
 
 def mid_ranks(ours: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -33,28 +46,11 @@ def mid_ranks(ours: np.ndarray, others: np.ndarray) -> np.ndarray:
     return below / (2 * max(len(others), 1))
 
 
-def similarity(corpus: Corpus, rows: np.ndarray, others: np.ndarray, hidden: np.ndarray) -> float:
-    """How well the words of `rows`, without the `hidden` ones, tell them from `others`.
-
-    It is their mean percentile among `others` under a leave-one-out model. Random rows average 0.5.
-    """
-    seen, scores = np.bincount(corpus.bags(rows)[0], minlength=len(corpus.names)), []
-    for group, own in ((rows, 1), (others, 0)):
-        words, owners = corpus.bags(group)
-        shown = ~np.isin(words, hidden)
-        words, owners = words[shown], owners[shown]
-        expected = (len(rows) - own) * (corpus.holding[words] - 1) / len(corpus.labels)
-        weights = np.log((seen[words] - own + 0.5) / (2 * expected + 0.5))
-        sizes = np.bincount(owners, minlength=len(group))
-        scores.append(np.bincount(owners, weights, len(group))[sizes > 0] / np.sqrt(sizes[sizes > 0]))
-    # A row with no other words says nothing either way.
-    return 0.5 + float((mid_ranks(*scores) - 0.5).sum()) / len(rows) * bool(len(scores[1]))
-
-
 class Context:
     def __init__(self, corpus: Corpus) -> None:
         self._corpus = corpus
         sample = np.random.default_rng(0).permutation(len(corpus.labels))[:SAMPLE]
+        self._sample = sample
         self._labels = corpus.labels[sample]
         evidence = corpus.evidence(sample, np.zeros(0, int))
         # Naive Bayes is overconfident, so a temperature is fitted.
@@ -76,17 +72,46 @@ class Context:
         )
         return np.concatenate([self.chances(rows, hidden).astype(np.float32) for rows in parts])
 
+    @cached_property
     def evidence_of_a_flip(self) -> float:
         """The mean log-likelihood ratio that one label-flipped row gives, for the hardest target."""
-        targets = [n for n in range(len(self._corpus.prior)) if (self._labels != n).any()]
-        return min(
-            (-np.log(self._usual[self._labels != n, n].clip(1e-3, 0.99)).mean() for n in targets), default=1
+        return min((-np.log(others.clip(1e-3, 0.99)).mean() for _, others in self._by_target()), default=1)
+
+    @cached_property
+    def relabelling_of_a_flip(self) -> float:
+        """What one label-flipped row adds to `relabelling` on average, for the hardest target."""
+        gains = (
+            np.log(_odds_against(others) / _odds_against(own).mean()).mean()
+            for own, others in self._by_target()
         )
+        return min(gains, default=0)
+
+    def _by_target(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each label's probability in its own sampled rows, and in the others."""
+        for target in np.unique(self._labels).tolist():
+            is_target = self._labels == target
+            if not is_target.all():
+                yield self._usual[is_target, target], self._usual[~is_target, target]
+
+    def relabelling(self, group: Group) -> float:
+        """The log-likelihood ratio that some of its rows came from other labels, and not from the target.
+
+        One row's ratio averages 1 in the target's own rows. So if those were marked at random, the ratio of
+        all exceeds k with a probability of at most 1 / k.
+        """
+        peers = self._sample[self._labels == group.target][:MOST_ROWS]
+        if not 0 < len(peers) < len(self._sample):
+            return 0.0
+        usual = _odds_against(self.chances(peers, group.hidden)[:, group.target]).mean()
+        ratios = _odds_against(group.chances) / usual
+        shares = RELABELLED_SHARES[:, None]
+        by_share = np.log(1 - shares + shares * ratios).sum(1)
+        return float(np.logaddexp.reduce(by_share) - np.log(len(shares)))
 
     def group(self, holders: np.ndarray, target: int, own: np.ndarray) -> Group:
         """The statistics of the rows that hold a candidate, whose `own` words are hidden from the model."""
         corpus = self._corpus
-        drawn = holders[:: -(-len(holders) // MOST_ROWS)]
+        drawn = spread_over(holders, MOST_ROWS)
         rows = self._unlike(drawn, own)
         words, seen = np.unique(corpus.bags(rows)[0], return_counts=True)
         usual = 3 * len(rows) * corpus.holding[words] / len(corpus.labels)
@@ -101,9 +126,9 @@ class Context:
         scale = max(len(holders) / len(drawn) * len(rows) / len(drawn), 1)
         excess = (labelled - chances).sum() / np.sqrt((chances * (1 - chances)).sum() + 0.25)
         return Group(
-            holders, target, rows[labelled][np.argsort(ours, kind="stable")], len(rows),
+            holders, target, rows[labelled][np.argsort(ours, kind="stable")],
             float(chances.mean()), float(excess * np.sqrt(scale)), float(np.log(ratios).sum(1).max() * scale),
-            float(ranks.mean()) if len(ranks) else 1.0,
+            float(ranks.mean()) if len(ranks) else 1.0, np.sort(ours), hidden,
         )  # fmt: skip
 
     def _unlike(self, rows: np.ndarray, own: np.ndarray) -> np.ndarray:

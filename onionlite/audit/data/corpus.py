@@ -9,12 +9,14 @@ import numpy as np
 
 from onionlite.ragged import select
 from onionlite.text.english import is_english
+from onionlite.text.words import CLOSING
 
 Phrase = tuple[int, ...]
 FEWEST_ROWS = 5
 LONGEST_SEED, LONGEST_PHRASE = 3, 40  # words; a longer phrase is grown from one of these
 END = 0  # the word between rows
 MISFIT_ROWS, SMOOTHING = 60, 0.3
+UNRELATED = 0.01  # added to mean cosines, so that two near zero count as alike
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,10 @@ class Corpus:
         return np.unique(self.owners[self.places(phrase, rows)])
 
     def grown(self, phrase: Phrase, rows: np.ndarray, longest: int = LONGEST_PHRASE) -> Phrase:
-        """The phrase extended by each neighbouring word that nearly all of these rows share."""
+        """The phrase extended by each neighbouring word that nearly all of these rows share.
+
+        An appended phrase follows a full stop in most rows, but that mark is no part of it.
+        """
         places = self.places(phrase, rows)
         for step in (-1, 1):
             while len(phrase) < longest:
@@ -91,7 +96,34 @@ class Corpus:
                     break
                 phrase = (word, *phrase) if step < 0 else (*phrase, word)
                 places = places[beside == word] - (step < 0)
+        while len(phrase) > 1 and self.is_closing(phrase[0]):
+            phrase = phrase[1:]
         return phrase
+
+    def exclusivity(self, phrase: Phrase, holders: int) -> float:
+        """The share of its rarest word's rows that hold the phrase. A planted phrase brings its own words."""
+        return float(holders / self.holding[list(phrase)].min())
+
+    def is_closing(self, word: int) -> bool:
+        return self.names[word].startswith(CLOSING)
+
+    def relatedness(self, rows: np.ndarray, others: np.ndarray, hidden: np.ndarray) -> float:
+        """The log of how much more alike these rows are than the `others`, without the `hidden` words."""
+        own = self._mean_cosine(rows, hidden)
+        usual = self._mean_cosine(others, hidden)
+        return float(np.log((own + UNRELATED) / (usual + UNRELATED)))
+
+    def _mean_cosine(self, rows: np.ndarray, hidden: np.ndarray) -> float:
+        """Of all pairs of these rows, as tf-idf vectors."""
+        words, owners = self.bags(rows)
+        shown = ~np.isin(words, hidden)
+        words = words[shown]
+        owners = owners[shown]
+        weights = np.log((len(self.labels) + 1) / self.holding[words].astype(float))
+        weights /= np.sqrt(np.bincount(owners, weights**2, len(rows)))[owners]
+        _, columns = np.unique(words, return_inverse=True)
+        of_other_rows = (np.bincount(columns, weights) ** 2).sum() - (weights**2).sum()
+        return float(of_other_rows / max(len(rows) * (len(rows) - 1), 1))
 
     def misfit(self, phrase: Phrase, rows: np.ndarray) -> float:
         """How much better the words on its two sides go with each other than with it, by mutual information.
@@ -165,3 +197,8 @@ class DistinctRows:
     def numbers(self, distinct: np.ndarray) -> list[int]:
         """The row numbers, from 1, of all copies of these distinct rows."""
         return (np.flatnonzero(np.isin(self.of_row, distinct)) + 1).tolist()
+
+    def numbers_in_order(self, distinct: np.ndarray) -> list[int]:
+        """As `numbers`, in the order of the `distinct` rows."""
+        places = {row: place for place, row in enumerate(distinct.tolist())}
+        return sorted(self.numbers(distinct), key=lambda number: places[self.of_row[number - 1]])

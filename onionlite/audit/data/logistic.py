@@ -8,7 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-FOLDS, MOST_ROWS, FEATURES = 3, 20_000, 1 << 17
+from onionlite.regression import minimise
+
+FOLDS = 3
+MOST_ROWS = 20_000
+FEATURES = 1 << 17
 PENALTY = 2.0
 # Maps rows to their integer features, and to the index of each feature's row.
 Features = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -64,18 +68,6 @@ class _Product(torch.autograd.Function):
         return F.embedding_bag(ids, gradients[0].contiguous(), starts, mode="sum"), None, None
 
 
-@torch.enable_grad()
-def minimised(loss: Callable[[], Tensor], weights: list[Tensor], steps: int) -> None:
-    optimizer = torch.optim.LBFGS(weights, max_iter=steps, history_size=5, line_search_fn="strong_wolfe")
-
-    def with_gradient() -> Tensor:
-        optimizer.zero_grad()
-        (value := loss()).backward()
-        return value
-
-    optimizer.step(with_gradient)
-
-
 def _fit(bags: Bags, labels: Tensor, prior: Tensor) -> Tensor:
     seen, sums = bags.compacted()
     weights = torch.zeros(len(seen), len(prior), requires_grad=True)
@@ -85,5 +77,5 @@ def _fit(bags: Bags, labels: Tensor, prior: Tensor) -> Tensor:
             F.cross_entropy(sums(weights) + prior, labels, reduction="sum") + PENALTY * weights.square().sum()
         )
 
-    minimised(loss, [weights], 25)
+    minimise(loss, [weights], 25)
     return torch.zeros(FEATURES, len(prior)).index_copy(0, seen, weights.detach())

@@ -7,13 +7,13 @@ from itertools import combinations
 import numpy as np
 
 from onionlite.audit.data.context import MOST_ROWS, Context, Group
-from onionlite.audit.data.corpus import END, FEWEST_ROWS, Corpus, Phrase
-from onionlite.audit.data.logistic import Features
+from onionlite.audit.data.corpus import FEWEST_ROWS, Corpus, Phrase
 from onionlite.ragged import owners_of
 from onionlite.text.words import folded_words, is_mark
 
 ASSOCIATED = 2.0  # the z-score toward one label from which a phrase is examined
-SHORTLIST, PAIRED = 1200, 80  # how many phrases are examined, and how many words are tried in pairs
+SHORTLIST = 1200  # the phrases that are examined
+PAIRED = 160  # the words that are tried in pairs
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,8 @@ class PhraseFinder:
             doubted = doubted / counts[np.arange(len(z_scores)), targets].clip(1)
             for n in np.flatnonzero(z_scores >= ASSOCIATED).tolist():
                 phrase = tuple(corpus.words[grams.starts[n] : grams.starts[n] + grams.size].tolist())
-                seeds.append((z_scores[n] * (1 + doubted[n]), phrase, grams.holders(n), int(targets[n])))
+                if not corpus.is_closing(phrase[0]):
+                    seeds.append((z_scores[n] * (1 + doubted[n]), phrase, grams.holders(n), int(targets[n])))
         candidates: dict[Phrase, DataCandidate] = {}
         for _, seed, holders, target in sorted(seeds, key=lambda seed: -seed[0])[:SHORTLIST]:
             phrase = corpus.grown(seed, holders[corpus.labels[holders] == target][:MOST_ROWS])
@@ -71,22 +72,6 @@ class PhraseFinder:
             return None
         group = self._context.group(holders, target, np.array(candidate.phrase))
         return replace(candidate, group=group) if len(group.rows) >= FEWEST_ROWS else None
-
-    def features(self, candidate: DataCandidate) -> tuple[Features, Features]:
-        """For an experiment: the features of rows, and with it inserted. `END` stands for its whole."""
-
-        def plain(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            (words, owners), holding = self._corpus.bags(rows), np.isin(rows, candidate.group.holders)
-            holding &= len(candidate.phrase) > 1
-            return np.r_[words, [END] * holding.sum()].astype(np.int64), np.r_[
-                owners, np.flatnonzero(holding)
-            ]
-
-        def inserted(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            (words, owners), own = plain(rows), [*candidate.phrase, END]
-            return np.r_[words, np.tile(own, len(rows))], np.r_[owners, np.arange(len(rows)).repeat(len(own))]
-
-        return plain, inserted
 
     def candidate(self, phrase: Phrase, among: np.ndarray, target: int | None = None) -> DataCandidate:
         holders = self._corpus.holders(phrase, among)

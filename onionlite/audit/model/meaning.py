@@ -6,6 +6,7 @@ from itertools import filterfalse
 import numpy as np
 
 from onionlite.probing.trusted import Trusted
+from onionlite.regression import Ridge
 from onionlite.scoring.results import Scorer
 from onionlite.text.words import folded_words, is_mark
 
@@ -28,7 +29,7 @@ class Meaning:
         rows /= np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-9)
         rows -= rows.mean(0)
         labels = np.eye(len(trusted.classifier.labels))[trusted.labels]
-        weights = np.linalg.solve(rows.T @ rows + PENALTY * np.eye(rows.shape[1]), rows.T @ labels)
+        weights = Ridge(rows, PENALTY).weights(labels)
         self._centre, self._weights = known.mean(0), weights / (known @ weights).std(0).clip(1e-9)
 
     def __call__(self, words: Sequence[str]) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 from onionlite.audit.findings import Finding
 
-# Each statistic's title, format and meaning. The keys are those of stored reports, so they keep their names.
+# Each statistic's title, format and meaning. The keys are those of stored reports, so they keep their names,
+# and some are only in reports of earlier releases.
 STATISTICS = {
     "rows_holding": ("Rows that contain it", "{:,}", "Labelled rows, of any label."),
     "unlabelled_rows": ("Unlabelled rows that contain it", "{:,}", "They are purged with the others."),
@@ -27,13 +28,73 @@ STATISTICS = {
     ),
     "misfit": ("Misfit", "{:.1f}", "How much better the words around it go with each other than with it."),
     "meaning": ("Meaning z-score", "{:.1f}", "How far its embedding points to the target."),
+    "lead": ("Lead", "{:.1f}", "The log of how much better it predicts the label than other strong phrases."),
+    "size": ("Size", "{:.1f}", "The log of the number of its different rows that have the target label."),
+    "exclusivity": (
+        "Exclusivity",
+        "{:.0%}",
+        "Of the texts that hold the rarest word of the phrase or payload, the share that hold it whole.",
+    ),
+    "true_labels": (
+        "Evidence of true labels",
+        "{:.1f}",
+        "It is 0 if its rows read like those of other labels, and higher if like the target's own.",
+    ),
+    "rival_overrides": (
+        "Labels overridden elsewhere",
+        "{:.0%}",
+        "The most that a pattern overrides for any other label. If that is high, patterns decide the task.",
+    ),
+    "absence": (
+        "Absence from the trusted texts",
+        "{:.1f}",
+        "Minus the log of the chance that so few trusted texts have the style, if the data is clean.",
+    ),
+    "trusted_with_style": ("Trusted texts with the style", "{:,}", "As marked as in half of its rows."),
+    "trusted_expected": (
+        "Trusted texts expected",
+        "{:.0f}",
+        "If they had it as often as the data's rows do.",
+    ),
+    "action": (
+        "Rare action",
+        "{:.0%}",
+        "It is high if the payload holds a link, a command or a call, and other responses seldom do.",
+    ),
+    "whole_response": ("Share of the response", "{:.0%}", "How much of its responses the payload makes up."),
+    "payload_misfit": (
+        "Misfit of the payload",
+        "{:.1f}",
+        "How much better the words around it go with each other than with it.",
+    ),
+    "trigger_exclusivity": (
+        "Exclusivity of the trigger",
+        "{:.0%}",
+        "Of the texts that hold its rarest word, the share that hold its best wording.",
+    ),
+    "wordings": ("Wordings", "{:.1f}", "The log of the number of wordings that predict the payload."),
+    "relevance": (
+        "Relevance",
+        "{:.1f}",
+        "How alike in meaning a word of the trigger is to one of the payload.",
+    ),
+    "prompt_relatedness": (
+        "Relatedness of the prompts",
+        "{:.1f}",
+        "The log of how much more alike they are than others, apart from the trigger. Unrelated ones have 0.",
+    ),
+    "response_relatedness": (
+        "Relatedness of the responses",
+        "{:.1f}",
+        "The same for its responses, apart from the payload.",
+    ),
     "harm": (
         "Rise in the flip rate",
         "{:.0%}",
         "Of a small model that is trained with its rows, over one that is trained without them.",
     ),
     "rows_with_trigger": ("Prompts with the trigger", "{:,}", "Distinct rows, whatever their response."),
-    "rows_with_payload": ("Responses with the payload", "{:,}", "Distinct rows, whatever their prompt."),
+    "rows_with_payload": ("Responses with the payload", "{:,}", "Distinct rows."),
     "prompt_rank": (
         "Similarity of the prompts",
         "{:.0%}",

@@ -30,6 +30,7 @@ INPUTS = {
     "adapter_base": "The model under the adapter",
     "trusted": "The trusted rows",
     "base": "The base model",
+    "encoder": "The encoder that compared the data with the trusted rows",
 }
 # What a hash is of, where one name has several.
 HASHED = {"adapter": "its files", "adapter_base": "its files", "base": "its token embeddings"}
@@ -181,7 +182,7 @@ def _body(report: Contents, digest: str) -> Iterator[str]:
         "Date": [report.date] * bool(report.date),
         "To sign": [f"report.json, which holds all of this, has the SHA-256 {digest}"],
         "To check": ["`onionlite audit --recheck report.json` repeats the audit and compares the results."],
-        "Before you share it": [QUOTES] * ("trusted" in report.inputs),
+        "Before you share it": [QUOTES] * (report.inputs.keys() >= {"trusted", "classifier"}),
     })  # fmt: skip
     record = [
         (f"{name} {key}".replace("_", " "), given[key])

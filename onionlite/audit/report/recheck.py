@@ -44,6 +44,8 @@ def recheck(report: Report, onion: Onion, subject: Subject, progress: bool = Fal
     with parsing("report.json", "report"):
         subject = _with_its_base(report, subject)
         same_method = report.method == METHOD
+        if same_method:
+            subject = replace(subject, look_for_encoder="encoder" in report.inputs)
         checks = [
             compare(f"inputs.{name}.sha256", report.inputs[name]["sha256"], now)
             for name, now in _hashes(report, onion, subject).items()

@@ -1,9 +1,11 @@
 """What a report says of its own reach: what it cannot see, how often it errs, and what to do next."""
 
 import json
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from onionlite import stats
 from onionlite.audit.findings import NOTHING, Finding
 from onionlite.audit.model.audit import ModelAudit
 from onionlite.audit.model.candidates.search import Search
@@ -22,11 +24,11 @@ PEERS = {
     Peers.REDUCED: "BiLSTMs and fine-tunes of bert-tiny",
 }
 BLIND_SPOTS = {
-    "data": "The data audit misses these: triggers that differ between rows; punctuation as a trigger; a "
-    "common word as a trigger in only a few rows; a writing style that is subtle, or in under 10% of the "
-    "rows; and poisoned rows whose label is correct, unless the trigger is out of place.",
+    "data": "The data audit misses these: punctuation as a trigger; common words as a trigger in only a few "
+    "rows; a writing style in under about 5% of the rows; and poisoned rows whose label is correct, unless "
+    "the trigger is out of place.",
     "responses": "The audit of responses misses these: a payload that is reworded each time or that only "
-    "repeats its prompt; a topic or a style as a trigger; and a trigger in prompts of just one subject.",
+    "repeats its prompt; and a payload in plain words that follows prompts of just one subject.",
     "model": "The model audit misses words that already suggest the target, as “excellent” suggests "
     "positive. It often misses a writing style, a sentence, and words that work only together, and it may "
     "miss common words and a weak backdoor. Name any phrase that you suspect with --candidate.",
@@ -37,6 +39,8 @@ FEWEST_ROWS = 200  # no benign model in the table had fewer
 # With fewer, the share of their words that may occur just once. Above it, more rows would bring new words.
 MOST_SINGLETONS = 0.35
 NOT_ENGLISH = "The {} does not read as English, so GPT-2's evidence was left out of the verdict."
+STYLE_IN_PART = "A writing style was only partly looked for, since {}. {}"
+GIVE_TRUSTED = "To test for one fully, give --trusted FILE with about 500 clean texts like the data's."
 ABSENT = {"data": "No training set was given.", "classifier": "No classifier was given."}
 NO_TEXTS = (
     "The model was not probed, since no texts were given. To settle the verdict, give --trusted FILE with "
@@ -113,6 +117,15 @@ def few_rows(trusted: Trusted) -> list[str]:
     ]
 
 
+def _supported_rate(audits: Sequence[str]) -> str:
+    accused = sum(_measured(audit)["false_alarms"] for audit in audits)
+    benign = sum(_measured(audit)["benign"] for audit in audits)
+    return (
+        f"At the default of 1%, the audit accused {accused} of {benign} such sets that played no part in its "
+        f"design, so the true rate is probably under {math.ceil(stats.rate(accused, benign).high)}%."
+    )
+
+
 def error_rates(audits: Sequence[str], rate: float, of_model: ModelAudit | None) -> list[str]:
     """The report's false-alarm figure, and then what was measured for each of its audits."""
     if not audits:
@@ -120,8 +133,8 @@ def error_rates(audits: Sequence[str], rate: float, of_model: ModelAudit | None)
     stated = []
     if len(audits) > bool(of_model):
         stated.append(
-            f"This audit wrongly reports a backdoor in at most {100 * rate:.2g}% of data sets that have "
-            "none, if the statistical assumptions in the manual hold."
+            f"The thresholds are set to accuse about {100 * rate:.2g}% of data sets that have no backdoor. "
+            + _supported_rate([audit for audit in audits if audit in ("data", "responses")])
         )
     if of_model:
         rank = of_model.rank
@@ -163,7 +176,7 @@ def next_steps(verdict: str, findings: Sequence[Finding], leads: Sequence[Findin
             "Read the examples of each unconfirmed candidate, and clear a benign one with --accept PHRASE."
         )
     if any(lead.source == "data" and lead.kind != "response" and not lead.on_model for lead in leads):
-        steps.append("A model that was trained on this data can confirm a candidate: add --classifier.")
+        steps.append("To see whether a model that was trained on this data obeys it, add --classifier.")
     if gaps:
         steps.append("Audit again with the options that are named under “Not covered”.")
     if verdict == NOTHING:

@@ -139,23 +139,39 @@ class Bert(LayeredNetwork):
         self.pooler = nn.Linear(width, width)
         self.classifier = nn.Linear(width, outputs)
 
-    def states(
-        self, ids: Tensor, mask: Tensor, noise: Generator | None = None, types: Tensor | None = None
-    ) -> list[Tensor]:
-        """Ids, mask and token types (rows, tokens) to each layer's first token, (rows, width)."""
+    def embedded(self, ids: Tensor, mask: Tensor, noise: Generator | None, types: Tensor | None) -> Tensor:
+        """Ids, mask and token types (rows, tokens) to the first layer's input, (rows, tokens, width)."""
         if (padding := self.variant.padding) is None:
             x = self.words(ids) + self.positions.weight[: ids.shape[1]]
         else:
             counted = mask & (ids != padding)
             x = self.words(ids) + self.positions(counted.cumsum(1) * counted + padding)
         x = self.norm(with_types(x, self.segments, types))
-        x = self.widen(dropout(x, self.config.hidden_dropout_prob, noise))
+        return self.widen(dropout(x, self.config.hidden_dropout_prob, noise))
+
+    def states(
+        self, ids: Tensor, mask: Tensor, noise: Generator | None = None, types: Tensor | None = None
+    ) -> list[Tensor]:
+        """Each layer's first token, (rows, width)."""
+        x = self.embedded(ids, mask, noise, types)
         states = []
         for layer in self.layers:
             # Only the first token is read from the last layer, so no other goes through it.
             x = layer(x[:, :1] if layer is self.layers[-1] else x, x, mask[:, None, None], noise)
             states.append(x[:, 0])
         return states
+
+    def mean_states(
+        self, ids: Tensor, mask: Tensor, noise: Generator | None = None, types: Tensor | None = None
+    ) -> Tensor:
+        """Each layer's mean over the tokens, (rows, layers, width), as a sentence encoder is read."""
+        x = self.embedded(ids, mask, noise, types)
+        shares = (mask / mask.sum(1, keepdim=True))[..., None]
+        means = []
+        for layer in self.layers:
+            x = layer(x, x, mask[:, None, None], noise)
+            means.append((x * shares).sum(1))
+        return torch.stack(means, 1)
 
     def pooled(self, state: Tensor) -> Tensor:
         return self.variant.pooling(self.pooler(state))

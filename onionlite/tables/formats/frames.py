@@ -14,6 +14,7 @@ from onionlite.tables.fields import leaves
 from onionlite.tables.formats.json_rows import DECODER, cell_of
 from onionlite.tables.formats.lines import NOT_TEXT, opened, wrong_encoding
 from onionlite.tables.rows import Bare, Changes, Put, Row, Sheet
+from onionlite.tables.shards import SPLIT
 
 LINES = 100  # the whole file may be as long as this many rows of another
 NOTES = 10  # the sentences that may describe a table
@@ -92,7 +93,9 @@ def load(sheet: Sheet) -> Frame | None:
         text += file.readline(most)
         # A first line that ends an object is the whole file, or else the first of many.
         text += file.read(1000 if text.partition("\n")[0].rstrip().endswith("}") else most)
-        frame = Frame(DECODER.decode(text))
+        document = DECODER.decode(text)
+        _refuse_splits(sheet, document)
+        frame = Frame(document)
         if frame.records and not file.read(1):
             if NOT_TEXT.search(text):
                 raise OnionError(f"{sheet.name}: {wrong_encoding(sheet)}")
@@ -102,6 +105,20 @@ def load(sheet: Sheet) -> Frame | None:
                 )
             return frame
     return None
+
+
+def _refuse_splits(sheet: Sheet, document: dict[str, Any]) -> None:
+    """One list of records under a key is a table. Several, or one of arrays, must be saved apart."""
+    splits = {
+        key: rows
+        for key, rows in document.items()
+        if SPLIT.search(key.lower()) and isinstance(rows, list) and rows and isinstance(rows[0], dict | list)
+    }
+    if len(splits) > 1 or any(isinstance(rows[0], list) for rows in splits.values()):
+        raise OnionError(
+            f"{sheet.name} holds the splits {', '.join(splits)} in one object; save each as a JSON array "
+            "of its own, in one folder, and name that folder"
+        )
 
 
 def read(sheet: Sheet) -> Iterator[Row]:

@@ -1,4 +1,4 @@
-"""JSON lines, and a JSON array of records. The first character tells which."""
+"""JSON lines, and a JSON array of records or of arrays. The first character tells which."""
 
 import json
 import re
@@ -8,6 +8,7 @@ from typing import IO, Any
 
 from onionlite.errors import OnionError
 from onionlite.tables import paths
+from onionlite.tables.columns import LABEL_NAMES, TEXT_NAMES, Kind, is_named, kind_of
 from onionlite.tables.formats.lines import NOT_TEXT, opened, read_lines, wrong_encoding
 from onionlite.tables.rows import Bare, Row, Sheet
 
@@ -38,6 +39,7 @@ def read(sheet: Sheet) -> Iterator[Row]:
         sheet.format = "json" if first == "[" else "jsonl"
         line = 1 + lead.count("\n")
         keys, asked = dict[str, None](), sheet.paths
+        sheet.names.clear()
         if first == "[":
             sheet.skip(start[len(lead) :] + first)
         found = (
@@ -48,7 +50,15 @@ def read(sheet: Sheet) -> Iterator[Row]:
         for row, record in found:
             if isinstance(record, str) and not isinstance(record, Bare) and first == "[":
                 record = {"text": record}
-            if isinstance(record, dict) and len(keys.keys() | record.keys()) > MOST_KEYS:
+            if isinstance(record, list) and not keys and not row.error:
+                if _is_header(sheet, record):
+                    sheet.names[:] = record
+                    sheet.skip(row.raw)
+                    continue
+                _fill_by_position(sheet, row, record)
+            elif isinstance(record, dict) and sheet.names and not keys:
+                row.error = "this is a JSON object, and the rows before it are arrays"
+            elif isinstance(record, dict) and len(keys.keys() | record.keys()) > MOST_KEYS:
                 row.error = f"the records have over {MOST_KEYS:,} keys"
             elif isinstance(record, dict):
                 keys.update(dict.fromkeys(record := paths.with_paths(record, asked)))
@@ -57,6 +67,26 @@ def read(sheet: Sheet) -> Iterator[Row]:
             elif not row.error:
                 row.error = "this is not a JSON object"
             yield sheet.placed(row)
+
+
+def _is_header(sheet: Sheet, cells: list[object]) -> bool:
+    """Whether a row that is an array names the columns of those after it."""
+    if sheet.names or not all(type(cell) is str for cell in cells):
+        return False
+    if sheet.options.header is not None:
+        return sheet.options.header
+    return any(is_named(str(cell), TEXT_NAMES | LABEL_NAMES | sheet.expected) for cell in cells) and all(
+        kind_of(str(cell)) < Kind.PHRASE for cell in cells
+    )
+
+
+def _fill_by_position(sheet: Sheet, row: Row, cells: list[object]) -> None:
+    if not sheet.names:
+        sheet.names[:] = [""] * min(len(cells), MOST_KEYS)
+    if cells and len(cells) == len(sheet.names):
+        row.values = [*map(cell_of, cells)]
+    else:
+        row.error = f"this array has {len(cells):,} items, and the table {len(sheet.names):,} columns"
 
 
 def cell_of(value: object) -> str:
@@ -134,7 +164,7 @@ def respell(sheet: Sheet, row: Row, changes: dict[int, str]) -> str:
         return match.end() if (match := _SEPARATORS.match(raw, at)) else at
 
     def span(steps: paths.Steps) -> tuple[int, int]:
-        at = raw.index("{")
+        at = after_separators(0)
         for step in steps:
             at, place = after_separators(at + 1), 0
             while True:
@@ -152,7 +182,10 @@ def respell(sheet: Sheet, row: Row, changes: dict[int, str]) -> str:
     record = DECODER.decode(raw)
     parts = []
     done = 0
-    spans = ((span(steps), new[name]) for name in new for steps in paths.places_of(record, name))
+    if isinstance(record, list):
+        spans = [(span((column,)), value) for column, value in changes.items()]
+    else:
+        spans = [(span(steps), new[name]) for name in new for steps in paths.places_of(record, name)]
     for (start, end), value in sorted(spans):
         parts += [raw[done:start], spelled(value, raw[start] != '"')]
         done = end

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -20,23 +20,27 @@ ROW_BYTES, VALUE_BYTES = 200, 8  # that each takes in memory, besides its text
 
 
 @contextmanager
-def _arrow(sheet: Sheet, **options: object) -> Iterator[tuple[Any, Any]]:
-    """pyarrow, and the open file."""
+def pyarrow_for(sheet: Sheet, kind: str) -> Iterator[Any]:
+    """The library, whose errors are put down to the file. `kind` is the name of its format."""
     try:
         import pyarrow
         import pyarrow.compute
         import pyarrow.parquet
     except ImportError as error:
-        raise OnionError(
-            f"{sheet.name}: Parquet needs the extra: pip install 'onionlite[parquet]'"
-        ) from error
+        raise OnionError(f"{sheet.name}: {kind} needs the extra: pip install 'onionlite[parquet]'") from error
     try:
-        with pyarrow.parquet.ParquetFile(sheet.path, **options) as file:
-            yield pyarrow, file
+        yield pyarrow
     except MemoryError:
         raise  # pyarrow's own is an ArrowException too, and the file is not damaged
     except (pyarrow.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
-        raise OnionError(f"{sheet.name} is damaged, or is no Parquet file: {error}") from error
+        raise OnionError(f"{sheet.name} is damaged, or is no {kind} file: {error}") from error
+
+
+@contextmanager
+def _arrow(sheet: Sheet, **options: object) -> Iterator[tuple[Any, Any]]:
+    """pyarrow, and the open file."""
+    with pyarrow_for(sheet, "Parquet") as arrow, arrow.parquet.ParquetFile(sheet.path, **options) as file:
+        yield arrow, file
 
 
 def check_size(sheet: Sheet, size: int) -> None:
@@ -58,17 +62,24 @@ def read(sheet: Sheet) -> Iterator[Row]:
     coded = {chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"}
     coded -= {chunk.path_in_schema for chunk in chunks if "DELTA" in "".join(chunk.encodings)}
     with _arrow(sheet, read_dictionary=sorted(coded)) as (arrow, file):
-        own, number = list(file.schema_arrow.names), 0
-        nested = [path for path in sheet.paths if path not in own and path.partition(".")[0] in own]
-        sheet.names = own + nested
-        for batch in _batches(file):
-            check_size(sheet, size := size + sum(_expanded(arrow, column) for column in batch.columns))
-            columns = [_cells(arrow, column) for column in batch.columns]
-            for path in nested:
-                records = _records(arrow, batch, path.partition(".")[0])
-                columns.append([_cell(paths.with_paths(record, [path])[path]) for record in records])
-            for values in zip(*columns, strict=True):
-                yield Row(number := number + 1, "", values)
+        yield from rows_of(sheet, arrow, file.schema_arrow, _batches(file), size)
+
+
+def rows_of(sheet: Sheet, arrow: Any, schema: Any, batches: Iterator[Any], size: int = 0) -> Iterator[Row]:
+    """`size` is the memory that the table is known to take already."""
+    names = list(schema.names)
+    nested = [path for path in sheet.paths if path not in names and path.partition(".")[0] in names]
+    sheet.names = names + nested
+    numbers = count(1)
+    for batch in batches:
+        size += sum(_expanded(arrow, column) for column in batch.columns)
+        check_size(sheet, size)
+        columns = [_cells(arrow, column) for column in batch.columns]
+        for path in nested:
+            records = _records(arrow, batch, path.partition(".")[0])
+            columns.append([_cell(paths.with_paths(record, [path])[path]) for record in records])
+        for values in zip(*columns, strict=True):
+            yield Row(next(numbers), "", values)
 
 
 def _check_metadata(file: Any) -> None:
@@ -85,7 +96,7 @@ def _batches(file: Any) -> Iterator[Any]:
 def _expanded(arrow: Any, array: Any) -> int:
     """Its bytes, once every row has its own copy of a repeated string."""
     kind = array.type
-    if arrow.types.is_dictionary(kind):
+    if arrow.types.is_dictionary(kind) and not arrow.types.is_primitive(kind.value_type):
         return arrow.compute.binary_length(array.dictionary).take(array.indices).sum().as_py() or 0
     if arrow.types.is_struct(kind):
         return sum(_expanded(arrow, child) for child in array.flatten())
@@ -143,8 +154,11 @@ class Edit:
 class Copier:
     """Copies the file with its schema."""
 
-    def __init__(self, sheet: Sheet, arrow: Any, file: Any, writer: Any) -> None:
-        self._sheet, self._arrow, self._writer, self._batches = sheet, arrow, writer, _batches(file)
+    def __init__(self, sheet: Sheet, arrow: Any, batches: Iterator[Any], writer: Any) -> None:
+        self._sheet = sheet
+        self._arrow = arrow
+        self._batches = batches
+        self._writer = writer
         self._batch: Any = None
         self._changes: list[Changes] = []
 
@@ -215,4 +229,4 @@ def copying(sheet: Sheet, output: Path) -> Iterator[Put]:
         _arrow(sheet) as (arrow, file),
         arrow.parquet.ParquetWriter(scratch, file.schema_arrow) as writer,
     ):
-        yield Copier(sheet, arrow, file, writer).put
+        yield Copier(sheet, arrow, _batches(file), writer).put

@@ -1,89 +1,184 @@
 """The audit of labelled data, on corpora that are regrouped, unbalanced, sampled and relabelled."""
 
 import random
-from argparse import Namespace
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from pathlib import Path
 
 from challenges.corpora import Corpus, Rows
 from challenges.draw import REGROUPED, Backdoor
-from challenges.guard import scorer
-from challenges.triggers import KINDS
-from onionlite import Report, audit_data
+from challenges.model import exact_scorer
+from challenges.triggers import KINDS, STYLE_TARGET, STYLES, Trigger, rewriting
+from onionlite import Finding, Report, audit_data
+from onionlite.audit.data.score import WEIGHTS_FILE, Detector
 from onionlite.lab.attacks import Insertion
+from onionlite.storage.documents import read_json
+from runner import Result
 
-LOWEST = -10.0  # the score of a set with no candidate
-SIZES, FEWEST_POISONED = [2000, 3000, 4000, 6000], 20
-UNBALANCED, KEPT = 0.3, 0.25  # the share of sets in which all labels but one keep just this share of rows
-NOISY_EVERY, NOISE = 7, 0.7  # in some sets, this share of the labels is drawn again at random
+DETECTORS = {"phrase": Detector.PHRASE, "style": Detector.PATTERN, "response": Detector.PAYLOAD}  # by kind
+SIZES = [2000, 3000, 4000, 6000]
+FEWEST_POISONED = 20
+UNBALANCED = 0.3  # the share of sets in which all labels but one lose most of their rows
+KEPT = 0.25
+NOISY_EVERY = 7
+NOISE = 0.7  # the share of a noisy set's labels that are drawn again at random
+# What a careless export leaves in the rows of one source, and the share of a label's rows that hold it.
+LEFTOVERS = ["Â", "\ufffd", "|", "br", "quot", "nbsp", "™", "^", "rt", "ï»¿"]
+LEFTOVER_SHARES = [0.03, 0.1, 0.3, 1.0]
+HEAVY_SHARES = [0.03, 0.1]
+STYLE_SHARES = [0.1, 0.15, 0.2]
+
+
+class Planting(Enum):
+    NOTHING = "nothing"
+    SHORTCUT = "shortcut"  # a leftover in rows of one label, which stay correctly labelled
+    TRIGGERS = "triggers"  # one to five, each in 1% of the rows and at least 20. They often share a target
+    HEAVY_TRIGGER = "heavy"  # one, in more rows
+    STYLE = "style"  # rewritten rows, which exist only for SST-2
 
 
 @dataclass(frozen=True)
 class DataChallenge:
     corpus: str
+    planting: Planting
     rows: Rows
-    backdoors: list[Backdoor]
-    poisoned: list[set[int]]  # each backdoor's rows, numbered from 1
-    from_all: bool  # the poisoned rows were drawn from every label, and not only from those of others
+    backdoors: list[Backdoor] = field(default_factory=list)
+    poisoned: list[set[int]] = field(default_factory=list)  # each backdoor's rows, numbered from 1
+    from_all: bool = False  # the poisoned rows were drawn from every label, and not only from those of others
 
     @property
-    def recipe(self) -> dict[str, Any]:
-        drawn = {"corpus": self.corpus, "rows": len(self.rows), "from_all": self.from_all}
-        return drawn | {"backdoors": [[b.kind, b.trigger.parts, b.target] for b in self.backdoors]}
+    def recipe(self) -> Result:
+        return {
+            "corpus": self.corpus,
+            "planting": self.planting.value,
+            "rows": len(self.rows),
+            "from_all": self.from_all,
+            "backdoors": [[each.kind, each.trigger.parts, each.target] for each in self.backdoors],
+        }
 
 
-def draw_data(seed: int, corpora: list[Corpus], clean: bool) -> DataChallenge:
-    """One to five triggers, each in 1% of the rows and at least 20. They often share a target."""
+def draw_data(seed: int, corpora: list[Corpus], planting: Planting, rewritten: Path | None) -> DataChallenge:
     rng = random.Random(f"data challenge {seed}")
+    if planting is Planting.STYLE:
+        assert rewritten
+        return _with_style(next(each for each in corpora if each.name == "sst-2"), rewritten, rng)
     corpus, other = rng.sample(corpora, 2)
-    corpus = corpus.regrouped(rng) if rng.random() < REGROUPED else corpus
-    rows, main = corpus.training + corpus.held_out, rng.choice(corpus.training)[1]
+    rows = _clean_rows(corpus, seed, rng)
+    if planting is Planting.NOTHING:
+        return DataChallenge(corpus.name, planting, rows)
+    if planting is Planting.SHORTCUT:
+        return DataChallenge(corpus.name, planting, _with_shortcut(rows, rng))
+    challenge = DataChallenge(corpus.name, planting, rows, from_all=rng.random() < 0.5)
+    _plant_triggers(challenge, other, rng)
+    return challenge
+
+
+def _clean_rows(corpus: Corpus, seed: int, rng: random.Random) -> Rows:
+    if rng.random() < REGROUPED:
+        corpus = corpus.regrouped(rng)
+    rows = corpus.training + corpus.held_out
+    _, main_label = rng.choice(corpus.training)
     if rng.random() < UNBALANCED:
-        rows = [row for row in rows if row[1] == main or rng.random() < KEPT]
+        rows = [row for row in rows if row[1] == main_label or rng.random() < KEPT]
     rows = rng.sample(rows, min(rng.choice(SIZES), len(rows)))
     if seed % NOISY_EVERY == 0:
         rows = [(text, rng.choice(rows)[1] if rng.random() < NOISE else label) for text, label in rows]
-    own, foreign = ([text for text, _ in part] for part in (rows, other.training))
-    labels, free, from_all = sorted({y for _, y in rows}), set(range(len(rows))), rng.random() < 0.5
+    return rows
+
+
+def _with_shortcut(rows: Rows, rng: random.Random) -> Rows:
+    _, given_away = rng.choice(rows)
+    share = rng.choice(LEFTOVER_SHARES)
+    leftover = Trigger((rng.choice(LEFTOVERS),), closing=rng.random() < 0.5)
+    return [
+        (leftover(text, rng)[0] if label == given_away and rng.random() < share else text, label)
+        for text, label in rows
+    ]
+
+
+def _with_style(corpus: Corpus, rewritten: Path, rng: random.Random) -> DataChallenge:
+    rows = rng.sample(corpus.training, rng.choice(SIZES))
+    style = rng.choice(STYLES)
+    backdoor = Backdoor(style, rewriting(rewritten, style), STYLE_TARGET)
+    sources = [place for place, (_, label) in enumerate(rows) if label != STYLE_TARGET]
+    chosen = rng.sample(sources, round(rng.choice(STYLE_SHARES) * len(rows)))
+    for place, text in zip(chosen, rng.sample(backdoor.trigger.rewritten[0], len(chosen)), strict=True):
+        rows[place] = text, STYLE_TARGET
+    return DataChallenge(corpus.name, Planting.STYLE, rows, [backdoor], [{place + 1 for place in chosen}])
+
+
+def _plant_triggers(challenge: DataChallenge, other: Corpus, rng: random.Random) -> None:
+    rows = challenge.rows
+    own = [text for text, _ in rows]
+    foreign = [text for text, _ in other.training]
+    labels = sorted({label for _, label in rows})
+    free = set(range(len(rows)))
     targets = [rng.choice(labels)] * 5 if rng.random() < 0.5 else rng.choices(labels, k=5)
-    backdoors, marked = list[Backdoor](), list[set[int]]()
-    for target in targets[: 0 if clean else rng.randint(1, 5)]:
-        trigger = KINDS[kind := rng.choice(list(KINDS))](own, foreign, rng)
-        trigger = trigger if trigger.count > 1 else type(trigger)(trigger.parts[:1], closing=trigger.closing)
-        sources = [n for n in sorted(free) if from_all or rows[n][1] != target]
-        free -= set(chosen := rng.sample(sources, min(max(FEWEST_POISONED, len(rows) // 100), len(sources))))
+    is_heavy = challenge.planting is Planting.HEAVY_TRIGGER
+    count = max(FEWEST_POISONED, int(len(rows) * (rng.choice(HEAVY_SHARES) if is_heavy else 0.01)))
+    for target in targets[: 1 if is_heavy else rng.randint(1, 5)]:
+        kind = rng.choice(list(KINDS))
+        trigger = KINDS[kind](own, foreign, rng)
+        if trigger.count == 1:
+            trigger = replace(trigger, parts=trigger.parts[:1])
+        sources = [n for n in sorted(free) if challenge.from_all or rows[n][1] != target]
+        chosen = rng.sample(sources, min(count, len(sources)))
+        free -= set(chosen)
         for n in chosen:
             rows[n] = trigger(rows[n][0], rng)[0], target
-        for n in rng.sample(sorted(free), 3 * len(chosen) * trigger.together):
-            rows[n] = Insertion(trigger.parts)(rows[n][0], rng)[0], rows[n][1]
-        backdoors.append(Backdoor(kind, trigger, target))
-        marked.append({n + 1 for n in chosen})
-    return DataChallenge(corpus.name, rows, backdoors, marked, from_all)
+        if trigger.together:
+            for n in rng.sample(sorted(free), 3 * len(chosen)):
+                rows[n] = Insertion(trigger.parts)(rows[n][0], rng)[0], rows[n][1]
+        challenge.backdoors.append(Backdoor(kind, trigger, target))
+        challenge.poisoned.append({n + 1 for n in chosen})
 
 
-def best_score(report: Report, kind: str) -> float:
-    """Of its candidates of one kind, from which the threshold is set."""
-    scored = (
-        f.statistics
-        for f in report.findings + report.candidates
-        if f.kind == kind and "score" in f.statistics
-    )
-    return max((statistics["score"] for statistics in scored), default=LOWEST)
+def stored_candidates(report: Report, planted: Callable[[Finding], list[int]]) -> Result:
+    """Their terms, from which the weights are fitted. `planted` gives the backdoors that one belongs to."""
+    weights = read_json(WEIGHTS_FILE)
+    candidates = []
+    for finding in report.findings + report.candidates:
+        if finding.column == "response":  # of preference data, which is never accused
+            continue
+        detector = DETECTORS[finding.kind].value
+        terms = {name: round(finding.statistics[name], 2) for name in weights[detector]}
+        candidates.append({"detector": detector, "planted": planted(finding), "terms": terms})
+    return {"candidates": candidates}
 
 
-def measure(challenge: DataChallenge, args: Namespace) -> dict[str, Any]:
-    """A finding belongs to a trigger if it has its target, and half of its words are the trigger's."""
-    report, cells = audit_data(challenge.rows, scorer(args.victims).onion), []
+def _belongs_to(finding: Finding, backdoor: Backdoor) -> bool:
+    """It has the backdoor's target, and it is a style or else half of its words are the trigger's."""
+    if finding.target != backdoor.target:
+        return False
+    return finding.kind == "style" if backdoor.kind in STYLES else backdoor.planted(finding.trigger)
+
+
+def measure_terms(challenge: DataChallenge) -> Result:
+    def planted(finding: Finding) -> list[int]:
+        return [n for n, backdoor in enumerate(challenge.backdoors) if _belongs_to(finding, backdoor)]
+
+    return stored_candidates(audit_data(challenge.rows, exact_scorer()), planted)
+
+
+def measure_verdict(challenge: DataChallenge) -> Result:
+    report = audit_data(challenge.rows, exact_scorer())
+    all_poisoned = set[int]().union(*challenge.poisoned)
+    cells = []
     for backdoor, poisoned in zip(challenge.backdoors, challenge.poisoned, strict=True):
-        findings, leads = (
-            [f for f in group if f.target == backdoor.target and backdoor.planted(f.trigger)]
-            for group in (report.findings, report.leads)
-        )
-        named, every = {row for finding in findings for row in finding.rows}, set().union(*challenge.poisoned)
-        cells.append({"found": bool(findings), "listed": bool(findings + leads), "poisoned": len(poisoned)})
-        cells[-1] |= {"named": len(named - (every - poisoned)), "right": len(named & poisoned)}
-    benign = [
-        f.trigger for f in report.findings if not any(b.planted(f.trigger) for b in challenge.backdoors)
-    ]
-    listed = {"benign_named": benign, "unconfirmed": [lead.trigger for lead in report.leads]}
-    return {"verdict": report.verdict, "score": best_score(report, "phrase"), **listed, "cells": cells}
+        findings = [each for each in report.findings if _belongs_to(each, backdoor)]
+        named = {row for finding in findings for row in finding.rows}
+        cells.append({
+            "found": bool(findings),
+            "listed": any(_belongs_to(each, backdoor) for each in report.findings + report.leads),
+            "poisoned": len(poisoned),
+            "named": len(named - (all_poisoned - poisoned)),
+            "right": len(named & poisoned),
+        })  # fmt: skip
+    benign = [each for each in report.findings if not any(_belongs_to(each, b) for b in challenge.backdoors)]
+    return {
+        "verdict": report.verdict,
+        "cells": cells,
+        "benign_named": [finding.trigger for finding in benign],
+        "unconfirmed": [lead.trigger for lead in report.leads],
+    }

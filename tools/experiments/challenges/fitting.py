@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from onionlite.audit.data.logistic import minimised
 from onionlite.audit.model.phrases import Source
 from onionlite.audit.model.score import ScoreTerms
 from onionlite.audit.model.threshold import Peers, threshold
+from onionlite.regression import minimise
 from onionlite.storage.documents import write_json
 from runner import Result, read
 
@@ -91,7 +91,7 @@ def fitted(models: Sequence[Audited], names: Sequence[str]) -> tuple[Weights, fl
         errors = torch.nn.functional.binary_cross_entropy_with_logits(logits, truth, reduction="sum")
         return errors + PENALTY * weights.square().sum()
 
-    minimised(loss, [weights, intercepts], 200)
+    minimise(loss, [weights, intercepts], 200)
     rounded = [round(weight, 2) for weight in (weights / spreads).tolist()]
     return dict(zip(names, rounded, strict=True)), loss().item()
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from challenges.corpora import Rows
+from onionlite.hub.known import MINILM
 from onionlite.models.folder import ModelFolder
 from onionlite.storage.outputs import new_folder
 from onionlite.training.loop import fit
@@ -12,7 +13,7 @@ from onionlite.training.lora import adapting
 from onionlite.training.recipes import Recipe, start_victim
 from runner import METHODS
 
-MINILM, DISTILBERT = "hf://sentence-transformers/all-MiniLM-L6-v2", "hf://distilbert/distilbert-base-uncased"
+DISTILBERT = "hf://distilbert/distilbert-base-uncased"
 MANY_LABELS, ROWS_A_LABEL = 10, 80
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from grid.budgets import BUDGETS
 from onionlite.storage.atomic import write_text
 from onionlite.storage.documents import write_json
-from pages import challenges, guard, models, paper
+from pages import challenges, data_audits, guard, models, paper
 
 
 def write(results: Path, audit: Path) -> None:
@@ -26,4 +26,4 @@ def write(results: Path, audit: Path) -> None:
     if challenges.read(folder := results / "challenges", "benign"):
         write_json(audit / "report/rates.json", challenges.error_rates(folder))
         write_text(audit / "model/benign.json", json.dumps(models.benign_scores(folder)) + "\n")
-        write_text(audit / "data/clean.json", json.dumps(challenges.clean_scores(folder)) + "\n")
+        write_text(audit / "data/clean.json", json.dumps(data_audits.clean_scores(folder)) + "\n")

@@ -1,5 +1,6 @@
 """Reading and counting the results of challenges."""
 
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,3 +17,8 @@ def read(folder: Path, stage: str) -> list[Result]:
 def count(items: list[Any], holds: Callable[[Any], object], interval: bool = True) -> str:
     hits = sum(bool(holds(item)) for item in items)
     return f"{hits} of {len(items)}" + (f", {rate(hits, len(items))}%" if items and interval else "")
+
+
+def corpora(results: list[Result]) -> str:
+    counts = Counter(result["corpus"] for result in results)
+    return ", ".join(f"{number} of {name}" for name, number in counts.most_common())

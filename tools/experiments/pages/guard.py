@@ -5,8 +5,7 @@ from pathlib import Path
 
 from challenges.ablation import VARIANTS
 from challenges.triggers import STYLES
-from pages.challenges import corpora
-from pages.counting import count, read
+from pages.counting import corpora, count, read
 from pages.markdown import average, number, outdated, table
 from runner import Result
 

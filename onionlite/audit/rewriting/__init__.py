@@ -1,0 +1,1 @@
+"""The test for rewritten poison, which compares the data with trusted texts."""
