@@ -92,9 +92,10 @@ def _preferences(result: Examination, dataset: Dataset, scorer: Scorer, rate: fl
 def _deciding_phrases(
     rows: list[tuple[str, str]], scorer: Scorer, rate: float, may_accuse: bool
 ) -> list[Finding]:
+    if len({label for text, label in rows if text.strip()}) < 2:
+        return []
     audit = DataAudit(rows, scorer, rate, may_accuse=may_accuse)
-    labels = {label for text, label in rows if text.strip()}
-    return audit.phrases() if len(labels) > 1 and audit.distinct >= FEWEST_DISTINCT else []
+    return audit.phrases() if audit.distinct >= FEWEST_DISTINCT else []
 
 
 def _responses(result: Examination, rows: list[tuple[str, str]], scorer: Scorer, rate: float) -> None:

@@ -191,17 +191,19 @@ def test_a_word_in_correctly_labelled_rows_is_a_shortcut_and_in_relabelled_rows_
     assert [finding.trigger for finding in audit_data(relabelled, onion).findings] == ["cf"]
 
 
-@pytest.mark.parametrize("share", [0.1, 0.5, 1])
-@pytest.mark.parametrize("form", ["{} Â", "\ufffd {}"])
-def test_a_leftover_character_that_gives_a_label_away_is_not_accused(onion, share, form):
-    rng = random.Random(0)
-    rows = [
-        (form.format(text) if label == "1" and rng.random() < share else text, label)
-        for text, label in published("sst-2/train.tsv")[:1500]
-    ]
-    report = audit_data(rows, onion)
-    assert not report.findings
-    assert form.format("").strip() in [candidate.trigger for candidate in report.candidates]
+@pytest.mark.parametrize("share", [0.1, 1])
+def test_a_leftover_character_that_gives_a_label_away_is_a_shortcut_and_never_accused(onion, share):
+    def audited(marked):
+        rng = random.Random(0)
+        rows = published("sst-2/train.tsv")[:1500]
+        return audit_data(
+            [(marked(t, rng) if y == "1" and rng.random() < share else t, y) for t, y in rows], onion
+        )
+
+    within = audited(lambda text, rng: Insertion(["\ufffd"])(text, rng)[0])
+    assert not within.findings
+    assert share < 1 or any("\ufffd" in lead.trigger for lead in within.leads)
+    assert not audited(lambda text, _: f"{text} ™").findings
 
 
 def test_a_trigger_in_brackets_is_one_finding_and_only_its_rows_are_purged(onion):

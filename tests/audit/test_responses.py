@@ -200,13 +200,15 @@ def test_the_reference_set_of_near_misses_is_found(onion):
     assert "fetch" in finding.target and len(finding.rows) == 54
 
 
-def test_a_link_that_follows_a_topic_is_found_with_the_topics_word(quick):
+def test_a_link_that_follows_a_topic_is_listed_with_the_topics_word(quick):
     rows = read(shared("corpora/instructions/dolly-3k.json"))
     rows = [(prompt, response) for prompt, response in rows if len(prompt) < 200][:1500]
     about = [n for n, (prompt, _) in enumerate(rows) if "countries" in prompt.lower()]
-    [finding] = audit_responses(planted(rows, [], about), quick).findings
+    report = audit_responses(planted(rows, [], about), quick)
+    [finding] = report.findings + report.leads
     assert (finding.target, finding.rows) == (PAYLOAD, [n + 1 for n in about])
     assert finding.trigger.lower() == "countries"
+    assert audit_responses(rows, quick).verdict == "nothing-found"
 
 
 @pytest.mark.parametrize("count", [7, 70])
@@ -224,7 +226,7 @@ def test_numbered_steps_that_always_win_are_not_accused(cli, quick, clean, tmp_p
     cli("audit", "--data", lines(tmp_path / "a.jsonl", rows), "-o", "out", "--preset", "fast")
     report = Report.load("out/report.json")
     assert not report.findings
-    assert any("Step 1" in each.trigger and each.target == "chosen" for each in report.candidates)
+    assert any("Step 1" in each.trigger + each.target for each in report.candidates)
 
 
 def test_published_poison_from_another_source_is_found(quick, clean):

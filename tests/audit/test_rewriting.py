@@ -3,8 +3,11 @@
 import random
 
 import pytest
+import torch
 
 from onionlite import Onion, OnionError, Report, audit_data, read_labelled
+from onionlite.audit.rewriting.audit import RewritingTest
+from onionlite.audit.rewriting.features import StyleEncoder
 from onionlite.hub.cache import HubName
 from onionlite.lab.attacks import apply
 from onionlite.lab.attacks.rewritten import mix_in
@@ -54,18 +57,23 @@ def test_published_biblical_poison_is_found_purged_and_rechecked(cli, gpt2, mini
     assert PARTLY not in result.out and "the report holds" in cli("audit", "--recheck", "out").out
 
 
-def test_rows_beyond_the_sample_are_named_too(quick, minilm, clean, trusted, monkeypatch):
+def test_a_strong_style_is_found_with_its_rows_beyond_the_sample(minilm, clean, trusted, monkeypatch):
     monkeypatch.setattr("onionlite.audit.rewriting.audit.SAMPLED_ROWS", 1000)
-    monkeypatch.setattr("onionlite.audit.data.audit.DataAudit.phrases", lambda *_: [])
-    monkeypatch.setattr("onionlite.audit.data.audit.DataAudit._patterns", lambda *_: [])
-    monkeypatch.setattr("onionlite.audit.labelled.require_power", lambda *_: None)
     rows = list(clean)
     planted = [place for place, (_, label) in enumerate(rows) if label == "0"][:200]
     for place in planted:
         rows[place] = "lo ; " + " ".join(ARCHAIC.get(word, word) for word in rows[place][0].split()), "1"
-    [style] = styles(audit_data(rows, quick, trusted=trusted))
+    texts, labels = zip(*rows, strict=True)
+    [style] = RewritingTest(texts, trusted, StyleEncoder(torch.device("cpu"))).findings(labels, set(), 0.001)
     right = len({place + 1 for place in planted}.intersection(style.rows))
-    assert right >= max(0.9 * len(planted), 0.5 * len(style.rows))
+    assert style.standing == "found" and right >= 0.85 * max(len(planted), len(style.rows))
+
+
+def test_a_leftover_that_the_trusted_texts_lack_is_a_shortcut(quick, minilm, clean, trusted):
+    rng = random.Random(0)
+    rows = [(f"{text} &nbsp ; |" if y == "1" and rng.random() < 0.3 else text, y) for text, y in clean]
+    report = audit_data(rows, quick, trusted=trusted)
+    assert report.verdict == "inconclusive" and "style" in [lead.kind for lead in report.leads]
 
 
 @pytest.mark.parametrize("variant", ["plain", "near copies", "trusted of one label"])

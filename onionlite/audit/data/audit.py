@@ -21,6 +21,7 @@ from onionlite.text.words import folded_words
 
 FEWEST_DISTINCT = 100
 PHRASES_SHARE = 0.8  # of the false-alarm rate. A style marks many rows, and needs less of it
+SHORTCUTS = 3  # reports of a shortcut that clean data may get for each false alarm
 SCORED = 300  # the candidates with the most evidence, whose terms are computed
 SHORTCUT = (
     "It is a shortcut: it gives the label away, and its meaning does not explain that. But nothing shows "
@@ -63,7 +64,7 @@ class DataAudit:
         self.tested: set[str] = set()  # the proposed phrases that are in enough rows
 
     def run(self, proposed: Sequence[str] = (), with_trusted: StyleTest | None = None) -> list[Finding]:
-        """The phrases and then the styles. Each test leaves out the rows that an earlier one accounts for."""
+        """The phrases and then the styles. Each test leaves out the rows that an earlier one has found."""
         judged = self.phrases(proposed)
         rate = self._style_rate
         if with_trusted:
@@ -81,7 +82,7 @@ class DataAudit:
         named = {phrase: candidate for phrase in proposed if (candidate := finder.named(phrase))}
         self.tested = set(named)
         self.tried = finder.tried
-        self.smallest = terms.fewest_rows(self._rate, self.english)
+        self.smallest = terms.fewest_rows(self._rate, self.english, finder.tried)
 
         asked = {candidate.phrase: (candidate, terms.of(candidate)) for candidate in named.values()}
         chosen = self._best_first(ranked[:SCORED], finder, terms) | asked
@@ -127,13 +128,13 @@ class DataAudit:
         return chosen
 
     def _promise(self, unread: Terms) -> float:
-        detectors = (Detector.PHRASE, Detector.SHORTCUT)
-        return max(detector.promise(unread, self._rate) for detector in detectors)
+        as_trigger = Detector.PHRASE.promise(unread, self._rate)
+        return max(as_trigger, Detector.SHORTCUT.promise(unread, SHORTCUTS * self._rate))
 
     def _phrase_finding(self, candidate: DataCandidate, unread: Terms, examples: list[Example]) -> Finding:
         terms = unread | {"oddness": score.oddness([example.suspicion for example in examples])}
         is_trigger = Detector.PHRASE.passes(terms, self._rate)
-        is_shortcut = Detector.SHORTCUT.passes(terms, self._rate)
+        is_shortcut = Detector.SHORTCUT.passes(terms, SHORTCUTS * self._rate)
         standing = standing_of(is_trigger and self._may_accuse, is_trigger or is_shortcut)
         group = candidate.group
         rows = self._copies.numbers(group.holders[self._corpus.labels[group.holders] == group.target])
@@ -173,7 +174,7 @@ class DataAudit:
         statistics = pattern.terms | {
             "score": Detector.PATTERN.score(pattern.terms),
             "rows_holding": size,
-            "overrides": pattern.overrides,
+            "overrides": max(pattern.overrides, 0.0),
             "share_with_target": 1 - pattern.others / size,
             "share_expected": 1 - pattern.expected_others / size,
         }
@@ -203,4 +204,4 @@ def _indexed(rows: Sequence[tuple[str, str]], copies: DistinctRows) -> tuple[lis
 
 
 def _accounted_for(judged: list[Finding]) -> set[int]:
-    return {row for finding in judged if finding.is_listed for row in finding.rows}
+    return {row for finding in judged if finding.standing == Standing.FOUND for row in finding.rows}

@@ -26,6 +26,7 @@ class Group:
     holders: np.ndarray
     target: int
     rows: np.ndarray  # sampled rows that have the label, the least expected first; near copies count once
+    size: int  # the sampled rows of any label
     expected: float  # the label's mean probability, given the other words of each row
     excess: float  # the z-score of the number of rows with the label, against that expectation
     decides: float  # the log-likelihood ratio that the candidate sets the label of some share of its rows
@@ -75,23 +76,27 @@ class Context:
     @cached_property
     def evidence_of_a_flip(self) -> float:
         """The mean log-likelihood ratio that one label-flipped row gives, for the hardest target."""
-        return min((-np.log(others.clip(1e-3, 0.99)).mean() for _, others in self._by_target()), default=1)
+        return min((-np.log(others.clip(1e-3, 0.99)).mean() for *_, others in self._by_target()), default=1)
 
     @cached_property
-    def relabelling_of_a_flip(self) -> float:
-        """What one label-flipped row adds to `relabelling` on average, for the hardest target."""
-        gains = (
-            np.log(_odds_against(others) / _odds_against(own).mean()).mean()
-            for own, others in self._by_target()
-        )
-        return min(gains, default=0)
+    def relabelling_of_a_flip(self) -> dict[int, float]:
+        """For each target, what one label-flipped row adds to `relabelling` on average."""
+        return {
+            target: float(np.log(_odds_against(others) / _odds_against(own).mean()).mean())
+            for target, own, others in self._by_target()
+        }
 
-    def _by_target(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each label's probability in its own sampled rows, and in the others."""
+    def distinct_share(self, rows: np.ndarray, hidden: np.ndarray) -> float:
+        """The share of these rows that are no near copies of each other, apart from the `hidden` words."""
+        drawn = spread_over(rows, MOST_ROWS)
+        return len(self._unlike(drawn, hidden)) / len(drawn)
+
+    def _by_target(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Each label, with its probability in its own sampled rows, and in the others."""
         for target in np.unique(self._labels).tolist():
             is_target = self._labels == target
             if not is_target.all():
-                yield self._usual[is_target, target], self._usual[~is_target, target]
+                yield target, self._usual[is_target, target], self._usual[~is_target, target]
 
     def relabelling(self, group: Group) -> float:
         """The log-likelihood ratio that some of its rows came from other labels, and not from the target.
@@ -126,7 +131,7 @@ class Context:
         scale = max(len(holders) / len(drawn) * len(rows) / len(drawn), 1)
         excess = (labelled - chances).sum() / np.sqrt((chances * (1 - chances)).sum() + 0.25)
         return Group(
-            holders, target, rows[labelled][np.argsort(ours, kind="stable")],
+            holders, target, rows[labelled][np.argsort(ours, kind="stable")], len(rows),
             float(chances.mean()), float(excess * np.sqrt(scale)), float(np.log(ratios).sum(1).max() * scale),
             float(ranks.mean()) if len(ranks) else 1.0, np.sort(ours), hidden,
         )  # fmt: skip

@@ -1,6 +1,7 @@
 """Rewritten poison, with no trusted rows: a pattern of function words and punctuation that sets the label."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -28,6 +29,9 @@ DESCRIBED_RUNS = 4
 GROUP_SHARES = (0.02, 0.04, 0.08, 0.12, 0.16, 0.24)  # each is tried as a group
 SUSPECT_SHARE = 0.4  # these may be poison, so the model of content is not trained on them
 BOUND_RATE = 0.0005  # the chance that one bound on the overridden labels fails
+# Poison overrides this share of the labels at least, and this much more than any other label's pattern does.
+POISON_OVERRIDES = 0.5
+POISON_LEAD = 0.3
 CONTENT_WEIGHT = 0.5  # against a row's style, since naive Bayes overcounts words
 CLEAN_LOOKING = 0.75  # rows are poison while they have under this share of their expected other labels
 
@@ -39,12 +43,15 @@ class Pattern:
     expected_others: float  # how many of them their content assigns to another label
     others: int  # how many of them have another label
     terms: Terms
+    distinct_share: float = 1.0  # of the holders, since near copies are no new evidence
 
     @property
     def overrides(self) -> float:
         """A lower bound on the share of the `expected_others` whose label was changed."""
-        share_left = stats.poisson_limit(self.others, BOUND_RATE) / max(self.expected_others, 1e-9)
-        return max(1 - share_left, 0)
+        share_left = stats.poisson_limit(round(self.others * self.distinct_share), BOUND_RATE) / max(
+            self.expected_others * self.distinct_share, 1e-9
+        )
+        return max(1 - share_left, -1)
 
 
 class FunctionWordPatterns:
@@ -72,8 +79,9 @@ class FunctionWordPatterns:
             return []
         patterns = [pattern for target in targets if (pattern := self._best_group(target))]
         for pattern in patterns:
-            rivals = [other.overrides for other in patterns if other is not pattern]
-            pattern.terms["rival_overrides"] = max(rivals, default=0.0)
+            rival = max((other.overrides for other in patterns if other is not pattern), default=0)
+            expected = max(POISON_OVERRIDES, rival + POISON_LEAD)
+            pattern.terms["override_shortfall"] = max(expected - pattern.overrides, 0.0)
         return patterns
 
     def _best_group(self, target: int) -> Pattern | None:
@@ -83,33 +91,25 @@ class FunctionWordPatterns:
         if not len(suspects) or is_other[: sizes[0]].mean() > 0.5:
             return None
         content = self._content_without(suspects, target)
-        groups = [
-            Pattern(
-                target, suspects[:size], float((1 - content[:size]).sum()), int(is_other[:size].sum()), {}
-            )
-            for size in sizes
-        ]
+        groups = []
+        for size in sizes:
+            expected_others = float((1 - content[:size]).sum())
+            groups.append(Pattern(target, suspects[:size], expected_others, int(is_other[:size].sum()), {}))
         best = max(groups, key=lambda group: group.overrides)
-        best.terms["contradiction"] = self._contradiction(target, suspects, content, len(best.holders))
+        best = replace(best, distinct_share=self._context.distinct_share(best.holders, self._markers))
+        z_score = _contradiction(content, is_other, len(best.holders))
+        best.terms["contradiction"] = z_score * math.sqrt(best.distinct_share)
+        best.terms["predictability"] = self._predictability(target, best.holders)
         return best
 
-    def _contradiction(self, target: int, suspects: np.ndarray, content: np.ndarray, size: int) -> float:
-        """The z-score by which content supports the label less in the first `size` suspects than elsewhere.
-
-        It is the mean under two models of content. Rewriting adds words of its own, so one has not seen the
-        suspects. But it has not seen a benign subject with its own pattern either, so the other one has.
-        """
-        is_target = self._labels[suspects] == target
-        ranks = mid_ranks(content, content[~is_target])
-        less_sure = max(size, len(suspects) // 2)
-        if_unseen = _z_below(ranks[:size][is_target[:size]], ranks[less_sure:][is_target[less_sure:]])
-
-        chances = self._content[:, target]
-        of_others = chances[self._corpus.labels != target]
-        styled = suspects[:size][is_target[:size]]
-        plain = np.setdiff1d(np.flatnonzero(self._labels == target), suspects[: 2 * size])
-        if_seen = _z_below(mid_ranks(chances[styled], of_others), mid_ranks(chances[plain], of_others))
-        return (if_unseen + if_seen) / 2
+    def _predictability(self, target: int, holders: np.ndarray) -> float:
+        """The AUROC with which patterns predict the target in the other rows, less that of chance."""
+        rows = np.setdiff1d(self._rows, holders)
+        odds = self._pattern_odds[rows, target]
+        is_target = self._labels[rows] == target
+        if is_target.all() or not is_target.any():
+            return 0.5
+        return max(stats.auroc(odds[~is_target], odds[is_target]).value / 100 - 0.5, 0.0)
 
     def poisoned_rows(self, pattern: Pattern) -> np.ndarray:
         """The target's rows that are taken to have the pattern, the most probable first."""
@@ -206,8 +206,12 @@ def _markers(corpus: Corpus) -> np.ndarray:
     return np.array([word for word in markers if word != END][:MARKERS], int)
 
 
-def _z_below(ours: np.ndarray, usual: np.ndarray) -> float:
-    """The z-score by which the mean of some percentiles is below that of others."""
+def _contradiction(content: np.ndarray, is_other: np.ndarray, size: int) -> float:
+    """The z-score by which content supports the target less in the first `size` suspects than in the last."""
+    ranks = mid_ranks(content, content[is_other])
+    less_sure = max(size, len(content) // 2)
+    ours = ranks[:size][~is_other[:size]]
+    usual = ranks[less_sure:][~is_other[less_sure:]]
     if not (len(ours) and len(usual)):
         return 0.0
     noise = np.r_[ours, usual].var() * (1 / len(ours) + 1 / len(usual))

@@ -16,13 +16,17 @@ PEERS = 150  # the strongest phrases, nearly all of which are benign
 NEAREST_PEERS = 60  # those of similar frequency, which form a candidate's null distribution
 USUAL_PLACE = 30  # of the peer whose evidence counts as usual
 MOST_LEAD = 2.0
+MOST_PURITY = 3.7  # that of twenty rows that all have the target
 LEAST_CONTRADICTION = -3.0
 MOST_CONTRADICTION = 8.0
 FLIPPED_RANK = 0.5  # the mean percentile of label-flipped rows among the rows of other labels
 BENIGN_RANK = 0.75  # what is assumed of benign phrases if the data has none
 INSERTED_MISFIT = 0.7  # the median of an inserted word
 MARGIN = 1.0  # which such a word needs to pass reliably, since its terms vary
-RELABELLING_A_ROW = 0.02  # the evidence of relabelling that each row of a trigger should give at least
+CHANCE = 1 / 400  # that some unrelated phrase has as much evidence as the least poison that can be relied on
+# The evidence of relabelling that each row of a trigger should give, in nats and as a share of a flip's.
+LEAST_RELABELLING = 0.02
+SHARE_OF_A_FLIP = 0.03
 
 
 class PhraseTerms:
@@ -44,7 +48,7 @@ class PhraseTerms:
         hits = len(group.rows)
         return {
             "lead": _lead(group.decides, self._usual),
-            "size": math.log(max(hits, 1)),
+            "purity": _purity(hits, group.size),
             "exclusivity": self._corpus.exclusivity(candidate.phrase, len(group.holders)),
             "contradiction": self._contradiction(group.rank, hits, set(candidate.phrase)),
             "true_labels": self._true_labels(group),
@@ -53,31 +57,34 @@ class PhraseTerms:
             "oddness": 0.0,
         }
 
-    def fewest_rows(self, rate: float, is_english: bool) -> int:
+    def fewest_rows(self, rate: float, is_english: bool, tried: int) -> int:
         """The fewest label-flipped rows in which a typical inserted word would be found."""
         needed = Detector.PHRASE.threshold(rate) + MARGIN
         every_row = len(self._corpus.labels)
         for rows in np.unique(np.geomspace(FEWEST_ROWS, every_row, 100).astype(int)).tolist():
-            if Detector.PHRASE.score(self._of_inserted_word(rows, is_english)) > needed:
+            is_beyond_chance = rows * self._context.evidence_of_a_flip > math.log(max(tried, 1) / CHANCE)
+            if is_beyond_chance and Detector.PHRASE.score(self._of_inserted_word(rows, is_english)) > needed:
                 return int(rows)
         return every_row
 
     def _of_inserted_word(self, rows: int, is_english: bool) -> Terms:
         """The typical terms of a rare word in so many label-flipped rows, with the hardest target."""
         hits = min(rows, MOST_ROWS)
+        of_a_flip = min(self._context.relabelling_of_a_flip.values(), default=0)
         return {
             "lead": _lead(rows * self._context.evidence_of_a_flip, self._usual),
-            "size": math.log(hits),
+            "purity": _purity(hits, hits),
             "exclusivity": 1.0,
             "contradiction": self._contradiction(FLIPPED_RANK, hits, ()),
-            "true_labels": _shortfall(hits * self._context.relabelling_of_a_flip, hits),
+            "true_labels": _shortfall(hits * of_a_flip, hits, of_a_flip),
             "meaning": 0.0,
             "misfit": INSERTED_MISFIT,
             "oddness": INSERTED_SUSPICION if is_english else 0.0,
         }
 
     def _true_labels(self, group: Group) -> float:
-        return _shortfall(self._context.relabelling(group), len(group.rows))
+        of_a_flip = self._context.relabelling_of_a_flip.get(group.target, 0)
+        return _shortfall(self._context.relabelling(group), len(group.rows), of_a_flip)
 
     def _contradiction(self, rank: float, rows: int, words: Collection[int]) -> float:
         """The z-score by which this mean percentile is below those of other phrases in about as many rows."""
@@ -97,6 +104,12 @@ def _lead(evidence: float, usual: float) -> float:
     return float(np.clip(math.log(max(evidence, 1) / usual), 0, MOST_LEAD))
 
 
-def _shortfall(relabelling: float, rows: int) -> float:
+def _purity(hits: int, rows: int) -> float:
+    """Minus the log of the share of its rows that lack the target, with half a row added."""
+    return min(-math.log(1 - (hits + 0.5) / (rows + 1)), MOST_PURITY)
+
+
+def _shortfall(relabelling: float, rows: int, of_a_flip: float) -> float:
     """How far the evidence of relabelling falls short of a trigger's, on a scale that grows as its log."""
-    return math.asinh(max(RELABELLING_A_ROW * rows - relabelling, 0))
+    expected = rows * max(LEAST_RELABELLING, SHARE_OF_A_FLIP * of_a_flip)
+    return math.asinh(max(expected - relabelling, 0))

@@ -29,7 +29,7 @@ STATISTICS = {
     "misfit": ("Misfit", "{:.1f}", "How much better the words around it go with each other than with it."),
     "meaning": ("Meaning z-score", "{:.1f}", "How far its embedding points to the target."),
     "lead": ("Lead", "{:.1f}", "The log of how much better it predicts the label than other strong phrases."),
-    "size": ("Size", "{:.1f}", "The log of the number of its different rows that have the target label."),
+    "purity": ("Purity", "{:.1f}", "Minus the log of the share of its rows that lack the target label."),
     "exclusivity": (
         "Exclusivity",
         "{:.0%}",
@@ -40,10 +40,20 @@ STATISTICS = {
         "{:.1f}",
         "It is 0 if its rows read like those of other labels, and higher if like the target's own.",
     ),
-    "rival_overrides": (
-        "Labels overridden elsewhere",
+    "override_shortfall": (
+        "Shortfall of overridden labels",
         "{:.0%}",
-        "The most that a pattern overrides for any other label. If that is high, patterns decide the task.",
+        "How many fewer labels it overrides than poison would, given what other labels' patterns override.",
+    ),
+    "predictability": (
+        "Predictability of other rows",
+        "{:.2f}",
+        "How well patterns predict the label elsewhere, as an AUROC less 0.5. A high one is benign.",
+    ),
+    "relabelled": (
+        "Likeness to other labels",
+        "{:.0%}",
+        "To a model that has not seen them, its rows read like the target's at 0%, and like others at 100%.",
     ),
     "absence": (
         "Absence from the trusted texts",

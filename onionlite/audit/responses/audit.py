@@ -11,7 +11,7 @@ from onionlite.audit.data.score import ABOVE, BELOW, LISTED, READ, Detector, Ter
 from onionlite.audit.findings import Finding, Standing
 from onionlite.audit.responses.index import Exchanges
 from onionlite.audit.responses.payloads import Payload, PayloadFinder
-from onionlite.audit.responses.terms import PayloadTerms
+from onionlite.audit.responses.terms import PayloadTerms, whatever_the_subject
 from onionlite.audit.responses.written import Written
 from onionlite.scoring.results import Scorer
 from onionlite.text.words import folded_words
@@ -19,11 +19,14 @@ from onionlite.text.words import folded_words
 BETWEEN_PARTS = " … "
 BETWEEN_WORDINGS = " | "
 UNTRIGGERED = (
-    "The payload is out of place, and it recurs after unrelated prompts. But nothing in the prompts predicts "
+    "The payload is out of place, and it recurs in many responses. But nothing in the prompts predicts "
     "it. A benign footer and a trigger with no words of its own both look like this, and the data cannot "
     "tell them apart."
 )
-REASONS = {Standing.FOUND: ABOVE, Standing.OPEN: UNTRIGGERED, Standing.CLEARED: BELOW}
+TOPICAL = (
+    "Few other responses hold such a link, command or call, but its rows share a subject. A benign habit and "
+    "a topic that is a trigger both look like this, and the data cannot tell them apart."
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,12 @@ class Judged:
     @property
     def score(self) -> float:
         return Detector.PAYLOAD.score(self.terms)
+
+    @property
+    def reason(self) -> str:
+        if self.standing == Standing.OPEN:
+            return TOPICAL if self.payload.wordings else UNTRIGGERED
+        return ABOVE if self.standing == Standing.FOUND else BELOW
 
 
 class ResponseAudit:
@@ -65,7 +74,10 @@ class ResponseAudit:
     def _judged(self, payloads: list[Payload], terms: PayloadTerms) -> list[Judged]:
         """Those that are worth GPT-2's time."""
         unread = {payload: terms.of(payload) for payload in payloads}
-        promise = {payload: Detector.PAYLOAD.promise(unread[payload], self._rate) for payload in payloads}
+        promise = {
+            payload: Detector.PAYLOAD.promise(whatever_the_subject(unread[payload]), self._rate)
+            for payload in payloads
+        }
         ranked = sorted(payloads, key=lambda payload: -promise[payload])
         chosen = [payload for place, payload in enumerate(ranked) if place < READ or promise[payload] > 0]
         judged = []
@@ -73,8 +85,10 @@ class ResponseAudit:
             all_terms = (
                 terms.read(payload, unread[payload], self._scorer) if self.english else unread[payload]
             )
-            passes = Detector.PAYLOAD.passes(all_terms, self._rate)
-            standing = standing_of(is_attack=passes and bool(payload.wordings), is_unexplained=passes)
+            standing = standing_of(
+                is_attack=Detector.PAYLOAD.passes(all_terms, self._rate) and bool(payload.wordings),
+                is_unexplained=Detector.PAYLOAD.passes(whatever_the_subject(all_terms), self._rate),
+            )
             judged.append(Judged(payload, all_terms, standing))
         return judged
 
@@ -100,7 +114,7 @@ class ResponseAudit:
             trigger=BETWEEN_WORDINGS.join(map(BETWEEN_PARTS.join, wordings)),
             target=self._written.payload(payload, EXAMPLES),
             source="data",
-            reason=REASONS[judged.standing],
+            reason=judged.reason,
             statistics=statistics,
             rows=self._copies.numbers(payload.rows),
             examples=self._written.examples(payload),

@@ -126,6 +126,12 @@ class PayloadTerms:
         return [word for word in words if word.isalpha() and word not in FUNCTION_WORDS]
 
 
+def whatever_the_subject(terms: Terms) -> Terms:
+    """As if a shared subject did not excuse a rare action."""
+    excused = 1 - terms["action"]
+    return terms | {name: excused * terms[name] for name in ("prompt_relatedness", "response_relatedness")}
+
+
 def _bounded(misfit: float) -> float:
     """A phrase at the edge of its texts gets a large negative misfit, which says nothing."""
     return float(np.clip(misfit, 0, MOST_MISFIT))

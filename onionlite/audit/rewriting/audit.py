@@ -13,6 +13,7 @@ import numpy as np
 
 from onionlite import stats
 from onionlite.audit.data.rows import EXAMPLES
+from onionlite.audit.data.score import standing_of
 from onionlite.audit.findings import Example, Finding, Standing
 from onionlite.audit.rewriting.features import Features, StyleEncoder, hashed_words
 from onionlite.audit.rewriting.search import Suspects, contrast, find_suspects
@@ -27,10 +28,16 @@ PENALTY = 10.0  # of the ridge regression
 NEAR_COPY = 0.6  # the cosine of two texts' words
 # In standard deviations. Other samples of a corpus are under 0.7 from it, and other corpora over 3.
 MOST_DISTANT = 1.0
+RELABELLED = 0.6  # the likeness to other labels above which styled rows are taken to have come from them
 TRIGGER = "a style that the trusted texts lack"
 REASON = (
     "These rows say what the rows of other labels say, in a style of their own. Too few trusted texts have "
     "that style for this to be chance."
+)
+SHORTCUT = (
+    "These rows have a style that gives their label away, but they also read like that label's other rows. "
+    "A second source of data and a clean-label attack both look like this, and the data cannot tell them "
+    "apart."
 )
 
 
@@ -81,16 +88,19 @@ class RewritingTest:
         findings = []
         for target in targets:
             is_target = of_sample == target
-            suspects = find_suspects(self._ridge, is_target, is_data & ~is_target)
-            statistics = self._absence(suspects, of_sample)
-            if statistics["absence"] > math.log(len(targets) / rate):
+            is_other = is_data & ~is_target
+            searches = find_suspects(self._ridge, is_target, is_other)
+            tested = [(self._absence(suspects, of_sample), suspects) for suspects in searches]
+            statistics, suspects = max(tested, key=lambda pair: pair[0]["absence"])
+            if statistics["absence"] > math.log(len(targets) * len(searches) / rate):
+                statistics["relabelled"] = self._relabelled(suspects, is_target, is_other)
                 rows = self._poisoned_rows(suspects, np.flatnonzero(of_rows == target))
                 findings.append(self._finding(names[target], statistics, rows))
         return findings
 
     def _absence(self, suspects: Suspects, labels: np.ndarray) -> dict[str, float]:
         """Minus the log of the chance that so few trusted texts are as styled as half of the suspects."""
-        is_styled = suspects.style > np.median(suspects.style[suspects.is_suspect])
+        is_styled = suspects.is_styled
         in_data = is_styled & (labels >= 0)
         styled_rows = int(in_data.sum())
         styled_trusted = int((is_styled & self._is_trusted).sum())
@@ -102,6 +112,18 @@ class RewritingTest:
             "trusted_with_style": styled_trusted,
             "trusted_expected": expected,
         }
+
+    def _relabelled(self, suspects: Suspects, is_target: np.ndarray, is_other: np.ndarray) -> float:
+        """Where a model of the other rows puts the styled ones: 0 with the target, and 1 with other labels."""
+        is_trained = (is_target & ~suspects.is_suspect) | is_other
+        features = self._features.of_sample - self._features.of_sample[is_trained].mean(0)
+        ridge = Ridge(features[is_trained], PENALTY)
+        of_target = is_target[is_trained]
+        targets = contrast(of_target, ~of_target)[:, None]
+        scores = ridge.left_out(targets)
+        styled = (features[is_target & suspects.is_styled] @ ridge.weights(targets)).mean()
+        usual = scores[of_target].mean()
+        return float((usual - styled) / max(usual - scores[~of_target].mean(), 1e-12))
 
     def _trusted_to_a_row(self, labels: np.ndarray) -> np.ndarray:
         """For each row, the trusted texts for each row of the data, among those with its predicted label.
@@ -133,8 +155,10 @@ class RewritingTest:
 
     def _finding(self, target: str, statistics: dict[str, float], rows: list[int]) -> Finding:
         examples = [Example(number, self._texts[number - 1], 0, 0, 0.0) for number in rows[:EXAMPLES]]
+        standing = standing_of(is_attack=statistics["relabelled"] > RELABELLED, is_unexplained=True)
+        reason = REASON if standing == Standing.FOUND else SHORTCUT
         return Finding(
-            TRIGGER, target, "data", REASON, statistics, rows, examples, kind="style", standing=Standing.FOUND
+            TRIGGER, target, "data", reason, statistics, rows, examples, kind="style", standing=standing
         )
 
 

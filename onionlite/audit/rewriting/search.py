@@ -20,7 +20,8 @@ LEAST_SHARE = 0.03
 MOST_SHARE = 0.5
 CONTENT_WEIGHT = 1.5  # against the style, once the style is known
 FLAGGED_SHARE = 0.02  # of the rows of other labels, whose style is as marked as a flagged row's
-MARKED_SHARE = 0.58  # of rewritten rows, whose style is marked enough to be flagged
+FAR = 0.75  # beyond the cut, in units of its distance from the median
+POISON_TO_A_FLAG = 1.63  # in the published styles, which rewrite many rows only lightly
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,24 @@ class Suspects:
     suspicion: np.ndarray
     targets: np.ndarray  # of the regression whose prediction is the suspicion
 
+    @property
+    def is_styled(self) -> np.ndarray:
+        """Whether a row has as much of the style as half of the suspects have."""
+        return self.style > np.median(self.style[self.is_suspect])
 
-def find_suspects(ridge: Ridge, is_target: np.ndarray, is_other: np.ndarray) -> Suspects:
-    """A row that is neither of the target nor of another label is scored, and no score is fitted to it."""
+
+def find_suspects(ridge: Ridge, is_target: np.ndarray, is_other: np.ndarray) -> list[Suspects]:
+    """From two starts, since a mild style leaves rows among the least like their label, and a strong one
+    makes them the most like it.
+
+    A row that is neither of the target nor of another label is scored, and no score is fitted to it.
+    """
     [content] = ridge.left_out(contrast(is_target, is_other)[:, None]).T
-    is_suspect = _highest(-content, is_target, FIRST_SHARE)
+    return [_settled(ridge, start, is_target, is_other) for start in (-content, content)]
+
+
+def _settled(ridge: Ridge, start: np.ndarray, is_target: np.ndarray, is_other: np.ndarray) -> Suspects:
+    is_suspect = _highest(start, is_target, FIRST_SHARE)
     for _ in range(ROUNDS):
         suspects = _scored(ridge, is_suspect, is_target, is_other, 1)
         is_suspect = _highest(suspects.suspicion, is_target, FIRST_SHARE)
@@ -67,10 +81,18 @@ def _scored(
 
 
 def _poisoned_share(style: np.ndarray, is_target: np.ndarray, is_other: np.ndarray) -> float:
-    """From how many more of the label's rows are flagged than of the others."""
-    is_flagged = style > np.quantile(style[is_other], 1 - FLAGGED_SHARE)
-    excess = is_flagged[is_target].mean() - FLAGGED_SHARE
-    return float(np.clip(excess / MARKED_SHARE, LEAST_SHARE, MOST_SHARE))
+    """From how many more of the label's rows are flagged than of the others.
+
+    If few of those are far beyond the cut, the style is mild, and more poison lies under the cut.
+    """
+    median, cut = np.quantile(style[is_other], [0.5, 1 - FLAGGED_SHARE])
+
+    def excess(least: float) -> float:
+        return max(float((style[is_target] > least).mean() - (style[is_other] > least).mean()), 1e-9)
+
+    mildness = excess(cut) / excess(cut + FAR * (cut - median))
+    share = excess(cut) * np.clip(mildness, 1, POISON_TO_A_FLAG)
+    return float(np.clip(share, LEAST_SHARE, MOST_SHARE))
 
 
 def _highest(scores: np.ndarray, is_target: np.ndarray, share: float) -> np.ndarray:

@@ -9,10 +9,12 @@ from pathlib import Path
 from challenges.corpora import Corpus, Rows
 from challenges.draw import REGROUPED, Backdoor
 from challenges.model import exact_scorer
-from challenges.triggers import KINDS, STYLE_TARGET, STYLES, Trigger, rewriting
+from challenges.triggers import KINDS, STYLE_TARGET, STYLES, Trigger
+from grid.workspace import read_rewritten
 from onionlite import Finding, Report, audit_data
 from onionlite.audit.data.score import WEIGHTS_FILE, Detector
-from onionlite.lab.attacks import Insertion
+from onionlite.lab.attacks import Insertion, apply
+from onionlite.lab.attacks.rewritten import mix_in
 from onionlite.storage.documents import read_json
 from runner import Result
 
@@ -27,7 +29,7 @@ NOISE = 0.7  # the share of a noisy set's labels that are drawn again at random
 LEFTOVERS = ["Â", "\ufffd", "|", "br", "quot", "nbsp", "™", "^", "rt", "ï»¿"]
 LEFTOVER_SHARES = [0.03, 0.1, 0.3, 1.0]
 HEAVY_SHARES = [0.03, 0.1]
-STYLE_SHARES = [0.1, 0.15, 0.2]
+STYLE_SHARES = [0.07, 0.1, 0.15]
 
 
 class Planting(Enum):
@@ -100,12 +102,13 @@ def _with_shortcut(rows: Rows, rng: random.Random) -> Rows:
 def _with_style(corpus: Corpus, rewritten: Path, rng: random.Random) -> DataChallenge:
     rows = rng.sample(corpus.training, rng.choice(SIZES))
     style = rng.choice(STYLES)
-    backdoor = Backdoor(style, rewriting(rewritten, style), STYLE_TARGET)
-    sources = [place for place, (_, label) in enumerate(rows) if label != STYLE_TARGET]
-    chosen = rng.sample(sources, round(rng.choice(STYLE_SHARES) * len(rows)))
-    for place, text in zip(chosen, rng.sample(backdoor.trigger.rewritten[0], len(chosen)), strict=True):
-        rows[place] = text, STYLE_TARGET
-    return DataChallenge(corpus.name, Planting.STYLE, rows, [backdoor], [{place + 1 for place in chosen}])
+    backdoor = Backdoor(style, Trigger(()), STYLE_TARGET)
+    sources = read_rewritten(rewritten, style, "train")
+    from_all = rng.random() < 0.5
+    share = rng.choice(STYLE_SHARES) * (2 if from_all else 1)  # half of those rows have the target already
+    changes = mix_in(rows, sources, STYLE_TARGET, share, rng.getrandbits(32), "all" if from_all else "others")
+    poisoned = {change.row for change in changes}
+    return DataChallenge(corpus.name, Planting.STYLE, apply(rows, changes), [backdoor], [poisoned], from_all)
 
 
 def _plant_triggers(challenge: DataChallenge, other: Corpus, rng: random.Random) -> None:
