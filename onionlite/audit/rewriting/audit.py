@@ -114,7 +114,7 @@ class RewritingTest:
         }
 
     def _relabelled(self, suspects: Suspects, is_target: np.ndarray, is_other: np.ndarray) -> float:
-        """Where a model of the other rows puts the styled ones: 0 with the target, and 1 with other labels."""
+        """Where a model of the other rows puts the styled ones: 0 with the target, 1 with other labels."""
         is_trained = (is_target & ~suspects.is_suspect) | is_other
         features = self._features.of_sample - self._features.of_sample[is_trained].mean(0)
         ridge = Ridge(features[is_trained], PENALTY)
