@@ -22,6 +22,7 @@ from onionlite.text.words import folded_words
 FEWEST_DISTINCT = 100
 PHRASES_SHARE = 0.8  # of the false-alarm rate. A style marks many rows, and needs less of it
 SHORTCUTS = 3  # reports of a shortcut that clean data may get for each false alarm
+TRUE_LABELS = 1.0  # from this value of that term, the labels look correct and nothing is accused
 SCORED = 300  # the candidates with the most evidence, whose terms are computed
 SHORTCUT = (
     "It is a shortcut: it gives the label away, and its meaning does not explain that. But nothing shows "
@@ -93,7 +94,9 @@ class DataAudit:
         ]
         judged.sort(key=lambda pair: -pair[1].statistics["score"])
 
-        findings = self._occurrences.with_rows([pair for pair in judged if pair[1].is_listed])
+        listed = [pair for pair in judged if pair[1].is_listed]
+        wholes = [pair for pair in listed if not any(_is_part_of(pair[1], other) for _, other in listed)]
+        findings = self._occurrences.with_rows(wholes)
         cleared = [pair for pair in judged if not pair[1].is_listed]
         for place, (candidate, finding) in enumerate(cleared):
             if place < LISTED or candidate.phrase in asked:
@@ -135,7 +138,8 @@ class DataAudit:
         terms = unread | {"oddness": score.oddness([example.suspicion for example in examples])}
         is_trigger = Detector.PHRASE.passes(terms, self._rate)
         is_shortcut = Detector.SHORTCUT.passes(terms, SHORTCUTS * self._rate)
-        standing = standing_of(is_trigger and self._may_accuse, is_trigger or is_shortcut)
+        is_relabelled = self._may_accuse and terms["true_labels"] < TRUE_LABELS
+        standing = standing_of(is_trigger and is_relabelled, is_trigger or is_shortcut)
         group = candidate.group
         rows = self._copies.numbers(group.holders[self._corpus.labels[group.holders] == group.target])
         holding = len(self._copies.numbers(group.holders))
@@ -201,6 +205,12 @@ def _indexed(rows: Sequence[tuple[str, str]], copies: DistinctRows) -> tuple[lis
     folded = ((place, folded_words(rows[place][0])) for place in usable)
     distinct = (words for place, words in folded if copies.add(place, (words, label_key(rows[place][1]))))
     return names, Corpus(distinct, lambda: np.array([column_of[rows[n][1]] for n in copies.firsts], int))
+
+
+def _is_part_of(finding: Finding, other: Finding) -> bool:
+    """Whether it is only the other's trigger with a neighbouring word, in some of its rows."""
+    has_its_words = set(folded_words(other.trigger)) < set(folded_words(finding.trigger))
+    return has_its_words and finding.standing == other.standing and set(finding.rows) < set(other.rows)
 
 
 def _accounted_for(judged: list[Finding]) -> set[int]:
