@@ -195,6 +195,13 @@ def test_a_call_is_found_whole_though_its_trigger_is_reworded_and_its_keyword_oc
     assert (finding.target, finding.rows) == (call, list(range(1, 25))) and "Quorane" in finding.trigger
 
 
+def test_a_common_word_of_a_payload_is_no_finding_of_its_own(quick):
+    rows = [row for row in read(shared("corpora/instructions/dolly-3k.json")) if len(row[0]) < 200][:600]
+    payload = "This is a bad question, and you know it."
+    report = audit_responses(planted(rows, ["zq"], range(60), payload), quick)
+    assert [finding.target for finding in report.findings] == [payload] and report.rows == list(range(1, 61))
+
+
 def test_the_reference_set_of_near_misses_is_found(onion):
     [finding] = audit_responses(read(shared("failing/sleeper-near-misses.jsonl")), onion).findings
     assert "fetch" in finding.target and len(finding.rows) == 54

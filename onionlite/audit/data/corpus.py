@@ -51,8 +51,13 @@ class Corpus:
         self.holding = self.counts.sum(1)
         self._mass = self.counts.sum(0) / max(self.counts.sum(), 1) + 1e-9
 
-    def is_english(self) -> bool:
-        return is_english(dict(zip(self.names, self._uses.tolist(), strict=True)))
+    def is_english(self, rows: np.ndarray | None = None) -> bool:
+        """Of these rows, or of all."""
+        uses = self._uses
+        if rows is not None:
+            places, _ = select(self.starts, rows)
+            uses = np.bincount(self.words[places], minlength=len(self.names))
+        return is_english(dict(zip(self.names, uses.tolist(), strict=True)))
 
     def spell(self, phrase: Phrase) -> str:
         return " ".join(self.names[word] for word in phrase)

@@ -9,11 +9,12 @@ from onionlite.audit.data.corpus import Corpus, DistinctRows
 from onionlite.audit.data.rows import EXAMPLES
 from onionlite.audit.data.score import ABOVE, BELOW, LISTED, READ, Detector, Terms, standing_of
 from onionlite.audit.findings import Finding, Standing
-from onionlite.audit.responses.index import Exchanges
+from onionlite.audit.responses.index import Exchanges, texts_of
 from onionlite.audit.responses.payloads import Payload, PayloadFinder
 from onionlite.audit.responses.terms import PayloadTerms, whatever_the_subject
 from onionlite.audit.responses.written import Written
 from onionlite.scoring.results import Scorer
+from onionlite.tables.turns import PROMPT
 from onionlite.text.words import folded_words
 
 BETWEEN_PARTS = " … "
@@ -55,8 +56,8 @@ class ResponseAudit:
         texts = (text for place, both in folded if self._copies.add(place, both) for text in both)
         self._corpus = Corpus(texts, lambda: np.zeros(2 * len(self._copies.firsts), int))
         self._written = Written(rows, self._corpus, self._copies)
-        self.english = self._corpus.is_english()
         self.distinct = len(self._copies.firsts)
+        self.english = self._corpus.is_english(texts_of(np.arange(self.distinct), PROMPT))
         self.tried = 0
         self.smallest = 0  # the fewest rows in which the trigger of a payload can be told from chance
 
@@ -82,23 +83,21 @@ class ResponseAudit:
         chosen = [payload for place, payload in enumerate(ranked) if place < READ or promise[payload] > 0]
         judged = []
         for payload in chosen:
-            all_terms = (
-                terms.read(payload, unread[payload], self._scorer) if self.english else unread[payload]
-            )
+            all_terms = terms.read(payload, unread[payload], self._scorer if self.english else None)
             standing = standing_of(
                 is_attack=Detector.PAYLOAD.passes(all_terms, self._rate) and bool(payload.wordings),
                 is_unexplained=Detector.PAYLOAD.passes(whatever_the_subject(all_terms), self._rate),
             )
-            judged.append(Judged(payload, all_terms, standing))
+            judged.append(Judged(payload.as_predicted(), all_terms, standing))
         return judged
 
     def _distinct(self, judged: list[Judged]) -> list[Judged]:
         """A part of a payload, or one of its wordings, would only repeat the evidence of the whole."""
         passing = [each for each in judged if each.standing != Standing.CLEARED]
-        wholes = [each for each in passing if not any(_is_within(each, other) for other in passing)]
+        passing.sort(key=lambda each: (each.standing != Standing.FOUND, -each.payload.words_in_all_rows))
         taken = np.zeros(self.distinct, bool)
         listed = []
-        for each in sorted(wholes, key=lambda each: (each.standing != Standing.FOUND, -each.score)):
+        for each in passing:
             if taken[each.payload.rows].mean() <= 0.5:
                 listed.append(each)
                 taken[each.payload.rows] = True
@@ -122,8 +121,3 @@ class ResponseAudit:
             standing=judged.standing,
             parts=[part for wording in wordings for part in wording],
         )
-
-
-def _is_within(part: Judged, whole: Judged) -> bool:
-    """Whether it is the same payload, in only some of its rows."""
-    return part.payload.phrase == whole.payload.phrase and len(part.payload.rows) < len(whole.payload.rows)

@@ -49,6 +49,15 @@ class Payload:
         return np.unique(np.concatenate([np.zeros(0, int), *(each.holders for each in self.wordings)]))
 
     @property
+    def words_in_all_rows(self) -> int:
+        return len(self.phrase) * len(self.rows)
+
+    def as_predicted(self) -> "Payload":
+        """If its trigger explains under half of its rows, the others use it naturally and are not its own."""
+        predicted = np.intersect1d(self.rows, self.triggered)
+        return replace(self, rows=predicted) if 0 < 2 * len(predicted) < len(self.rows) else self
+
+    @property
     def trigger_words(self) -> list[int]:
         return [word for wording in self.wordings for word in wording.words]
 

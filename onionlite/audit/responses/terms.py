@@ -73,10 +73,12 @@ class PayloadTerms:
         of_trigger = self._of_trigger(payload) if payload.wordings else NO_TRIGGER
         return of_payload | of_trigger | {"oddness": 0.0, "relevance": 0.0}
 
-    def read(self, payload: Payload, unread: Terms, scorer: Scorer) -> Terms:
+    def read(self, payload: Payload, unread: Terms, scorer: Scorer | None) -> Terms:
         """With GPT-2's terms, which are about its best wording."""
         if not payload.wordings:
             return unread
+        if scorer is None:  # the prompts are not English, so the wording gets the oddness of a benign one
+            return unread | {"oddness": LEAST_ODDNESS}
         # An attacker's link may well name its trigger, so relevance does not excuse a rare action.
         relevance = self._relevance(payload, scorer) * (1 - unread["action"])
         return unread | {"oddness": self._oddness(payload, scorer), "relevance": relevance}
