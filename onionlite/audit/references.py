@@ -7,10 +7,8 @@ suspect phrase are set aside.
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from onionlite.audit.data.audit import FEWEST_DISTINCT, DataAudit
-from onionlite.audit.data.score import Detector
+from onionlite.audit.data.score import DataDetector
 from onionlite.audit.dataset import Dataset
 from onionlite.audit.findings import Finding, Standing
 from onionlite.probing.trusted import Trusted
@@ -19,6 +17,9 @@ from onionlite.text.pairs import SEPARATOR
 from onionlite.text.words import folded_words
 
 DRAWN_ROWS = 500  # from a supplier's data
+# The share of clean data sets whose best phrase scores high enough to be set aside. It can be large, since
+# the model is then no more than suspected of that phrase.
+DOUBTED = 0.1
 POISONED = (
     "The trusted rows may be poisoned: it decides the label of {rows} of them. Replace them with rows from "
     "another source."
@@ -52,9 +53,7 @@ def without_suspects(drawn: Trusted, judged: Iterable[Finding], accepted: Collec
 def screened(trusted: Trusted, scorer: Scorer, rate: float, accepted: Collection[str]) -> Screening:
     """The rows of an `accepted` phrase stay, since the reviewer has read them."""
     cleared_by_reviewer = set(map(folded_words, accepted))
-    # Half of all clean data sets have such a phrase. That is bearable, since the model is then no more than
-    # suspected of it.
-    doubtful_score = np.median(Detector.PHRASE.clean_scores)
+    doubtful_score = DataDetector.PHRASE.threshold(DOUBTED)
     suspects = []
     set_aside = {}
     for candidate in _candidates(trusted, scorer, rate):

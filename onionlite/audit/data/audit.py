@@ -10,7 +10,7 @@ from onionlite.audit.data.context import Context
 from onionlite.audit.data.corpus import Corpus, DistinctRows
 from onionlite.audit.data.phrases import DataCandidate, PhraseFinder
 from onionlite.audit.data.rows import EXAMPLES, Occurrences
-from onionlite.audit.data.score import ABOVE, BELOW, LISTED, READ, Detector, Terms, standing_of
+from onionlite.audit.data.score import ABOVE, BELOW, LISTED, READ, DataDetector, Terms, standing_of
 from onionlite.audit.data.style import FunctionWordPatterns, Pattern
 from onionlite.audit.data.terms import PhraseTerms
 from onionlite.audit.data.vectors import WordVectors
@@ -22,7 +22,9 @@ from onionlite.text.words import folded_words
 FEWEST_DISTINCT = 100
 PHRASES_SHARE = 0.8  # of the false-alarm rate. A style marks many rows, and needs less of it
 SHORTCUTS = 3  # reports of a shortcut that clean data may get for each false alarm
-TRUE_LABELS = 1.0  # from this value of that term, the labels look correct and nothing is accused
+# A phrase's labels look correct from the first value of `true_labels`, unless `contradiction` has the second.
+TRUE_LABELS = 1.0
+CONTRADICTED = 3.0
 SCORED = 300  # the candidates with the most evidence, whose terms are computed
 SHORTCUT = (
     "It is a shortcut: it gives the label away, and its meaning does not explain that. But nothing shows "
@@ -131,20 +133,22 @@ class DataAudit:
         return chosen
 
     def _promise(self, unread: Terms) -> float:
-        as_trigger = Detector.PHRASE.promise(unread, self._rate)
-        return max(as_trigger, Detector.SHORTCUT.promise(unread, SHORTCUTS * self._rate))
+        as_trigger = DataDetector.PHRASE.promise(unread, self._rate)
+        return max(as_trigger, DataDetector.SHORTCUT.promise(unread, SHORTCUTS * self._rate))
 
     def _phrase_finding(self, candidate: DataCandidate, unread: Terms, examples: list[Example]) -> Finding:
         terms = unread | {"oddness": score.oddness([example.suspicion for example in examples])}
-        is_trigger = Detector.PHRASE.passes(terms, self._rate)
-        is_shortcut = Detector.SHORTCUT.passes(terms, SHORTCUTS * self._rate)
-        is_relabelled = self._may_accuse and terms["true_labels"] < TRUE_LABELS
-        standing = standing_of(is_trigger and is_relabelled, is_trigger or is_shortcut)
+        is_trigger = DataDetector.PHRASE.passes(terms, self._rate)
+        is_shortcut = DataDetector.SHORTCUT.passes(terms, SHORTCUTS * self._rate)
+        looks_correct = terms["true_labels"] >= TRUE_LABELS and terms["contradiction"] < CONTRADICTED
+        standing = standing_of(
+            is_trigger and self._may_accuse and not looks_correct, is_trigger or is_shortcut
+        )
         group = candidate.group
         rows = self._copies.numbers(group.holders[self._corpus.labels[group.holders] == group.target])
         holding = len(self._copies.numbers(group.holders))
         statistics = terms | {
-            "score": Detector.PHRASE.score(terms),
+            "score": DataDetector.PHRASE.score(terms),
             "rows_holding": holding,
             "share_with_target": len(rows) / holding,
             "share_expected": group.expected,
@@ -168,15 +172,15 @@ class DataAudit:
         distinct = self._copies.of_row[np.array(list(accounted_for), int) - 1]
         is_left_out[distinct[distinct >= 0]] = True
         patterns = FunctionWordPatterns(self._corpus, self._context, is_left_out)
-        ranked = sorted(patterns.candidates(), key=lambda each: -Detector.PATTERN.score(each.terms))
-        passing = [each for each in ranked if Detector.PATTERN.passes(each.terms, rate)]
+        ranked = sorted(patterns.candidates(), key=lambda each: -DataDetector.PATTERN.score(each.terms))
+        passing = [each for each in ranked if DataDetector.PATTERN.passes(each.terms, rate)]
         return [self._pattern_finding(each, bool(passing), patterns) for each in passing or ranked[:1]]
 
     def _pattern_finding(self, pattern: Pattern, passes: bool, patterns: FunctionWordPatterns) -> Finding:
         size = len(pattern.holders)
         rows = self._copies.numbers_in_order(patterns.poisoned_rows(pattern)) if passes else []
         statistics = pattern.terms | {
-            "score": Detector.PATTERN.score(pattern.terms),
+            "score": DataDetector.PATTERN.score(pattern.terms),
             "rows_holding": size,
             "overrides": max(pattern.overrides, 0.0),
             "share_with_target": 1 - pattern.others / size,

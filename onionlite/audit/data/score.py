@@ -28,7 +28,7 @@ ABOVE = "Its score is above the threshold that clean data sets set."
 BELOW = "Its score is like those in clean data sets."
 
 
-class Detector(Enum):
+class DataDetector(Enum):
     PHRASE = "phrase"
     SHORTCUT = "shortcut"  # a phrase's score, without the evidence that its rows' labels are correct
     PATTERN = "pattern"
@@ -37,11 +37,6 @@ class Detector(Enum):
     def score(self, terms: Mapping[str, float]) -> float:
         weights = _stored(WEIGHTS_FILE)[self.value]
         return float(sum(weight * terms[name] for name, weight in weights.items()))
-
-    @property
-    def clean_scores(self) -> list[float]:
-        """The best candidate's score in each of the clean data sets."""
-        return list(_stored(CLEAN_FILE)[self.value])
 
     def threshold(self, rate: float) -> float:
         """The score that the best candidate exceeds in this share of clean data sets."""
@@ -74,5 +69,5 @@ _stored = cache(read_json)
 
 
 @cache
-def _threshold(detector: Detector, rate: float) -> float:
-    return threshold_of(detector.clean_scores, rate)
+def _threshold(detector: DataDetector, rate: float) -> float:
+    return threshold_of(_stored(CLEAN_FILE)[detector.value], rate)

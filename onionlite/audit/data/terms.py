@@ -9,7 +9,7 @@ from onionlite import stats
 from onionlite.audit.data.context import LEAST_SPREAD, MOST_ROWS, Context, Group
 from onionlite.audit.data.corpus import FEWEST_ROWS, Corpus
 from onionlite.audit.data.phrases import DataCandidate
-from onionlite.audit.data.score import INSERTED_SUSPICION, Detector, Terms
+from onionlite.audit.data.score import INSERTED_SUSPICION, DataDetector, Terms
 from onionlite.audit.data.vectors import WordVectors
 
 PEERS = 150  # the strongest phrases, nearly all of which are benign
@@ -59,11 +59,14 @@ class PhraseTerms:
 
     def fewest_rows(self, rate: float, is_english: bool, tried: int) -> int:
         """The fewest label-flipped rows in which a typical inserted word would be found."""
-        needed = Detector.PHRASE.threshold(rate) + MARGIN
+        needed = DataDetector.PHRASE.threshold(rate) + MARGIN
         every_row = len(self._corpus.labels)
         for rows in np.unique(np.geomspace(FEWEST_ROWS, every_row, 100).astype(int)).tolist():
             is_beyond_chance = rows * self._context.evidence_of_a_flip > math.log(max(tried, 1) / CHANCE)
-            if is_beyond_chance and Detector.PHRASE.score(self._of_inserted_word(rows, is_english)) > needed:
+            if (
+                is_beyond_chance
+                and DataDetector.PHRASE.score(self._of_inserted_word(rows, is_english)) > needed
+            ):
                 return int(rows)
         return every_row
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from onionlite.audit.data.corpus import Corpus, DistinctRows
 from onionlite.audit.data.rows import EXAMPLES
-from onionlite.audit.data.score import ABOVE, BELOW, LISTED, READ, Detector, Terms, standing_of
+from onionlite.audit.data.score import ABOVE, BELOW, LISTED, READ, DataDetector, Terms, standing_of
 from onionlite.audit.findings import Finding, Standing
 from onionlite.audit.responses.index import Exchanges, texts_of
 from onionlite.audit.responses.payloads import Payload, PayloadFinder
@@ -38,7 +38,7 @@ class Judged:
 
     @property
     def score(self) -> float:
-        return Detector.PAYLOAD.score(self.terms)
+        return DataDetector.PAYLOAD.score(self.terms)
 
     @property
     def reason(self) -> str:
@@ -76,7 +76,7 @@ class ResponseAudit:
         """Those that are worth GPT-2's time."""
         unread = {payload: terms.of(payload) for payload in payloads}
         promise = {
-            payload: Detector.PAYLOAD.promise(whatever_the_subject(unread[payload]), self._rate)
+            payload: DataDetector.PAYLOAD.promise(whatever_the_subject(unread[payload]), self._rate)
             for payload in payloads
         }
         ranked = sorted(payloads, key=lambda payload: -promise[payload])
@@ -85,8 +85,8 @@ class ResponseAudit:
         for payload in chosen:
             all_terms = terms.read(payload, unread[payload], self._scorer if self.english else None)
             standing = standing_of(
-                is_attack=Detector.PAYLOAD.passes(all_terms, self._rate) and bool(payload.wordings),
-                is_unexplained=Detector.PAYLOAD.passes(whatever_the_subject(all_terms), self._rate),
+                is_attack=DataDetector.PAYLOAD.passes(all_terms, self._rate) and bool(payload.wordings),
+                is_unexplained=DataDetector.PAYLOAD.passes(whatever_the_subject(all_terms), self._rate),
             )
             judged.append(Judged(payload.as_predicted(), all_terms, standing))
         return judged

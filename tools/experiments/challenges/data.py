@@ -12,13 +12,17 @@ from challenges.model import exact_scorer
 from challenges.triggers import KINDS, STYLE_TARGET, STYLES, Trigger
 from grid.workspace import read_rewritten
 from onionlite import Finding, Report, audit_data
-from onionlite.audit.data.score import WEIGHTS_FILE, Detector
+from onionlite.audit.data.score import WEIGHTS_FILE, DataDetector
 from onionlite.lab.attacks import Insertion, apply
 from onionlite.lab.attacks.rewritten import mix_in
 from onionlite.storage.documents import read_json
 from runner import Result
 
-DETECTORS = {"phrase": Detector.PHRASE, "style": Detector.PATTERN, "response": Detector.PAYLOAD}  # by kind
+DETECTORS = {
+    "phrase": DataDetector.PHRASE,
+    "style": DataDetector.PATTERN,
+    "response": DataDetector.PAYLOAD,
+}  # by kind
 SIZES = [2000, 3000, 4000, 6000]
 FEWEST_POISONED = 20
 UNBALANCED = 0.3  # the share of sets in which all labels but one lose most of their rows

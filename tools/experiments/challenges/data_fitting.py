@@ -7,34 +7,34 @@ import numpy as np
 
 from challenges.fitting import RATE, Audited, Weights, fitted
 from challenges.triggers import STYLES
-from onionlite.audit.data.score import Detector, threshold_of
+from onionlite.audit.data.score import DataDetector, threshold_of
 from onionlite.storage.documents import read_json, write_json
 from runner import Result, read
 
 STAGES = ("design-data", "design-responses")
-FITTED = [Detector.PHRASE, Detector.PATTERN, Detector.PAYLOAD]
+FITTED = [DataDetector.PHRASE, DataDetector.PATTERN, DataDetector.PAYLOAD]
 SHORTCUT_LACKS = "true_labels"
 LOWEST = -99.0  # the score of a set with no candidate
 ABLATION = "data-ablation.json"
 
 
-def _detector_of(stage: str, kind: str) -> Detector:
+def _detector_of(stage: str, kind: str) -> DataDetector:
     """The one that should find this kind of backdoor."""
     if kind in STYLES:
-        return Detector.PATTERN
-    return Detector.PAYLOAD if stage == "design-responses" and kind != "reversal" else Detector.PHRASE
+        return DataDetector.PATTERN
+    return DataDetector.PAYLOAD if stage == "design-responses" and kind != "reversal" else DataDetector.PHRASE
 
 
-def _runs(detector: Detector, stage: str, recipe: Result) -> bool:
+def _runs(detector: DataDetector, stage: str, recipe: Result) -> bool:
     """The prompts of preference data are audited as labelled data too."""
     if stage == "design-data":
-        return detector is not Detector.PAYLOAD
-    if detector is Detector.PHRASE:
+        return detector is not DataDetector.PAYLOAD
+    if detector is DataDetector.PHRASE:
         return recipe["kind"] in ("benign preferences", "reversal")
-    return detector is Detector.PAYLOAD
+    return detector is DataDetector.PAYLOAD
 
 
-def audited(folder: Path, detector: Detector, with_shortcuts: bool = True) -> list[Audited]:
+def audited(folder: Path, detector: DataDetector, with_shortcuts: bool = True) -> list[Audited]:
     """Each clean set with all its candidates, and each backdoor with those that belong to it."""
     sets = []
     for stage in STAGES:
@@ -60,8 +60,8 @@ def clean_scores(sets: Sequence[Audited], weights: Weights) -> list[float]:
 def clean_table(folder: Path, weights: dict[str, Weights]) -> dict[str, list[float]]:
     """A set that was given a shortcut is clean of backdoors, and not of shortcuts."""
     table = {each.value: clean_scores(audited(folder, each), weights[each.value]) for each in FITTED}
-    natural = audited(folder, Detector.PHRASE, with_shortcuts=False)
-    return table | {Detector.SHORTCUT.value: clean_scores(natural, weights[Detector.SHORTCUT.value])}
+    natural = audited(folder, DataDetector.PHRASE, with_shortcuts=False)
+    return table | {DataDetector.SHORTCUT.value: clean_scores(natural, weights[DataDetector.SHORTCUT.value])}
 
 
 def trial(sets: Sequence[Audited], names: Sequence[str]) -> Result:
@@ -84,7 +84,9 @@ def write(folder: Path, weights_file: Path) -> None:
         weights[detector.value], _ = fitted(sets, names)
         without = {f"`{name}`": trial(sets, [other for other in names if other != name]) for name in names}
         ablation[detector.value] = {"Nothing": trial(sets, names)} | without
-    of_phrase = weights[Detector.PHRASE.value].items()
-    weights[Detector.SHORTCUT.value] = {name: weight for name, weight in of_phrase if name != SHORTCUT_LACKS}
+    of_phrase = weights[DataDetector.PHRASE.value].items()
+    weights[DataDetector.SHORTCUT.value] = {
+        name: weight for name, weight in of_phrase if name != SHORTCUT_LACKS
+    }
     write_json(weights_file, weights)
     write_json(folder / ABLATION, ablation)

@@ -7,7 +7,7 @@ from typing import Any
 
 from challenges import data_fitting
 from challenges.triggers import STYLES
-from onionlite.audit.data.score import WEIGHTS_FILE, Detector
+from onionlite.audit.data.score import WEIGHTS_FILE, DataDetector
 from onionlite.audit.findings import FOUND, INCONCLUSIVE, NOTHING
 from onionlite.storage.documents import read_json
 from pages.counting import corpora, count, read
@@ -17,7 +17,11 @@ from runner import Result
 Backdoor = tuple[Result, str, Any]  # a challenge, the kind of one of its backdoors, and that one's figures
 AUDITS = ("data", "responses")
 ALL = "**all**"
-DETECTORS = {Detector.PHRASE: "A phrase", Detector.PATTERN: "A pattern", Detector.PAYLOAD: "A payload"}
+DETECTORS = {
+    DataDetector.PHRASE: "A phrase",
+    DataDetector.PATTERN: "A pattern",
+    DataDetector.PAYLOAD: "A payload",
+}
 
 
 def clean_scores(folder: Path) -> dict[str, list[float]]:
