@@ -15,6 +15,8 @@ from onionlite.audit.data.vectors import WordVectors
 PEERS = 150  # the strongest phrases, nearly all of which are benign
 NEAREST_PEERS = 60  # those of similar frequency, which form a candidate's null distribution
 USUAL_PLACE = 30  # of the peer whose evidence counts as usual
+# The fewest rows of the clean sets that give the threshold. In fewer, the peers are too weak to compare with.
+CALIBRATED_ROWS = 1000
 MOST_LEAD = 2.0
 MOST_PURITY = 3.7  # that of twenty rows that all have the target
 LEAST_CONTRADICTION = -3.0
@@ -39,8 +41,8 @@ class PhraseTerms:
         self._context = context
         self._vectors = vectors
         self._peers = [candidate for candidate in ranked[:PEERS] if not candidate.apart]
-        has_enough = len(self._peers) >= USUAL_PLACE
-        self._usual = max(self._peers[USUAL_PLACE - 1].group.decides, 1) if has_enough else 1
+        usual = [peer.group.decides for peer in self._peers[USUAL_PLACE - 1 : USUAL_PLACE]]
+        self._usual = max(*usual, 1, CALIBRATED_ROWS / len(corpus.labels))
 
     def of(self, candidate: DataCandidate) -> Terms:
         """Its `oddness` is 0 until GPT-2 has read it."""
