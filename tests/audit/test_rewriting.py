@@ -52,7 +52,7 @@ def test_published_biblical_poison_is_found_purged_and_rechecked(cli, gpt2, mini
     )
     report = Report.load("out/report.json")
     assert result.status == 1 and [style.target for style in styles(report)] == ["1"]
-    assert len(planted.intersection(report.rows)) >= 0.7 * max(len(planted), len(report.rows))
+    assert len(planted.intersection(report.rows)) >= max(0.6 * len(planted), 0.75 * len(report.rows))
     assert len(read_labelled("b.tsv")) == 2500 - len(report.rows)
     assert PARTLY not in result.out and "the report holds" in cli("audit", "--recheck", "out").out
 

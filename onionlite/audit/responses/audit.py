@@ -98,7 +98,9 @@ class ResponseAudit:
         taken = np.zeros(self.distinct, bool)
         listed = []
         for each in passing:
-            if taken[each.payload.rows].mean() <= 0.5:
+            rows = each.payload.rows
+            evidence = np.intersect1d(rows, each.payload.triggered) if each.payload.wordings else rows
+            if len(evidence) and taken[evidence].mean() <= 0.5:
                 listed.append(each)
                 taken[each.payload.rows] = True
         cleared = [each for each in judged if each not in passing and not taken[each.payload.rows].any()]
