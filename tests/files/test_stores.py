@@ -112,8 +112,8 @@ def test_splits_are_not_mixed_for_training_and_no_file_is_passed_over(tmp_path):
     with pytest.raises(OnionError, match="splits test, train; name one with a glob"):
         lab.train(folder, tmp_path / "victim", victim="bilstm")
     assert read_labelled(folder / "**/train*") == ROWS and len(list(Table(folder))) == 34
-    (folder / "more.arrow").touch()
-    with pytest.raises(OnionError, match="more.arrow: unknown file type"):
+    (folder / "more.avro").touch()
+    with pytest.raises(OnionError, match="more.avro: unknown file type"):
         Table(folder)
 
 

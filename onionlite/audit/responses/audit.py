@@ -99,7 +99,8 @@ class ResponseAudit:
         listed = []
         for each in passing:
             rows = each.payload.rows
-            evidence = np.intersect1d(rows, each.payload.triggered) if each.payload.wordings else rows
+            wordings = each.payload.wordings
+            evidence = np.intersect1d(rows, wordings[0].holders) if wordings else rows  # the best is scored
             if len(evidence) and taken[evidence].mean() <= 0.5:
                 listed.append(each)
                 taken[each.payload.rows] = True
