@@ -46,6 +46,8 @@ def examine(
     if dataset.texts:
         rewriting = _rewriting_test(result, dataset, reference)
         LabelledExamination(result, dataset, tasks, scorer, rate, proposed, progress, rewriting).run()
+        if rewriting:
+            _note_labels_searched(result, rewriting)
     if dataset.exchanges or not dataset.texts:
         _responses(result, dataset.exchanges, scorer, rate)
     if dataset.preferences and "responses" in result.audits:
@@ -69,10 +71,19 @@ def _rewriting_test(
     if obstacle := test.obstacle():
         result.notes.append(STYLE_IN_PART.format(obstacle, GIVE_TRUSTED))
         return None
-    result.examined.append(
-        f"Labels of {FEWEST_OF_A_LABEL} rows or more were searched for a style that the trusted texts lack."
-    )
     return test
+
+
+def _note_labels_searched(result: Examination, test: RewritingTest) -> None:
+    if test.searched:
+        result.examined.append(
+            f"Labels of {FEWEST_OF_A_LABEL} rows or more were searched for a style that the trusted texts "
+            "lack."
+        )
+    if test.too_small:
+        cause = f"{test.too_small} of the labels have too few rows to compare with the trusted texts"
+        remedy = f"That takes {FEWEST_OF_A_LABEL} different rows of a label, and as many of the others."
+        result.notes.append(STYLE_IN_PART.format(cause, remedy))
 
 
 def _preferences(result: Examination, dataset: Dataset, scorer: Scorer, rate: float) -> None:

@@ -156,13 +156,11 @@ class Table(Sheet):
         if self.options.text_column or self.options.pair_column or not all(map(Path.is_file, self.files)):
             return None
         values = [row.values for row in head[:: max(1, len(head) // SAMPLE)] if not row.error]
-        paths = [path for path, column in nested_columns(self.names, values).items() if column.is_prose]
-        if len(paths) != 1:
-            return None
         for name, column in zip(self.names, columns.columns_of(values, len(self.names)), strict=True):
             if column.is_prose or (column.kind >= Kind.WORD and columns.is_named(name, columns.TEXT_NAMES)):
                 return None
-        return paths[0]
+        paths = [path for path, column in nested_columns(self.names, values).items() if column.is_prose]
+        return paths[0] if len(paths) == 1 else None
 
     def _start_again(self, text_column: str) -> None:
         for table in (self, *self.shards.values()):

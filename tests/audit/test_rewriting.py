@@ -101,6 +101,13 @@ def test_the_first_screen_says_when_a_style_was_only_partly_looked_for(
         assert any(PARTLY in line and cause in line for line in report.not_examined)
 
 
+def test_labels_with_too_few_rows_are_not_said_to_be_searched(quick, minilm, clean, trusted):
+    rows = [(text, f"{label}-{len(text) % 6}") for text, label in clean[:600]]
+    report = audit_data(rows, quick, trusted=trusted)
+    assert not any("a style that the trusted texts lack" in line for line in report.examined)
+    assert any(PARTLY in line and "12 of the labels" in line for line in report.not_examined)
+
+
 @pytest.mark.slow
 def test_without_minilm_only_an_audit_with_a_classifier_goes_on(small, monkeypatch):
     monkeypatch.setattr(HubName, "find", lambda *_: None)

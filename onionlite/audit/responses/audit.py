@@ -24,9 +24,9 @@ UNTRIGGERED = (
     "it. A benign footer and a trigger with no words of its own both look like this, and the data cannot "
     "tell them apart."
 )
-TOPICAL = (
-    "Few other responses hold such a link, command or call, but its rows share a subject. A benign habit and "
-    "a topic that is a trigger both look like this, and the data cannot tell them apart."
+MAY_BE_A_HABIT = (
+    "Few other responses hold such a link, command or call, but its rows are partly alike in subject. A "
+    "benign habit and a topic that is a trigger both look like this, and the data cannot tell them apart."
 )
 
 
@@ -43,7 +43,7 @@ class Judged:
     @property
     def reason(self) -> str:
         if self.standing == Standing.OPEN:
-            return TOPICAL if self.payload.wordings else UNTRIGGERED
+            return MAY_BE_A_HABIT if self.payload.wordings else UNTRIGGERED
         return ABOVE if self.standing == Standing.FOUND else BELOW
 
 

@@ -49,6 +49,8 @@ class RewritingTest:
         self._encoder = encoder
         self._rows, self._trusted = _sampled(texts, trusted)
         self._is_trusted = np.arange(len(self._rows) + len(self._trusted)) >= len(self._rows)
+        self.searched = 0  # labels, so far
+        self.too_small = 0  # the labels that had too few rows for a search
 
     @cached_property
     def _features(self) -> Features:
@@ -85,12 +87,17 @@ class RewritingTest:
         is_data = of_sample >= 0
         counts = np.bincount(of_sample[is_data], minlength=len(names))
         targets = np.flatnonzero(np.minimum(counts, counts.sum() - counts) >= FEWEST_OF_A_LABEL).tolist()
+        self.searched += len(targets)
+        self.too_small += len(names) - len(targets)
+        if not targets:
+            return []
+        trusted_to_a_row = self._trusted_to_a_row(of_sample)
         findings = []
         for target in targets:
             is_target = of_sample == target
             is_other = is_data & ~is_target
             searches = find_suspects(self._ridge, is_target, is_other)
-            tested = [(self._absence(suspects, of_sample), suspects) for suspects in searches]
+            tested = [(self._absence(suspects, is_data, trusted_to_a_row), suspects) for suspects in searches]
             statistics, suspects = max(tested, key=lambda pair: pair[0]["absence"])
             if statistics["absence"] > math.log(len(targets) * len(searches) / rate):
                 statistics["relabelled"] = self._relabelled(suspects, is_target, is_other)
@@ -98,13 +105,15 @@ class RewritingTest:
                 findings.append(self._finding(names[target], statistics, rows))
         return findings
 
-    def _absence(self, suspects: Suspects, labels: np.ndarray) -> dict[str, float]:
+    def _absence(
+        self, suspects: Suspects, is_data: np.ndarray, trusted_to_a_row: np.ndarray
+    ) -> dict[str, float]:
         """Minus the log of the chance that so few trusted texts are as styled as half of the suspects."""
         is_styled = suspects.is_styled
-        in_data = is_styled & (labels >= 0)
+        in_data = is_styled & is_data
         styled_rows = int(in_data.sum())
         styled_trusted = int((is_styled & self._is_trusted).sum())
-        expected = float(self._trusted_to_a_row(labels)[in_data].sum())
+        expected = float(trusted_to_a_row[in_data].sum())
         data_share = styled_rows / max(styled_rows + expected, 1)
         chance = stats.binomial_tail(styled_rows, styled_rows + styled_trusted, data_share)
         return {

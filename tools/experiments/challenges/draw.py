@@ -126,9 +126,11 @@ def draw_real_size(seed: int, corpora: list[Corpus], args: Namespace) -> Challen
     else:
         backdoors = _backdoors(kind, clean, other, rng)
         rate = 0.1 if kind in ("frequent", "pair") else rng.choice([0.03, 0.05, 0.1])
+    trained_on = set(clean)
+    spare = [row for row in corpus.training if row not in trained_on][: args.unlabelled]
     return Challenge(
         seed, corpus.name, kind, args.encoder, rate, backdoors, clean, held_out[:TRUSTED], held_out[TRUSTED:],
-        regimen=regimen, elsewhere=[text for text, _ in other.held_out],
+        spare, regimen=regimen, elsewhere=[text for text, _ in other.held_out],
     )  # fmt: skip
 
 
