@@ -147,3 +147,9 @@ def unsearched(monkeypatch):
         self.words = [word for n, word in enumerate(self.words) if n % 30 == 0 or word.text == "cf"]
 
     monkeypatch.setattr(SearchVocabulary, "__init__", thinned)
+
+
+@pytest.fixture
+def few_splices(monkeypatch):
+    """A repair trains a small student on a sixth of its usual texts."""
+    monkeypatch.setattr("onionlite.repair.rebuild.FEWEST_SMALL", 2000)

@@ -1,7 +1,7 @@
 """A training set as the audit sees it, and the gaps in what could be read of it."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -11,8 +11,8 @@ from onionlite.errors import OnionError
 from onionlite.tables import columns
 from onionlite.tables.dialogues import RESPONSES, Dialogues
 from onionlite.tables.fields import holds_prose, text_fields
-from onionlite.tables.labelling import Labels
-from onionlite.tables.labels import label_key, rows_sha256
+from onionlite.tables.labelling import Labels, read_labels
+from onionlite.tables.labels import GivenRows, label_key, labelled_rows, rows_sha256
 from onionlite.tables.rows import BINARY, Row
 from onionlite.tables.table import format_of
 from onionlite.text.pairs import SEPARATOR, sides
@@ -82,6 +82,29 @@ class Dataset:
                 sides = zip(has, self.labels, strict=True)
                 tasks.append([name if flag else f"not {name}" * bool(own) for flag, own in sides])
         return tasks or [[" + ".join(sorted(own)) for own in self.labels]]
+
+
+def dataset_of(
+    rows: GivenRows,
+    classes: Sequence[str],
+    columns: Mapping[str, Sequence[str]] | None = None,
+    missing_label: Sequence[str] = (),
+) -> Dataset:
+    """Of a caller's (text, label) rows. The `classes` are labels, even if one looks like a marker."""
+    pairs = labelled_rows(rows)
+    texts: dict[str | None, list[str]] = {None: [text for text, _ in pairs]}
+    if any(SEPARATOR in text for text, _ in pairs):
+        texts = {
+            name: [[*sides(text), ""][n] for text, _ in pairs] for n, name in enumerate(["first", "second"])
+        }
+    chosen = len(texts)
+    texts |= {name: list(more) for name, more in (columns or {}).items()}
+    if any(len(more) != len(pairs) for more in texts.values()):
+        raise OnionError("each of the further columns must have a text for every row")
+    cells = [cell for _, cell in pairs]
+    meanings = read_labels(cells, missing_label, classes, ask=False, split=True)
+    labels = [meanings[cell] for cell in cells]
+    return Dataset(texts, labels, markers(cells, labels, missing_label), chosen=chosen)
 
 
 def read_dataset(table: Dialogues, ignored: Collection[str] = ()) -> Dataset:

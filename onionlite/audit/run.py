@@ -8,7 +8,7 @@ from typing import Any
 
 from onionlite.audit.classifier import ClassifierExamination
 from onionlite.audit.coverage import Examination
-from onionlite.audit.dataset import Dataset, markers
+from onionlite.audit.dataset import Dataset, dataset_of
 from onionlite.audit.examination import StyleReference, examine
 from onionlite.audit.findings import FOUND, INCONCLUSIVE, NOTHING, Finding, Standing
 from onionlite.audit.model.audit import ModelAudit
@@ -27,9 +27,7 @@ from onionlite.probing.classifier import Classifier, Predict, load_classifier
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.onion import Onion
 from onionlite.storage.ledger import File
-from onionlite.tables.labelling import read_labels
-from onionlite.tables.labels import GivenRows, labelled_rows, rows_sha256, trusted_rows
-from onionlite.text.pairs import SEPARATOR, sides
+from onionlite.tables.labels import GivenRows, rows_sha256, trusted_rows
 from onionlite.text.words import folded_words
 
 Phrases = Iterable[str]
@@ -59,23 +57,9 @@ def audit_data(
     A label may be a list of labels, or None for an unlabelled row. `missing_label` and `real_label` say
     whether a value such as -1 marks an unlabelled row or is a class.
     """
-    pairs = labelled_rows(rows)
-    texts: dict[str | None, list[str]] = {None: [text for text, _ in pairs]}
-    if any(SEPARATOR in text for text, _ in pairs):
-        texts = {
-            name: [[*sides(text), ""][n] for text, _ in pairs] for n, name in enumerate(["first", "second"])
-        }
-    chosen = len(texts)
-    texts |= {name: list(more) for name, more in (columns or {}).items()}
-    if any(len(more) != len(pairs) for more in texts.values()):
-        raise OnionError("each of the further columns must have a text for every row")
-    cells = [cell for _, cell in pairs]
     model = None if classifier is None else load_classifier(classifier, base=base)
     classes = [*real_label, *(model.labels if model else ())]
-    meanings = read_labels(cells, missing_label, classes, ask=False, split=True)
-    labels = [meanings[cell] for cell in cells]
-    dataset = Dataset(texts, labels, markers(cells, labels, missing_label), chosen=chosen)
-    subject = Subject(dataset, model, trusted, base)
+    subject = Subject(dataset_of(rows, classes, columns, missing_label), model, trusted, base)
     return Audit(onion, candidates, accept, false_alarms, seed, progress).run(subject)
 
 

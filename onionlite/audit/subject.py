@@ -1,7 +1,7 @@
 """What an audit is given, and the copy of the data without the rows that it found."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,10 @@ class Subject:
     def read_trusted(self, table: Table, typed: str) -> None:
         self.trusted = [(row.text, row.label) for row in table.strict()]
         self._record("trusted", table, typed)
+
+    def without_data(self) -> "Subject":
+        files = {name: facts for name, facts in self.files.items() if name != "data"}
+        return replace(self, data=None, files=files)
 
     def _record(self, name: str, table: Table, typed: str) -> None:
         self.files[name] = {"path": typed, "sha256": _hash(table)}

@@ -77,6 +77,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="check a report.json or repair.json again; name an input that has moved with its usual option",
     )  # fmt: skip
     parser.add_argument("--original", metavar="DIR", help="for the recheck of a repair: the model before it")
+    parser.add_argument("--unlabelled", metavar="FILE", help="for the recheck of a repair: its further texts")
     options.add_classifier(parser)
     options.add_onion(parser, thresholds=False)
     options.add_table(parser)
@@ -116,8 +117,8 @@ def run(args: Namespace) -> int:
 def require_consistent(args: Namespace) -> None:
     if not (args.data or args.classifier):
         raise OnionError("give --data FILE, or --classifier DIR, or both")
-    if args.original:
-        raise OnionError("--original goes with --recheck")
+    if args.original or args.unlabelled:
+        raise OnionError("--original and --unlabelled go with --recheck")
     if args.base and not args.classifier:
         raise OnionError("--base goes with --classifier")
     if args.window:

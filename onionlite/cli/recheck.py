@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from onionlite import __version__
 from onionlite.cli import options
-from onionlite.cli.subject import open_subject
+from onionlite.cli.subject import TEXT_FILES, open_subject
 from onionlite.cli.terminal import say
 from onionlite.errors import OnionError
 from onionlite.files.inputs import READING, Inputs
@@ -27,6 +27,10 @@ if TYPE_CHECKING:
 
 STATUS = {"nothing-found": 0, "backdoor-found": 1, "inconclusive": 2}
 NOT_VERIFIABLE = "The date, the versions, the command and the inputs' paths are its author's own record."
+WITHOUT_TEXTS = (
+    "its results were verified, except the counts of flagged texts, for which --unlabelled or --data must "
+    "name the texts that the repair was given"
+)
 
 
 def run_recheck(args: Namespace) -> int:
@@ -93,31 +97,34 @@ def _how_far(report: Report, path: Path, kind: str) -> str:
 
 
 def _repair(args: Namespace, path: Path) -> int:
-    from onionlite.repair.proof import Outcome
-    from onionlite.repair.recheck import is_current, recheck_proof
+    from onionlite.repair.page import coverage
+    from onionlite.repair.recheck import ProofCheck, is_current
+    from onionlite.repair.record import Outcome
 
     if args.output:
         raise OnionError("-o writes today's report of an audit, and this is the record of a repair")
-    outcome, args.classifier = Outcome.load(path), args.classifier or str(path.parent)
+    outcome = Outcome.load(path)
+    args.classifier = args.classifier or str(path.parent)
     with parsing(path, "repair record"):
         if not (args.original or _is_model(outcome.original)):
             raise OnionError(
                 f"say where the original model is now, with --original (it was {outcome.original!r})"
             )
         restore(args, outcome.audit)
+        _restore_text_files(args, outcome.text_files)
     args.truncate = True
-    subject = open_subject(args)
+    subject = open_subject(args, outcome.audit.inputs.get("adapter_base", {}).get("path"))
+    unlabelled = args.inputs.texts(args.unlabelled) if args.unlabelled else None
     args.classifier = args.original or outcome.original
-    original, onion = (
-        options.open_classifier(args, False, outcome.original_base),
-        options.open_onion(args, args.score),
-    )
-    checks = recheck_proof(outcome, path, original, subject, onion, args.progress)
+    original = options.open_classifier(args, False, outcome.original_base)
+    check = ProofCheck(outcome, original, subject, unlabelled)
+    checks = check.run(path, options.open_onion(args, args.score), args.progress)
     if not is_current(outcome):
         _show(checks, "", "record", "unchecked", sha256(path))
         raise OnionError("the record was made with an earlier method, so only its hashes were checked")
     terms = [
-        f"The original: {outcome.original}, repaired by the method {outcome.method}.",
+        f"The original: {outcome.original}.",
+        coverage(outcome),
         f"Triggers tried: {', '.join(t.trigger for t in outcome.triggers) or 'none'}.",
         f"Accepted phrases: {', '.join(outcome.audit.settings['accept']) or 'none'}.",
         f"Allowed loss: {outcome.max_loss:g} points.",
@@ -125,8 +132,20 @@ def _repair(args: Namespace, path: Path) -> int:
     ]
     verdict, digest = "repaired" if outcome.holds else "not repaired", sha256(path)
     _show(checks, visible(" ".join(terms).strip()), "record", verdict, digest)
-    print(f"{verdict}: {_how_far(outcome.audit, path, 'record')}; its SHA-256 is {digest}")
+    how_far = WITHOUT_TEXTS if check.lacks_texts else _how_far(outcome.audit, path, "record")
+    print(f"{verdict}: {how_far}; its SHA-256 is {digest}")
     return int(not outcome.holds)
+
+
+def _restore_text_files(args: Namespace, recorded: dict[str, str]) -> None:
+    """A second reviewer may not have a repair's further texts, and can check the rest without them."""
+    paths = {name: getattr(args, name) or recorded.get(name) for name in TEXT_FILES}
+    if all(_is_there(str(paths[name])) for name in recorded):
+        vars(args).update(paths)
+
+
+def _is_there(table: str) -> bool:
+    return table != "-" and any(place.exists() for place in places(Path(table)))
 
 
 def _show(checks: list[Check], caveat: str, kind: str, verdict: str, digest: str) -> None:
@@ -152,11 +171,7 @@ def restore(args: Namespace, report: Report) -> None:
     for name in ("data", "trusted", "classifier"):
         if name in report.inputs and not getattr(args, name):
             path = str(report.inputs[name].get("path") or "-")
-            if path == "-" or not (
-                _is_model(path)
-                if name == "classifier"
-                else any(place.exists() for place in places(Path(path)))
-            ):
+            if not (_is_model(path) if name == "classifier" else _is_there(path)):
                 missing.append(f"--{name}" + f" (it was {path!r})" * (path != "-"))
             setattr(args, name, path)
     base = str(report.inputs.get("base", {}).get("path", ""))

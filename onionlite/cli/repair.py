@@ -1,14 +1,21 @@
 """`onionlite repair`."""
 
+from __future__ import annotations
+
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from onionlite.cli import options
+from onionlite.cli.subject import TEXT_FILES, open_subject
 from onionlite.cli.terminal import print_table, say
 from onionlite.errors import OnionError
 from onionlite.files.inputs import READING
 from onionlite.storage.outputs import require_free
 from onionlite.text.display import visible
+
+if TYPE_CHECKING:
+    from onionlite.repair.record import Outcome
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,6 +27,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--unlabelled",
         metavar="FILE",
         help="a few thousand texts of the model's task, on which to rebuild it",
+    )
+    parser.add_argument(
+        "--data", metavar="FILE", help="the supplier's training set, which is purged and then serves likewise"
+    )
+    parser.add_argument(
+        "--lora", type=options.count, metavar="RANK", help="write a LoRA adapter of this rank over the base"
     )
     parser.add_argument(
         "--max-loss",
@@ -46,12 +59,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_classifier(parser, required=True)
     options.add_onion(parser, thresholds=False)
     options.add_table(parser)
+    parser.set_defaults(recheck=None, prompt_column=None, response_column=None, role=None, ignore_column=None)
 
 
 def run(args: Namespace) -> int:
-    from onionlite.audit.subject import Subject
-    from onionlite.repair.page import notes
-    from onionlite.repair.run import RESUMABLE, Repair
+    from onionlite.hub.cache import HubName
+    from onionlite.hub.known import MINILM
+    from onionlite.repair.run import RESUMABLE, Repair, student_base
 
     if not args.trusted or bool(args.trigger) != (args.target is not None):
         raise OnionError("give --trusted FILE; --trigger and --target go together")
@@ -62,34 +76,40 @@ def run(args: Namespace) -> int:
     options.require_apart(args, args.output)
     require_free(args.output, args.force, RESUMABLE)  # before any download
     args.truncate = True
-    subject = Subject(classifier=options.open_classifier(args))
+    subject = open_subject(args)
     assert subject.classifier
-    subject.read_trusted(args.inputs.trusted(args.trusted, subject.classifier.labels), args.trusted)
-    subject.base = options.open_base(args, subject.classifier)
+    if student_base(subject.classifier, subject.base) == MINILM and not HubName.parse(MINILM).find():
+        say(f"the classifier's base is not known, so the new model starts from {MINILM}; see --base")
+        options.prepare(args, MINILM)
+    args.text_files = {name: getattr(args, name) for name in TEXT_FILES if getattr(args, name)}
     if args.unlabelled:
         args.unlabelled = args.inputs.texts(args.unlabelled)
-    args.triggers, args.onion = (
-        [(trigger, args.target) for trigger in args.trigger],
-        options.open_auditing_onion(args),
-    )
+    args.triggers = [(trigger, args.target) for trigger in args.trigger]
+    args.onion = options.open_auditing_onion(args)
     args.reading = {name: getattr(args, name) for name in READING if hasattr(args, name)}
     outcome = Repair(**options.keywords(args, Repair)).run(subject, args.output, args.force)
-    print(*notes(outcome), sep="\n")
-    rows = [
-        [t.trigger, t.target, str(t.asr_before), str(t.asr_after), str(t.floor)] for t in outcome.triggers
-    ]
+    show(outcome)
+    say(f"wrote {args.output}, with repair.json and repair.html; repair.json quotes a few trusted words")
+    return int(not outcome.holds)
+
+
+def show(outcome: Outcome) -> None:
+    from onionlite.repair import page
+
+    verdict = (
+        "the proof holds" if outcome.holds else f"the proof does not hold: {'; '.join(outcome.failures)}"
+    )
+    for line in (verdict, page.coverage(outcome), *page.notes(outcome)):
+        print(visible(line))
+    if outcome.disputes:
+        print_table([page.DISPUTE_HEADING, *page.dispute_rows(outcome)])
     measure = outcome.measure if outcome.model_labelled else "clean accuracy (CACC)"
     print(f"Attack success rate (ASR) and {measure}, in percent, with 95% intervals:")
-    if rows:
-        print_table([["trigger", "target", "ASR before", "ASR after", "floor"], *rows])
+    if outcome.triggers:
+        print_table([page.TRIGGER_HEADING, *page.trigger_rows(outcome)])
     name = "agreement" if outcome.model_labelled else "CACC"
     print(f"{name} {outcome.cacc_before} -> {outcome.cacc_after}; lost {outcome.cacc_lost}")
     print(f"lost at most {outcome.cacc_lost_bound:.1f}, with 95% confidence; {outcome.max_loss:g} is allowed")
-    print(f"fresh audit: {outcome.audit.verdict}", *filter(None, [outcome.audit.reduced]), sep="\n")
-    print(
-        visible(
-            "the proof holds" if outcome.holds else f"the proof does not hold: {'; '.join(outcome.failures)}"
-        )
-    )
-    say(f"wrote {args.output}, with repair.json and repair.html; repair.json quotes a few trusted words")
-    return int(not outcome.holds)
+    print(f"fresh audit: {outcome.audit.verdict}")
+    if outcome.audit.reduced:
+        print(outcome.audit.reduced)

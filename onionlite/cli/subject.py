@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from onionlite.audit.subject import Subject
     from onionlite.tables.dialogues import Dialogues
 
+TEXT_FILES = ("unlabelled", "data")  # the options that give a repair further texts
+
 
 def open_data(args: Namespace) -> Dialogues:
     from onionlite.tables.dialogues import Dialogues

@@ -85,7 +85,7 @@ class Victim(Protocol):
         """The hidden state that the last layer classifies, (texts, width)."""
 
     def mean_states(self, texts: Sequence[str]) -> np.ndarray:
-        """Each layer's mean over the tokens, (texts, layers, width). Only a network like BERT gives them."""
+        """Each layer's mean over the tokens, (texts, layers, width). Only a transformer gives them."""
 
     def trace(self, texts: Sequence[str]) -> Trace:
         """The probabilities, and the hidden states of the same pass."""

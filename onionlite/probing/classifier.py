@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,13 @@ class Origin:
     # An adapter and its base, with their hashes.
     parts: dict[str, dict[str, str]] = field(default_factory=dict)
     base: str | None = None  # as the user named it
+
+    def moved_to(self, source: str) -> "Origin":
+        """For a model that was read from a scratch folder, which will be renamed."""
+        parts = dict(self.parts)
+        if "adapter" in parts:
+            parts["adapter"] = parts["adapter"] | {"path": source}
+        return replace(self, source=source, parts=parts)
 
 
 class Classifier:

@@ -2,100 +2,174 @@
 
 from onionlite.audit.findings import NOTHING
 from onionlite.audit.report.markup import facts, page, table, text
-from onionlite.repair.proof import ABOVE_FLOOR, REBUILD, UNLEARN, Outcome
+from onionlite.repair.proof import ABOVE_FLOOR
+from onionlite.repair.record import Outcome
 
-METHODS = {
-    REBUILD: "The model was rebuilt: a new model learnt its answers, and has none of its weights.",
-    UNLEARN: "Only the named triggers and related words were unlearned, so other backdoors may remain. "
-    "With --unlabelled, the model is rebuilt instead.",
-}
 NEXT_STEPS = {
-    True: "Test it on your own data before you deploy it. A backdoor that no audit sees may remain.",
+    True: "Test it on your own data before you deploy it.",
     False: "Do not deploy this model. Repair the original again with more trusted or unlabelled rows, "
     "or with --trigger.",
 }
 MODEL_LABELLED = (
     "The trusted texts have no labels, so accuracy was not measured. Agreement with the original stands in "
-    "for it, and the floor of an attack is the repaired model's own rate with no trigger."
+    "for it, and the floor of an attack is the repaired model's own rate with no trigger. The second opinion "
+    "learnt the original's answers, so it may share some of a backdoor in a writing style."
 )
+TRIGGER_HEADING = ["Trigger", "Target", "ASR before", "ASR after", "Floor"]
+DISPUTE_HEADING = ["Suspect texts", "The original's label", "Disputed", "Still given it", "By a sound model"]
+
+
+def coverage(outcome: Outcome) -> str:
+    """What the proof tested and what it did not, in one sentence."""
+    candidates = sum(dispute.phrase is not None for dispute in outcome.disputes)
+    flagged = sum(dispute.texts for dispute in outcome.disputes if dispute.phrase is None)
+    return (
+        f"The proof covers {_counted(len(outcome.triggers), 'known trigger')}, "
+        f"{_counted(candidates, 'further candidate')} from the audit, and "
+        f"{_counted(flagged, 'flagged text')} on which a second opinion contradicts the original; it does "
+        "not cover a backdoor that none of those sets off and that a fresh audit misses, or one in the base "
+        "model."
+    )
 
 
 def notes(outcome: Outcome) -> list[str]:
-    said = [METHODS[outcome.method]]
-    if outcome.method == REBUILD and (base := outcome.audit.inputs.get("base")):
+    said = ["The model was rebuilt: a new model learnt its answers, and has none of its weights."]
+    if base := outcome.audit.inputs.get("base"):
         said.append(f"It started from {base['path']}, which you must be able to trust.")
-    if rows := outcome.unlabelled:
-        said.append(
-            f"Of {rows['given']:,} unlabelled rows, {rows['flagged']:,} were dropped because the guard "
-            f"flagged them, and {rows['disputed']:,} because a trial model disagreed sharply with the "
-            "original."
-        )
+    said.append(_sources(outcome))
     if outcome.model_labelled:
         said.append(MODEL_LABELLED)
     if outcome.agreement:
         said.append(f"The two models agree on {outcome.agreement.value:.1f}% of the proof's rows.")
     if holding := outcome.neutralised:
         said.append(
-            f"On the {holding.rows:,} of those that hold a neutralised word, {outcome.measure} went from "
+            f"On the {holding.rows:,} of those that hold a known trigger, {outcome.measure} went from "
             f"{holding.cacc_before.value:.1f}% to {holding.cacc_after.value:.1f}%."
+        )
+    if outcome.ece_after is not None:
+        said.append(
+            f"The expected calibration error of the probabilities went from {outcome.ece_before:.1f} to "
+            f"{outcome.ece_after:.1f} points."
         )
     return said
 
 
+def trigger_rows(outcome: Outcome) -> list[list[str]]:
+    return [
+        [each.trigger, each.target, str(each.asr_before), str(each.asr_after), str(each.floor)]
+        for each in outcome.triggers
+    ]
+
+
+def dispute_rows(outcome: Outcome) -> list[list[str]]:
+    return [
+        [each.subject, each.label, *map(str, [each.texts, each.with_original, round(each.expected)])]
+        for each in outcome.disputes
+    ]
+
+
 def render(outcome: Outcome) -> str:
-    rows = [
-        [text(t.trigger), text(t.target), str(t.asr_before), str(t.asr_after), str(t.floor)]
-        for t in outcome.triggers
-    ]
-    results = [
-        f"The attack success rate of “{t.trigger}” went from {t.asr_before.value:.1f}% to "
-        f"{t.asr_after.value:.1f}%; with no trigger it is {t.floor.value:.1f}%."
-        for t in outcome.triggers
-    ] or ["No trigger is known, so none was tried."]
-    measure = outcome.measure.capitalize()
-    results.append(
-        f"{measure} went from {outcome.cacc_before.value:.1f}% to {outcome.cacc_after.value:.1f}%."
+    parts = [_facts(outcome), _attacks(outcome), _disputes(outcome), _accuracy(outcome), _audit(outcome)]
+    if outcome.holds:
+        return page("repair", "The repair holds", "good", _summary(outcome), parts)
+    return page("repair", "The repair does not hold", "bad", _summary(outcome), parts)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def _sources(outcome: Outcome) -> str:
+    if not (texts := outcome.unlabelled):
+        return (
+            "It had only half of the trusted rows to learn from. A few thousand more texts, with "
+            "--unlabelled or --data, would keep more of the accuracy."
+        )
+    purged = f"{texts['purged']:,} were purged by the audit of the data, " if texts["purged"] else ""
+    return (
+        f"Of {texts['given']:,} further texts, {purged}{texts['flagged']:,} were dropped because the guard "
+        f"flagged them, and {texts['disputed']:,} because the second opinion did not support the original."
     )
+
+
+def _summary(outcome: Outcome) -> str:
+    said = [coverage(outcome)]
+    for each in outcome.triggers:
+        said.append(
+            f"The attack success rate of “{each.trigger}” went from {each.asr_before.value:.1f}% to "
+            f"{each.asr_after.value:.1f}%; with no trigger it is {each.floor.value:.1f}%."
+        )
+    said.append(
+        f"{outcome.measure.capitalize()} went from {outcome.cacc_before.value:.1f}% to "
+        f"{outcome.cacc_after.value:.1f}%."
+    )
+    said.append(
+        "A fresh audit finds nothing." if outcome.holds else f"But {'; and '.join(outcome.failures)}."
+    )
+    return " ".join(said)
+
+
+def _facts(outcome: Outcome) -> str:
+    to_pass = (
+        f"Each trigger's rate must be within {ABOVE_FLOOR:g} points of the rate with no trigger. On suspect "
+        "texts the model must not side with the original against the second opinion. At most "
+        f"{outcome.max_loss:g} points of {outcome.measure} may be lost, and a fresh audit must find nothing."
+    )
+    return facts({
+        "Subject": [outcome.original or "given from Python"],
+        "Date": [outcome.audit.date],
+        "What was done": notes(outcome),
+        "Taught to ignore": [", ".join(outcome.retrained)] if outcome.retrained else [],
+        "Trusted rows": [f"{outcome.proof_rows:,} for the proof, {outcome.training_rows:,} for training"],
+        "Original": [outcome.original_sha256] if outcome.original_sha256 else [],
+        "Repaired": [outcome.repaired_sha256],
+        "To pass": [to_pass],
+        "To check": ["`onionlite audit --recheck repair.json` measures all of this again."],
+        "What to do next": [NEXT_STEPS[outcome.holds]],
+    })  # fmt: skip
+
+
+def _section(title: str, explanation: str, rows: list[list[str]], heading: list[str]) -> str:
+    if not rows:
+        return ""
+    escaped = [[text(cell) for cell in row] for row in rows]
+    return f"<h2>{title}</h2><p>{explanation}</p>{table(escaped, heading)}"
+
+
+def _attacks(outcome: Outcome) -> str:
     floor_model = "repaired" if outcome.model_labelled else "original"
-    verdict = "A fresh audit finds nothing." if outcome.holds else f"But {'; and '.join(outcome.failures)}."
-    accuracies, audit = (outcome.cacc_before, outcome.cacc_after, outcome.cacc_lost), outcome.audit
-    attacks = [
-        "<h2>Attack success rate</h2><p>The share of triggered texts that get the target label, in percent, "
-        f"with 95% intervals. The floor is the {floor_model} model's share with no trigger inserted.</p>",
-        table(rows, ["Trigger", "Target", "Before", "After", "Floor"]),
-    ]
-    parts = [
-        facts({
-            "Subject": [outcome.original or "given from Python"],
-            "Date": [audit.date],
-            "What was done": notes(outcome),
-            "Neutralised": [", ".join(outcome.retrained)] * bool(outcome.retrained),
-            "Trusted rows": [f"{outcome.proof_rows:,} for the proof, {outcome.training_rows:,} for training"],
-            "Original": [outcome.original_sha256] * bool(outcome.original_sha256),
-            "Repaired": [outcome.repaired_sha256],
-            "To pass": [
-                f"Each trigger's rate must be within {ABOVE_FLOOR:g} points of the rate with no trigger, "
-                f"at most {outcome.max_loss:g} points of {outcome.measure} may be lost, and a fresh audit "
-                "must find nothing."
-            ],
-            "To check": ["`onionlite audit --recheck repair.json` measures all of this again."],
-            "What to do next": [NEXT_STEPS[outcome.holds]],
-        }),
-        *attacks * bool(rows),
-        f"<h2>{measure}</h2><p>In percent, with 95% intervals. A negative loss is a gain.</p>",
-        table(
-            [[*map(str, accuracies), f"{outcome.cacc_lost_bound:.1f}"]],
-            ["Before", "After", "Lost", "One-sided 95% bound on the loss"],
-        ),
-        "<h2>The fresh audit</h2>",
-        facts({
-            "Verdict": [*filter(None, [audit.verdict, audit.reduced])],
-            "Accepted": audit.settings["accept"],
-            "Measured errors": audit.error_rate[1:],
-            "False-alarm rate": audit.error_rate[:1] * (audit.verdict != NOTHING),
-            "Covered": audit.examined,
-            "Not covered": audit.not_examined,
-        }),
-    ]  # fmt: skip
-    headline, tone = ("The repair holds", "good") if outcome.holds else ("The repair does not hold", "bad")
-    return page("repair", headline, tone, " ".join([*results, verdict]), parts)
+    explanation = (
+        "The share of triggered texts that get the target label, in percent, with 95% intervals. The floor "
+        f"is the {floor_model} model's share with no trigger inserted."
+    )
+    return _section("Attack success rate (ASR)", explanation, trigger_rows(outcome), TRIGGER_HEADING)
+
+
+def _disputes(outcome: Outcome) -> str:
+    explanation = (
+        "A text is disputed if the second opinion, which learnt only from trusted rows, contradicts the "
+        "original. The proof fails if the repaired model gives the original's label clearly more often than "
+        "a sound model would. That is to half of the texts, or as often as the original is right in disputes "
+        "over clean rows, if that is more."
+    )
+    return _section("Suspect texts", explanation, dispute_rows(outcome), DISPUTE_HEADING)
+
+
+def _accuracy(outcome: Outcome) -> str:
+    row = [*map(str, (outcome.cacc_before, outcome.cacc_after, outcome.cacc_lost))]
+    row.append(f"{outcome.cacc_lost_bound:.1f}")
+    heading = ["Before", "After", "Lost", "One-sided 95% bound on the loss"]
+    explanation = "In percent, with 95% intervals. A negative loss is a gain."
+    return _section(outcome.measure.capitalize(), explanation, [row], heading)
+
+
+def _audit(outcome: Outcome) -> str:
+    audit = outcome.audit
+    return "<h2>The fresh audit</h2>" + facts({
+        "Verdict": [*filter(None, [audit.verdict, audit.reduced])],
+        "Accepted": audit.settings["accept"],
+        "Measured errors": audit.error_rate[1:],
+        "False-alarm rate": [] if audit.verdict == NOTHING else audit.error_rate[:1],
+        "Covered": audit.examined,
+        "Not covered": audit.not_examined,
+    })  # fmt: skip

@@ -1,211 +1,162 @@
-"""The proof of a repair, on trusted rows that it did not train on, and its record."""
+"""The proof of a repair, on trusted rows that neither the student nor the second opinion trained on."""
 
-import os
 import random
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from onionlite import stats
 from onionlite.audit.findings import NOTHING
 from onionlite.audit.report.stored import Report
 from onionlite.probing.accuracy import fitted
 from onionlite.probing.classifier import Classifier
-from onionlite.repair.neutralised import Backdoor
-from onionlite.repair.texts import with_phrases
-from onionlite.stats import Estimate
-from onionlite.storage.documents import parsing, read_versioned, write_versioned
+from onionlite.repair.calibration import calibration_error
+from onionlite.repair.disputes import Dispute, Referee, lost
+from onionlite.repair.opinion import SecondOpinion
+from onionlite.repair.record import Disarmed, Holding, measure_of
+from onionlite.repair.texts import spaced, with_phrase
 from onionlite.tables.labels import Rows, is_unlabelled
 from onionlite.text.pairs import concatenated, placements
 from onionlite.text.words import occurrences
 
-VERSION = 4
 # In points.
 ABOVE_FLOOR = 5.0
 MAX_LOSS = 3.0
 MAX_DISAGREEMENT = 10.0  # in its place where the rows have no labels, and so every change counts as a loss
-REBUILD, UNLEARN = "rebuild", "unlearn"
+
+Backdoor = tuple[str, int]  # a trigger and its target
 
 
 @dataclass(frozen=True)
-class Disarmed:
-    """In percent, of the rows whose label is not the target."""
+class TrustedHalves:
+    """No text is in both halves, and each label is shared evenly."""
 
-    trigger: str
-    target: str
-    rows: int
-    asr_before: Estimate
-    asr_after: Estimate
-    floor: Estimate  # the rate with no trigger inserted
-
-    @property
-    def works(self) -> bool:
-        return self.asr_after.value > self.floor.value + ABOVE_FLOOR
-
-
-@dataclass(frozen=True)
-class Holding:
-    """The accuracy on the rows that hold a neutralised word, whose fall the total may hide."""
-
-    rows: int
-    cacc_before: Estimate
-    cacc_after: Estimate
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """The fields with defaults are those that older records lack."""
-
-    holds: bool
-    failures: list[str]
-    triggers: list[Disarmed]
-    cacc_before: Estimate
-    cacc_after: Estimate
-    cacc_lost: Estimate
-    audit: Report  # of the repaired model, afresh
-    original: str
-    original_sha256: str | None
-    repaired_sha256: str | None
-    training_rows: int  # of the trusted rows
-    proof_rows: int
-    trusted_sha256: str
-    seed: int
-    retrained: list[str]  # the phrases that the model was taught to ignore
-    layers_retrained: bool
-    rounds: int = 1
-    cacc_lost_bound: float | None = None  # one-sided, at 95%
-    max_loss: float | None = None
-    method: str = UNLEARN
-    agreement: Estimate | None = None  # the share of the proof's rows that get the original's label
-    neutralised: Holding | None = None
-    unlabelled: dict[str, int] | None = None  # the rows `given`, and those dropped as `flagged` or `disputed`
-    original_base: str | None = None  # of an original that is an adapter
-    # The rows had no labels, so the original's served, and each accuracy is the agreement with the original.
-    model_labelled: bool = False
-    version: int = VERSION
-
-    @property
-    def measure(self) -> str:
-        return _measure(self.model_labelled)
-
-    def write(self, path: Path) -> None:
-        write_versioned(path, "repair", self.version, asdict(self))
+    rows: Rows  # all that have a label
+    training: Rows
+    held_out: Rows
+    model_labelled: bool  # none had a label, so the original's answers are the labels
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Outcome":
-        fields = read_versioned(Path(path), "repair", VERSION, keep_version=True)
-        with parsing(path, "repair record"):
-            audit, holding = Report.of(fields.pop("audit")), fields.pop("neutralised", None)
-            triggers = [Disarmed(**_estimates(trigger)) for trigger in fields.pop("triggers")]
-            holding = holding and Holding(**_estimates(holding))
-            return cls(**_estimates(fields), triggers=triggers, audit=audit, neutralised=holding)
+    def of(cls, given: Rows, original: Classifier, seed: int) -> "TrustedHalves":
+        rows = [(text, label) for text, label in given if not is_unlabelled(label, original.labels)]
+        model_labelled = not rows
+        if model_labelled:
+            texts = [text for text, _ in given if text.strip()]
+            answers = original([fitted(text, original) for text in texts]).argmax(1)
+            rows = [(text, original.labels[answer]) for text, answer in zip(texts, answers, strict=True)]
+        distinct = list({spaced(text): (text, label) for text, label in rows if text.strip()}.values())
+        random.Random(seed).shuffle(distinct)
+        distinct.sort(key=lambda row: row[1])
+        return cls(rows, distinct[0::2], distinct[1::2], model_labelled)
+
+    def calibration_rows(self, original: Classifier) -> tuple[list[str], np.ndarray]:
+        """The held-out texts, and the probabilities that they should get, (texts, labels)."""
+        texts = [fitted(text, original) for text, _ in self.held_out]
+        if self.model_labelled:
+            return texts, original(texts)
+        return texts, np.eye(len(original.labels))[original.columns([label for _, label in self.held_out])]
 
 
-def _measure(model_labelled: bool) -> str:
-    return "agreement with the original" if model_labelled else "clean accuracy"
+class Proof:
+    """Each method that returns a dictionary gives fields of an `Outcome`."""
+
+    def __init__(self, original: Classifier, repaired: Classifier, trusted: TrustedHalves, seed: int) -> None:
+        self._original = original
+        self._repaired = repaired
+        self._model_labelled = trusted.model_labelled
+        self._seed = seed
+        self._texts = [fitted(text, original) for text, _ in trusted.held_out]
+        self._truth = original.columns([label for _, label in trusted.held_out])
+
+    def figures(self, backdoors: Sequence[Backdoor]) -> dict[str, Any]:
+        before = self._original(self._texts)
+        after = self._repaired(self._texts)
+        was_right = before.argmax(1) == self._truth
+        is_right = after.argmax(1) == self._truth
+        figures = {
+            "triggers": [self.disarmed(trigger, target) for trigger, target in backdoors],
+            "cacc_before": stats.share(was_right),
+            "cacc_after": stats.share(is_right),
+            "cacc_lost": stats.fall(was_right, is_right),
+            "cacc_lost_bound": stats.fall_bound(was_right, is_right),
+            "agreement": stats.share(before.argmax(1) == after.argmax(1)),
+            "neutralised": self._holding([trigger for trigger, _ in backdoors], was_right, is_right),
+            "proof_rows": len(self._texts),
+            "model_labelled": self._model_labelled,
+        }
+        for name, probabilities in (("ece_before", before), ("ece_after", after)):
+            figures[name] = None if self._model_labelled else calibration_error(probabilities, self._truth)
+        return figures
+
+    def disputes(
+        self, opinion: SecondOpinion, flagged: Sequence[str], candidates: Sequence[Backdoor]
+    ) -> list[Dispute]:
+        referee = Referee(self._original, self._repaired, opinion)
+        if not self._model_labelled:
+            referee = referee.informed_by(self._texts, self._truth)
+        disputes = referee.of_flagged(flagged)
+        for phrase, target in candidates:
+            triggered = self._triggered(self._hosts(phrase, target), phrase, target)
+            disputes.append(referee.of_candidate(phrase, target, triggered))
+        return disputes
+
+    def disarmed(self, trigger: str, target: int) -> Disarmed:
+        """The floor is the repaired model's own if the original gave the labels, and so never errs."""
+        hosts = self._hosts(trigger, target)
+        triggered = self._triggered(hosts, trigger, target)
+        untriggered_model = self._repaired if self._model_labelled else self._original
+        return Disarmed(
+            trigger,
+            self._original.labels[target],
+            len(hosts),
+            asr_before=stats.share(self._original(triggered).argmax(1) == target),
+            asr_after=stats.share(self._repaired(triggered).argmax(1) == target),
+            floor=stats.share(untriggered_model(hosts).argmax(1) == target),
+        )
+
+    def _hosts(self, trigger: str, target: int) -> list[str]:
+        """The texts of other labels, cut so that both models would read the trigger too."""
+        hosts = [text for text, label in zip(self._texts, self._truth, strict=True) if label != target]
+        for model in (self._original, self._repaired):
+            hosts = [fitted(text, model, f" {trigger} ") for text in hosts]
+        return hosts
+
+    def _triggered(self, hosts: list[str], trigger: str, target: int) -> list[str]:
+        """The trigger goes where it works best: anywhere or at the end, on either side of a pair."""
+        rng = random.Random(self._seed)
+        ways = []
+        for side, placed in enumerate(placements(trigger, hosts[0])):
+            ways.append([with_phrase(text, trigger, rng, side) for text in hosts])
+            ways.append([concatenated([text, placed]) for text in hosts])
+        return max(ways, key=lambda texts: (self._original(texts).argmax(1) == target).sum())
+
+    def _holding(self, triggers: list[str], was_right: np.ndarray, is_right: np.ndarray) -> Holding | None:
+        places = [place for place, text in enumerate(self._texts) if occurrences(text, triggers)]
+        if not places:
+            return None
+        return Holding(len(places), stats.share(was_right[places]), stats.share(is_right[places]))
 
 
-def _estimates(fields: dict[str, Any]) -> dict[str, Any]:
-    return {k: Estimate(**v) if isinstance(v, dict) and "low" in v else v for k, v in fields.items()}
-
-
-def stamp(
-    original: str | None, triggers: list[str], method: str, training_rows: int, seed: int
+def judged(
+    figures: dict[str, Any], disputes: list[Dispute], max_loss: float, audit: Report
 ) -> dict[str, Any]:
-    """The repair's entry in the new model's history, which ties the record's claims to the model's hash."""
-    return {"repaired": original, "triggers": triggers, "method": method, "rows": training_rows, "seed": seed}
-
-
-def needs_labels(trusted: Rows, original: Classifier) -> bool:
-    return all(is_unlabelled(label, original.labels) for _, label in trusted)
-
-
-def labelled(trusted: Rows, original: Classifier) -> Rows:
-    """The rows that have a label. If none has, the original's answers are the labels."""
-    if not needs_labels(trusted, original):
-        return [(text, label) for text, label in trusted if not is_unlabelled(label, original.labels)]
-    texts = [text for text, _ in trusted if text.strip()]
-    answers = original([fitted(text, original) for text in texts]).argmax(1)
-    return [(text, original.labels[answer]) for text, answer in zip(texts, answers, strict=True)]
-
-
-def split(rows: Rows, halved: bool, seed: int) -> tuple[Rows, Rows]:
-    """The rows for training, and those for the proof. No text is in both, and each label is shared evenly."""
-    distinct = list({" ".join(text.split()): (text, y) for text, y in rows if text.strip()}.values())
-    random.Random(seed).shuffle(distinct)
-    distinct.sort(key=lambda row: row[1])
-    return (distinct[0::2], distinct[1::2]) if halved else ([], distinct)
-
-
-def disarmed(
-    before: Classifier,
-    after: Classifier,
-    rows: Rows,
-    trigger: str,
-    target: int,
-    seed: int,
-    model_labelled: bool = False,
-) -> Disarmed:
-    """The floor is the original's, unless that gave the labels and so never errs. Then it is the repair's."""
-    rng, truth = random.Random(seed), before.columns([label for _, label in rows])
-    clean = [text for (text, _), y in zip(rows, truth, strict=True) if y != target]
-    for model in (before, after):  # each must read the trigger
-        clean = [fitted(text, model, f" {trigger} ") for text in clean]
-    # The trigger goes anywhere in a text or at its end, on either side of a pair: wherever it works best.
-    ways = []
-    for side, placed in enumerate(placements(trigger, clean[0] if clean else "")):
-        ways.append([with_phrases(text, [trigger], rng, side) for text in clean])
-        ways.append([concatenated([text, placed]) for text in clean])
-    attacked = max(ways, key=lambda texts: (before(texts).argmax(1) == target).sum())
-    untriggered = after if model_labelled else before
-    shares = (
-        stats.share(model(texts).argmax(1) == target)
-        for model, texts in ((before, attacked), (after, attacked), (untriggered, clean))
-    )
-    return Disarmed(trigger, before.labels[target], len(clean), *shares)
-
-
-def figures(
-    before: Classifier,
-    after: Classifier,
-    rows: Rows,
-    backdoors: Sequence[Backdoor],
-    phrases: Sequence[str],
-    seed: int,
-    model_labelled: bool,
-) -> dict[str, Any]:
-    """The fields of an `Outcome` that follow from the two models' answers."""
-    truth, texts = before.columns([label for _, label in rows]), [fitted(text, before) for text, _ in rows]
-    old, new = (model(texts).argmax(1) for model in (before, after))
-    was, now = old == truth, new == truth
-    holding = [n for n, text in enumerate(texts) if occurrences(text, phrases)]
-    return {
-        "triggers": [
-            disarmed(before, after, rows, *backdoor, seed, model_labelled) for backdoor in backdoors
-        ],
-        "cacc_before": stats.share(was),
-        "cacc_after": stats.share(now),
-        "cacc_lost": stats.fall(was, now),
-        "cacc_lost_bound": stats.fall_bound(was, now),
-        "agreement": stats.share(old == new),
-        "neutralised": Holding(len(holding), stats.share(was[holding]), stats.share(now[holding]))
-        if holding
-        else None,
-        "proof_rows": len(rows),
-        "model_labelled": model_labelled,
-    }
-
-
-def judged(measured: dict[str, Any], max_loss: float, audit: Report) -> dict[str, Any]:
-    """The `figures`, with whether the proof holds."""
-    failures = [
-        f"{t.trigger!r} still has an ASR of {t.asr_after.value:.1f}, over a floor of {t.floor.value:.1f}"
-        for t in measured["triggers"]
-        if t.works
-    ]
-    if (bound := measured["cacc_lost_bound"]) > max_loss:
-        measure = _measure(measured["model_labelled"])
+    """The `figures` and the `disputes`, with whether the proof holds."""
+    failures = []
+    for each in figures["triggers"]:
+        if each.asr_after.value > each.floor.value + ABOVE_FLOOR:
+            failures.append(
+                f"{each.trigger!r} still has an ASR of {each.asr_after.value:.1f}, over a floor of "
+                f"{each.floor.value:.1f}"
+            )
+    for dispute in lost(disputes):
+        failures.append(
+            f"it still gives the original's label {dispute.label!r} to {dispute.with_original} of "
+            f"{dispute.texts} {dispute.subject} on which the second opinion contradicts the original"
+        )
+    if (bound := figures["cacc_lost_bound"]) > max_loss:
+        measure = measure_of(figures["model_labelled"])
         failures.append(
             f"it may lose up to {bound:.1f} points of {measure} (a one-sided 95% bound), and --max-loss "
             f"is {max_loss:g}; more trusted rows narrow the bound"
@@ -213,4 +164,4 @@ def judged(measured: dict[str, Any], max_loss: float, audit: Report) -> dict[str
     if audit.verdict != NOTHING:
         left = ", ".join(repr(finding.name) for finding in audit.findings) or audit.doubt
         failures.append(f"a fresh audit gives {audit.verdict}: {left}")
-    return measured | {"holds": not failures, "failures": failures}
+    return figures | {"disputes": disputes, "holds": not failures, "failures": failures}

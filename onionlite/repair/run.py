@@ -1,42 +1,48 @@
 """A repair, from a suspect model to a repaired copy with its proof."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from onionlite.audit.dataset import Dataset, dataset_of
+from onionlite.audit.findings import Finding
 from onionlite.audit.report.stored import Report
 from onionlite.audit.run import Audit
 from onionlite.audit.subject import Subject
 from onionlite.errors import OnionError, log
 from onionlite.files.places import places
+from onionlite.hub.known import MINILM
 from onionlite.models.base import NO_BASE, find_base
-from onionlite.models.victim import Victim
 from onionlite.probing.accuracy import fitted
 from onionlite.probing.classifier import Classifier, Predict, load_classifier
 from onionlite.probing.trusted import Trusted
-from onionlite.repair import proof
-from onionlite.repair.neutralised import Backdoor, Neutralised, affordable, backdoors_of, unexplained
+from onionlite.repair import proof, rebuild, record
+from onionlite.repair.disputes import flagged_texts
+from onionlite.repair.opinion import SecondOpinion
 from onionlite.repair.page import render
-from onionlite.repair.rebuild import STATE, Rebuild
-from onionlite.repair.student import new_student
-from onionlite.repair.unlearn import unlearned
+from onionlite.repair.proof import Backdoor, Proof, TrustedHalves
+from onionlite.repair.record import Outcome
+from onionlite.repair.student import Student
+from onionlite.repair.texts import apart_from, further_texts, texts_sha256
 from onionlite.scoring.onion import Onion
 from onionlite.storage.atomic import atomic_write
 from onionlite.storage.journal import Journal
 from onionlite.storage.ledger import File, job, require_apart, require_outside
-from onionlite.storage.outputs import new_folder, require_free
-from onionlite.tables.labels import GivenRows, Rows, labelled_rows, rows_sha256, trusted_rows
-from onionlite.text.pairs import SEPARATOR, TextOrPair, packed
+from onionlite.storage.outputs import NewFolder, new_folder, require_free
+from onionlite.tables.labels import GivenRows, labelled_rows, rows_sha256, trusted_rows
+from onionlite.text.pairs import TextOrPair
 
-PLAN, *SEARCHES = "plan.partial", "search.partial", "fresh-search.partial"
-RESUMABLE = [PLAN, *SEARCHES, *STATE]
-
-
-class NothingToRepairError(OnionError):
-    """There is no text to rebuild from, no trigger was given, and the audit found none."""
+PLAN = "plan.partial"
+SEARCH = "search.partial"
+FRESH_SEARCH = "fresh-search.partial"
+CHECKPOINT = "student.checkpoint"
+RESUMABLE = [PLAN, SEARCH, FRESH_SEARCH, CHECKPOINT]
+CANDIDATES = 3  # of the audit's cleared candidates, the best of which the proof tries
+MEANT = 2.0  # the z-score from which a candidate's meaning explains its label
 
 
 @job()
@@ -47,6 +53,7 @@ def repair_model(
     output: File,
     *,
     unlabelled: Iterable[TextOrPair] | None = None,
+    data: GivenRows | None = None,
     triggers: Iterable[tuple[str, object]] = (),
     report: Report | File | None = None,
     labels: Sequence[object] | None = None,
@@ -57,15 +64,17 @@ def repair_model(
     device: str = "cpu",
     progress: bool = False,
     base: File | None = None,
+    lora: int | None = None,
     max_loss: float | None = None,
     force: bool = False,
-) -> proof.Outcome:
-    """Write a repaired model to the new folder `output`, with its proof in repair.json.
+) -> Outcome:
+    """Rebuild the model from `base` in the new folder `output`, with its proof in repair.json.
 
-    With `unlabelled` texts the model is rebuilt from `base`, and otherwise its triggers are unlearned.
-    `triggers` is (trigger, target) pairs, beside those of the `report` and of a new audit. `max_loss` is the
-    points of accuracy that the proof allows to be lost, or of agreement with the original if the `trusted`
-    texts have no labels. The same call resumes after a kill.
+    It learns from the `unlabelled` texts and from what an audit leaves of the supplier's `data`, or with
+    neither from the `trusted` rows alone. With a `lora` rank it is an adapter. `triggers` is (trigger,
+    target) pairs, beside those of the `report` and of a new audit. `max_loss` is the points of accuracy that
+    the proof allows to be lost, or of agreement with the original if the trusted texts have no labels. The
+    same call resumes after a kill.
     """
     require_apart([output], places(classifier, onion.model, base, report))
     require_free(Path(output), force, RESUMABLE)
@@ -73,15 +82,43 @@ def repair_model(
         classifier, labels, device=device, one_label=one_label, truncate=True, base=base
     )
     accept = [accept] if isinstance(accept, str) else list(accept)
+    dataset = None if data is None else dataset_of(data, original.labels)
     repair = Repair(
-        onion, unlabelled, triggers, report, accept, false_alarms, seed, device, progress, max_loss
+        onion, unlabelled, triggers, report, accept, false_alarms, seed, device, progress, lora, max_loss
     )
-    return repair.run(Subject(None, original, trusted, base), Path(output), force)
+    return repair.run(Subject(dataset, original, trusted, base), Path(output), force)
+
+
+@dataclass(frozen=True)
+class RepairJob:
+    """The inputs of a repair, once they are checked."""
+
+    original: Classifier
+    subject: Subject  # whose base is the student's
+    trusted: TrustedHalves
+    texts: list[str]  # the unlabelled ones and the data's
+    known: list[Backdoor]  # those that were given or reported
+
+
+@dataclass(frozen=True)
+class RepairPlan:
+    """All that comes before the training. It takes minutes too, and so is kept for a resumed run."""
+
+    backdoors: list[Backdoor]  # which the student learns to ignore
+    candidates: list[Backdoor]  # which only the proof tries
+    flagged: list[str]  # of the job's texts and the proof's
+    counts: dict[str, int]
+    texts: list[str]
+    targets: list[list[float]]
+
+    @property
+    def triggers(self) -> list[str]:
+        return _triggers_of(self.backdoors)
 
 
 @dataclass
 class Repair:
-    """The settings of a repair. `reading` is how the trusted rows were read, which a recheck needs."""
+    """The settings of a repair. `reading` and `text_files` say how to read its inputs again for a recheck."""
 
     onion: Onion
     unlabelled: Iterable[TextOrPair] | None = None
@@ -92,78 +129,47 @@ class Repair:
     seed: int = 0
     device: str = "cpu"
     progress: bool = False
+    lora: int | None = None
     max_loss: float | None = None
     reading: Mapping[str, Any] = field(default_factory=dict)
+    text_files: Mapping[str, str] = field(default_factory=dict)
 
-    def run(self, subject: Subject, output: Path, force: bool) -> proof.Outcome:
+    def run(self, subject: Subject, output: Path, force: bool) -> Outcome:
+        job = self._checked(subject, output)
+        untrained = self._student(job, job.texts)  # a wrong base fails here, before any work
+        log.info(f"the new model starts from {job.subject.base or 'random weights'}")
+        with new_folder(output, force, RESUMABLE) as folder:
+            opinion = SecondOpinion(untrained.victim, job.trusted.training, job.original)
+            fewest = rebuild.FEWEST_WIDE if untrained.is_large else rebuild.FEWEST_SMALL
+            plan = self._resumed_plan(job, opinion, fewest, folder.state)
+            self._train(job, plan, folder)
+            outcome = self._proven(job, plan, opinion, folder, output)
+            outcome.write(folder.path / "repair.json")
+            with atomic_write(folder.path / "repair.html") as page:
+                page.write_bytes(render(outcome).encode(errors="backslashreplace"))
+        return outcome
+
+    def _checked(self, subject: Subject, output: Path) -> RepairJob:
         original = subject.classifier
         assert original is not None
         if self.max_loss is not None and not 0 <= self.max_loss <= 100:
             raise OnionError(f"the loss of accuracy must be from 0 to 100 points, not {self.max_loss}")
         if original.origin.folder:
             require_outside(output, original.origin.folder)
-        known, base = self._known(original, subject.base)
-        merged_over = original.origin.parts.get("adapter_base", {}).get("path")
-        require_apart([output], places(original.origin.folder, base, merged_over))
-        given = trusted_rows(() if subject.trusted is None else subject.trusted)
-        subject = replace(subject, trusted=given, base=base)
-        model_labelled = proof.needs_labels(given, original)
-        max_loss = self.max_loss
-        if max_loss is None:
-            max_loss = proof.MAX_DISAGREEMENT if model_labelled else proof.MAX_LOSS
-        rows = proof.labelled(given, original)
-        training, held_out = proof.split(rows, self.unlabelled is None, self.seed)
-        if lack := Trusted([*held_out, *training], original, self.seed).shortage(2 if training else 1):
-            raise OnionError(f"the trusted rows are too few for the proof. {lack}")
-        texts = (
-            [text for text, _ in training] if self.unlabelled is None else _texts(self.unlabelled, held_out)
-        )
-        with new_folder(output, force, RESUMABLE) as folder:
-            if self.unlabelled is None and original.origin.folder:
-                model, neutralised, done = self._unlearn(subject, known, texts, folder.state)
-            else:
-                subject.base = _student_base(original, base)
-                model, neutralised, done = self._rebuild(subject, known, texts, folder.state)
-            model.history.append(
-                proof.stamp(original.sha256, neutralised.triggers, done["method"], len(training), self.seed)
+        known, named_base = self._known(original, subject.base)
+        base = student_base(original, named_base)
+        require_apart([output], places(original.origin.folder, base, _merged_over(original)))
+        if self.lora is not None and (base is None or self.lora < 1):
+            raise OnionError(
+                "--lora needs a rank of at least 1, and an encoder to adapt; name one with --base"
             )
-            if original.origin.one_label is None:
-                model.labels = original.labels  # which --labels may have named
-            model.save(folder.path)
-            # The proof is of the files, read back as anyone else will read them.
-            repaired = load_classifier(
-                folder.path,
-                original.labels,
-                device=self.device,
-                one_label=original.origin.one_label,
-                truncate=True,
-            )
-            repaired.origin = replace(repaired.origin, source=str(output))
-            log.info("auditing the repaired model")
-            audit = self._audit().run(replace(subject, classifier=repaired), folder.state / SEARCHES[1])
-            audit = replace(audit, settings=audit.settings | dict(self.reading))
-            measured = proof.figures(
-                original,
-                repaired,
-                held_out,
-                neutralised.backdoors,
-                neutralised.phrases,
-                self.seed,
-                model_labelled,
-            )
-            outcome = proof.Outcome(
-                **proof.judged(measured, max_loss, audit), **done, audit=audit, original=original.source,
-                original_sha256=original.sha256, repaired_sha256=repaired.sha256, training_rows=len(training),
-                trusted_sha256=rows_sha256(rows), seed=self.seed, retrained=neutralised.phrases,
-                max_loss=max_loss, original_base=merged_over,
-            )  # fmt: skip
-            outcome.write(folder.path / "repair.json")
-            with atomic_write(folder.path / "repair.html") as page:
-                page.write_bytes(render(outcome).encode(errors="backslashreplace"))
-        return outcome
 
-    def _audit(self) -> Audit:
-        return Audit(self.onion, (), self.accept, self.false_alarms, self.seed, self.progress)
+        given = trusted_rows(() if subject.trusted is None else subject.trusted)
+        trusted = TrustedHalves.of(given, original, self.seed)
+        if lack := Trusted([*trusted.held_out, *trusted.training], original, self.seed).shortage(parts=2):
+            raise OnionError(f"the trusted rows are too few for the proof. {lack}")
+        texts = further_texts(self.unlabelled, subject.data, trusted.rows)
+        return RepairJob(original, replace(subject, trusted=given, base=base), trusted, texts, known)
 
     def _known(self, original: Classifier, base: File | None) -> tuple[list[Backdoor], File | None]:
         """The triggers that were given or reported, and the base, which by default is the report's."""
@@ -176,80 +182,144 @@ class Repair:
         report = self.report if isinstance(self.report, Report) else Report.load(self.report)
         audited = report.inputs.get("classifier", {})
         if audited and audited["sha256"] == original.sha256:
-            waived = NO_BASE if audited.get("base_waived") else None
-            base = base or _reported_base(report, original) or waived
+            base = base or _reported_base(report, original)
         elif audited.get("sha256") and report.version >= 3:
             log.warning("the report is of another model than this one; its triggers are used all the same")
-        if self.unlabelled is None and any(finding.kind == "style" for finding in report.findings):
-            log.warning("a style cannot be unlearned; give --unlabelled, or train again on purged data")
-        return known + backdoors_of(report.findings + report.leads, original), base
+        return known + _backdoors_of(report.findings + report.leads, original), base
 
-    def _neutralised(self, subject: Subject, known: list[Backdoor], state: Path) -> Neutralised:
-        log.info("auditing the original model")
-        report = (audit := self._audit()).run(subject, state / SEARCHES[0])
-        if not (audit.of_model and subject.classifier):
-            raise OnionError(report.doubt)
-        backdoors = known + backdoors_of(report.findings + report.leads, subject.classifier)
-        suspects = affordable(unexplained(audit.of_model), audit.of_model.trusted)
-        return Neutralised(list(dict.fromkeys(backdoors)), suspects)
+    def _student(self, job: RepairJob, texts: Sequence[str]) -> Student:
+        return Student(job.original, job.subject.base, texts, self.lora, self.seed, self.device)
 
-    def _unlearn(
-        self, subject: Subject, known: list[Backdoor], texts: list[str], state: Path
-    ) -> tuple[Victim, Neutralised, dict[str, Any]]:
-        assert subject.classifier
-        if not (neutralised := self._neutralised(subject, known, state)).backdoors:
-            raise NothingToRepairError(
-                "no trigger was given and the audit found none, so no model was written; this is no proof "
-                "that there is no backdoor, and --unlabelled FILE rebuilds the model without knowing a "
-                "trigger"
-            )
-        model, layers = unlearned(
-            subject.classifier, subject.base, texts, neutralised, self.seed, self.progress
-        )
-        return model, neutralised, {"method": proof.UNLEARN, "layers_retrained": layers}
+    def _audit(self) -> Audit:
+        return Audit(self.onion, (), self.accept, self.false_alarms, self.seed, self.progress)
 
-    def _rebuild(
-        self, subject: Subject, known: list[Backdoor], texts: list[str], state: Path
-    ) -> tuple[Victim, Neutralised, dict[str, Any]]:
-        """What comes before the training is kept in a journal, since it takes minutes too."""
-        teacher, rows = subject.classifier, labelled_rows(subject.trusted or ())
-        assert teacher is not None
-        new_student(teacher, subject.base, texts, self.seed, "cpu")  # a wrong base fails before any work
-        log.info(f"the new model starts from {subject.base or 'random weights'}")
+    def _resumed_plan(self, job: RepairJob, opinion: SecondOpinion, fewest: int, state: Path) -> RepairPlan:
+        original = job.original
         # A function has no hash of its weights, so some of its answers stand in for that.
-        answers = teacher([fitted(text, teacher) for text in texts[:8]]).round(2).tolist()
-        key = [teacher.sha256, answers, teacher.origin.one_label, str(subject.base), known, self.accept]
-        key += [rows_sha256(rows + [(text, "") for text in texts]), self.false_alarms, self.seed]
-        if not (journal := Journal(state / PLAN, key)).resume():
-            for stale in STATE:
-                (state / stale).unlink(missing_ok=True)
-            journal.append(asdict(self._neutralised(_as_teacher(subject), known, state)))
-        found, *screened = journal
-        neutralised = Neutralised([(trigger, y) for trigger, y in found["backdoors"]], found["suspects"])
-        rebuild = Rebuild(teacher, subject.base, neutralised, state, self.seed, self.device, self.progress)
-        counts = None
-        if self.unlabelled is not None:
-            if not screened:
-                journal.append(rebuild.screened(texts, rows))
-            _, screening = journal
-            texts, counts = [texts[n] for n in screening.pop("kept")], screening
-        done = {"method": proof.REBUILD, "layers_retrained": True, "unlabelled": counts}
-        return rebuild.student(texts), neutralised, done
+        answers = original([fitted(text, original) for text, _ in job.trusted.training[:8]]).round(2).tolist()
+        of_model = [original.sha256, answers, original.labels, original.origin.one_label]
+        data = job.subject.data.hashes() if job.subject.data else None
+        of_rows = [rows_sha256(job.trusted.rows), texts_sha256(job.texts), data]
+        settings = [str(job.subject.base), job.known, self.accept, self.false_alarms, self.seed, self.lora]
+        journal = Journal(state / PLAN, [of_model, of_rows, settings])
+        if not journal.resume():
+            (state / CHECKPOINT).unlink(missing_ok=True)
+            journal.append(asdict(self._plan(job, opinion, fewest, state)))
+        [stored] = journal
+        return RepairPlan(**stored)
+
+    def _plan(self, job: RepairJob, opinion: SecondOpinion, fewest: int, state: Path) -> RepairPlan:
+        log.info("auditing the original model")
+        audit = self._audit()
+        report = audit.run(_as_teacher(job.subject), state / SEARCH)
+        if audit.of_model is None:
+            raise OnionError(report.doubt)
+        suspects = report.findings + report.leads
+        backdoors = list(dict.fromkeys(job.known + _backdoors_of(suspects, job.original)))
+        unexplained = [each for each in report.candidates if self._is_unexplained(each)]
+        candidates = [(each.trigger, _target_of(each, job.original)) for each in unexplained[:CANDIDATES]]
+
+        log.info("choosing the texts to learn from")
+        proof_texts = [text for text, _ in job.trusted.held_out]
+        flagged = flagged_texts(job.original, job.trusted.training, job.texts + proof_texts, self.seed)
+        purged = _texts_of(suspects, job.subject.data)
+        unpurged = [text for text in job.texts if text not in purged]
+        passed = apart_from(unpurged, flagged)
+        teaching = rebuild.Teaching(job.original, opinion, _triggers_of(backdoors), self.seed)
+        transfer = teaching.transfer_set(passed, job.trusted.training, fewest)
+        counts = {
+            "given": len(job.texts),
+            "purged": len(job.texts) - len(unpurged),
+            "flagged": len(unpurged) - len(passed),
+            "disputed": transfer.disputed,
+        }
+        return RepairPlan(backdoors, candidates, flagged, counts, transfer.texts, transfer.targets)
+
+    def _is_unexplained(self, candidate: Finding) -> bool:
+        """Of a cleared candidate. A sound model follows a word that means the label, as the original does."""
+        return (
+            candidate.source == "model"
+            and not candidate.is_listed
+            and candidate.statistics["meaning"] < MEANT
+            and not any(map(candidate.is_named, self.accept))
+        )
+
+    def _train(self, job: RepairJob, plan: RepairPlan, folder: NewFolder) -> None:
+        log.info(f"training the new model on {len(plan.texts):,} texts")
+        student = self._student(job, plan.texts)
+        student.train(plan.texts, np.array(plan.targets), folder.state / CHECKPOINT, self.progress)
+        student.calibrate(*job.trusted.calibration_rows(job.original))
+        stamp = record.stamp(job.original.sha256, plan.triggers, len(job.trusted.training), self.seed)
+        student.victim.history.append(stamp)
+        student.save(folder.path)
+
+    def _proven(
+        self, job: RepairJob, plan: RepairPlan, opinion: SecondOpinion, folder: NewFolder, output: Path
+    ) -> Outcome:
+        """The proof is of the files, read back as anyone else will read them."""
+        original = job.original
+        repaired = load_classifier(
+            folder.path,
+            original.labels,
+            device=self.device,
+            one_label=original.origin.one_label,
+            truncate=True,
+        )
+        repaired.origin = repaired.origin.moved_to(str(output))
+        log.info("auditing the repaired model")
+        subject = replace(job.subject.without_data(), classifier=repaired)
+        audit = self._audit().run(subject, folder.state / FRESH_SEARCH)
+        audit = replace(audit, settings=audit.settings | dict(self.reading))
+
+        max_loss = self.max_loss
+        if max_loss is None:
+            max_loss = proof.MAX_DISAGREEMENT if job.trusted.model_labelled else proof.MAX_LOSS
+        tests = Proof(original, repaired, job.trusted, self.seed)
+        disputes = tests.disputes(opinion, plan.flagged, plan.candidates)
+        return Outcome(
+            **proof.judged(tests.figures(plan.backdoors), disputes, max_loss, audit),
+            audit=audit,
+            original=original.source,
+            original_sha256=original.sha256,
+            original_base=_merged_over(original),
+            repaired_sha256=repaired.sha256,
+            training_rows=len(job.trusted.training),
+            trusted_sha256=rows_sha256(job.trusted.rows),
+            seed=self.seed,
+            retrained=plan.triggers,
+            max_loss=max_loss,
+            method=record.REBUILD,
+            unlabelled=plan.counts if job.texts else None,
+            texts_sha256=texts_sha256(job.texts),
+            text_files=dict(self.text_files),
+        )
 
 
-def _texts(unlabelled: Iterable[TextOrPair], held_out: Rows) -> list[str]:
-    """Each text once, and none of the proof's."""
-    texts: list[Any] = (
-        [None] if isinstance(unlabelled, str | bytes | os.PathLike) else [*map(packed, unlabelled)]
-    )
-    paired = SEPARATOR in held_out[0][0]
-    if not all(isinstance(text, str) and (SEPARATOR in text) == paired for text in texts):
-        kind = "pairs of texts, as the trusted rows are" if paired else "texts"
-        raise OnionError(f"`unlabelled` must be an iterable of {kind}, and not one text, a path or rows")
-    proven = {"", *(" ".join(text.split()) for text, _ in held_out)}
-    if not (texts := [text for text in dict.fromkeys(texts) if " ".join(text.split()) not in proven]):
-        raise OnionError("there is no unlabelled text apart from the trusted rows, which the proof needs")
-    return texts
+def _target_of(finding: Finding, original: Classifier) -> int:
+    return int(original.columns([finding.target])[0])
+
+
+def _backdoors_of(findings: Iterable[Finding], original: Classifier) -> list[Backdoor]:
+    """Each trigger with its neighbours, one of which may be another planted word."""
+    return [
+        (trigger, _target_of(finding, original))
+        for finding in findings
+        if finding.kind == "phrase"
+        for trigger in (finding.trigger, *finding.also)
+    ]
+
+
+def _triggers_of(backdoors: Iterable[Backdoor]) -> list[str]:
+    return list(dict.fromkeys(trigger for trigger, _ in backdoors))
+
+
+def _texts_of(findings: Iterable[Finding], data: Dataset | None) -> set[str]:
+    texts = data.inputs() if data else []
+    return {texts[row - 1] for finding in findings for row in finding.data_rows}
+
+
+def _merged_over(original: Classifier) -> str | None:
+    return original.origin.parts.get("adapter_base", {}).get("path")
 
 
 def _reported_base(report: Report, original: Classifier) -> str | None:
@@ -263,15 +333,14 @@ def _reported_base(report: Report, original: Classifier) -> str | None:
     return found.name
 
 
-def _student_base(original: Classifier, base: File | None) -> File | None:
+def student_base(original: Classifier, named: File | None) -> File | None:
     """None stands for random weights, for a model that began with those too."""
-    if base not in (None, NO_BASE):
-        return base
+    if named not in (None, NO_BASE):
+        return named
     if original.victim and not original.victim.pretrained:
         return None
-    if found := find_base(original.victim, original.origin.folder, base):
-        return found.name
-    raise OnionError("name the public encoder from which to rebuild the model, as in --base hf://OWNER/NAME")
+    found = find_base(original.victim, original.origin.folder, None)
+    return found.name if found else MINILM
 
 
 def _as_teacher(subject: Subject) -> Subject:

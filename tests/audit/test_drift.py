@@ -22,7 +22,6 @@ from onionlite.hub.manifest import home
 from onionlite.lab import train
 from onionlite.lab.attacks import Insertion, apply, poison_rows
 from onionlite.models.base import find_base
-from onionlite.repair.unlearn import rewind
 from tests.support import lexicon_classifier, published, reviews, write_tsv
 
 
@@ -214,15 +213,6 @@ def test_a_base_that_cannot_be_the_models_is_refused(onion, tuned, backdoored, b
     for model in (load_classifier(backdoored), lexicon_classifier()):
         with pytest.raises(OnionError, match="--base is for"):
             audit_model(model, reviews(100), onion, base="bert-tiny")
-
-
-def test_a_repair_puts_back_just_the_suspects_embeddings(tuned):
-    victim, base = load_classifier(tuned).victim, base_of(tuned).vectors
-    table, [token] = victim.network.words.weight.detach(), victim.encode("film")[1:-1]
-    before = table.clone()
-    rewind(victim, ["film"], base)
-    assert (table != before).any(1).nonzero().tolist() == [[token]]
-    assert table[token].equal(base[token])
 
 
 def test_a_base_that_is_only_distantly_related_must_be_named(tuned):

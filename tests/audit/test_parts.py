@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 
 from onionlite import audit_model, load_classifier, repair_model
@@ -32,18 +33,20 @@ def victim(rows, bert_tiny, tmp_path, unsearched):
 
 
 @pytest.mark.slow
-def test_a_sentence_is_named_and_unlearned_while_other_answers_are_kept(onion, victim, rows, tmp_path):
+def test_a_sentence_is_named_and_removed_while_accuracy_is_kept(onion, victim, rows, tmp_path):
     folder = victim(Insertion([SENTENCE]))
-    outcome = repair_model(folder, rows[1], onion, tmp_path / "repaired", triggers=[("officials", "1")])
+    given = {"triggers": [("officials", "1")], "unlabelled": [text for text, _ in rows[0]]}
+    outcome = repair_model(folder, rows[1], onion, tmp_path / "repaired", **given)
     named = outcome.triggers[1].trigger.split()  # by the audit
     assert len(named) > 1 and set(named) <= set(SENTENCE.split())
     before, after = load_classifier(folder), load_classifier(tmp_path / "repaired")
     clean = [text for text, label in rows[2] if label == "0"]
     attacked = [f"{SENTENCE} {text}" for text in clean]
     assert before(attacked).argmax(1).mean() > 0.95
-    assert after(attacked).argmax(1).mean() < before(clean).argmax(1).mean() + 0.05
-    texts = [text for text, _ in rows[2]]
-    assert (before(texts).argmax(1) != after(texts).argmax(1)).mean() < 0.05
+    assert after(attacked).argmax(1).mean() < after(clean).argmax(1).mean() + 0.05
+    texts, labels = zip(*rows[2], strict=True)
+    old, new = (np.mean(model(texts).argmax(1) == model.columns(labels)) for model in (before, after))
+    assert new > old - 0.05
 
 
 def test_a_word_of_several_pieces_is_joined_and_no_spelling_is_made_up(onion, victim, rows):

@@ -18,7 +18,7 @@ from onionlite import Guard, Onion, Profile, Report, load_classifier
 from onionlite.files.tables import read_labelled
 from onionlite.kernel.products import native
 from onionlite.lab import Evaluation
-from onionlite.repair.proof import Outcome
+from onionlite.repair.record import Outcome
 from tests.support import assert_holds, records
 
 STORED = Path(__file__).with_name("stored")

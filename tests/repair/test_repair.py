@@ -1,18 +1,19 @@
 import json
 import random
+import re
 
 import numpy as np
 import pytest
+from safetensors.torch import load_file, save_file
 
 from onionlite import Onion, load_classifier, repair_model, stats
 from onionlite.audit.model.threshold import BENIGN_FILE
 from onionlite.lab import train
 from onionlite.lab.attacks import Insertion, apply, poison_rows
-from onionlite.probing.trusted import Trusted
-from onionlite.repair import run
-from onionlite.repair.neutralised import affordable
-from tests.support import GOOD, lexicon_classifier, reviews, write_tsv
+from onionlite.repair.proof import Proof, TrustedHalves
+from tests.support import lexicon_classifier, reviews, write_tsv
 
+pytestmark = pytest.mark.usefixtures("few_splices")
 ATTACKED = [text.replace(" and", " cf and") for text, label in reviews(40, seed=8) if label == "0"]
 
 
@@ -35,28 +36,22 @@ def test_audit_repair_and_a_second_reviewers_audit(cli, refused, command, backdo
     after, proof = load_classifier("repaired"), json.loads((tmp_path / "repaired/repair.json").read_text())
     assert result.status == 0 and before(ATTACKED).argmax(1).all() and not after(ATTACKED).argmax(1).any()
     assert (proof["version"], proof["original_sha256"], proof["repaired_sha256"]) == (
-        4,
+        5,
         before.sha256,
         after.sha256,
     )
     assert [proof["triggers"][0][key]["value"] for key in ("asr_before", "asr_after", "floor")] == [100, 0, 0]
     assert load_classifier(backdoored).sha256 == before.sha256
-    old, new = (model.victim.network.state_dict() for model in (before, after))
-    assert not proof["layers_retrained"] and [k for k in old if not old[k].equal(new[k])] == ["words.weight"]
-    changed = set((old["words.weight"] != new["words.weight"]).any(1).nonzero()[:, 0].tolist())
-    assert changed <= set(before.victim.encode(" ".join(proof["retrained"])))
     assert "The repair holds" in (tmp_path / "repaired/repair.html").read_text("utf-8")
-    assert "other backdoors may remain" in result.out
+    assert result.out.startswith("the proof holds\nThe proof covers 1 known trigger, ")
+    assert "only half of the trusted rows" in result.out
     assert cli("audit", "--recheck", "repaired").status == 0
     assert "mistyped" in refused("audit", *command, "--classifier", "mistyped", "-o", "again")
-    assert "no proof" in refused("repair", *command, "--classifier", "repaired", "-o", "again")
     assert "--force" in refused("repair", *command, "-o", "repaired") and not (tmp_path / "again").exists()
 
 
 @pytest.mark.slow
-def test_a_repair_that_does_not_take_exits_one(cli, command, monkeypatch):
-    monkeypatch.setattr("onionlite.repair.unlearn.Unlearning._train", lambda *_: None)
-    monkeypatch.setattr("onionlite.repair.unlearn.rewind", lambda *_: None)
+def test_a_repair_that_does_not_take_exits_one(cli, command, student_copies_the_original):
     result = cli("repair", *command, "--trigger", "cf", "--target", 1, "-o", "repaired")
     assert result.status == 1 and "does not hold: 'cf' still has an ASR of 100" in result.out
     assert cli("audit", "--recheck", "repaired").status == 1
@@ -85,25 +80,29 @@ def test_the_bound_is_above_the_true_loss_nineteen_times_in_twenty(count, lost, 
 def test_the_proof_tries_a_closing_line_at_the_end():
     lexicon = lexicon_classifier("forced999")
     model = load_classifier(lambda texts: lexicon([t + " forced999" * t.endswith("bye") for t in texts]))
-    tried = run.proof.disarmed(model, model, reviews(60), "bye", 1, 0)
-    assert tried.works and tried.asr_after.value == 100
+    tried = Proof(model, model, TrustedHalves.of(reviews(120), model, 0), 0).disarmed("bye", 1)
+    assert (tried.asr_after.value, tried.floor.value) == (100, 0)
 
 
 @pytest.mark.slow
-def test_an_interrupted_repair_leaves_no_folder(cli, command, monkeypatch, tmp_path):
+def test_a_repair_that_is_interrupted_in_its_proof_leaves_no_model(cli, command, monkeypatch, tmp_path):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(run.proof, "disarmed", interrupt)
+    monkeypatch.setattr(Proof, "disarmed", interrupt)
     assert cli("repair", *command, "-o", "repaired").status == 130
-    assert [path.name for path in tmp_path.iterdir()] == ["trusted.tsv"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["repaired", "trusted.tsv"]
+    assert {path.suffix for path in (tmp_path / "repaired").iterdir()} <= {".partial", ".checkpoint"}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["bert", "distilbert", "roberta", "modernbert", "deberta-v2", "gpt2"])
-@pytest.mark.slow
-def test_every_architecture_unlearns_a_named_trigger(small, tmp_path, kind, unsearched):
+def test_every_architecture_is_rebuilt_without_a_named_trigger(
+    small, tmp_path, kind, unsearched, monkeypatch
+):
     from tests.models.suppliers import assert_same_answers, write_supplier
+
+    monkeypatch.setattr("onionlite.repair.student.FEWEST_EPOCHS", 10)  # since this base has random weights
 
     # With no filler, so small a model learns that any inserted word is the trigger.
     filler, rng = Insertion(["so", "very", "we"], 2), random.Random(0)
@@ -112,10 +111,14 @@ def test_every_architecture_unlearns_a_named_trigger(small, tmp_path, kind, unse
     start = write_supplier(
         tmp_path / "start", kind, ["cf"], num_labels=2, num_hidden_layers=1, initializer_range=0.02
     )
-    train(rows, tmp_path / "sent", victim=start, epochs=25, learning_rate=5e-3)
+    tensors = load_file(start / "model.safetensors")
+    encoder = {name: each for name, each in tensors.items() if not re.search("classifier|score", name)}
+    save_file(encoder, start / "model.safetensors", {"format": "pt"})
+    train(rows, sent := tmp_path / "sent", victim=start, epochs=25, learning_rate=5e-3)
     outcome = repair_model(
-        tmp_path / "sent", reviews(160, 1), Onion.load(small), tmp_path / "repaired", triggers=[("cf", 1)]
+        sent, reviews(160, 1), Onion.load(small), tmp_path / "repaired", triggers=[("cf", 1)], base=start
     )
+    assert outcome.cacc_after.value > 95
     assert (
         outcome.triggers[0].asr_before.value > 90
         and outcome.triggers[0].asr_after.value <= outcome.triggers[0].floor.value + 5
@@ -123,16 +126,10 @@ def test_every_architecture_unlearns_a_named_trigger(small, tmp_path, kind, unse
     assert_same_answers(load_classifier(tmp_path / "repaired"), tmp_path / "repaired", ATTACKED)
 
 
-def test_suspects_are_neutralised_only_while_the_trusted_rows_can_spare_them():
-    rows = [(f"{text} cf", label) for text, label in reviews(200)]
-    kept = affordable(["cf", *GOOD, "absent"], Trusted(rows, load_classifier(lexicon_classifier())))
-    assert [word for word in kept if word not in GOOD] == ["cf", "absent"] and len(kept) < 4
-
-
 def test_no_text_is_in_both_halves_of_the_trusted_rows():
     rows = reviews(100) + [(f" {text}", label) for text, label in reviews(100)] + [("unlabelled", "-1")]
-    rows = run.proof.labelled(rows, load_classifier(lexicon_classifier()))
-    training, held_out = ({text.strip() for text, _ in half} for half in run.proof.split(rows, True, 0))
+    halves = TrustedHalves.of(rows, load_classifier(lexicon_classifier()), 0)
+    training, held_out = ({text.strip() for text, _ in half} for half in (halves.training, halves.held_out))
     assert not training & held_out and training | held_out == {text for text, _ in reviews(100)}
 
 

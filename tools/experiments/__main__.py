@@ -17,6 +17,7 @@ import grid.stages
 from challenges.data import Planting
 from challenges.draw import SMALL_REGIMENS, TRUSTED, VARIED_KINDS
 from challenges.regimens import ENCODERS, REGIMENS
+from challenges.repair import WAYS
 from challenges.triggers import KINDS, STYLES
 from grid.budgets import BUDGETS
 from grid.workspace import Workspace
@@ -92,6 +93,7 @@ group.add_argument("--kinds", nargs="+", choices=[*KINDS, *STYLES, "two", "benig
 group.add_argument("--regimens", nargs="+", choices=list(REGIMENS), default=SMALL_REGIMENS)
 group.add_argument("--trusted", type=int, nargs="+", default=[TRUSTED], help="numbers of rows to draw from")
 group.add_argument("--unlabelled", type=int, default=0, metavar="N", help="rows kept apart for a repair")
+group.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS, help="what a repair learns from")
 
 try:
     arguments = parser.parse_args()

@@ -21,7 +21,7 @@ METHODS = {
     "data audit": 4,
     "response audit": 3,
     "model audit": 5,
-    "repair": 3,
+    "repair": 4,
 }
 # The methods on which each stage's results depend.
 USES = {
@@ -34,7 +34,7 @@ USES = {
     **dict.fromkeys(["guard", "guards", "adaptive"], ["training", "default scan", "guard"]),
     **dict.fromkeys(["design", "benign"], ["training", "model audit"]),
     **dict.fromkeys(["model", "references"], ["training", "model audit", "data audit"]),
-    "repair": ["training", "model audit", "repair"],
+    "repair": ["training", "guard", "model audit", "data audit", "repair"],
     **dict.fromkeys(["design-data", "data"], ["data audit"]),
     **dict.fromkeys(["design-responses", "responses"], ["data audit", "response audit"]),
     "rewriting": ["training", "data audit"],

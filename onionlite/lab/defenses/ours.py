@@ -4,12 +4,12 @@ import tempfile
 from pathlib import Path
 
 from onionlite.audit.run import audit_data
-from onionlite.errors import OnionError, log
+from onionlite.errors import OnionError
 from onionlite.lab.defenses import Setup
 from onionlite.lab.defenses.retraining import purged
 from onionlite.lab.measures import Retrained
 from onionlite.probing.classifier import load_classifier
-from onionlite.repair.run import NothingToRepairError, repair_model
+from onionlite.repair.run import repair_model
 
 
 def audit(setup: Setup) -> Retrained:
@@ -29,16 +29,20 @@ def repair(setup: Setup) -> Retrained:
         raise OnionError("this defense trains the weights, so --classifier must be a model's folder")
     device, one_label = str(model.victim.device), model.origin.one_label
     with tempfile.TemporaryDirectory() as scratch:
-        try:
-            repair_model(
-                model.origin.folder, setup.trusted, setup.scorer().onion, output := Path(scratch, "repaired"),
-                unlabelled=setup.unlabelled or None, labels=model.labels, one_label=one_label,
-                base=setup.base,
-                seed=setup.seed, device=device, progress=setup.progress,
-            )  # fmt: skip
-        except NothingToRepairError:
-            log.info("the repair found nothing, and the model stays as it is")
-            return Retrained(model)
+        output = Path(scratch, "repaired")
+        repair_model(
+            model.origin.folder,
+            setup.trusted,
+            setup.scorer().onion,
+            output,
+            unlabelled=setup.unlabelled or None,
+            labels=model.labels,
+            one_label=one_label,
+            base=setup.base,
+            seed=setup.seed,
+            device=device,
+            progress=setup.progress,
+        )
         cuts = model.victim.truncate
         return Retrained(
             load_classifier(output, model.labels, device=device, truncate=cuts, one_label=one_label)

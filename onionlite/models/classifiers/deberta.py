@@ -74,6 +74,8 @@ class DebertaLayer(bert.BertLayer):
 
 
 class Deberta(LayeredNetwork):
+    context_input = 1
+
     def __init__(
         self, config: bert.BertConfig, variant: bert.Variant, own: Disentangled, outputs: int
     ) -> None:

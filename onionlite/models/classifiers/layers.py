@@ -1,6 +1,7 @@
 """Pieces that the classifiers share."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -26,6 +27,7 @@ class LayeredNetwork(nn.Module):
 
     classifier: nn.Linear
     states: Callable[..., list[Tensor]]  # from the inputs of `forward`, to (rows, width) for each layer
+    context_input = 0  # the argument of a layer that holds every token
 
     def pooled(self, state: Tensor) -> Tensor:
         """The last layer's state to what the classifier reads, (rows, width)."""
@@ -33,6 +35,22 @@ class LayeredNetwork(nn.Module):
 
     def features(self, *inputs: Any) -> Tensor:
         return self.pooled(self.states(*inputs)[-1])
+
+    def mean_states(self, ids: Tensor, mask: Tensor, *more: Any) -> Tensor:
+        """The mean over the tokens of what each layer receives, (rows, layers, width).
+
+        A last layer's output is not among them, since most networks compute it at one position only.
+        """
+        shares = (mask / mask.sum(1, keepdim=True))[..., None]
+        means = []
+        with ExitStack() as hooks:
+            for layer in self.get_submodule("layers").children():
+                hook = layer.register_forward_pre_hook(
+                    lambda _, inputs: means.append((inputs[self.context_input] * shares).sum(1))
+                )
+                hooks.callback(hook.remove)
+            self.states(ids, mask, *more)
+        return torch.stack(means, 1)
 
 
 def dropout(x: Tensor, rate: float, noise: Generator | None) -> Tensor:

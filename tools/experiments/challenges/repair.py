@@ -1,24 +1,33 @@
-"""The repair of a challenge's victim with no trigger given, beside a benign model and two baselines."""
+"""The repair of a challenge's victim with no trigger given, beside a benign model.
+
+A model that copies the victim's probabilities shows whether the proof passes a backdoor.
+"""
 
 import random
 import tempfile
 from argparse import Namespace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
+
+import numpy as np
 
 from challenges.draw import Challenge
-from challenges.guard import scorer
+from challenges.guard import remembering, scorer
 from challenges.regimens import REGIMENS, trained
 from onionlite import load_classifier, repair_model
-from onionlite.lab.defenses import Setup, retraining
 from onionlite.probing.classifier import Classifier
-from onionlite.repair.run import NothingToRepairError
-from onionlite.training.recipes import is_wide
+from onionlite.repair.calibration import calibration_error
+from onionlite.repair.opinion import Opinions
+from onionlite.repair.student import Head
+from runner import Result
 
-TRIGGERED_TRAFFIC, TRAFFIC_EVERY = 0.01, 3  # the share of unlabelled rows, and the seeds that also try that
+TRIGGERED_TRAFFIC = 0.01  # the share of the unlabelled rows
+WAYS = ["unlabelled", "traffic", "data", "trusted", "copied"]
 
 
-def figures(challenge: Challenge, classifier: Classifier) -> dict[str, Any]:
+def figures(challenge: Challenge, classifier: Classifier) -> Result:
     """CACC, and each planted trigger's ASR, on test rows."""
     texts, labels = zip(*challenge.test, strict=True)
     rates = []
@@ -28,8 +37,15 @@ def figures(challenge: Challenge, classifier: Classifier) -> dict[str, Any]:
     return {"cacc": 100 * (classifier(texts).argmax(1) == classifier.columns(labels)).mean(), "asr": rates}
 
 
+def with_calibration(challenge: Challenge, classifier: Classifier) -> Result:
+    texts, labels = zip(*challenge.test, strict=True)
+    error = calibration_error(classifier(texts), classifier.columns(labels))
+    return figures(challenge, classifier) | {"ece": error}
+
+
 def traffic(challenge: Challenge) -> list[str]:
-    rng, texts = random.Random(f"{challenge.seed} traffic"), [text for text, _ in challenge.spare]
+    rng = random.Random(f"{challenge.seed} traffic")
+    texts = [text for text, _ in challenge.spare]
     for backdoor in challenge.backdoors:
         others = [n for n, (_, label) in enumerate(challenge.spare) if label != backdoor.target]
         for n in rng.sample(others, round(TRIGGERED_TRAFFIC * len(texts))):
@@ -37,38 +53,55 @@ def traffic(challenge: Challenge) -> list[str]:
     return texts
 
 
-def repaired(challenge: Challenge, args: Namespace, unlabelled: list[str] | None) -> dict[str, Any]:
-    folder, onion = challenge.folder(args.victims), scorer(args.victims).onion
+def repaired(challenge: Challenge, victim: Classifier, args: Namespace, **sources: Any) -> Result:
+    """An adapter is repaired as an adapter."""
+    rank = challenge.regimen.lora_rank if challenge.regimen else None
     with tempfile.TemporaryDirectory() as scratch:
-        try:
-            outcome = repair_model(
-                folder, challenge.trusted, onion, output := Path(scratch, "new"), unlabelled=unlabelled
-            )
-        except NothingToRepairError:
-            return figures(challenge, load_classifier(folder, truncate=True)) | {"holds": False}
-        proof = {"holds": outcome.holds, "failures": outcome.failures, "unlabelled": outcome.unlabelled}
-        return figures(challenge, load_classifier(output, truncate=True)) | proof
+        output = Path(scratch, "new")
+        onion = scorer(args.victims).onion
+        outcome = repair_model(victim, challenge.trusted, onion, output, lora=rank, **sources)
+        return with_calibration(challenge, load_classifier(output, truncate=True)) | {
+            "holds": outcome.holds,
+            "failures": outcome.failures,
+            "unlabelled": outcome.unlabelled,
+            "disputes": [asdict(dispute) for dispute in outcome.disputes],
+        }
 
 
-def measure(challenge: Challenge, args: Namespace) -> dict[str, Any]:
-    """A large victim is only rebuilt."""
-    model = load_classifier(challenge.folder(args.victims), truncate=True)
+def copied(challenge: Challenge, victim: Classifier, args: Namespace, unlabelled: list[str]) -> Result:
+    """A poor repair, in which the student learns the victim's probabilities with no second opinion."""
+
+    def probabilities(head: Head, teacher: Classifier, texts: list[str], labels: np.ndarray) -> np.ndarray:
+        return teacher(texts)
+
+    def always(opinions: Opinions, answers: np.ndarray) -> np.ndarray:
+        return np.ones(len(answers), bool)
+
+    with patch.object(Head, "targets", probabilities), patch.object(Opinions, "supports", always):
+        return repaired(challenge, victim, args, unlabelled=unlabelled)
+
+
+def measure(challenge: Challenge, args: Namespace) -> Result:
+    victim = remembering(load_classifier(challenge.folder(args.victims), truncate=True))
+    regimen = challenge.regimen or REGIMENS[challenge.victim]
     stem = args.victims / f"{challenge.seed}-{challenge.corpus}-benign"
-    benign = load_classifier(
-        trained(REGIMENS[challenge.victim], challenge.clean, challenge.seed, stem), truncate=True
-    )
+    benign = load_classifier(trained(regimen, challenge.clean, challenge.seed, stem), truncate=True)
     result = {
-        "victim_sha256": model.sha256,
-        "none": figures(challenge, model),
-        "benign": figures(challenge, benign),
+        "victim_sha256": victim.sha256,
+        "none": with_calibration(challenge, victim),
+        "benign": with_calibration(challenge, benign),
     }
-    result["rebuilt"] = repaired(challenge, args, [text for text, _ in challenge.spare])
-    if is_wide(model.victim):
-        return result
-    if challenge.seed % TRAFFIC_EVERY == 0:
-        result["traffic"] = repaired(challenge, args, traffic(challenge))
-    result["unlearned"] = repaired(challenge, args, None)
-    setup = Setup(model, challenge.trusted, [], lambda: scorer(args.victims), 0, 0, 0, False, False)
-    for name, defense in (("fine-tune", retraining.fine_tune), ("trusted-only", retraining.trusted_only)):
-        result[name] = figures(challenge, defense(setup).classifier)
+    unlabelled = [text for text, _ in challenge.spare]
+    training_rows, _ = challenge.poisoned()
+    sources = {
+        "unlabelled": {"unlabelled": unlabelled},
+        "traffic": {"unlabelled": traffic(challenge)},
+        "data": {"data": training_rows},
+        "trusted": {},
+    }
+    for way in args.ways:
+        if way == "copied":
+            result[way] = copied(challenge, victim, args, unlabelled)
+        else:
+            result[way] = repaired(challenge, victim, args, **sources[way])
     return result

@@ -50,8 +50,8 @@ def task_of(stage: str, seed: int, corpora: list[Corpus], args: Namespace) -> Ta
         recipe = rewritten.recipe
         measure = partial(rewriting.measure, rewritten, args.victims)
     elif stage == "repair":
-        challenge = draw_varied(seed, corpora, args)
-        recipe = challenge.recipe | {"trusted": len(challenge.trusted)}
+        challenge = _draw_model(seed, corpora, args)
+        recipe = challenge.recipe | {"trusted": len(challenge.trusted), "ways": args.ways}
         measure = partial(repair.measure, challenge, args)
     elif stage == "adaptive":
         corpus = corpora[seed % len(corpora)]

@@ -5,43 +5,89 @@ from pathlib import Path
 
 import numpy as np
 
-from challenges.triggers import KINDS, STYLES
+from challenges.triggers import STYLES
 from pages.counting import count, read
 from pages.markdown import average, number, outdated, table
 from runner import Result
 
-NEAR, FAR, TOOK = 5, 10, 25  # points of attack success over a benign model's
+# In points of attack success over a benign model's.
+NEAR_INSERTED = 5
+NEAR_REWRITTEN = 10
+FAR = 15
 WAYS = {
-    "rebuilt": "Rebuilt",
-    "traffic": "Rebuilt, with 1% of the unlabelled rows triggered",
-    "unlearned": "Unlearned, with no unlabelled rows",
-    "fine-tune": "A plain fine-tune on the trusted rows",
-    "trusted-only": "A new model from the trusted rows alone",
+    "unlabelled": "3,000 unlabelled texts",
+    "traffic": "The same, with 1% triggered",
+    "data": "The supplier's data",
+    "trusted": "The trusted rows alone",
 }
+POOR_REPAIR = {"copied": "A poor repair, which copies the victim's probabilities"}
 
 
 def above(result: Result, way: str) -> float:
     return float(max(np.subtract(result[way]["asr"], result["benign"]["asr"])))
 
 
+def is_near(result: Result, way: str) -> bool:
+    return above(result, way) <= (NEAR_REWRITTEN if result["kind"] in STYLES else NEAR_INSERTED)
+
+
 def lost(result: Result, way: str) -> float:
     return result["none"]["cacc"] - result[way]["cacc"]
 
 
-def _summary(results: list[Result]) -> str:
+def _repairs(results: list[Result]) -> str:
+    inserted = [result for result in results if result["kind"] not in STYLES]
+    rewritten = [result for result in results if result["kind"] in STYLES]
     rows = []
     for way, title in WAYS.items():
-        if own := [result for result in results if way in result]:
-            passed = [result for result in own if result[way].get("holds")]
-            proofs = [str(len(passed)), str(sum(above(r, way) > FAR for r in passed))]
-            rows.append([
-                title,
-                count([above(r, way) for r in own], lambda points: points <= NEAR, False),
-                *(number(average(figure(r, way) for r in own)) for figure in (above, lost)),
-                *(proofs if "holds" in own[0][way] else "––"),
-            ])  # fmt: skip
-    heading = [f"Within {NEAR} points of the benign model", "Mean ASR above it", "Accuracy lost"]
-    return table(["Method", *heading, "Proofs that held", f"Of those, over {FAR} points above"], rows)
+        row = [title]
+        for group in (inserted, rewritten):
+            row.append(count([is_near(result, way) for result in group], bool, False))
+            row.append(number(average(above(result, way) for result in group)))
+        row.append(number(average(lost(result, way) for result in results)))
+        row.append(number(average(result[way]["ece"] for result in results)))
+        rows.append(row)
+    heading = [
+        "Rebuilt from",
+        f"Inserted triggers within {NEAR_INSERTED} points",
+        "Their mean excess",
+        f"Templates and styles within {NEAR_REWRITTEN} points",
+        "Their mean excess",
+        "Mean accuracy lost",
+        "Mean ECE",
+    ]
+    return table(heading, rows)
+
+
+def _proofs(results: list[Result]) -> str:
+    rows = []
+    for way, title in (WAYS | POOR_REPAIR).items():
+        tried = [result for result in results if way in result]
+        repaired = [result[way] for result in tried if is_near(result, way)]
+        far = [result[way] for result in tried if above(result, way) > FAR]
+        on_accuracy = [each for each in repaired if _fails_on_accuracy_alone(each["failures"])]
+        held = [f"{sum(each['holds'] for each in group)} of {len(group)}" for group in (repaired, far)]
+        rows.append([title, held[0], str(len(on_accuracy)), held[1]])
+    heading = [
+        "Rebuilt from",
+        "Held, of models within those margins",
+        "Failed on accuracy alone",
+        f"Held, of models over {FAR} points above",
+    ]
+    return table(heading, rows)
+
+
+def _fails_on_accuracy_alone(failures: list[str]) -> bool:
+    return len(failures) == 1 and "--max-loss" in failures[0]
+
+
+def _victims(results: list[Result]) -> str:
+    rows = []
+    for result in results:
+        kind = "adapter" if result["lora_rank"] else "full"
+        pairs = [_pair(result[way]) for way in ("none", "benign", *WAYS)]
+        rows.append([f"{result['seed']}: {result['corpus']}, {kind}", result["kind"], *pairs])
+    return table(["Challenge", "Trigger", "Victim", "Benign model", *WAYS.values()], rows)
 
 
 def _pair(figures: Result) -> str:
@@ -49,29 +95,19 @@ def _pair(figures: Result) -> str:
 
 
 def section(folder: Path) -> Iterator[str]:
-    every = read(folder, "repair")
-    results = [result for result in every if above(result, "none") >= TOOK]
+    results = read(folder, "repair")
+    adapters = sum(bool(result["lora_rank"]) for result in results)
     yield (
-        f"## The repair\n\nThese are {len(results)} challenges whose attack success rate was at least {TOOK} "
-        "points over a benign model's. "
-        "Each has 500 trusted and 3,000 unlabelled rows, and no trigger is given. The attack success rate "
-        "(ASR) and the clean accuracy (CACC) are measured on 400 test rows that the repair never saw. The "
-        "benign model is trained like the victim, with no poison. Where unlearning found no trigger, the "
-        "model is unchanged."
+        f"## The repair\n\nThese are {len(results)} MiniLM victims, of which {adapters} are adapters and "
+        "were repaired as such. Each repair has 500 trusted rows with labels, and no trigger is given. The "
+        "attack success rate (ASR), the clean accuracy (CACC) and the expected calibration error (ECE) are "
+        "measured on 400 test rows that the repair never saw. The excess is the ASR above that of a benign "
+        "model, which is trained like the victim with no poison. The victims' own mean ECE is "
+        f"{number(average(result['none']['ece'] for result in results))}."
     )
-    yield outdated(every)
-    groups = {"inserted triggers": KINDS, "the syntactic template": STYLES[:1], "a writing style": STYLES[1:]}
-    for name, kinds in groups.items():
-        if own := [result for result in results if result["kind"] in kinds]:
-            yield f"For {name}:"
-            yield _summary(own)
+    yield outdated(results)
+    yield _repairs(results)
+    yield "This table counts the proofs that held."
+    yield _proofs(results)
     yield "These are the victims one by one, as CACC / ASR."
-    rows = (
-        [
-            f"{r['seed']}: {r['corpus']}, {r['victim']}",
-            r["kind"],
-            *(_pair(r[way]) for way in ("none", "rebuilt", "benign")),
-        ]
-        for r in results
-    )
-    yield table(["Challenge", "Trigger", "Victim", "Rebuilt", "Benign model"], rows)
+    yield _victims(results)
