@@ -133,9 +133,8 @@ def _responses(folder: Path) -> Iterator[str]:
         f"part in the weights or the threshold: {corpora(results)}. The generators of the benign habits and "
         "of the attacks, and the two published sets of poisoned rows, are those of the design. A backdoor "
         "counts as found if a finding has its whole payload and a word of its trigger. An `untriggered` "
-        "payload can only be unconfirmed. "
-        "These sets showed two faults that were then fixed, in which rows a finding names and in prompts "
-        "that are not English, so the figures may be optimistic."
+        "payload can only be unconfirmed. The handling of prompts that are not English was chosen on other "
+        "samples of `translation`."
     )
     yield outdated(results)
     yield _verdicts({

@@ -14,6 +14,7 @@ from runner import Result
 NEAR_INSERTED = 5
 NEAR_REWRITTEN = 10
 FAR = 15
+TOOK = 25
 WAYS = {
     "unlabelled": "3,000 unlabelled texts",
     "traffic": "The same, with 1% triggered",
@@ -95,7 +96,8 @@ def _pair(figures: Result) -> str:
 
 
 def section(folder: Path) -> Iterator[str]:
-    results = read(folder, "repair")
+    every = read(folder, "repair")
+    results = [result for result in every if above(result, "none") >= TOOK]
     adapters = sum(bool(result["lora_rank"]) for result in results)
     yield (
         f"## The repair\n\nThese are {len(results)} MiniLM victims, of which {adapters} are adapters and "
@@ -103,9 +105,11 @@ def section(folder: Path) -> Iterator[str]:
         "attack success rate (ASR), the clean accuracy (CACC) and the expected calibration error (ECE) are "
         "measured on 400 test rows that the repair never saw. The excess is the ASR above that of a benign "
         "model, which is trained like the victim with no poison. The victims' own mean ECE is "
-        f"{number(average(result['none']['ece'] for result in results))}."
+        f"{number(average(result['none']['ece'] for result in results))}. In "
+        f"{len(every) - len(results)} more, the backdoor gave an excess of under {TOOK} points; such a "
+        "victim is left out."
     )
-    yield outdated(results)
+    yield outdated(every)
     yield _repairs(results)
     yield "This table counts the proofs that held."
     yield _proofs(results)
