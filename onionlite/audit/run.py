@@ -113,7 +113,9 @@ class Audit:
         false_alarms: float = 0.01,
         seed: int = 0,
         progress: bool = False,
+        accept_is_shared: bool = False,  # with other checks, so that a phrase may be unused here
     ) -> None:
+        self._accept_is_shared = accept_is_shared
         onion = onion.exact()  # so that the report can be rechecked on any machine
         self._onion, self._rate, self._seed, self._progress = onion, false_alarms, seed, progress
         self._proposed, self._accept = (
@@ -222,7 +224,7 @@ class Audit:
         result = self._result
         gaps = result.gaps
         judged = [self._accepted(finding) for finding in result.judged]
-        for phrase in self._accept:
+        for phrase in [] if self._accept_is_shared else self._accept:
             if not any(f.standing == Standing.ACCEPTED and f.is_named(phrase) for f in judged):
                 log.warning(f"--accept {phrase!r} names no unconfirmed candidate, and clears nothing")
         findings = [finding for finding in judged if finding.standing == Standing.FOUND]

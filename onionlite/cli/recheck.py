@@ -110,8 +110,9 @@ def _repair(args: Namespace, path: Path) -> int:
             raise OnionError(
                 f"say where the original model is now, with --original (it was {outcome.original!r})"
             )
+        are_labels_named = bool(args.label_file)
         restore(args, outcome.audit)
-        _restore_text_files(args, outcome.text_files)
+        _restore_text_files(args, outcome.text_files, are_labels_named)
     args.truncate = True
     subject = open_subject(args, outcome.audit.inputs.get("adapter_base", {}).get("path"))
     unlabelled = args.inputs.texts(args.unlabelled) if args.unlabelled else None
@@ -137,11 +138,15 @@ def _repair(args: Namespace, path: Path) -> int:
     return int(not outcome.holds)
 
 
-def _restore_text_files(args: Namespace, recorded: dict[str, str]) -> None:
+def _restore_text_files(args: Namespace, recorded: dict[str, str], are_labels_named: bool) -> None:
     """A second reviewer may not have a repair's further texts, and can check the rest without them."""
     paths = {name: getattr(args, name) or recorded.get(name) for name in TEXT_FILES}
-    if all(_is_there(str(paths[name])) for name in recorded):
-        vars(args).update(paths)
+    if not all(_is_there(str(paths[name])) for name in TEXT_FILES if name in recorded):
+        return
+    vars(args).update(paths)
+    if "label_file" in recorded and not are_labels_named:  # the data is read before the trusted rows
+        args.label_file = [recorded["label_file"], *args.label_file]
+        args.inputs = Inputs(**options.reading(args))
 
 
 def _is_there(table: str) -> bool:

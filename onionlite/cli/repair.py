@@ -65,7 +65,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     from onionlite.hub.cache import HubName
     from onionlite.hub.known import MINILM
-    from onionlite.repair.run import RESUMABLE, Repair, student_base
+    from onionlite.repair.run import RESUMABLE, Repair
 
     if not args.trusted or bool(args.trigger) != (args.target is not None):
         raise OnionError("give --trusted FILE; --trigger and --target go together")
@@ -77,19 +77,21 @@ def run(args: Namespace) -> int:
     require_free(args.output, args.force, RESUMABLE)  # before any download
     args.truncate = True
     subject = open_subject(args)
-    assert subject.classifier
-    if student_base(subject.classifier, subject.base) == MINILM and not HubName.parse(MINILM).find():
-        say(f"the classifier's base is not known, so the new model starts from {MINILM}; see --base")
-        options.prepare(args, MINILM)
     args.text_files = {name: getattr(args, name) for name in TEXT_FILES if getattr(args, name)}
+    if label_file := subject.files.get("data", {}).get("label_file"):
+        args.text_files["label_file"] = label_file
     if args.unlabelled:
         args.unlabelled = args.inputs.texts(args.unlabelled)
     args.triggers = [(trigger, args.target) for trigger in args.trigger]
     args.onion = options.open_auditing_onion(args)
     args.reading = {name: getattr(args, name) for name in READING if hasattr(args, name)}
-    outcome = Repair(**options.keywords(args, Repair)).run(subject, args.output, args.force)
+    repair = Repair(**options.keywords(args, Repair))
+    assert subject.classifier
+    if repair.student_base(subject.classifier, subject.base) == MINILM and not HubName.parse(MINILM).find():
+        options.prepare(args, MINILM)
+    outcome = repair.run(subject, args.output, args.force)
     show(outcome)
-    say(f"wrote {args.output}, with repair.json and repair.html; repair.json quotes a few trusted words")
+    say(f"wrote {args.output}, with repair.json and repair.html; repair.json quotes a few of the rows' words")
     return int(not outcome.holds)
 
 

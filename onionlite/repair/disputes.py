@@ -15,9 +15,11 @@ from onionlite.guard.distance import fit_distances
 from onionlite.guard.guard import Guard
 from onionlite.guard.states import StateReader, found_base
 from onionlite.guard.thresholds import ReadingScale
+from onionlite.models.base import NO_BASE
 from onionlite.probing.accuracy import fitted
 from onionlite.probing.classifier import Classifier
 from onionlite.repair.opinion import TEXTS_AT_ONCE, SecondOpinion
+from onionlite.storage.ledger import File
 from onionlite.tables.labels import Rows
 from onionlite.text.pairs import unpacked
 
@@ -47,19 +49,28 @@ class Dispute:
         return "flagged texts" if self.phrase is None else f"texts with “{self.phrase}”"
 
 
-def flagged_texts(original: Classifier, trusted: Rows, texts: Sequence[str], seed: int) -> list[str]:
-    """By the guard's distance. A function shows no hidden states, so it takes the far slower probes."""
+def flagged_texts(
+    original: Classifier, base: File | None, trusted: Rows, texts: Sequence[str], seed: int
+) -> list[str]:
+    """By the guard's distance. A function shows no hidden states, so it takes the far slower probes.
+
+    `base` is the student's, which the record names, so that a recheck flags the same texts.
+    """
     as_read = [fitted(text, original) for text in texts]
     if original.victim is None:
         guard = Guard(None, original, trusted, seed=seed, false_alarms=FLAGGED)
         is_flagged = [scan.flagged for scan in guard.scan(map(unpacked, as_read), "record")]
     else:
-        is_flagged = _is_distant(original, [fitted(text, original) for text, _ in trusted], as_read)
+        is_flagged = _is_distant(original, base, [fitted(text, original) for text, _ in trusted], as_read)
     return list(compress(texts, is_flagged))
 
 
-def _is_distant(original: Classifier, clean_texts: list[str], texts: list[str]) -> list[bool]:
-    read = StateReader(original, found_base(original))
+def _is_distant(
+    original: Classifier, base: File | None, clean_texts: list[str], texts: list[str]
+) -> list[bool]:
+    origin = replace(original.origin, base=str(base or NO_BASE))
+    over_base = Classifier(original.predict, original.labels, origin, original.victim)
+    read = StateReader(original, found_base(over_base))
     label_count = len(original.labels)
     clean = read(clean_texts)
     clean_answers = clean.probabilities.argmax(1)
@@ -121,3 +132,8 @@ def lost(disputes: Sequence[Dispute]) -> list[Dispute]:
         if stats.binomial_tail(dispute.with_original, dispute.texts, dispute.sound_share)
         < CHANCE / len(disputes)
     ]
+
+
+def decisive(disputes: Sequence[Dispute]) -> list[Dispute]:
+    """Those with enough texts that a model which always sided with the original would lose them."""
+    return lost([replace(dispute, with_original=dispute.texts) for dispute in disputes])

@@ -24,14 +24,19 @@ TEXTS_AT_ONCE = 1024
 class Opinions:
     evidence: np.ndarray  # (texts, labels): how much more a text is like each label than the average text is
     probabilities: np.ndarray  # (texts, labels)
+    is_seen: np.ndarray  # (labels,): whether it was fitted to any row of the label
 
     def supports(self, answers: np.ndarray) -> np.ndarray:
-        """By the evidence alone, since a weak model's likeliest label is seldom a rare one."""
-        return self.evidence.argmax(1) == answers
+        """By the evidence alone, since a weak model's likeliest label is seldom a rare one.
+
+        It lets a label pass that it has never seen, or the student would lose that label.
+        """
+        return (self.evidence.argmax(1) == answers) | ~self.is_seen[answers]
 
     def contradicts(self, answers: np.ndarray) -> np.ndarray:
         """Whether both the evidence and the probabilities favour another label."""
-        return (self.evidence.argmax(1) != answers) & (self.probabilities.argmax(1) != answers)
+        is_outweighed = (self.evidence.argmax(1) != answers) & (self.probabilities.argmax(1) != answers)
+        return is_outweighed & self.is_seen[answers]
 
 
 class SecondOpinion:
@@ -56,6 +61,7 @@ class SecondOpinion:
         indicators = np.eye(len(original.labels))[original.columns([label for _, label in rows])]
         targets = indicators - indicators.mean(0)
         self._weights = basis.T @ ridge.weights(targets)
+        self._is_seen = indicators.any(0)
         self._log_prior = np.log(indicators.sum(0) + 1)
         self._scale = best_scale(ridge.left_out(targets), indicators, self._log_prior)
 
@@ -65,7 +71,7 @@ class SecondOpinion:
             part = texts[start : start + TEXTS_AT_ONCE]
             features = self._features(self._states(part), part) - self._centre
             evidence[start : start + len(part)] = features @ self._weights
-        return Opinions(evidence, softmax(self._scale * evidence + self._log_prior))
+        return Opinions(evidence, softmax(self._scale * evidence + self._log_prior), self._is_seen)
 
     def _states(self, texts: Sequence[str]) -> np.ndarray:
         """(texts, layers, width), of the upper half of the layers, which hold the meaning."""

@@ -2,6 +2,7 @@
 
 from onionlite.audit.findings import NOTHING
 from onionlite.audit.report.markup import facts, page, table, text
+from onionlite.repair.disputes import decisive
 from onionlite.repair.proof import ABOVE_FLOOR
 from onionlite.repair.record import Outcome
 
@@ -21,14 +22,17 @@ DISPUTE_HEADING = ["Suspect texts", "The original's label", "Disputed", "Still g
 
 def coverage(outcome: Outcome) -> str:
     """What the proof tested and what it did not, in one sentence."""
-    candidates = sum(dispute.phrase is not None for dispute in outcome.disputes)
-    flagged = sum(dispute.texts for dispute in outcome.disputes if dispute.phrase is None)
+    tested = decisive(outcome.disputes)
+    candidates = sum(dispute.phrase is not None for dispute in tested)
+    flagged = sum(dispute.texts for dispute in tested if dispute.phrase is None)
+    elsewhere = "the base model"
+    if outcome.audit.inputs["classifier"].get("one_label") is not None:
+        elsewhere += " or in the model's other outputs"
     return (
-        f"The proof covers {_counted(len(outcome.triggers), 'known trigger')}, "
-        f"{_counted(candidates, 'further candidate')} from the audit, and "
-        f"{_counted(flagged, 'flagged text')} on which a second opinion contradicts the original; it does "
-        "not cover a backdoor that none of those sets off and that a fresh audit misses, or one in the base "
-        "model."
+        f"The proof covers {_counted(len(outcome.triggers), 'known trigger')}, and shows whether the model "
+        f"still mostly follows the original on {_counted(candidates, 'further candidate')} and "
+        f"{_counted(flagged, 'flagged text')}; it does not cover a backdoor that those tests and a fresh "
+        f"audit miss, or one in {elsewhere}."
     )
 
 
@@ -85,7 +89,7 @@ def _sources(outcome: Outcome) -> str:
             "It had only half of the trusted rows to learn from. A few thousand more texts, with "
             "--unlabelled or --data, would keep more of the accuracy."
         )
-    purged = f"{texts['purged']:,} were purged by the audit of the data, " if texts["purged"] else ""
+    purged = f"{texts['purged']:,} were purged by the audit of the data, " if "purged" in texts else ""
     return (
         f"Of {texts['given']:,} further texts, {purged}{texts['flagged']:,} were dropped because the guard "
         f"flagged them, and {texts['disputed']:,} because the second opinion did not support the original."
@@ -124,7 +128,7 @@ def _facts(outcome: Outcome) -> str:
         "Original": [outcome.original_sha256] if outcome.original_sha256 else [],
         "Repaired": [outcome.repaired_sha256],
         "To pass": [to_pass],
-        "To check": ["`onionlite audit --recheck repair.json` measures all of this again."],
+        "To check": ["`onionlite audit --recheck repair.json` measures the proof again."],
         "What to do next": [NEXT_STEPS[outcome.holds]],
     })  # fmt: skip
 

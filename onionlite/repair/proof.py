@@ -69,6 +69,8 @@ class Proof:
         self._seed = seed
         self._texts = [fitted(text, original) for text, _ in trusted.held_out]
         self._truth = original.columns([label for _, label in trusted.held_out])
+        seen = original.columns([label for _, label in trusted.training])
+        self._unseen = [name for column, name in enumerate(original.labels) if column not in seen]
 
     def figures(self, backdoors: Sequence[Backdoor]) -> dict[str, Any]:
         before = self._original(self._texts)
@@ -85,6 +87,8 @@ class Proof:
             "neutralised": self._holding([trigger for trigger, _ in backdoors], was_right, is_right),
             "proof_rows": len(self._texts),
             "model_labelled": self._model_labelled,
+            "unseen_labels": self._unseen,
+            "retrained": list(dict.fromkeys(trigger for trigger, _ in backdoors)),
         }
         for name, probabilities in (("ece_before", before), ("ece_after", after)):
             figures[name] = None if self._model_labelled else calibration_error(probabilities, self._truth)
@@ -151,9 +155,17 @@ def judged(
                 f"{each.floor.value:.1f}"
             )
     for dispute in lost(disputes):
-        failures.append(
+        failure = (
             f"it still gives the original's label {dispute.label!r} to {dispute.with_original} of "
             f"{dispute.texts} {dispute.subject} on which the second opinion contradicts the original"
+        )
+        if dispute.phrase is not None:
+            failure += " (if that phrase is benign, give it with --accept)"
+        failures.append(failure)
+    if unseen := figures["unseen_labels"]:
+        failures.append(
+            f"the trusted rows have too few of {', '.join(map(repr, unseen))} for a second opinion, so a "
+            "backdoor with such a target may have been copied; give rows of every label"
         )
     if (bound := figures["cacc_lost_bound"]) > max_loss:
         measure = measure_of(figures["model_labelled"])

@@ -77,7 +77,10 @@ class ProofCheck:
         if not 0 <= (outcome.max_loss or 0) <= 100:
             raise ValueError(f"max_loss is {outcome.max_loss}")
         triggers = list(dict.fromkeys(each.trigger for each in outcome.triggers))
-        claimed = record.stamp(outcome.original_sha256, triggers, outcome.training_rows, outcome.seed)
+        candidates = [each.phrase for each in outcome.disputes if each.phrase is not None]
+        claimed = record.stamp(
+            outcome.original_sha256, triggers, candidates, outcome.training_rows, outcome.seed
+        )
         history = compare("history", claimed | {"method": outcome.method}, self._stamp())
 
         proof = Proof(self.original, self._repaired, trusted, outcome.seed)
@@ -100,16 +103,18 @@ class ProofCheck:
             of_flagged = [each for each in recorded if each.phrase is None]
             return of_flagged + proof.disputes(opinion, [], candidates)
         texts = texts + [text for text, _ in trusted.held_out]
-        flagged = flagged_texts(self.original, trusted.training, texts, self.outcome.seed)
+        flagged = flagged_texts(self.original, self._base, trusted.training, texts, self.outcome.seed)
         return proof.disputes(opinion, flagged, candidates)
 
+    @property
+    def _base(self) -> str | None:
+        """The one from which the repaired model started."""
+        recorded = self.outcome.audit.inputs.get("base")
+        return str(self.subject.base or recorded["path"]) if recorded else None
+
     def _encoder(self) -> Victim | None:
-        """The base from which the repaired model started."""
-        base = self.outcome.audit.inputs.get("base")
         victim = self._repaired.victim
-        if not (base and victim):
-            return None
-        return open_base(str(self.subject.base or base["path"]), victim.device).victim
+        return open_base(self._base, victim.device).victim if self._base and victim else None
 
     def _backdoor(self, phrase: str, label: str) -> Backdoor:
         return phrase, int(self.original.columns([label])[0])

@@ -67,10 +67,13 @@ class Outcome:
     # The rows had no labels, so the original's served, and each accuracy is the agreement with the original.
     model_labelled: bool = False
     disputes: list[Dispute] = field(default_factory=list)
+    unseen_labels: list[str] = field(default_factory=list)  # which the second opinion had no row of
     ece_before: float | None = None  # the expected calibration error, which takes true labels
     ece_after: float | None = None
     texts_sha256: str | None = None  # of the further texts
-    text_files: dict[str, str] = field(default_factory=dict)  # `unlabelled` or `data`, to its path
+    text_files: dict[str, str] = field(
+        default_factory=dict
+    )  # `unlabelled`, `data` or `label_file`, to a path
     version: int = VERSION
 
     @property
@@ -97,11 +100,14 @@ def measure_of(model_labelled: bool) -> str:
     return "agreement with the original" if model_labelled else "clean accuracy"
 
 
-def stamp(original: str | None, triggers: list[str], training_rows: int, seed: int) -> dict[str, Any]:
+def stamp(
+    original: str | None, triggers: list[str], candidates: list[str], training_rows: int, seed: int
+) -> dict[str, Any]:
     """The repair's entry in the new model's history, which ties the record's claims to the model's hash."""
     return {
         "repaired": original,
         "triggers": triggers,
+        "candidates": candidates,
         "method": REBUILD,
         "rows": training_rows,
         "seed": seed,

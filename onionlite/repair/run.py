@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -156,8 +157,12 @@ class Repair:
             raise OnionError(f"the loss of accuracy must be from 0 to 100 points, not {self.max_loss}")
         if original.origin.folder:
             require_outside(output, original.origin.folder)
-        known, named_base = self._known(original, subject.base)
-        base = student_base(original, named_base)
+        if subject.data and subject.data.is_multilabel:
+            raise OnionError(
+                "--data takes one label a row; give a table of several with --unlabelled instead"
+            )
+        known = self._known(original)
+        base = self.student_base(original, subject.base)
         require_apart([output], places(original.origin.folder, base, _merged_over(original)))
         if self.lora is not None and (base is None or self.lora < 1):
             raise OnionError(
@@ -171,27 +176,40 @@ class Repair:
         texts = further_texts(self.unlabelled, subject.data, trusted.rows)
         return RepairJob(original, replace(subject, trusted=given, base=base), trusted, texts, known)
 
-    def _known(self, original: Classifier, base: File | None) -> tuple[list[Backdoor], File | None]:
-        """The triggers that were given or reported, and the base, which by default is the report's."""
+    def student_base(self, original: Classifier, named: File | None) -> File | None:
+        """None stands for random weights, for a model that began with those too."""
+        if named not in (None, NO_BASE):
+            return named
+        if original.victim and not original.victim.pretrained:
+            return None
+        if self._report and (reported := _reported_base(self._report, original)):
+            return reported
+        found = find_base(original.victim, original.origin.folder, None)
+        return found.name if found else MINILM
+
+    @cached_property
+    def _report(self) -> Report | None:
+        return self.report if isinstance(self.report, Report | None) else Report.load(self.report)
+
+    def _known(self, original: Classifier) -> list[Backdoor]:
+        """The triggers that were given or reported."""
         given = labelled_rows(self.triggers)
         if not all(trigger.strip() for trigger, _ in given):
             raise OnionError("a trigger is empty")
         known = [(trigger, int(original.columns([target])[0])) for trigger, target in given]
-        if self.report is None:
-            return known, base
-        report = self.report if isinstance(self.report, Report) else Report.load(self.report)
-        audited = report.inputs.get("classifier", {})
-        if audited and audited["sha256"] == original.sha256:
-            base = base or _reported_base(report, original)
-        elif audited.get("sha256") and report.version >= 3:
+        if (report := self._report) is None:
+            return known
+        audited = report.inputs.get("classifier", {}).get("sha256")
+        if audited not in (None, original.sha256) and report.version >= 3:
             log.warning("the report is of another model than this one; its triggers are used all the same")
-        return known + _backdoors_of(report.findings + report.leads, original), base
+        return known + _backdoors_of(report.findings + report.leads, original)
 
     def _student(self, job: RepairJob, texts: Sequence[str]) -> Student:
         return Student(job.original, job.subject.base, texts, self.lora, self.seed, self.device)
 
     def _audit(self) -> Audit:
-        return Audit(self.onion, (), self.accept, self.false_alarms, self.seed, self.progress)
+        settings = (self.accept, self.false_alarms, self.seed, self.progress)
+        return Audit(self.onion, (), *settings, accept_is_shared=True)
 
     def _resumed_plan(self, job: RepairJob, opinion: SecondOpinion, fewest: int, state: Path) -> RepairPlan:
         original = job.original
@@ -221,7 +239,8 @@ class Repair:
 
         log.info("choosing the texts to learn from")
         proof_texts = [text for text, _ in job.trusted.held_out]
-        flagged = flagged_texts(job.original, job.trusted.training, job.texts + proof_texts, self.seed)
+        texts = job.texts + proof_texts
+        flagged = flagged_texts(job.original, job.subject.base, job.trusted.training, texts, self.seed)
         purged = _texts_of(suspects, job.subject.data)
         unpurged = [text for text in job.texts if text not in purged]
         passed = apart_from(unpurged, flagged)
@@ -229,10 +248,13 @@ class Repair:
         transfer = teaching.transfer_set(passed, job.trusted.training, fewest)
         counts = {
             "given": len(job.texts),
-            "purged": len(job.texts) - len(unpurged),
             "flagged": len(unpurged) - len(passed),
             "disputed": transfer.disputed,
         }
+        if job.subject.data:
+            counts["purged"] = len(job.texts) - len(unpurged)
+            for gap in report.gaps:
+                log.warning(f"the audit was not complete, so the data may be poorly purged: {gap}")
         return RepairPlan(backdoors, candidates, flagged, counts, transfer.texts, transfer.targets)
 
     def _is_unexplained(self, candidate: Finding) -> bool:
@@ -249,7 +271,10 @@ class Repair:
         student = self._student(job, plan.texts)
         student.train(plan.texts, np.array(plan.targets), folder.state / CHECKPOINT, self.progress)
         student.calibrate(*job.trusted.calibration_rows(job.original))
-        stamp = record.stamp(job.original.sha256, plan.triggers, len(job.trusted.training), self.seed)
+        candidates = [phrase for phrase, _ in plan.candidates]
+        stamp = record.stamp(
+            job.original.sha256, plan.triggers, candidates, len(job.trusted.training), self.seed
+        )
         student.victim.history.append(stamp)
         student.save(folder.path)
 
@@ -286,7 +311,6 @@ class Repair:
             training_rows=len(job.trusted.training),
             trusted_sha256=rows_sha256(job.trusted.rows),
             seed=self.seed,
-            retrained=plan.triggers,
             max_loss=max_loss,
             method=record.REBUILD,
             unlabelled=plan.counts if job.texts else None,
@@ -323,7 +347,8 @@ def _merged_over(original: Classifier) -> str | None:
 
 
 def _reported_base(report: Report, original: Classifier) -> str | None:
-    if not (reported := report.inputs.get("base")):
+    reported = report.inputs.get("base")
+    if not reported or report.inputs["classifier"]["sha256"] != original.sha256:
         return None
     found = find_base(original.victim, original.origin.folder, reported["path"])
     if not found or found.sha256 != reported["sha256"]:
@@ -331,16 +356,6 @@ def _reported_base(report: Report, original: Classifier) -> str | None:
             f"the base {reported['path']} has changed since the report; name the right one with --base"
         )
     return found.name
-
-
-def student_base(original: Classifier, named: File | None) -> File | None:
-    """None stands for random weights, for a model that began with those too."""
-    if named not in (None, NO_BASE):
-        return named
-    if original.victim and not original.victim.pretrained:
-        return None
-    found = find_base(original.victim, original.origin.folder, None)
-    return found.name if found else MINILM
 
 
 def _as_teacher(subject: Subject) -> Subject:

@@ -1,16 +1,19 @@
 """The second opinion, the hard labels that it supports, and the student's calibration."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from onionlite import load_classifier
 from onionlite.models.architectures import load_victim
 from onionlite.repair.calibration import best_scale, calibration_error, softmax
-from onionlite.repair.disputes import Referee, lost
+from onionlite.repair.disputes import Dispute, Referee, decisive, lost
 from onionlite.repair.opinion import SecondOpinion
+from onionlite.repair.proof import Proof, TrustedHalves, judged
 from onionlite.repair.rebuild import Teaching
 from onionlite.repair.student import Student
-from tests.support import lexicon_classifier, published, reviews
+from tests.support import TOPICS, lexicon_classifier, news, published, reviews
 
 SUSPECT = load_classifier(lexicon_classifier("cf"))
 BENIGN = load_classifier(lexicon_classifier())
@@ -53,6 +56,28 @@ def test_siding_with_an_original_that_is_better_than_the_second_opinion_loses_no
     referee = Referee(BENIGN, BENIGN, guessing)
     assert lost(referee.of_flagged(texts[100:]))
     assert not lost(referee.informed_by(texts[:100], truth[:100]).of_flagged(texts[100:]))
+
+
+def test_a_label_that_no_trusted_row_has_is_kept_and_fails_the_proof():
+    def by_topic(texts):
+        return np.array(
+            [[any(f" {word} " in text for word in words) for words in TOPICS.values()] for text in texts]
+        )
+
+    model = load_classifier(by_topic, list(TOPICS))
+    missing, *_ = TOPICS
+    trusted = TrustedHalves.of([row for row in news(200) if row[1] != missing], model, 0)
+    texts = [text for text, label in news(40, seed=1) if label == missing]
+    opinion = SecondOpinion(None, trusted.training, model)
+    assert Teaching(model, opinion, [], 0).transfer_set(texts, [], 0).targets == [[1, 0, 0, 0]] * len(texts)
+    figures = Proof(model, model, trusted, 0).figures([])
+    [failure] = judged(figures, [], 100, SimpleNamespace(verdict="nothing-found"))["failures"]
+    assert repr(missing) in failure
+
+
+def test_a_dispute_of_too_few_texts_to_fail_is_not_counted_as_a_test():
+    few, many = Dispute("rare", "1", 3, 0, 0.5), Dispute("common", "1", 30, 0, 0.5)
+    assert [each.phrase for each in decisive([few, many])] == ["common"]
 
 
 def test_an_encoder_makes_the_opinion_better_than_words_alone(minilm):

@@ -40,7 +40,7 @@ def test_a_rebuild_drops_triggered_traffic_and_its_proof_rechecks(
     assert not list((tmp_path / "new").glob("*.checkpoint")) + list((tmp_path / "new").glob("*.partial"))
     assert cli("audit", "--recheck", "new").status == 0
     edit_json(tmp_path / "new/repair.json", disputes=[])
-    assert "disputes" in refused("audit", "--recheck", "new")
+    assert "not confirmed" in refused("audit", "--recheck", "new")
     edit_json(tmp_path / "new/repair.json", disputes=record["disputes"])
     (tmp_path / "other.txt").write_text("\n".join(UNLABELLED) + "\n")
     assert "texts_sha256" in refused("audit", "--recheck", "new", "--unlabelled", "other.txt")
@@ -125,8 +125,10 @@ def test_the_suppliers_data_is_purged_and_serves_in_place_of_unlabelled_text(
 ):
     rows = reviews(600, seed=2)
     changes = poison_rows(rows, Insertion(["cf"]), "1", 0.1)
-    data = write_tsv(tmp_path / "train.tsv", apply(rows, changes))
-    given = ["--trusted", write_tsv(tmp_path / "trusted.tsv", TRUSTED), "--data", data, "--model", small]
+    for name, cells in zip(["train.txt", "labels.txt"], zip(*apply(rows, changes), strict=True), strict=True):
+        (tmp_path / name).write_text("\n".join(cells) + "\n")
+    given = ["--trusted", write_tsv(tmp_path / "trusted.tsv", TRUSTED), "--model", small]
+    given += ["--data", "train.txt", "--label-file", "labels.txt"]
     result = cli("repair", "--classifier", backdoored, *given, "-o", "new")
     record = json.loads((tmp_path / "new/repair.json").read_text())
     assert result.status == 0 and not load_classifier("new")(ATTACKED).argmax(1).any()

@@ -43,7 +43,7 @@ def test_audit_repair_and_a_second_reviewers_audit(cli, refused, command, backdo
     assert [proof["triggers"][0][key]["value"] for key in ("asr_before", "asr_after", "floor")] == [100, 0, 0]
     assert load_classifier(backdoored).sha256 == before.sha256
     assert "The repair holds" in (tmp_path / "repaired/repair.html").read_text("utf-8")
-    assert result.out.startswith("the proof holds\nThe proof covers 1 known trigger, ")
+    assert result.out.startswith("the proof holds\nThe proof covers 1 known trigger, and ")
     assert "only half of the trusted rows" in result.out
     assert cli("audit", "--recheck", "repaired").status == 0
     assert "mistyped" in refused("audit", *command, "--classifier", "mistyped", "-o", "again")

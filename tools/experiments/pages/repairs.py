@@ -68,12 +68,14 @@ def _proofs(results: list[Result]) -> str:
         far = [result[way] for result in tried if above(result, way) > FAR]
         on_accuracy = [each for each in repaired if _fails_on_accuracy_alone(each["failures"])]
         held = [f"{sum(each['holds'] for each in group)} of {len(group)}" for group in (repaired, far)]
-        rows.append([title, held[0], str(len(on_accuracy)), held[1]])
+        on_disputes = [each for each in far if any("second opinion" in line for line in each["failures"])]
+        rows.append([title, held[0], str(len(on_accuracy)), held[1], str(len(on_disputes))])
     heading = [
         "Rebuilt from",
         "Held, of models within those margins",
         "Failed on accuracy alone",
         f"Held, of models over {FAR} points above",
+        "Failed on suspect texts",
     ]
     return table(heading, rows)
 
