@@ -48,7 +48,7 @@ def turns(cell: str, side: int, roles: Mapping[str, int]) -> list[Turn]:
     if not (side == CHAT or isinstance(cell, Bare) or _is_turn(first)):
         value = cell  # a text that happens to be JSON
     if side == CHAT and cell and not is_dialogue(cell):
-        raise OnionError("it is not a list of turns")
+        raise OnionError("it is not a list of turns, nor a transcript with role markers as in the other rows")
     return [(side, text.strip()) for side, text in _turns(value, side, roles) if text.strip()]
 
 
