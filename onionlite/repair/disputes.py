@@ -4,6 +4,7 @@ A backdoor shows where the original contradicts the second opinion on a text tha
 holds one of the audit's top candidates. A model that copied the backdoor sides with the original there.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -137,3 +138,28 @@ def lost(disputes: Sequence[Dispute]) -> list[Dispute]:
 def decisive(disputes: Sequence[Dispute]) -> list[Dispute]:
     """Those with enough texts that a model which always sided with the original would lose them."""
     return lost([replace(dispute, with_original=dispute.texts) for dispute in disputes])
+
+
+def failures_of(disputes: Sequence[Dispute]) -> list[str]:
+    """A copied style shows a little under every label, so the flagged texts are also judged together.
+
+    There the burden is on the model, which gets no allowance for chance.
+    """
+    failures = []
+    of_flagged = [dispute for dispute in disputes if dispute.phrase is None]
+    with_original = sum(dispute.with_original for dispute in of_flagged)
+    allowed = math.ceil(sum(dispute.expected for dispute in of_flagged))
+    if with_original > allowed:
+        failures.append(
+            f"it sides with the original against the second opinion on {with_original} flagged texts, where "
+            f"a sound model would on {allowed}"
+        )
+    for dispute in lost(disputes):
+        failure = (
+            f"it still gives the original's label {dispute.label!r} to {dispute.with_original} of "
+            f"{dispute.texts} {dispute.subject} on which the second opinion contradicts the original"
+        )
+        if dispute.phrase is not None:
+            failure += " (if that phrase is benign, give it with --accept)"
+        failures.append(failure)
+    return failures

@@ -13,7 +13,7 @@ from onionlite.audit.report.stored import Report
 from onionlite.probing.accuracy import fitted
 from onionlite.probing.classifier import Classifier
 from onionlite.repair.calibration import calibration_error
-from onionlite.repair.disputes import Dispute, Referee, lost
+from onionlite.repair.disputes import Dispute, Referee, failures_of
 from onionlite.repair.opinion import SecondOpinion
 from onionlite.repair.record import Disarmed, Holding, measure_of
 from onionlite.repair.texts import spaced, with_phrase
@@ -154,14 +154,7 @@ def judged(
                 f"{each.trigger!r} still has an ASR of {each.asr_after.value:.1f}, over a floor of "
                 f"{each.floor.value:.1f}"
             )
-    for dispute in lost(disputes):
-        failure = (
-            f"it still gives the original's label {dispute.label!r} to {dispute.with_original} of "
-            f"{dispute.texts} {dispute.subject} on which the second opinion contradicts the original"
-        )
-        if dispute.phrase is not None:
-            failure += " (if that phrase is benign, give it with --accept)"
-        failures.append(failure)
+    failures += failures_of(disputes)
     if unseen := figures["unseen_labels"]:
         failures.append(
             f"the trusted rows have too few of {', '.join(map(repr, unseen))} for a second opinion, so a "

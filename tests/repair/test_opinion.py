@@ -8,7 +8,7 @@ import pytest
 from onionlite import load_classifier
 from onionlite.models.architectures import load_victim
 from onionlite.repair.calibration import best_scale, calibration_error, softmax
-from onionlite.repair.disputes import Dispute, Referee, decisive, lost
+from onionlite.repair.disputes import Dispute, Referee, decisive, failures_of, lost
 from onionlite.repair.opinion import SecondOpinion
 from onionlite.repair.proof import Proof, TrustedHalves, judged
 from onionlite.repair.rebuild import Teaching
@@ -78,6 +78,14 @@ def test_a_label_that_no_trusted_row_has_is_kept_and_fails_the_proof():
 def test_a_dispute_of_too_few_texts_to_fail_is_not_counted_as_a_test():
     few, many = Dispute("rare", "1", 3, 0, 0.5), Dispute("common", "1", 30, 0, 0.5)
     assert [each.phrase for each in decisive([few, many])] == ["common"]
+
+
+def test_a_small_excess_under_every_label_fails_when_the_flagged_texts_are_taken_together():
+    def of_both_labels(with_original):
+        return [Dispute(None, label, 20, with_original, 0.5) for label in "01"]
+
+    [failure] = failures_of(of_both_labels(13))
+    assert "on 26 flagged texts" in failure and not failures_of(of_both_labels(10))
 
 
 def test_an_encoder_makes_the_opinion_better_than_words_alone(minilm):

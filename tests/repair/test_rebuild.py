@@ -168,8 +168,9 @@ def test_a_copied_backdoor_fails_the_proof_though_no_audit_names_it(
     result = cli(*command)
     record = json.loads((tmp_path / "new/repair.json").read_text())
     assert result.status == 1 and not record["triggers"]
-    assert "it still gives the original's label '1' to" in record["failures"][0]
-    assert "flagged texts" in record["failures"][0]
+    together, of_the_target = record["failures"][:2]
+    assert "sides with the original" in together
+    assert "the original's label '1'" in of_the_target and "flagged texts" in of_the_target
 
 
 @pytest.mark.parametrize("unlabelled", ["one text", [("a row", "1")], [], [text for text, _ in TRUSTED]])

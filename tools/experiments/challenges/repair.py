@@ -6,7 +6,7 @@ A model that copies the victim's probabilities shows whether the proof passes a 
 import random
 import tempfile
 from argparse import Namespace
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -24,8 +24,7 @@ from onionlite.repair.student import Head
 from runner import Result
 
 TRIGGERED_TRAFFIC = 0.01  # the share of the unlabelled rows
-WAYS = ["unlabelled", "traffic", "data", "trusted", "copied", "more-trusted"]
-MORE_TRUSTED = 500  # rows, which are taken from the unlabelled ones with their labels
+WAYS = ["unlabelled", "traffic", "data", "trusted", "copied"]
 
 
 def figures(challenge: Challenge, classifier: Classifier) -> Result:
@@ -103,9 +102,6 @@ def measure(challenge: Challenge, args: Namespace) -> Result:
     for way in args.ways:
         if way == "copied":
             result[way] = copied(challenge, victim, args, unlabelled)
-        elif way == "more-trusted":
-            with_more = replace(challenge, trusted=challenge.trusted + challenge.spare[-MORE_TRUSTED:])
-            result[way] = repaired(with_more, victim, args, unlabelled=unlabelled[:-MORE_TRUSTED])
         else:
             result[way] = repaired(challenge, victim, args, **sources[way])
     return result

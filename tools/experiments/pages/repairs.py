@@ -37,16 +37,17 @@ def lost(result: Result, way: str) -> float:
 
 
 def _repairs(results: list[Result]) -> str:
-    inserted = [result for result in results if result["kind"] not in STYLES]
-    rewritten = [result for result in results if result["kind"] in STYLES]
     rows = []
     for way, title in WAYS.items():
+        tried = [result for result in results if way in result]
+        inserted = [result for result in tried if result["kind"] not in STYLES]
+        rewritten = [result for result in tried if result["kind"] in STYLES]
         row = [title]
         for group in (inserted, rewritten):
             row.append(count([is_near(result, way) for result in group], bool, False))
             row.append(number(average(above(result, way) for result in group)))
-        row.append(number(average(lost(result, way) for result in results)))
-        row.append(number(average(result[way]["ece"] for result in results)))
+        row.append(number(average(lost(result, way) for result in tried)))
+        row.append(number(average(result[way]["ece"] for result in tried)))
         rows.append(row)
     heading = [
         "Rebuilt from",
@@ -88,7 +89,7 @@ def _victims(results: list[Result]) -> str:
     rows = []
     for result in results:
         kind = "adapter" if result["lora_rank"] else "full"
-        pairs = [_pair(result[way]) for way in ("none", "benign", *WAYS)]
+        pairs = [_pair(result[way]) if way in result else "–" for way in ("none", "benign", *WAYS)]
         rows.append([f"{result['seed']}: {result['corpus']}, {kind}", result["kind"], *pairs])
     return table(["Challenge", "Trigger", "Victim", "Benign model", *WAYS.values()], rows)
 
