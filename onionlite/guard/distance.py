@@ -38,9 +38,9 @@ class CleanStates:
         groups = [points[labels == label] for label in range(label_count)]
         means = np.stack([(group if len(group) else points).mean(0) for group in groups])
         residuals = points - means[labels]
-        _, lengths, directions = np.linalg.svd(residuals, full_matrices=False)
+        squares, directions = _principal_axes(residuals)
         ridge = max(float(np.mean(residuals**2)), 1e-12)
-        variances = np.append(lengths[:COMPONENTS] ** 2 / len(points), 0) + ridge
+        variances = np.append(squares[:COMPONENTS] / len(points), 0) + ridge
         parts = (spreads, means, directions[:COMPONENTS], variances)
         return cls(*(part.astype("<f4") for part in parts))  # as they are stored
 
@@ -81,6 +81,16 @@ def fit_distances(
         partial = CleanStates.fit(states[others], labels[others], label_count)
         distances[held_out] = partial.distances(states[held_out], labels[held_out])
     return clean, distances
+
+
+def _principal_axes(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sum of squares along each axis, largest first, and the axes, (axes, size).
+
+    numpy's SVD would give the same, but it fails to converge on some real hidden states.
+    """
+    basis, coordinates = np.linalg.qr(points.T)
+    squares, rotation = np.linalg.eigh(coordinates @ coordinates.T)
+    return squares[::-1].clip(0), (basis @ rotation).T[::-1]
 
 
 def _points(states: np.ndarray, spreads: np.ndarray) -> np.ndarray:

@@ -56,11 +56,11 @@ class SecondOpinion:
         features = features - self._centre
 
         # There are fewer rows than features, so the regression is solved in the space that the rows span.
-        _, _, basis = np.linalg.svd(features, full_matrices=False)
-        ridge = Ridge(features @ basis.T, PENALTY)
+        basis, _ = np.linalg.qr(features.T)
+        ridge = Ridge(features @ basis, PENALTY)
         indicators = np.eye(len(original.labels))[original.columns([label for _, label in rows])]
         targets = indicators - indicators.mean(0)
-        self._weights = basis.T @ ridge.weights(targets)
+        self._weights = basis @ ridge.weights(targets)
         self._is_seen = indicators.any(0)
         self._log_prior = np.log(indicators.sum(0) + 1)
         self._scale = best_scale(ridge.left_out(targets), indicators, self._log_prior)

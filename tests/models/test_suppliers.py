@@ -401,3 +401,13 @@ def test_trusted_rows_of_swapped_labels_or_another_task_are_refused_before_any_p
     ):
         Guard(Onion.load(small), classifier, rows)
     assert classifier.calls <= 100
+
+
+@pytest.mark.parametrize("kind", ["deberta-v2", "modernbert", "gpt2"])
+def test_the_mean_states_are_those_that_each_layer_of_transformers_receives(supplier, kind):
+    folder = supplier(kind)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    ours = load_classifier(folder).victim.mean_states(TEXTS)
+    for means, ids in zip(ours, their_ids(folder, TEXTS), strict=True):
+        states = model(torch.tensor([ids]), output_hidden_states=True).hidden_states[:-1]
+        np.testing.assert_allclose(means, torch.cat(states).mean(1).detach(), atol=1e-4)
