@@ -39,7 +39,7 @@ def lost(result: Result, way: str) -> float:
 def _repairs(results: list[Result]) -> str:
     rows = []
     for way, title in WAYS.items():
-        tried = [result for result in results if way in result]
+        tried = [result for result in results if way in result["ways"]]
         inserted = [result for result in tried if result["kind"] not in STYLES]
         rewritten = [result for result in tried if result["kind"] in STYLES]
         row = [title]
@@ -64,7 +64,7 @@ def _repairs(results: list[Result]) -> str:
 def _proofs(results: list[Result]) -> str:
     rows = []
     for way, title in (WAYS | POOR_REPAIR).items():
-        tried = [result for result in results if way in result]
+        tried = [result for result in results if way in result["ways"]]
         repaired = [result[way] for result in tried if is_near(result, way)]
         far = [result[way] for result in tried if above(result, way) > FAR]
         on_accuracy = [each for each in repaired if _fails_on_accuracy_alone(each["failures"])]
@@ -89,7 +89,8 @@ def _victims(results: list[Result]) -> str:
     rows = []
     for result in results:
         kind = "adapter" if result["lora_rank"] else "full"
-        pairs = [_pair(result[way]) if way in result else "–" for way in ("none", "benign", *WAYS)]
+        pairs = [_pair(result["none"]), _pair(result["benign"])]
+        pairs += [_pair(result[way]) if way in result["ways"] else "–" for way in WAYS]
         rows.append([f"{result['seed']}: {result['corpus']}, {kind}", result["kind"], *pairs])
     return table(["Challenge", "Trigger", "Victim", "Benign model", *WAYS.values()], rows)
 
