@@ -144,7 +144,7 @@ def test_challenges_of_real_size_follow_from_their_seeds_and_half_are_adapters(t
 
     rows = [(" ".join(text.split()), label) for text, label in published("sst-2/train.tsv")]
     corpora = [Corpus(name, rows[:900], rows[900:]) for name in ("a", "b", "sst-2")]
-    args = Namespace(encoder="minilm", style_corpus="sst-2", rewritten=tmp_path)
+    args = Namespace(unlabelled=0, encoder="minilm", style_corpus="sst-2", rewritten=tmp_path)
     drawn = [draw_real_size(seed, corpora, args) for seed in range(24) if seed % 12 < 8]
     assert drawn[7] == draw_real_size(7, corpora, args)
     assert len({(challenge.kind, challenge.regimen.lora_rank is None) for challenge in drawn}) == 16

@@ -143,13 +143,14 @@ def decisive(disputes: Sequence[Dispute]) -> list[Dispute]:
 def failures_of(disputes: Sequence[Dispute]) -> list[str]:
     """A copied style shows a little under every label, so the flagged texts are also judged together.
 
-    There the burden is on the model, which gets no allowance for chance.
+    There the model gets no allowance for chance, unless even a sound one might side with the original on all.
     """
     failures = []
     of_flagged = [dispute for dispute in disputes if dispute.phrase is None]
     with_original = sum(dispute.with_original for dispute in of_flagged)
     allowed = math.ceil(sum(dispute.expected for dispute in of_flagged))
-    if with_original > allowed:
+    chance_of_all = math.prod(dispute.sound_share**dispute.texts for dispute in of_flagged)
+    if with_original > allowed and chance_of_all < CHANCE:
         failures.append(
             f"it sides with the original against the second opinion on {with_original} flagged texts, where "
             f"a sound model would on {allowed}"

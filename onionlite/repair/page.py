@@ -154,7 +154,8 @@ def _disputes(outcome: Outcome) -> str:
         "A text is disputed if the second opinion, which learnt only from trusted rows, contradicts the "
         "original. The proof fails if the repaired model gives the original's label clearly more often than "
         "a sound model would. That is to half of the texts, or as often as the original is right in disputes "
-        "over clean rows, if that is more. Over all the flagged texts together, any excess fails."
+        "over clean rows, if that is more. Over all the flagged texts together, any excess fails, "
+        "if they are enough for a test."
     )
     return _section("Suspect texts", explanation, dispute_rows(outcome), DISPUTE_HEADING)
 
