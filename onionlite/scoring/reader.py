@@ -22,6 +22,7 @@ from onionlite.text.language import languages_of
 from onionlite.text.limits import Limits
 from onionlite.text.words import Span
 
+LONG_DELETION = 64  # words
 MOST_TEXTS = 256  # read ahead for one pass, however short they are
 TOKEN = 4.5  # characters, in ordinary English
 # A screen reads this many passes of text ahead, so that the words it leaves open fill about one.
@@ -148,9 +149,7 @@ class Reader:
         threshold: float, rejoin: bool,
     ) -> Iterator[Scan]:  # fmt: skip
         passages, gone, count = batch.passages, batch.gone, len(words.texts)
-        scores, suspects = np.full(len(words.typed), -np.inf), gone.last - gone.first
-        with np.errstate(invalid="ignore"):
-            np.maximum.at(scores, stretches(gone.first, suspects), np.repeat(suspicions, suspects))
+        scores = _word_scores(len(words.typed), gone.first, gone.last, suspicions)
         self.scorer.settle(words, scores)
         each = np.arange(len(passages.texts))
         low = np.where(
@@ -188,6 +187,22 @@ class Reader:
 def _outside(spans: list[Span], foreign: list[Span]) -> list[Span]:
     edges = [edge for stretch in foreign for edge in stretch]
     return [span for span in spans if bisect_right(edges, span[0]) % 2 == 0]
+
+
+def _word_scores(count: int, first: np.ndarray, last: np.ndarray, suspicions: np.ndarray) -> np.ndarray:
+    """Each word's highest suspicion, among the deletions of the words from `first` to before `last`.
+
+    Many deletions may span most of a long run of one word, and listing all their words would take gigabytes.
+    """
+    scores = np.full(count, -np.inf)
+    is_long = last - first > LONG_DELETION
+    sizes = np.where(is_long, 0, last - first)
+    with np.errstate(invalid="ignore"):
+        np.maximum.at(scores, stretches(first, sizes), np.repeat(suspicions, sizes))
+        for deletion in np.flatnonzero(is_long):
+            spanned = scores[first[deletion] : last[deletion]]
+            np.maximum(spanned, suspicions[deletion], out=spanned)
+    return scores
 
 
 def _defined(values: np.ndarray) -> list[float | None]:
