@@ -77,7 +77,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="check a report.json or repair.json again; name an input that has moved with its usual option",
     )  # fmt: skip
     parser.add_argument("--original", metavar="DIR", help="for the recheck of a repair: the model before it")
-    parser.add_argument("--unlabelled", metavar="FILE", help="for the recheck of a repair: its further texts")
+    parser.add_argument("--unlabelled", metavar="FILE", help="for the recheck of a repair: its --unlabelled")
     options.add_classifier(parser)
     options.add_onion(parser, thresholds=False)
     options.add_table(parser)

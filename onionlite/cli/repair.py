@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="a few thousand texts of the model's task, on which to rebuild it",
     )
     parser.add_argument(
-        "--data", metavar="FILE", help="the supplier's training set, which is purged and then serves likewise"
+        "--data", metavar="FILE", help="the supplier's training set, whose purged texts it is rebuilt on"
     )
     parser.add_argument(
         "--lora", type=options.count, metavar="RANK", help="write a LoRA adapter of this rank over the base"
