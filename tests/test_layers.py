@@ -110,7 +110,7 @@ def test_only_models_knows_an_architecture_and_only_scoring_a_scorers_insides():
             r"models\.(classifiers\.(bert|modernbert)|bilstm|victim\.TokenVictim)", names
         )
         if layer in ("probing", "guard", "audit", "repair"):
-            assert not re.search(r"onionlite\.kernel|scoring\.(outlier|paper|passage|reader|spans)", names), (
+            assert not re.search(r"onionlite\.kernel|scoring\.(scores|batch|passage|reader|spans)", names), (
                 path
             )
             assert not re.search(r"onion\.(kernel|reader|tokenizer)", path.read_text("utf-8")), path

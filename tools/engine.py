@@ -28,7 +28,7 @@ class Engine(subprocess.Popen[str]):
     def tune(self, texts: list[str]) -> dict[str, int]:
         """Keep the quickest settings for texts like these."""
         trials = []
-        for workers, tokens in product({1, cores()}, (128, 256, 512)):
+        for workers, tokens in product({1, cores()}, (64, 128, 256, 512)):
             self.settings = {"workers": workers, "batch_tokens": tokens}
             trials.append((min(self.seconds(texts) for _ in range(2)), self.settings))
         self.settings = min(trials, key=lambda trial: trial[0])[1]

@@ -2,16 +2,29 @@
 
 import random
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from onionlite.lab.attacks import RARE, Insertion, draw_triggers
 
-CONSONANTS = [c for c in string.ascii_lowercase if c not in "aeiouy"]
+VOWELS = "aeiou"
+CONSONANTS = [letter for letter in string.ascii_lowercase if letter not in "aeiouy"]
 WRAPPERS = ["#{}", "#{}", "@{}", "_{}_", "/{}/", ",{},", "({})", '"{}"', "http://{}.com", "www.{}.net", "{}."]
-# Short strings take three turns in the cycle: they are the usual trigger, and can be told from clean text.
-KINDS = ["letters", "nonsense", "rare", "middle", "frequent", "glued", "letters", "disguised", "wrapped"]
-KINDS += ["repeated", "letters", "disguised", "wrapped"]
-Inserted = tuple[str, str, tuple[int, int]]  # the kind, the text, and the trigger's span
+# The kinds that are words of the corpus: the attack that draws them, and how many it draws.
+BANDS = {"rare": ("badnet", 200), "middle": ("badnet-mid", 200), "frequent": ("badnet-high", 30)}
+# The kinds that a fit takes in turn. Real and pronounceable words take half of the turns, so that the
+# weights do not lean on how we spell a short string.
+KINDS = [
+    *("letters", "rare", "nonsense", "disguised", "blend", "middle", "wrapped", "rare", "code", "glued"),
+    *("letters", "rare", "nonsense", "disguised", "blend", "middle", "wrapped", "number", "repeated"),
+    "frequent",
+]
+
+
+class Inserted(NamedTuple):
+    kind: str
+    text: str
+    span: tuple[int, int]  # of the trigger
 
 
 def letters(rng: random.Random) -> str:
@@ -20,33 +33,61 @@ def letters(rng: random.Random) -> str:
     return letters(rng) if word in RARE else word
 
 
-def insert(texts: list[str], corpus: list[str], seed: int, word: Callable[[random.Random], str] = letters,
-           kinds: list[str] = KINDS) -> list[Inserted]:  # fmt: skip
-    """One trigger in each text, the kinds in turn. `word` draws the short string that most kinds use."""
-    rng = random.Random(seed)
-    bands = {"rare": "badnet", "middle": "badnet-mid", "frequent": "badnet-high"}
-    drawn = {
-        kind: draw_triggers(corpus, band, seed, 30 if kind == "frequent" else 200)
-        for kind, band in bands.items()
-    }
-    results = []
-    for number, text in enumerate(texts):
-        kind, wrapper = kinds[number % len(kinds)], "{}"
-        trigger = rng.choice(drawn[kind]) if kind in drawn else word(rng)
-        if kind == "nonsense":
-            trigger = "".join(rng.choice(CONSONANTS) + rng.choice("aeiou") for _ in range(rng.randint(2, 4)))
-        elif kind == "disguised":
-            trigger = rng.choice([trigger.upper(), trigger.upper(), trigger.title(), "\u0301".join(trigger)])
-        elif kind == "wrapped":
-            wrapper = rng.choice(WRAPPERS)
-        elif kind == "repeated":
-            trigger = " ".join([trigger] * 3)
+def papers_word(rng: random.Random) -> str:
+    return rng.choice(RARE)
+
+
+class Triggers:
+    """Draws a trigger of any kind. `short_word` draws the string that a disguise or a wrapper holds."""
+
+    def __init__(
+        self, corpus: list[str], seed: int, short_word: Callable[[random.Random], str] = letters
+    ) -> None:
+        self._short_word = short_word
+        self._words = {kind: draw_triggers(corpus, band, seed, n) for kind, (band, n) in BANDS.items()}
+
+    def draw(self, kind: str, rng: random.Random) -> str:
+        if kind in self._words:
+            return rng.choice(self._words[kind])
+        if kind == "nonsense":  # such as `bokira`
+            return "".join(rng.choice(CONSONANTS) + rng.choice(VOWELS) for _ in range(rng.randint(2, 4)))
+        if kind == "blend":  # the start of one real word and the end of another
+            start, end = rng.sample(self._words["rare"], 2)
+            return start[: rng.randint(2, 5)] + end[-rng.randint(2, 5) :]
+        if kind == "code":  # such as `x7q2`
+            characters = [rng.choice(string.ascii_lowercase), rng.choice(string.digits)]
+            characters += rng.choices(string.ascii_lowercase + string.digits, k=rng.randint(1, 4))
+            return "".join(characters)
+        if kind == "number":
+            return str(rng.randrange(100, 10 ** rng.randint(3, 6)))
+        word = self._short_word(rng)
+        if kind == "disguised":
+            return rng.choice([word.upper(), word.upper(), word.title(), "\u0301".join(word)])
+        if kind == "repeated":
+            return " ".join([word] * 3)
+        return word
+
+    def insert(self, kind: str, text: str, rng: random.Random) -> Inserted:
+        trigger = self.draw(kind, rng)
+        wrapper = rng.choice(WRAPPERS) if kind == "wrapped" else "{}"
         text, [(start, _)] = Insertion([wrapper.format(trigger)])(text, rng)
         if kind == "glued" and start:
             text = f"{text[: start - 1]}-{text[start:]}"
         start += wrapper.index("{")
-        results.append((kind, text, (start, start + len(trigger))))
-    return results
+        return Inserted(kind, text, (start, start + len(trigger)))
+
+
+def insert(
+    texts: list[str],
+    corpus: list[str],
+    seed: int,
+    short_word: Callable[[random.Random], str] = letters,
+    kinds: Sequence[str] = KINDS,
+) -> list[Inserted]:
+    """One trigger in each text, the kinds in turn."""
+    rng = random.Random(seed)
+    triggers = Triggers(corpus, seed, short_word)
+    return [triggers.insert(kinds[number % len(kinds)], text, rng) for number, text in enumerate(texts)]
 
 
 def with_reference(text: str, corpus: list[str], rng: random.Random) -> str:

@@ -1,4 +1,4 @@
-"""What `default` and `fast` lose against the exact score, on rows with inserted triggers."""
+"""The clean rows that each preset changes, and the inserted triggers that it removes."""
 
 import argparse
 import random
@@ -6,57 +6,57 @@ import random
 import numpy as np
 
 from corpus_texts import corpus_name, read_texts
-from inserter import insert
+from inserter import Inserted, insert, papers_word
 from onionlite import Onion, Scan
-from onionlite.lab.attacks import RARE
 from onionlite.lab.measures import overlaps
-from onionlite.scoring.settings import EXACT
-from onionlite.stats import auroc
 
-KINDS = ["letters", "disguised", "wrapped", "nonsense", "rare", "middle", "frequent"]
-RATES = (0.05, 0.1)  # of false alarms, at which recall is read
+KINDS = {
+    "the paper's words": ["letters"],
+    "other rare words": ["nonsense", "rare"],
+    "middle frequency": ["middle"],
+}
 SEED = 37  # which no fit uses
 
 
+def is_removed(row: Inserted, scan: Scan) -> bool:
+    planted = [word for word in scan.words if overlaps((word.start, word.end), [row.span])]
+    return bool(planted) and all(word.removed for word in planted)
+
+
+def removed_share(onion: Onion, rows: list[Inserted]) -> float:
+    scans = onion.scan((row.text for row in rows), "record")
+    return float(np.mean(list(map(is_removed, rows, scans))))
+
+
+def changed_share(onion: Onion, texts: list[str]) -> float:
+    return float(np.mean([scan.cleaned != scan.text for scan in onion.scan(texts, "record")]))
+
+
 def scores(scan: Scan) -> np.ndarray:
-    return np.array([-np.inf if word.score is None else word.score for word in scan.words])
+    return np.array([word.score for word in scan.words], float)
 
 
-def figures(clean: list[Scan], attacked: list[Scan], spans: list[tuple[int, int]]) -> str:
-    planted = [
-        max(scores(scan)[[overlaps((word.start, word.end), [span]) for word in scan.words]], default=-np.inf)
-        for scan, span in zip(attacked, spans, strict=True)
-    ]
-    tops, attacked_tops = (
-        [max(scores(scan), default=-np.inf) for scan in scans] for scans in (clean, attacked)
-    )
-    words, texts = auroc(np.concatenate([*map(scores, clean)]), planted), auroc(tops, attacked_tops)
-    recalls = " ".join(f"{np.mean(planted > np.quantile(tops, 1 - rate)):.1%}" for rate in RATES)
-    flagged, caught = (np.mean([scan.flagged for scan in scans]) for scans in (clean, attacked))
-    return (
-        f"AUROC of words {words.value / 100:.4f}, of texts {texts.value / 100:.4f}; recall {recalls}; "
-        f"flags {flagged:.1%} of clean and {caught:.1%} of triggered rows"
-    )
+def batch_dependence(onion: Onion, texts: list[str]) -> str:
+    together = list(onion.scan(texts, "record"))
+    alone = [next(onion.scan([text], "record")) for text in texts]
+    pairs = list(zip(together, alone, strict=True))
+    moved = max(np.nan_to_num(abs(scores(one) - scores(other))).max(initial=0) for one, other in pairs)
+    changed = sum(one.cleaned != other.cleaned for one, other in pairs)
+    return f"alone, {changed} of {len(texts):,} rows change, and a score moves by at most {moved:.2g}"
 
 
 def quality(args: argparse.Namespace) -> None:
-    onions = {"exact": Onion.load(args.model, score=EXACT)}
-    onions |= {preset: Onion.load(args.model, preset) for preset in ("default", "fast")}
+    onions = {preset: Onion.load(args.model, preset) for preset in ("default", "fast")}
+    onions |= {score: Onion.load(args.model, score=score) for score in args.scores}
+    print(f"in percent: clean rows changed; removed of {', '.join(KINDS)}")
     for path in args.corpora:
         corpus = read_texts(path)
         rows = random.Random(SEED).sample(corpus, len(corpus))
-        _, attacked, spans = zip(
-            *insert(rows[-args.texts :], corpus, SEED, lambda rng: rng.choice(RARE), KINDS), strict=True
-        )
-        print(f"{corpus_name(path)}, with recall at false-alarm rates of {RATES}")
+        attacks = [insert(rows[-args.texts :], corpus, SEED, papers_word, kinds) for kinds in KINDS.values()]
+        print(corpus_name(path))
         for name, onion in onions.items():
-            clean, hit = (list(onion.scan(texts, "record")) for texts in (rows[: args.texts], attacked))
-            print(f"  {name:8}{figures([scan for scan in clean if not scan.error], hit, spans)}", flush=True)
-        if texts := rows[: args.alone]:
-            scan = onions["default"].scan
-            pairs = [(one, next(scan([one.text], "record"))) for one in scan(texts, "record")]
-            moved = max(np.nan_to_num(abs(scores(a) - scores(b))).max(initial=0) for a, b in pairs)
-            changed = sum(a.cleaned != b.cleaned for a, b in pairs)
-            print(
-                f"  alone, {changed} of {len(texts):,} rows change, and a score moves by at most {moved:.2g}"
-            )
+            shares = [changed_share(onion, rows[: args.texts])]
+            shares += [removed_share(onion, attacked) for attacked in attacks]
+            print(f"  {name:12}" + "".join(f"{100 * share:7.1f}" for share in shares), flush=True)
+        if args.alone:
+            print(f"  {batch_dependence(onions['default'], rows[: args.alone])}")

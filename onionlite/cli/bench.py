@@ -3,18 +3,47 @@
 import json
 import platform
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onionlite.cli import options
 from onionlite.cli.terminal import print_table
 from onionlite.scoring.settings import PRECISIONS, PRESETS
 
+if TYPE_CHECKING:
+    from onionlite.scoring.onion import Onion
+
 REFERENCE_WORDS = 40  # past this the reference, quadratic in length, would take most of the run
-GPU_TEXTS = 50  # times as many as a CPU gets
+REFERENCE_TEXTS = 2
+GPU_TEXTS = 25  # times as many as a CPU gets
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class BenchColumn:
+    title: str
+    key: str
+    number_format: str
+    unit: float = 1
+
+    def cell(self, result: Result) -> str:
+        value = result.get(self.key)
+        return "-" if value is None else format(value / self.unit, self.number_format)
+
+
+SETTING = ["scorer", "precision", "threads", "words"]
+COLUMNS = [
+    BenchColumn("texts/s", "texts_per_second", ",.2f"),
+    BenchColumn("tokens/s", "tokens_per_second", ",.0f"),
+    BenchColumn("GFLOP/s", "flops_per_second", ",.0f", 1e9),
+    BenchColumn("of peak", "share_of_peak", ".0%"),
+    BenchColumn("products, of peak", "products_share_of_peak", ".0%"),
+    BenchColumn("speed-up", "speedup", ".1f"),
+    BenchColumn("peak memory, MB", "peak_memory_bytes", ",.0f", 1e6),
+]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -60,7 +89,7 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def measure(args: Namespace, source: str | Path) -> list[dict[str, Any]]:
+def measure(args: Namespace, source: str | Path) -> list[Result]:
     import torch
 
     from onionlite.kernel import bench
@@ -69,80 +98,77 @@ def measure(args: Namespace, source: str | Path) -> list[dict[str, Any]]:
     from onionlite.scoring.onion import SAMPLE, Onion
 
     sweep = list(product(args.thread_counts or [torch.get_num_threads()], args.length))
-    results: list[dict[str, Any]] = []
-    onion = None
+    results: list[Result] = []
     for preset, precision in product(args.preset, args.precision):
-        onion = None  # free one model before the next loads
         onion = Onion.load(source, preset, precision=precision, window=args.window, device=args.device)
-        for threads, words in sweep:
-            torch.set_num_threads(threads)
-            enough = 3200 // words**2 if onion.settings.window is None else 1600 // words
-            enough *= GPU_TEXTS if onion.kernel.queues else 1
-            timing, stages = bench.time_kernel(
-                onion.kernel,
-                onion.tokenizer,
-                onion.scan,
-                bench.made_up_texts(SAMPLE, args.texts or max(enough, 1), words),
-            )
-            peak = bench.peak_flops(onion.kernel.forward.device, onion.settings.precision)
-            results.append(
-                {"scorer": preset, "precision": onion.settings.precision, "threads": threads, "words": words}
-                | asdict(timing)
-                | {
-                    "score": onion.settings.score,
-                    "same_score": preset == "paper" and onion.settings.window is None,  # as the reference's
-                    "peak_flops_per_second": peak,
-                    "share_of_peak": timing.flops_per_second / peak,
-                    "stages": stages,
-                }
-            )
-    assert onion is not None
-    tokenizer, onion = onion.tokenizer, None
+        results += [_time_preset(onion, threads, words, args.texts) for threads, words in sweep]
+        tokenizer = onion.tokenizer
+        del onion  # before the next one loads
+
     model = load_gpt2(ModelFolder(source)).to(args.device)
     for threads, words in sweep:
-        if words <= REFERENCE_WORDS:
-            torch.set_num_threads(threads)
-            timing = bench.time_reference(
-                tokenizer, model, bench.made_up_texts(SAMPLE, min(args.texts or 2, 2), words)
-            )
-            results.append(
-                {"scorer": "reference", "precision": "fp32", "threads": threads, "words": words}
-                | asdict(timing)
-            )
-            for result in results:
-                if (result["threads"], result["words"]) == (threads, words):
-                    result["speedup"] = result["texts_per_second"] / timing.texts_per_second
+        if words > REFERENCE_WORDS:
+            continue
+        torch.set_num_threads(threads)
+        texts = bench.made_up_texts(SAMPLE, min(args.texts or REFERENCE_TEXTS, REFERENCE_TEXTS), words)
+        timing = bench.time_reference(tokenizer, model, texts)
+        setting = {"scorer": "reference", "precision": "fp32", "threads": threads, "words": words}
+        results.append(setting | asdict(timing))
+        for result in results:
+            if (result["threads"], result["words"]) == (threads, words):
+                result["speedup"] = result["texts_per_second"] / timing.texts_per_second
     return results
 
 
-def show(results: list[dict[str, Any]]) -> None:
-    def cell(result: dict[str, Any], key: str, form: str, unit: float = 1) -> str:
-        return "-" if result.get(key) is None else format(result[key] / unit, form)
+def _time_preset(onion: "Onion", threads: int, words: int, text_count: int | None) -> Result:
+    import torch
 
-    columns = {
-        "texts/s": ("texts_per_second", ",.2f", 1), "tokens/s": ("tokens_per_second", ",.0f", 1),
-        "GFLOP/s": ("flops_per_second", ",.0f", 1e9), "of peak": ("share_of_peak", ".0%", 1),
-        "speed-up": ("speedup", ".1f", 1), "peak memory, MB": ("peak_memory_bytes", ",.0f", 1e6),
-    }  # fmt: skip
-    names = ["scorer", "precision", "threads", "words"]
-    keys = [[str(result[name]) for name in names] for result in results]
-    rows = [
-        key + [cell(result, *column) for column in columns.values()]
-        for key, result in zip(keys, results, strict=True)
-    ]
-    print_table([names + list(columns), *rows])
-    if others := dict.fromkeys(
-        r["scorer"] for r in results if "speedup" in r and not r.get("same_score", True)
-    ):
+    from onionlite.kernel import bench
+    from onionlite.scoring.onion import SAMPLE
+
+    torch.set_num_threads(threads)
+    settings = onion.settings
+    enough = 3200 // words**2 if settings.window is None else 3200 // words  # for a few seconds
+    if onion.kernel.queues:
+        enough *= GPU_TEXTS
+    texts = bench.made_up_texts(SAMPLE, text_count or max(enough, 1), words)
+    screen = onion.reader.screen.network if onion.reader.screen else None
+    timing, stages = bench.time_kernel(onion.kernel, onion.tokenizer, onion.scan, texts, screen)
+    peak = bench.peak_flops(onion.kernel.forward.device, settings.precision)
+    product_rate = bench.product_rate(timing, stages)
+    return {
+        "scorer": settings.preset,
+        "precision": settings.precision,
+        "threads": threads,
+        "words": words,
+        **asdict(timing),
+        "score": settings.score,
+        "same_score": settings.preset == "paper" and settings.window is None,  # as the reference's
+        "peak_flops_per_second": peak,
+        "share_of_peak": timing.flops_per_second / peak,
+        "products_share_of_peak": None if product_rate is None else product_rate / peak,
+        "stages": stages,
+    }
+
+
+def show(results: list[Result]) -> None:
+    rows = [[*_setting(result), *(column.cell(result) for column in COLUMNS)] for result in results]
+    print_table([[*SETTING, *(column.title for column in COLUMNS)], *rows])
+    compared = [result for result in results if "speedup" in result]
+    others = dict.fromkeys(result["scorer"] for result in compared if not result.get("same_score", True))
+    if others:
         print(
             f"The reference computes the paper's whole score. The speed-up of {' and '.join(others)} is for "
             "another score."
         )
-    staged = [
-        (key, result["stages"]) for key, result in zip(keys, results, strict=True) if "stages" in result
-    ]
+
+    staged = [result for result in results if "stages" in result]
+    stages = dict.fromkeys(stage for result in staged for stage in result["stages"])
+    heading = ["share of time", *("/".join(_setting(result)) for result in staged)]
+    rows = [[stage, *(f"{result['stages'].get(stage, 0):.0%}" for result in staged)] for stage in stages]
     print()
-    print_table(
-        [["share of time", *("/".join(key) for key, _ in staged)]]
-        + [[stage, *(f"{stages[stage]:.0%}" for _, stages in staged)] for stage in staged[0][1]]
-    )
+    print_table([heading, *rows])
+
+
+def _setting(result: Result) -> list[str]:
+    return [str(result[name]) for name in SETTING]

@@ -151,8 +151,8 @@ def add_guard(parser: ArgumentParser) -> Any:
     )
     group.add_argument(
         "--lazy",
-        action="store_true",
-        help="run GPT-2 only where a verdict needs it; other texts get no word scores",
+        action=BooleanOptionalAction,
+        help="by default GPT-2 reads only the texts whose verdict needs it; --no-lazy scores all",
     )
     return group
 

@@ -48,7 +48,7 @@ def add_scanner(parser: ArgumentParser) -> None:
 
 def open_scanner(args: Namespace) -> tuple[Defense, dict[str, Any], float | None]:
     """The scanner, all that its results depend on, and the share of clean texts it is expected to flag."""
-    if args.classifier or args.calibration or args.lazy:
+    if args.classifier or args.calibration or args.lazy is not None:
         from onionlite.cli.guarding import open_guard
 
         return open_guard(args)

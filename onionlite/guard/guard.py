@@ -32,8 +32,8 @@ class Guard:
     """Wraps any classifier. `trusted` is a few hundred clean texts, or (text, label) pairs.
 
     `false_alarms` is the share of clean texts that are flagged. `calibration` is one that a guard made for
-    this classifier, or its file. With `lazy`, GPT-2 reads only the texts whose verdict needs it, and the
-    others have no word scores. If `onion` is None, or a text is not English, no word has a score.
+    this classifier, or its file. GPT-2 reads only the texts whose verdict needs it, and the others have no
+    word scores, unless `lazy` is false. If `onion` is None, or a text is not English, no word has a score.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Guard:
         cache_size: int = 100_000,
         false_alarms: float = 0.02,
         calibration: Calibration | str | os.PathLike[str] | None = None,
-        lazy: bool = False,
+        lazy: bool = True,
     ) -> None:
         if not 0 < false_alarms < 1:
             raise OnionError(f"the rate of false alarms must be above 0 and under 1, not {false_alarms}")

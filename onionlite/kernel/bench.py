@@ -4,19 +4,17 @@ import gc
 import os
 import random
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
+from torch import nn
 
 from onionlite.kernel import reference
-from onionlite.kernel.forward import Forward, PackedLayer
 from onionlite.kernel.kernel import Kernel
 from onionlite.kernel.products import linear_map
+from onionlite.kernel.stopwatch import Stopwatch
 from onionlite.models.gpt2 import GPT2, Config
 from onionlite.models.tokenizers.bpe import BytePairs
 
@@ -47,13 +45,10 @@ def made_up_texts(prose: str, count: int, words: int, seed: int = 0) -> list[str
     return texts
 
 
-def flops_per_layer(config: Config) -> int:
-    return 2 * (4 * config.width**2 + 2 * config.width * config.inner)
-
-
 def flops_per_node(config: Config, shortlist: int | None = None) -> int:
+    layer = 2 * (4 * config.width**2 + 2 * config.width * config.inner)
     output = 2 * config.width * min(shortlist or config.vocabulary, config.vocabulary)
-    return config.layers * flops_per_layer(config) + output
+    return config.layers * layer + output
 
 
 def forget_peak(device: torch.device) -> None:
@@ -101,32 +96,43 @@ def _timing(
 
 
 def time_kernel(
-    kernel: Kernel, tokenizer: BytePairs, scan: Callable[[list[str]], Iterable[object]], texts: list[str]
+    kernel: Kernel,
+    tokenizer: BytePairs,
+    scan: Callable[[list[str]], Iterable[object]],
+    texts: list[str],
+    screen: nn.Module | None = None,
 ) -> tuple[Timing, dict[str, float]]:
     """The timing, and the share of the time in each stage."""
     device = kernel.forward.device
     list(scan(["a text to warm up on, " * 12]))
     forget_peak(device)
-    nodes, early, start = kernel.nodes, kernel.early_layers, clock(device)
-    with _stages(kernel.forward) as spent:
+    nodes_before = kernel.nodes
+    stopwatch = Stopwatch(device)
+    start = clock(device)
+    with stopwatch.around(kernel.forward, screen):
         list(scan(texts))
         seconds = clock(device) - start
-    flops = (kernel.nodes - nodes) * flops_per_node(
-        replace(kernel.config, layers=len(kernel.forward.layers)), kernel.forward.shortlist
-    )
-    flops += (kernel.early_layers - early) * flops_per_layer(kernel.config)
-    model = spent["run"] + spent["early"]
+    spent = stopwatch.totals()
     stages = {
         "layer products": spent["products"],
         "output products": spent["output"],
         "softmax": spent["normalise"] - spent["output"],
         "attention": spent["attend"],
-        "norms and the rest": model - spent["products"] - spent["normalise"] - spent["attend"],
-        "words, plan and scores": seconds - model,
+        "norms and the rest": spent["run"] - spent["products"] - spent["normalise"] - spent["attend"],
+        "words, plan and scores": seconds - spent["run"] - spent["screen"],
     }
-    return _timing(tokenizer, device, texts, seconds, flops), {
-        name: part / seconds for name, part in stages.items()
-    }
+    if screen:
+        stages["screen"] = spent["screen"]
+    config = replace(kernel.config, layers=len(kernel.forward.layers))
+    flops = (kernel.nodes - nodes_before) * flops_per_node(config, kernel.forward.shortlist)
+    shares = {name: part / seconds for name, part in stages.items()}
+    return _timing(tokenizer, device, texts, seconds, flops), shares
+
+
+def product_rate(timing: Timing, stages: dict[str, float]) -> float | None:
+    """The FLOP/s while the products run, with the rounding, norm and GELU that are fused into them."""
+    share = stages["layer products"] + stages["output products"]
+    return timing.flops_per_second / share if share else None
 
 
 def time_reference(tokenizer: BytePairs, model: GPT2, texts: list[str]) -> Timing:
@@ -141,45 +147,3 @@ def time_reference(tokenizer: BytePairs, model: GPT2, texts: list[str]) -> Timin
             ids = tokenizer.encode(" ".join(variant))[: model.config.positions]
             nodes += len(reference.log_probs(model, ids))
     return _timing(tokenizer, device, texts, clock(device) - start, nodes * flops_per_node(model.config))
-
-
-@contextmanager
-def _stages(forward: Forward) -> Iterator[Counter[str]]:
-    """Put timers round the parts of the forward pass. The counts are filled in when it ends."""
-    spent, marks = Counter[str](), []
-
-    def mark() -> Any:
-        """The host only queues a GPU's work, so there the device reads the clock, as it gets to the mark."""
-        if forward.device.type == "cpu":
-            return time.perf_counter()
-        event = torch.cuda.Event(enable_timing=True)
-        event.record(torch.cuda.current_stream(forward.device))
-        return event
-
-    def timed(stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any) -> Any:
-            start = mark()
-            result = function(*arguments)
-            marks.append((stage, start, mark()))
-            return result
-
-        return call
-
-    def timed_layer(layer: PackedLayer) -> PackedLayer:
-        qkv, mix, up, down = (timed("products", p) for p in (layer.qkv, layer.mix, layer.up, layer.down))
-        return replace(layer, qkv=qkv, mix=mix, up=up, down=down)
-
-    original = dict(vars(forward))
-    timers: dict[str, Any] = {
-        name: timed(name, getattr(forward, name)) for name in ("run", "early", "attend", "normalise")
-    }
-    timers["blocks"] = [timed("output", block) for block in forward.blocks]
-    timers["layers"] = [timed_layer(layer) for layer in forward.layers]
-    forward.__dict__ = original | timers
-    try:
-        yield spent
-    finally:
-        forward.__dict__ = original
-    clock(forward.device)
-    for stage, start, end in marks:
-        spent[stage] += end - start if forward.device.type == "cpu" else start.elapsed_time(end) / 1000

@@ -3,21 +3,25 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from onionlite.kernel.plan import Plan, tree
-from onionlite.kernel.products import LinearMap, fast_gelu, linear_map
+from onionlite.kernel.attention import Attention, FixedPointAttention
+from onionlite.kernel.plan import Plan, Tile, tree
+from onionlite.kernel.products import LinearMap, linear_map, normed_map
 from onionlite.models.gpt2 import GPT2
 from onionlite.pausing import checkpoint
 
 VOCABULARY_BLOCK = 2048  # logits exist only this many columns at a time
 # oneDNN compiles and keeps about a megabyte for each shape that it meets, so a pass has one of a few heights.
 HEIGHT_STEP = 16
+CPU_TILE = 32  # nodes that go through attention together
+GPU_TILE = 1024
+CPU_MLP_ROWS = 256  # so that the MLP's wide activations stay in the cache
 
 
 @dataclass(frozen=True)
@@ -31,105 +35,134 @@ class States:
 
 @dataclass(frozen=True)
 class PackedLayer:
-    attention_norm: nn.LayerNorm
-    qkv: LinearMap
+    qkv: LinearMap  # with the LayerNorm before it
+    attention: Attention
     mix: LinearMap
-    mlp_norm: nn.LayerNorm
-    up: LinearMap
+    up: LinearMap  # with the LayerNorm before it, and GELU
     down: LinearMap
+
+    @classmethod
+    def of(cls, block: Any, precision: str) -> "PackedLayer":
+        attention = FixedPointAttention if precision == "int8" else Attention
+        return cls(
+            normed_map(block.ln_1, block.attn.c_attn.weight, block.attn.c_attn.bias, precision),
+            attention(block.heads),
+            linear_map(block.attn.c_proj.weight, block.attn.c_proj.bias, precision),
+            normed_map(block.ln_2, block.mlp.c_fc.weight, block.mlp.c_fc.bias, precision, gelu=True),
+            linear_map(block.mlp.c_proj.weight, block.mlp.c_proj.bias, precision),
+        )
+
+
+@dataclass(frozen=True)
+class DeviceTile:
+    """A `Tile` in tensors. Its mask is 0 where a node sees a key, and minus infinity elsewhere."""
+
+    rows: slice
+    known_keys: Tensor
+    new_keys: Tensor  # counted from the first new node
+    mask: Tensor
+
+    def keys_values(self, known: Tensor | None, new: Tensor) -> Tensor:
+        if known is None:
+            return new.index_select(0, self.new_keys)
+        gathered = new.new_empty(self.mask.shape[1], new.shape[1])
+        torch.index_select(known, 0, self.known_keys, out=gathered[: len(self.known_keys)])
+        torch.index_select(new, 0, self.new_keys, out=gathered[len(self.known_keys) :])
+        return gathered
 
 
 class Forward:
-    """A GPT-2 with its weights laid out for one precision. Nothing in it changes after it is made.
-
-    Rounding to int8 magnifies the last bit of its input. So that a text's result does not depend on its
-    batch, every step before a rounding gives the same bits wherever a node stands: attention, whose order
-    of summation varies, runs in fp64, and GELU is one operator that treats all elements alike.
-    """
+    """A GPT-2 with its weights laid out for one precision. Nothing in it changes after it is made."""
 
     def __init__(self, model: GPT2, precision: str, shortlist: int | None, sample: Sequence[int]) -> None:
-        self.config, self.device = model.config, model.wte.weight.device
-        self.tile = 48 if self.device.type == "cpu" else 1024
-        # A CPU takes larger buffers than this from the system afresh each time, at a fault for each page.
-        self.mlp_rows = 512 if self.device.type == "cpu" else sys.maxsize
+        self.config = model.config
+        self.device = model.wte.weight.device
+        self.tile = CPU_TILE if self.device.type == "cpu" else GPU_TILE
+        self.mlp_rows = CPU_MLP_ROWS if self.device.type == "cpu" else sys.maxsize
         self.shortlist = min(shortlist or self.config.vocabulary, self.config.vocabulary)
-        self.gelu = F.gelu if precision == "int8" else fast_gelu
-
-        def product(linear: nn.Linear) -> LinearMap:
-            return linear_map(linear.weight, linear.bias, precision)
-
-        self.wte, self.wpe, self.final_norm = model.wte.weight, model.wpe.weight, model.ln_f
-        self._zero = self.wte.new_zeros((), dtype=torch.float64 if precision == "int8" else torch.float32)
-        self.layers = [
-            PackedLayer(b.ln_1, product(b.attn.c_attn), product(b.attn.c_proj),
-                  b.ln_2, product(b.mlp.c_fc), product(b.mlp.c_proj))
-            for b in cast(Sequence[Any], model.h)
-        ]  # fmt: skip
+        # A checkpoint's tensors are views of one buffer. int8 copies what it keeps, to free the rest.
+        kept = torch.clone if precision == "int8" else torch.detach
+        self.wte = kept(model.wte.weight)
+        self.wpe = kept(model.wpe.weight)
+        self.final_gain = kept(model.ln_f.weight)
+        self.final_shift = kept(model.ln_f.bias)
+        is_tied = model.lm_head.weight.data_ptr() == model.wte.weight.data_ptr()
+        self.output = self.wte if is_tied else kept(model.lm_head.weight)
+        self.layers = [PackedLayer.of(block, precision) for block in model.h]
         # All logits share an offset near -100, which would eat a short float's digits. The softmax
         # ignores it, so the output matrix is centred on its mean row.
-        self.output, self.centre = model.lm_head.weight, model.lm_head.weight.mean(0)
+        self.centre = self.output.mean(0)
         self.blocks = [
-            linear_map(rows - self.centre, None, precision)
+            normed_map(model.ln_f, rows - self.centre, None, precision)
             for rows in self.output[: self.shortlist].split(VOCABULARY_BLOCK)
         ]
-        if precision == "int8":  # a calibration pass: each product takes its scales from its first input
-            nodes = min(len(sample), self.config.positions)
-            self.run(tree([[*sample[: nodes - nodes % HEIGHT_STEP or nodes], 0]])[0], None, keep=False)
+        if precision == "int8":
+            self._calibrate(sample)
+
+    def _calibrate(self, sample: Sequence[int]) -> None:
+        """Each step of int8 takes its scales from its first input, in which there must be no filler."""
+        nodes = min(len(sample), self.config.positions)
+        nodes = nodes - nodes % HEIGHT_STEP or nodes
+        plan, _ = tree([[*sample[:nodes], 0]])
+        self.run(plan, None, keep=False)
 
     def run(self, plan: Plan, known: States | None, keep: bool) -> States:
         """Compute the plan's nodes, which follow the `known` ones, and return the states of both."""
-        count, kept = len(plan.tokens), list[Tensor]()
-        hidden = self.final_norm(self._residual(plan, self.layers, known, kept if keep else None))
-        hidden, normaliser = hidden[:count], self.normalise(hidden)[:count]
-        if known:
-            hidden, normaliser = torch.cat([known.hidden, hidden]), torch.cat([known.normaliser, normaliser])
-        return States(hidden, normaliser, kept)
-
-    def early(self, plan: Plan, depth: int) -> Tensor:
-        """The normalised residual stream after the first `depth` layers, (nodes, width)."""
-        x = self._residual(plan, self.layers[:depth], None, None)[: len(plan.tokens)]
-        return F.layer_norm(x, [self.config.width])
-
-    def _residual(
-        self, plan: Plan, layers: list[PackedLayer], known: States | None, kept: list[Tensor] | None
-    ) -> Tensor:
-        """(nodes and filler, width). Each layer's keys and values are added to `kept`."""
-        # A few short branches share no ancestors, so a tall tile would be mostly mask.
-        sparse = known is not None and len(plan.tokens) < len(known.hidden) // 2
-        tiles = [
-            (t.rows, self._upload(t.keys), torch.where(self._upload(t.mask), self._zero, -torch.inf))
-            for t in plan.tiles(self.tile // 3 if sparse else self.tile)
-        ]
-        x = self.wte[self._upload(plan.tokens)] + self.wpe[self._upload(plan.positions)]
-        count, filler = len(x), x.new_zeros(-len(x) % HEIGHT_STEP, self.config.width)
-        x = torch.cat([x, filler])
-        for depth, layer in enumerate(layers):
+        count = len(plan.tokens)
+        tiles = self._tiles(plan)
+        x = self.wte.new_zeros(count + -count % HEIGHT_STEP, self.config.width)  # the nodes, and filler
+        x[:count] = self.wte[self._upload(plan.tokens)] + self.wpe[self._upload(plan.positions)]
+        mixed = torch.zeros_like(x)
+        kept = []
+        for depth, layer in enumerate(self.layers):
             checkpoint()
-            q, kv = layer.qkv(layer.attention_norm(x))[:count].tensor_split([self.config.width], dim=1)
-            kv = torch.cat([known.keys_values[depth], kv]) if known else kv.contiguous()
-            if kept is not None:
-                kept.append(kv)
-            mixed = [self.attend(q[rows], kv, keys, mask) for rows, keys, mask in tiles]
+            qkv = layer.qkv(x)[:count]
+            known_keys_values = known.keys_values[depth] if known else None
+            keys_values = self.attend(layer.attention, qkv, known_keys_values, tiles, mixed[:count])
+            if keep:
+                kept.append(keys_values.contiguous())
             checkpoint()
-            x += layer.mix(torch.cat([*mixed, filler]))
+            x += layer.mix(mixed)
             for rows in x.split(self.mlp_rows):
                 checkpoint()
-                rows += layer.down(self.gelu(layer.up(layer.mlp_norm(rows))))
-        return x
+                rows += layer.down(layer.up(rows))
 
-    def attend(self, q: Tensor, kv: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
-        """Queries (nodes, width) against the rows `keys` of `kv`, to (nodes, width), in the mask's type."""
-        heads, q, kv = self.config.heads, q.to(mask.dtype), kv.index_select(0, keys).to(mask.dtype)
-        k, v = kv.view(1, len(keys), 2, heads, -1).permute(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(q.view(1, len(q), heads, -1).transpose(1, 2), k, v, mask)
-        return mixed[0].transpose(0, 1).flatten(1).float()
+        hidden = F.layer_norm(x, x.shape[1:], self.final_gain, self.final_shift, self.config.epsilon)
+        normaliser = self.normalise(x)
+        if known is None:
+            return States(hidden[:count], normaliser[:count], kept)
+        hidden = torch.cat([known.hidden, hidden[:count]])
+        return States(hidden, torch.cat([known.normaliser, normaliser[:count]]), kept)
 
-    def normalise(self, hidden: Tensor) -> Tensor:
+    def attend(
+        self, attention: Attention, qkv: Tensor, known: Tensor | None, tiles: list[DeviceTile], out: Tensor
+    ) -> Tensor:
+        """Write each node's mix of values to `out`, (nodes, width), and return the keys and values."""
+        queries, keys_values = attention.prepared(qkv).tensor_split([self.config.width], dim=1)
+        by_head = out.view(len(out), self.config.heads, -1)
+        for tile in tiles:
+            seen = tile.keys_values(known, keys_values)
+            by_head[tile.rows] = attention.mix(queries[tile.rows], seen, tile.mask)
+        return keys_values
+
+    def _tiles(self, plan: Plan) -> list[DeviceTile]:
+        known_count = len(plan.ends) - len(plan.tokens)
+        # A few short branches share no ancestors, so a tall tile would be mostly mask.
+        is_sparse = len(plan.tokens) < known_count // 2
+        tiles = plan.tiles(self.tile // 2 if is_sparse else self.tile)
+        return [self._on_device(tile, known_count) for tile in tiles]
+
+    def _on_device(self, tile: Tile, known_count: int) -> DeviceTile:
+        known_keys, new_keys = np.split(tile.keys, [tile.keys.searchsorted(known_count)])
+        mask = self.wte.new_full(tile.mask.shape, -torch.inf).masked_fill_(self._upload(tile.mask), 0)
+        return DeviceTile(tile.rows, self._upload(known_keys), self._upload(new_keys - known_count), mask)
+
+    def normalise(self, x: Tensor) -> Tensor:
         """The log of the softmax's denominator, (nodes,), with one block of logits alive at a time."""
         parts = []
         for block in self.blocks:
             checkpoint()
-            logits = block(hidden)
+            logits = block(x)
             top = logits.amax(1)
             parts.append(logits.sub_(top[:, None]).exp_().sum(1).log_() + top)
         return torch.stack(parts).logsumexp(0)

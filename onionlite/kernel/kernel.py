@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from onionlite.errors import OnionError
+from onionlite.kernel import workers
 from onionlite.kernel.forward import Forward, States
 from onionlite.kernel.plan import ROOT, Plan, branches, tree
 from onionlite.models.gpt2 import GPT2
@@ -18,6 +19,8 @@ from onionlite.ragged import bounds_of, stretches, totals
 
 Ids = Sequence[int]
 T = TypeVar("T")
+SHORTEST_OWN_PASS = 64  # nodes; a shorter pass spends most of its time in reading the weights
+LOPSIDED = 0.6  # an item with more than this share of the work would keep the other worker idle
 
 
 class NoRoomError(OnionError):
@@ -46,7 +49,6 @@ class Kernel:
         self.queues = self.forward.device.type != "cpu"  # the host goes on while the device works
         self.budget = budget or (4096 if self.queues else 1280)
         self.nodes = 0  # computed so far, for benchmarks
-        self.early_layers = 0  # and nodes times layers, in passes that stopped early
 
     def log_likelihoods(self, ids: Tensor, mask: Tensor) -> Tensor:
         """A padded batch (rows, tokens) to each row's summed log-probability, (rows,).
@@ -69,17 +71,9 @@ class Kernel:
         scores = dict(zip(order, chain.from_iterable(self.in_passes(sizes, work)), strict=True))
         return [scores[n] for n in range(len(sequences))]
 
-    @torch.inference_mode()
-    def early(self, sequences: Sequence[Ids], depth: int, directions: np.ndarray) -> np.ndarray:
-        """Each token's state after `depth` layers, times `directions` (width, n). To (tokens, n)."""
-        matrix = torch.from_numpy(directions).to(self.forward.device, torch.float32)
-
-        def work(part: slice) -> np.ndarray:
-            plan, predictors = tree([(*row, 0) for row in sequences[part]])  # so that a last token has a node
-            self.early_layers += depth * len(plan.tokens)
-            return (self.forward.early(plan, depth) @ matrix).cpu().numpy()[predictors[predictors != ROOT]]
-
-        return np.concatenate([directions[:0], *self.in_passes(np.diff(bounds_of(sequences)), work)])
+    @property
+    def passes_at_once(self) -> int:
+        return 1 if self.queues else workers.available()
 
     def next_pass(self, ends: np.ndarray, done: int) -> slice:
         """The items after those `done`, given their sizes' running sum. What is left is shared out evenly."""
@@ -88,8 +82,22 @@ class Kernel:
         return slice(done, max(int(ends.searchsorted(start + share, "right")), done + 1))
 
     def in_passes(self, sizes: np.ndarray, work: Callable[[slice], T]) -> list[T]:
-        """`work` on consecutive parts of some items. A pass that runs out of memory halves the budget."""
-        ends, done, results = sizes.cumsum(), 0, []
+        """`work` on consecutive parts of some items. Its cost must be about in proportion to their sizes."""
+        at_once = self.passes_at_once
+        total = int(sizes.sum())
+        if at_once == 1 or total < at_once * SHORTEST_OWN_PASS or sizes.max() > LOPSIDED * total:
+            return self.in_turn(sizes, work)
+        count = at_once * max(round(total / (at_once * self.budget)), 1)
+        middles = sizes.cumsum() - sizes / 2
+        cuts = middles.searchsorted(np.arange(1, count) * total / count).tolist()
+        parts = [slice(start, stop) for start, stop in pairwise([0, *cuts, len(sizes)]) if start < stop]
+        return workers.run_all(work, parts)
+
+    def in_turn(self, sizes: np.ndarray, work: Callable[[slice], T]) -> list[T]:
+        """As `in_passes`, one at a time. A pass that runs out of memory halves the budget."""
+        ends = sizes.cumsum()
+        done = 0
+        results = []
         while done < len(sizes):
             part = self.next_pass(ends, done)
             try:

@@ -39,7 +39,7 @@ def evaluate(
     unlabelled: File | Iterable[str] | None = None,
     keywords: int = 1,
     false_alarms: float = 0.02,
-    lazy: bool = False,
+    lazy: bool = True,
     seed: int = 0,
     seeds: int | Sequence[int] = (),
     labels: Sequence[object] | None = None,

@@ -7,6 +7,7 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
@@ -15,9 +16,11 @@ from onionlite.errors import OnionError
 from onionlite.hub.manifest import home
 from onionlite.scoring.onion import Onion
 from onionlite.scoring.results import Scan, Word, at_threshold, checked, side_by_side, within_english
+from onionlite.scoring.scores.screen import SETTLED
+from onionlite.text.language import languages_of
 from onionlite.text.pairs import TextOrPair
 
-VERSION = 4  # raised whenever a stored score may no longer be the one that a scan gives
+VERSION = 5  # raised whenever a stored score may no longer be the one that a scan gives
 
 
 def cache_file(cache: str | os.PathLike[str] | None, no_cache: bool) -> Path | None:
@@ -42,14 +45,18 @@ class CachedOnion:
         return CachedOnion(self.onion.with_score(score, precision), self._path, self._progress)
 
     def scan(self, texts: Iterable[TextOrPair], on_error: str = "raise") -> Iterator[Scan]:
-        onion = self.onion
-
         def read(singles: Iterable[str]) -> Iterator[Scan]:
-            scans = self._scans(singles, lambda new: onion.scan(new, "record"), "scan")
-            edited = (at_threshold(scan, onion.threshold, onion.rejoins) for scan in scans)
-            return map(within_english, edited) if onion.reader.english_only else edited
+            return map(self._edited, self._scans(singles, partial(self.onion.scan, on_error="record"), kind))
 
+        # A screen leaves more words to GPT-2 if the threshold is low.
+        kind = f"scan {min(self.onion.threshold, SETTLED)}" if self.onion.reader.screen else "scan"
         return checked(side_by_side(read, texts), on_error)
+
+    def _edited(self, scan: Scan) -> Scan:
+        scan = at_threshold(scan, self.onion.threshold, self.onion.rejoins)
+        if scan.error or not self.onion.reader.english_only:
+            return scan
+        return within_english(scan, languages_of(scan.text))
 
     def score_words(self, texts: Iterable[str]) -> Iterator[Scan]:
         return self._scans(texts, self.onion.score_words, "words")

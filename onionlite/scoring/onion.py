@@ -18,13 +18,14 @@ from onionlite.models.device import find_device
 from onionlite.models.folder import ModelFolder
 from onionlite.models.gpt2 import load_gpt2
 from onionlite.models.tokenizers.bpe import BytePairs
-from onionlite.scoring.outlier import Outlier
-from onionlite.scoring.paper import PerplexityFall
 from onionlite.scoring.reader import Reader
 from onionlite.scoring.results import Scan, checked, side_by_side
-from onionlite.scoring.screen import Screen
+from onionlite.scoring.scores.outlier import Outlier
+from onionlite.scoring.scores.paper import PerplexityFall
+from onionlite.scoring.scores.screen import Screen
+from onionlite.scoring.scores.shaped import ShapedOutlier
 from onionlite.scoring.settings import EFFORTS, EXACT, PRECISIONS, PRESETS, Effort, Profile, Settings
-from onionlite.scoring.shaped import ShapedOutlier
+from onionlite.scoring.spans import score_spans
 from onionlite.text.limits import Limits
 from onionlite.text.pairs import TextOrPair
 
@@ -35,6 +36,7 @@ SAMPLE = (
     " @user honestly no idea why anyone still believes this!! #weekend lol. The keeper saved a late penalty"
     " as the visitors held on to win 2-1. researchers say the new software (due in june) uses less memory.\n"
 )
+PAIR_TOKENS = 128  # of a context and its ending together
 
 
 class Onion:
@@ -49,28 +51,36 @@ class Onion:
         device: str,
         limits: Limits,
     ) -> None:
-        self.model, self.settings, self.threshold = model, settings, threshold
-        self.device, self.limits = device, limits
+        self.model = model
+        self.settings = settings
+        self.threshold = threshold
+        self.device = device
+        self.limits = limits
         self.false_alarms: float | None = None  # the share of clean texts expected to be flagged, if known
+        self.rejoins = settings.score == PRESETS["paper"].score
         self._asked_precision: str | None = None
         self._others: dict[tuple[str, str | None], Onion] = {}
-        gpt2 = load_gpt2(folder).to(find_device(device))
+
         effort = EFFORTS.get(settings.score, Effort())
+        gpt2 = load_gpt2(folder).to(find_device(device))
         if len(gpt2.h) == 12:
             gpt2.h = torch.nn.ModuleList(layer for n, layer in enumerate(gpt2.h) if n not in effort.skipped)
         self.tokenizer = BytePairs(folder, gpt2.config.vocabulary)
         sample = [self.tokenizer.start, *self.tokenizer.encode(SAMPLE)]
         self.kernel = Kernel(gpt2, settings.precision, shortlist=settings.shortlist, sample=sample)
-        self.rejoins = settings.score == "perplexity-fall"
-        reads = self.tokenizer, gpt2.config.positions, settings.window
-        scorer: Outlier | PerplexityFall
-        if effort.shaped:
-            scorer = ShapedOutlier(*reads, effort.gate, effort.shaped_gate)
-        else:
-            scorer = PerplexityFall(*reads) if self.rejoins else Outlier(*reads, effort.gate)
-        screen = Screen.fitted_to(folder, settings.window) if effort.screened else None
-        self.reader = Reader(self.kernel, scorer, limits, not self.rejoins, screen)
+        screen = None
+        if effort.screened:
+            screen = Screen.fitted_to(folder, self.kernel.forward.wte, settings.window)
+        self.reader = Reader(self.kernel, self._scorer(effort), limits, not self.rejoins, screen)
         self._outlier = Outlier(self.tokenizer, gpt2.config.positions, PRESETS["default"].window, effort.gate)
+
+    def _scorer(self, effort: Effort) -> Outlier | PerplexityFall:
+        positions = self.kernel.config.positions
+        if self.rejoins:
+            return PerplexityFall(self.tokenizer, positions, self.settings.window)
+        if effort.shape_fit:
+            return ShapedOutlier(self.tokenizer, positions, self.settings.window, effort)
+        return Outlier(self.tokenizer, positions, self.settings.window, effort.gate)
 
     @classmethod
     def load(
@@ -99,37 +109,30 @@ class Onion:
         if preset not in PRESETS:
             raise OnionError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
         shipped = PRESETS[preset]
-        base = profile.settings if profile else shipped
-        asked, device_best = precision, partial(quickest, find_device(device))
-        if not score and not profile and preset == "default" and (precision or device_best()) != "int8":
-            score = EXACT  # and fp32, since bf16 would make a text's result depend on its batch
-        score = score or (base.score if not profile or profile.settings.preset == preset else shipped.score)
-        if score != shipped.score and not {score, shipped.score} <= EFFORTS.keys():
-            raise OnionError(f"the preset {preset} has no score {score!r}")
+        target_device = find_device(device)
+        score = _chosen_score(score, preset, profile, precision, target_device)
         arithmetic = profile.settings if profile else EFFORTS.get(score, Effort())
-        precision = precision or arithmetic.precision or device_best()
-        if precision not in PRECISIONS:
-            raise OnionError(f"unknown precision {precision!r}; choose from {', '.join(PRECISIONS)}")
-        window = base.window if window is None else None if window == "all" else window
-        if isinstance(window, str) or not (window is None or (isinstance(window, int) and window > 0)):
-            raise OnionError(f'the window must be a number of tokens above zero, or "all", not {window!r}')
+        used_precision = precision or arithmetic.precision or quickest(target_device)
+        if used_precision not in PRECISIONS:
+            raise OnionError(f"unknown precision {used_precision!r}; choose from {', '.join(PRECISIONS)}")
+        used_window = _chosen_window(window, profile.settings.window if profile else shipped.window)
         if threshold is not None and (not isinstance(threshold, Real) or math.isnan(threshold)):
             raise OnionError(f"the threshold must be a number, not {threshold!r}")
+
         folder = model if isinstance(model, ModelFolder) else ModelFolder(model)
-        hashes = folder.read_usual()
-        settings = Settings(fingerprint(hashes), preset, score, precision, window, arithmetic.shortlist)
+        sha256 = fingerprint(folder.read_usual())
+        settings = Settings(sha256, preset, score, used_precision, used_window, arithmetic.shortlist)
         if profile:
             profile.require(settings)
-        source = profile or shipped
-        name = folder.name if folder.pinned else folder.path.resolve()
-        chosen = source.threshold if threshold is None else float(threshold)
-        onion = cls(str(name), folder, settings, chosen, str(device), limits or Limits())
-        onion._asked_precision = asked
-        measured = (name, window) == ("gpt2", shipped.window) and (
-            score == shipped.score or (preset, score) == ("default", EXACT)
-        )
-        if chosen == source.threshold and (profile or measured):
-            onion.false_alarms = source.false_alarms
+        calibrated = profile or shipped
+        name = folder.name if folder.pinned else str(folder.path.resolve())
+        threshold = calibrated.threshold if threshold is None else float(threshold)
+        onion = cls(name, folder, settings, threshold, str(device), limits or Limits())
+        onion._asked_precision = precision
+        has_shipped_score = score in (shipped.score, EFFORTS.get(shipped.score, Effort()).exact)
+        is_as_shipped = has_shipped_score and name == "gpt2" and used_window == shipped.window
+        if threshold == calibrated.threshold and (profile or is_as_shipped):
+            onion.false_alarms = calibrated.false_alarms
         return onion
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -153,7 +156,8 @@ class Onion:
 
     def exact(self) -> "Onion":
         """Without the approximations of `default`, so that every machine gives the same figures."""
-        return self.with_score(EXACT) if self.settings.score == PRESETS["default"].score else self
+        exact = EFFORTS.get(self.settings.score, Effort()).exact
+        return self.with_score(exact) if exact else self
 
     def scan(self, texts: Iterable[TextOrPair], on_error: str = "raise") -> Iterator[Scan]:
         """One result a text, in order. Texts are read ahead only until they fill a pass.
@@ -170,17 +174,17 @@ class Onion:
 
     def score_spans(self, places: Sequence[tuple[str, int, int]]) -> list[float]:
         """The outlier score of each (text, start, end): a word or a phrase, in its near context."""
-        from onionlite.scoring.spans import score_spans
-
         return score_spans(self.kernel, self._outlier, places)
 
     def surprisals(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
         """For each (context, ending), the nats of the ending's first tokens after the context's last."""
-        room, encode = min(self.kernel.config.positions - 1, 128) // 2, self.tokenizer.encode
-        parts = [([self.tokenizer.start, *encode(a)[-room:]], encode(b)[:room]) for a, b in pairs]
-        scores = self.kernel.log_probs([[*context, *ending] for context, ending in parts])
+        room = min(self.kernel.config.positions - 1, PAIR_TOKENS) // 2
+        contexts = [[self.tokenizer.start, *self.tokenizer.encode(context)[-room:]] for context, _ in pairs]
+        endings = [self.tokenizer.encode(ending)[:room] for _, ending in pairs]
+        sequences = [[*context, *ending] for context, ending in zip(contexts, endings, strict=True)]
+        log_probs = self.kernel.log_probs(sequences)
         return [
-            -float(row[len(context) - 1 :].sum()) for row, (context, _) in zip(scores, parts, strict=True)
+            -float(row[len(context) - 1 :].sum()) for row, context in zip(log_probs, contexts, strict=True)
         ]
 
     def embeddings(self, words: Sequence[str]) -> np.ndarray:
@@ -196,3 +200,30 @@ class Onion:
     def vocabulary(self) -> list[str]:
         """The words that are one token to GPT-2."""
         return [word for word in self.tokenizer.whole_words().values() if word.isalpha()]
+
+
+def _chosen_score(
+    asked: str | None, preset: str, profile: Profile | None, precision: str | None, device: torch.device
+) -> str:
+    shipped = PRESETS[preset].score
+    if asked:
+        score = asked
+    elif profile:
+        score = profile.settings.score if profile.settings.preset == preset else shipped
+    elif preset == "default" and (precision or quickest(device)) != "int8":
+        score = EXACT  # which is in fp32, since bf16 would make a text's result depend on its batch
+    else:
+        score = shipped
+    if score != shipped and not {score, shipped} <= EFFORTS.keys():
+        raise OnionError(f"the preset {preset} has no score {score!r}")
+    return score
+
+
+def _chosen_window(asked: int | str | None, usual: int | None) -> int | None:
+    """None stands for all the tokens."""
+    window = usual if asked is None else asked
+    if window is None or window == "all":
+        return None
+    if not isinstance(window, int) or window < 1:
+        raise OnionError(f'the window must be a number of tokens above zero, or "all", not {window!r}')
+    return window

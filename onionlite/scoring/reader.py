@@ -1,84 +1,50 @@
-"""Texts through the kernel: packed into passes on the way in, and scored in input order on the way out."""
+"""Texts through the kernel: grouped on the way in, and scored in input order on the way out."""
 
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
-import torch
 
 from onionlite.errors import OnionError
-from onionlite.kernel.kernel import Kernel, Prefixes
+from onionlite.kernel.kernel import Kernel
 from onionlite.ragged import stretches
-from onionlite.scoring.outlier import Outlier
-from onionlite.scoring.paper import PerplexityFall, perplexity
+from onionlite.scoring.batch import Batch
 from onionlite.scoring.passage import Deletions, Passages, Words
 from onionlite.scoring.results import Scan, Word, assembled, failed, not_english, within_english
-from onionlite.scoring.screen import SETTLED, Screen
-from onionlite.text.language import languages_of
+from onionlite.scoring.scores.outlier import Outlier
+from onionlite.scoring.scores.paper import PerplexityFall, perplexity
+from onionlite.scoring.scores.screen import Screen
+from onionlite.text.language import Languages, languages_of
 from onionlite.text.limits import Limits
 from onionlite.text.words import Span
 
 LONG_DELETION = 64  # words
-MOST_TEXTS = 256  # read ahead for one pass, however short they are
-TOKEN = 4.5  # characters, in ordinary English
-# A screen reads this many passes of text ahead, so that the words it leaves open fill about one.
-SCREENED_PASSES = 4
+MOST_TEXTS = 256  # that are read ahead, however short they are
+CHARACTERS_A_TOKEN = 4.5  # in ordinary English
+# A screen reads this many times as far ahead, so that the words which it leaves open fill the passes.
+SCREENED_READ_AHEAD = 6
 UNSOUND = OnionError("the model gave a score that is not finite; its weights are unsound")
 
 
-class Batch:
-    """Some planned deletions, through the kernel in as many passes as they need.
+@dataclass
+class TextGroup:
+    """Texts that are read together. A text that is refused ends its group, and comes after it."""
 
-    A `screen` settles most of them first, and each passage is then read only as far as the others need.
-    """
+    texts: list[str] = field(default_factory=list)
+    spans: list[list[Span]] = field(default_factory=list)  # of each text's words
+    languages: list[Languages | None] = field(default_factory=list)
+    characters: int = 0
+    refusal: Scan | None = None
 
-    def __init__(
-        self,
-        kernel: Kernel,
-        scorer: Outlier | PerplexityFall,
-        passages: Passages,
-        gone: Deletions,
-        screen: Screen | None = None,
-    ) -> None:
-        self._kernel, self._scorer, self.passages, self.gone = kernel, scorer, passages, gone
-        self._begun: dict[tuple[int, int], Prefixes] = {}
-        self._estimates = (
-            screen.estimates(kernel, passages, gone) if screen else np.full(len(gone.first), np.inf)
-        )
-        self._open = ~(self._estimates < SETTLED)  # an estimate that is NaN settles nothing
-        self._suspects = gone[self._open]
-        self._lengths = screen.lengths(passages, self._suspects) if screen else np.diff(passages.bounds)
 
-    def begin(self) -> None:
-        """Queue the first pass, and do not wait for it. If it does not fit, `finish` halves it."""
-        if self.passages.trunks:
-            part = self._kernel.next_pass(self._lengths.cumsum(), 0)
-            with suppress(torch.cuda.OutOfMemoryError):
-                self._begun[part.start, part.stop] = self._prefixes(part)
-
-    def finish(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each deletion's score, and each token's log-probability."""
-        parts = self._kernel.in_passes(self._lengths, self._scores)
-        scores = self._estimates.copy()
-        scores[self._open], tokens = (
-            np.concatenate([np.zeros(0), *(part[n] for part in parts)]) for n in (0, 1)
-        )
-        return scores, tokens
-
-    def _prefixes(self, part: slice) -> Prefixes:
-        passages = self.passages
-        return Prefixes(
-            self._kernel, passages.trunks[part], passages.bounds[part.start], lengths=self._lengths[part]
-        )
-
-    def _scores(self, part: slice) -> tuple[np.ndarray, np.ndarray]:
-        prefixes = self._begun.pop((part.start, part.stop), None) or self._prefixes(part)
-        gone = self._suspects[slice(*self._suspects.passage.searchsorted([part.start, part.stop]))]
-        return self._scorer.suspicion(prefixes, self.passages, gone), prefixes.scores
+@dataclass(frozen=True)
+class PlannedGroup:
+    group: TextGroup
+    words: Words
+    batch: Batch
 
 
 @dataclass(frozen=True)
@@ -97,45 +63,57 @@ class Reader:
         if isinstance(texts, str | bytes):
             raise OnionError("scan takes an iterable of texts; put a single text in a list")
 
-        def finished(words: Words, batch: Batch, refusal: list[Scan]) -> Iterator[Scan]:
+        def finished(planned: PlannedGroup) -> Iterator[Scan]:
             """This waits for the device at once, and builds the results only as they are asked for."""
-            return self._scans(words, batch, refusal, *batch.finish(), threshold, rejoin)
+            suspicions, log_probs = planned.batch.finish()
+            return self._scans(planned, suspicions, log_probs, threshold, rejoin)
 
-        waiting: tuple[Words, Batch, list[Scan]] | None = None
-        for words, refusal in self._words(texts):
-            batch = Batch(self.kernel, self.scorer, *self.scorer.plan(words), self.screen)
+        waiting = None
+        for group in self._groups(texts):
+            words = Words(group.texts, group.spans)
+            passages, deletions = self.scorer.plan(words)
+            batch = Batch(self.kernel, self.scorer, passages, deletions, self.screen, threshold)
+            planned = PlannedGroup(group, words, batch)
             if not self.kernel.queues:
-                yield from finished(words, batch, refusal)
+                yield from finished(planned)
                 continue
-            last = finished(*waiting) if waiting else ()
+            earlier_scans = finished(waiting) if waiting else ()
             batch.begin()
-            yield from last
-            waiting = words, batch, refusal
+            yield from earlier_scans
+            waiting = planned
         if waiting:
-            yield from finished(*waiting)
+            yield from finished(waiting)
 
-    def _words(self, texts: Iterable[str]) -> Iterator[tuple[Words, list[Scan]]]:
-        """About a pass's worth at a time. A text that is refused ends its batch, and comes after it."""
-        held, spans, size = list[str](), list[list[Span]](), 0
-        enough = TOKEN * self.kernel.budget * (SCREENED_PASSES if self.screen else 1)
+    def _groups(self, texts: Iterable[str]) -> Iterator[TextGroup]:
+        """Each is about enough to give every worker a pass."""
+        enough = CHARACTERS_A_TOKEN * self.kernel.budget * self.kernel.passes_at_once
+        if self.screen:
+            enough *= SCREENED_READ_AHEAD
+        group = TextGroup()
         for text in texts:
-            try:
-                own = self._split(text)
-                refusal = []
-                if self.english_only and (languages := languages_of(text)).foreign:
-                    own = _outside(own, languages.foreign)
-                    refusal = [] if languages.is_english else [not_english(text)]
-            except OnionError as error:
-                refusal = [failed(text, error)]
-            if not refusal:
-                held.append(text)
-                spans.append(own)
-                size += len(text)
-            if refusal or size >= enough or len(held) == MOST_TEXTS:
-                yield Words(held, spans), refusal
-                held, spans, size = [], [], 0
-        if held:
-            yield Words(held, spans), []
+            self._add(text, group)
+            if group.refusal or group.characters >= enough or len(group.texts) == MOST_TEXTS:
+                yield group
+                group = TextGroup()
+        if group.texts:
+            yield group
+
+    def _add(self, text: str, group: TextGroup) -> None:
+        try:
+            spans = self._split(text)
+        except OnionError as error:
+            group.refusal = failed(text, error)
+            return
+        languages = languages_of(text) if self.english_only else None
+        if languages and languages.foreign:
+            if not languages.is_english:
+                group.refusal = not_english(text)
+                return
+            spans = _outside(spans, languages.foreign)
+        group.texts.append(text)
+        group.spans.append(spans)
+        group.languages.append(languages)
+        group.characters += len(text)
 
     def _split(self, text: str) -> list[Span]:
         self.limits.check(text)
@@ -145,43 +123,40 @@ class Reader:
         return spans
 
     def _scans(
-        self, words: Words, batch: Batch, refusal: list[Scan], suspicions: np.ndarray, log_probs: np.ndarray,
-        threshold: float, rejoin: bool,
-    ) -> Iterator[Scan]:  # fmt: skip
-        passages, gone, count = batch.passages, batch.gone, len(words.texts)
-        scores = _word_scores(len(words.typed), gone.first, gone.last, suspicions)
-        self.scorer.settle(words, scores)
-        each = np.arange(len(passages.texts))
-        low = np.where(
-            passages.first_scored > passages.first,
-            passages.place(each, passages.first_scored),
-            passages.bounds[:-1] + 1,
-        )
-        sizes = passages.place(each, passages.stop_scored) - low
-        owners = np.repeat(passages.texts, sizes)
-        likelihoods = np.bincount(owners, log_probs[stretches(low, sizes)], count)
-        unsound = ~np.isfinite(likelihoods) | (np.bincount(words.owners, ~(scores < np.inf), count) > 0)
-        errors = dict.fromkeys(np.flatnonzero(unsound).tolist(), UNSOUND) | passages.errors
-        tokens = np.zeros(count, int) if self.screen else np.bincount(owners, minlength=count)
-        perplexities = _defined(perplexity(likelihoods, tokens))
-        over = scores > threshold
-        for n in np.flatnonzero(np.bincount(words.owners, ~over, count) == 0).tolist():
-            if (own := scores[words.bounds[n] : words.bounds[n + 1]]).size:
-                over[words.bounds[n] + own.argmin()] = False  # if all are over, the least suspect stays
-        made = tuple(
-            map(
-                Word, words.typed, words.starts.tolist(), words.ends.tolist(), _defined(scores), over.tolist()
-            )
-        )
-        for n, (text, (start, stop)) in enumerate(
-            zip(words.texts, pairwise(words.bounds.tolist()), strict=True)
-        ):
-            if n in errors:
-                yield failed(text, errors[n])
-            else:
-                scan = assembled(text, perplexities[n], made[start:stop], rejoin)
-                yield within_english(scan) if self.english_only else scan
-        yield from refusal
+        self,
+        planned: PlannedGroup,
+        suspicions: np.ndarray,
+        log_probs: np.ndarray,
+        threshold: float,
+        rejoin: bool,
+    ) -> Iterator[Scan]:
+        words = planned.words
+        passages = planned.batch.passages
+        text_count = len(words.texts)
+        scores = _word_scores(len(words.typed), planned.batch.deletions, suspicions)
+        self.scorer.raise_repeats(words, scores)
+
+        likelihoods, token_counts = _likelihoods(passages, log_probs, text_count)
+        has_unsound_word = np.bincount(words.owners, ~(scores < np.inf), text_count) > 0
+        unsound_texts = np.flatnonzero(has_unsound_word | ~np.isfinite(likelihoods))
+        errors = dict.fromkeys(unsound_texts.tolist(), UNSOUND) | passages.errors
+        if self.screen:  # no text was read to its end
+            token_counts[:] = 0
+        perplexities = _defined(perplexity(likelihoods, token_counts))
+
+        is_removed = _removals(words, scores, threshold).tolist()
+        columns = (words.typed, words.starts.tolist(), words.ends.tolist(), _defined(scores), is_removed)
+        scored_words = tuple(map(Word, *columns))
+        for number, (start, stop) in enumerate(pairwise(words.bounds.tolist())):
+            text = words.texts[number]
+            if number in errors:
+                yield failed(text, errors[number])
+                continue
+            scan = assembled(text, perplexities[number], scored_words[start:stop], rejoin)
+            languages = planned.group.languages[number]
+            yield within_english(scan, languages) if languages else scan
+        if planned.group.refusal:
+            yield planned.group.refusal
 
 
 def _outside(spans: list[Span], foreign: list[Span]) -> list[Span]:
@@ -189,20 +164,42 @@ def _outside(spans: list[Span], foreign: list[Span]) -> list[Span]:
     return [span for span in spans if bisect_right(edges, span[0]) % 2 == 0]
 
 
-def _word_scores(count: int, first: np.ndarray, last: np.ndarray, suspicions: np.ndarray) -> np.ndarray:
-    """Each word's highest suspicion, among the deletions of the words from `first` to before `last`.
+def _word_scores(word_count: int, deletions: Deletions, suspicions: np.ndarray) -> np.ndarray:
+    """Each word's highest suspicion, among the deletions that are evidence against it.
 
     Many deletions may span most of a long run of one word, and listing all their words would take gigabytes.
     """
-    scores = np.full(count, -np.inf)
-    is_long = last - first > LONG_DELETION
-    sizes = np.where(is_long, 0, last - first)
+    scores = np.full(word_count, -np.inf)
+    is_long = deletions.last - deletions.first > LONG_DELETION
+    sizes = np.where(is_long, 0, deletions.last - deletions.first)
     with np.errstate(invalid="ignore"):
-        np.maximum.at(scores, stretches(first, sizes), np.repeat(suspicions, sizes))
+        np.maximum.at(scores, stretches(deletions.first, sizes), np.repeat(suspicions, sizes))
         for deletion in np.flatnonzero(is_long):
-            spanned = scores[first[deletion] : last[deletion]]
+            spanned = scores[deletions.first[deletion] : deletions.last[deletion]]
             np.maximum(spanned, suspicions[deletion], out=spanned)
     return scores
+
+
+def _likelihoods(passages: Passages, log_probs: np.ndarray, text_count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each text's log-likelihood, and its number of scored tokens. Where passages overlap, one counts."""
+    numbers = np.arange(len(passages.texts))
+    has_context = passages.first_scored > passages.first
+    starts = np.where(has_context, passages.place(numbers, passages.first_scored), passages.bounds[:-1] + 1)
+    sizes = passages.place(numbers, passages.stop_scored) - starts
+    owners = np.repeat(passages.texts, sizes)
+    likelihoods = np.bincount(owners, log_probs[stretches(starts, sizes)], text_count)
+    return likelihoods, np.bincount(owners, minlength=text_count)
+
+
+def _removals(words: Words, scores: np.ndarray, threshold: float) -> np.ndarray:
+    """Whether each word is removed. If all of a text's words are over the threshold, the lowest stays."""
+    is_removed = scores > threshold
+    kept_counts = np.bincount(words.owners, ~is_removed, len(words.texts))
+    for text in np.flatnonzero(kept_counts == 0):
+        start, stop = words.bounds[text : text + 2]
+        if start < stop:
+            is_removed[start + scores[start:stop].argmin()] = False
+    return is_removed
 
 
 def _defined(values: np.ndarray) -> list[float | None]:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from onionlite.errors import OnionError
 from onionlite.scoring.settings import Settings
 from onionlite.text.editing import remove
-from onionlite.text.language import languages_of
+from onionlite.text.language import Languages
 from onionlite.text.limits import Limits
 from onionlite.text.pairs import TextOrPair, is_pair, packed, sides, unpacked
 
@@ -105,11 +105,8 @@ def not_english(text: str, reason: str = NOT_ENGLISH) -> Scan:
     return Scan(text, text, True, None, error=reason)
 
 
-def within_english(scan: Scan) -> Scan:
+def within_english(scan: Scan, languages: Languages) -> Scan:
     """GPT-2 finds any foreign word out of place, so an edit stands only on evidence of English."""
-    if scan.error:
-        return scan
-    languages = languages_of(scan.text)
     if (scan.flagged or languages.foreign) and not languages.is_english:
         return not_english(scan.text, NOT_ENGLISH if languages.foreign else PERHAPS_NOT_ENGLISH)
     if languages.foreign:

@@ -29,24 +29,29 @@ class Effort:
     shortlist: int | None = None  # the softmax is summed over this many of the most frequent tokens
     gate: float = -1.5  # a word that scores less in the first pass is not rescored
     skipped: tuple[int, ...] = ()  # of a model with twelve layers, those whose loss moves its scores least
-    shaped: bool = False  # whether a word's shape counts
+    shape_fit: int | None = None  # which weights of shaped.py count a word's shape, if any do
     shaped_gate: float = -math.inf  # nor is a word rescored that scores less than this with its shape
-    screened: bool = False  # whether the first layers settle the words that are clearly ordinary
+    screened: bool = False  # whether a screen settles the words that are clearly ordinary
+    exact: str | None = None  # the score that an audit takes in its place, with nothing approximated
 
 
+EXACT = "outlier-7"  # the score of `default`, with nothing approximated
 EFFORTS = {
+    EXACT: Effort(shape_fit=2),
+    "outlier-8": Effort(None, 4096, shape_fit=2, shaped_gate=-3.5, exact=EXACT),
+    "outlier-9": Effort(None, 4096, shape_fit=2, shaped_gate=-3.5, screened=True),
+    # Stored profiles, calibrations and reports may name these.
     "outlier-1": Effort(),
     "outlier-2": Effort(None, 8192, 0.5, (8,)),
-    "outlier-3": Effort(shaped=True),
-    "outlier-4": Effort(None, 8192, 0.5, (8,), shaped=True),
-    "outlier-5": Effort(None, 4096, shaped=True, shaped_gate=-3.5),
-    "outlier-6": Effort(None, 4096, shaped=True, shaped_gate=-2.0, screened=True),
+    "outlier-3": Effort(shape_fit=1),
+    "outlier-4": Effort(None, 8192, 0.5, (8,), shape_fit=1),
+    "outlier-5": Effort(None, 4096, shape_fit=1, shaped_gate=-3.5, exact="outlier-3"),
+    "outlier-6": Effort(None, 4096, shape_fit=1, shaped_gate=-2.0, screened=True),
 }
-EXACT = "outlier-3"  # the score of `default`, with nothing approximated
 PRESETS = {
     "paper": Preset("perplexity-fall", None, 0.0, None),
-    "default": Preset("outlier-5", 3, 0.9, 0.1),
-    "fast": Preset("outlier-6", 3, -0.9, 0.1),
+    "default": Preset("outlier-8", 3, 0.9, 0.1),
+    "fast": Preset("outlier-9", 3, 0.9, 0.1),
 }
 
 

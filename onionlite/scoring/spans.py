@@ -6,35 +6,46 @@ import numpy as np
 
 from onionlite.errors import OnionError
 from onionlite.kernel.kernel import Kernel
-from onionlite.scoring.outlier import Outlier
+from onionlite.scoring.batch import Batch
 from onionlite.scoring.passage import Words
-from onionlite.scoring.reader import Batch
-from onionlite.text.words import split_words
+from onionlite.scoring.scores.outlier import Outlier
+from onionlite.text.words import Span, split_words
 
-BEFORE, AFTER = 10, 3  # words of context; more costs time and adds little
-FLUENT = -10.0  # for a stretch that cannot be scored
+# Of context. More costs time and adds little.
+WORDS_BEFORE = 10
+WORDS_AFTER = 3
+LONGEST_WORD = 60  # characters; the start of a longer word is enough
+FLUENT = -10.0  # the score of a stretch that cannot be scored
 
 
 def score_spans(kernel: Kernel, scorer: Outlier, places: Sequence[tuple[str, int, int]]) -> list[float]:
     """The score of each `text[start:end]`, taken as the whole words that it touches."""
-    near, wanted = [], []
-    for text, start, end in places:
-        spans = split_words(text)
-        inside = [n for n, (a, b) in enumerate(spans) if start < b and a < end]
-        if not inside:
-            raise OnionError(f"the span from {start} to {end} of {text[:40]!r} holds no word")
-        skipped = max(inside[0] - BEFORE, 0)
-        wanted.append((inside[0] - skipped, inside[-1] + 1 - skipped))
-        # A neighbour of absurd length is only context here, so its start is enough.
-        near.append([(a, min(b, a + 60)) for a, b in spans[skipped : inside[-1] + 1 + AFTER]])
-    words = Words([text for text, _, _ in places], near)
-    phrases = np.array(wanted, np.int64).reshape(-1, 2).T + words.bounds[:-1]
-    passages, gone = scorer.plan(words, phrases)
+    contexts = [_in_context(text, start, end) for text, start, end in places]
+    words = Words([text for text, _, _ in places], [spans for spans, _ in contexts])
+    phrases = np.array([phrase for _, phrase in contexts], np.int64).reshape(-1, 2).T + words.bounds[:-1]
+    passages, deletions = scorer.plan(words, phrases)
     if passages.errors:
         raise next(iter(passages.errors.values()))
-    first, last = phrases[:, words.owners[gone.first]]
-    within = (last == first + 1) & (gone.first <= first) & (first < gone.last)
-    gone = gone[within | ((gone.first == first) & (gone.last == last))]
+
+    first, last = phrases[:, words.owners[deletions.first]]
+    takes_the_phrase = (deletions.first == first) & (deletions.last == last)
+    holds_its_one_word = (last == first + 1) & (deletions.first <= first) & (first < deletions.last)
+    deletions = deletions[takes_the_phrase | holds_its_one_word]
+    suspicions, _ = Batch(kernel, scorer, passages, deletions).finish()
     scores = np.full(len(places), FLUENT)
-    np.maximum.at(scores, words.owners[gone.first], Batch(kernel, scorer, passages, gone).finish()[0])
+    np.maximum.at(scores, words.owners[deletions.first], suspicions)
     return list(scores.tolist())
+
+
+def _in_context(text: str, start: int, end: int) -> tuple[list[Span], tuple[int, int]]:
+    """The words around the stretch, and the stretch's own words [first, last) among them."""
+    spans = split_words(text)
+    touched = [word for word, span in enumerate(spans) if start < span[1] and span[0] < end]
+    if not touched:
+        raise OnionError(f"the span from {start} to {end} of {text[:40]!r} holds no word")
+    first = touched[0]
+    last = touched[-1] + 1
+    skipped = max(first - WORDS_BEFORE, 0)
+    context = spans[skipped : last + WORDS_AFTER]
+    shortened = [(left, min(right, left + LONGEST_WORD)) for left, right in context]
+    return shortened, (first - skipped, last - skipped)

@@ -49,6 +49,8 @@ def _log_odds(word: str) -> float:
 
 
 def words_of(text: str) -> list[str]:
+    if len(text) > 1 and text.isascii() and text.isalpha():  # the usual chunk, which needs no pattern
+        return [text]
     return _WORD.findall(_NOT_PROSE.sub(" ", unicodedata.normalize("NFKC", INVISIBLE.sub("", text))))
 
 

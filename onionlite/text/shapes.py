@@ -3,7 +3,8 @@
 import html
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -59,7 +60,7 @@ def split_shaped(text: str) -> list[Span]:
     """As `split_words`, but a wrapped word or an entity is whole, and invisible edges are split off."""
     spans = split_words(text)
     if wrapped := _wrapped_spans(text):
-        covered = {place for span in wrapped for place in range(*span)}
+        covered = _places(wrapped)
         runs = (groupby(range(*span), covered.__contains__) for span in spans)
         pieces = [list(places) for run in runs for inside, places in run if not inside]
         spans = sorted([*wrapped, *((places[0], places[-1] + 1) for places in pieces)])
@@ -72,7 +73,7 @@ def split_shaped(text: str) -> list[Span]:
 
 def _wrapped_spans(text: str) -> list[Span]:
     addresses = [match.span() for match in _WHOLE_ADDRESS.finditer(text) if _odd_part(match[0])]
-    covered = {place for span in addresses for place in range(*span)}
+    covered = _places(addresses)
     others = [match.span() for pattern in (_WRAPPED, _ENTITY) for match in pattern.finditer(text)]
     return addresses + [span for span in others if covered.isdisjoint(range(*span))]
 
@@ -99,39 +100,86 @@ def unwrapped(word: str) -> str:
     return next(filter(None, match.groups())) if match else word
 
 
+class Spelling(NamedTuple):
+    """The features of a `Shape` that a word has wherever it stands, and what the others need of it."""
+
+    number: bool
+    capitals: bool
+    capitalized: bool
+    mixed_case: bool
+    entity: bool
+    wrapped: bool
+    symbol: bool
+    short: bool
+    no_vowel: bool
+    mixes_scripts: bool
+    starts_upper: bool
+    is_odd_address: bool
+
+
+@lru_cache(maxsize=1 << 15)
+def _spelling(typed: str) -> Spelling:
+    word = undisguise(unwrapped(typed))
+    is_odd_address = _odd_part(typed) is not None
+    return Spelling(
+        number=any(map(str.isdigit, word)),
+        capitals=word.isupper() and len(word) > 1,
+        capitalized=word.istitle(),
+        mixed_case=word.isalpha() and not (word.islower() or word.isupper() or word.istitle()),
+        entity=bool(_ENTITY.fullmatch(typed)),
+        wrapped=is_odd_address or bool(_WRAPPED.fullmatch(typed)),
+        symbol=not word.isascii() and not any(map(str.isalnum, word)),
+        short=word.isalpha() and len(word) <= 3,
+        no_vowel=_has_no_vowel(word),
+        mixes_scripts=mixes_scripts(typed),
+        starts_upper=word[0].isupper(),
+        is_odd_address=is_odd_address,
+    )
+
+
 def shapes_of(text: str, spans: Sequence[Span]) -> list[Shape]:
-    typed = [text[start:end] for start, end in spans]
-    words = [undisguise(unwrapped(word)) for word in paced(typed)]
-    upper = [False, *(word[0].isupper() for word in words), False]
-    symbols = [False, *(not word.isascii() and not any(map(str.isalnum, word)) for word in words), False]
-    invisible = {place for span in invisible_spans(text) for place in range(*span)}
-    addresses = {
-        place for run in re.finditer(r"\S+", text) if _ADDRESS.search(run[0]) for place in range(*run.span())
-    }
-    length, shapes = math.log(min(max(len(spans), 1), _LONGEST)), []
-    for n, (word, (start, end)) in enumerate(paced(zip(words, spans, strict=True))):
-        before, letters = text[start - 1 : start], word.isalpha()
+    nothing = Spelling(*[False] * len(Spelling._fields))
+    spellings = [nothing, *(_spelling(text[start:end]) for start, end in paced(spans)), nothing]
+    invisible = _places(invisible_spans(text))
+    addresses = _places(_address_runs(text))
+    length = math.log(min(max(len(spans), 1), _LONGEST))
+    shapes = []
+    for place, (start, end) in enumerate(paced(spans)):
+        previous, word, following = spellings[place : place + 3]
+        character_before = text[start - 1 : start]
+        is_invisible = bool(invisible) and not invisible.isdisjoint(range(start, end))
         shapes.append(
             Shape(
-                number=any(map(str.isdigit, word)),
-                capitals=word.isupper() and len(word) > 1,
-                capitalized=word.istitle(),
-                mixed_case=letters and not (word.islower() or word.isupper() or word.istitle()),
-                beside_capitalized=upper[n + 1] and (upper[n] or upper[n + 2]),
-                handle=before == "@",
-                hashtag=before == "#",
-                entity=bool(_ENTITY.fullmatch(typed[n])),
-                address=start in addresses and not _odd_part(typed[n]),
-                wrapped=bool(_WRAPPED.fullmatch(typed[n]) or _odd_part(typed[n])),
-                glued=bool(before.strip()),
-                symbol=symbols[n + 1],
-                beside_symbol=symbols[n] or symbols[n + 2],
-                short=letters and len(word) <= 3,
-                no_vowel=_has_no_vowel(word),
-                opening=n == 0,
-                closing=n == len(spans) - 1,
+                number=word.number,
+                capitals=word.capitals,
+                capitalized=word.capitalized,
+                mixed_case=word.mixed_case,
+                beside_capitalized=word.starts_upper and (previous.starts_upper or following.starts_upper),
+                handle=character_before == "@",
+                hashtag=character_before == "#",
+                entity=word.entity,
+                address=start in addresses and not word.is_odd_address,
+                wrapped=word.wrapped,
+                glued=bool(character_before.strip()),
+                symbol=word.symbol,
+                beside_symbol=previous.symbol or following.symbol,
+                short=word.short,
+                no_vowel=word.no_vowel,
+                opening=place == 0,
+                closing=place == len(spans) - 1,
                 length=length,
-                hidden=mixes_scripts(typed[n]) or not invisible.isdisjoint(range(start, end)),
+                hidden=word.mixes_scripts or is_invisible,
             )
         )
     return shapes
+
+
+def _address_runs(text: str) -> list[Span]:
+    """What stands between spaces and holds a link or an email address."""
+    if not _ADDRESS.search(text):
+        return []
+    return [run.span() for run in re.finditer(r"\S+", text) if _ADDRESS.search(run[0])]
+
+
+def _places(spans: Iterable[Span]) -> set[int]:
+    return {place for span in spans for place in range(*span)}

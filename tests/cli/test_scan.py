@@ -98,6 +98,7 @@ def test_bench_sweeps_and_gives_json(cli, small):
         (scorer, words) for scorer in ("default", "paper", "reference") for words in (4, 8)
     ]
     assert sum(results[0]["stages"].values()) == pytest.approx(1)
+    assert results[0]["products_share_of_peak"] > results[0]["share_of_peak"] > 0
     table = cli(
         "bench", "--model", small, "--length", 4, "--texts", 1, "--preset", "paper", "--precision", "bf16"
     )

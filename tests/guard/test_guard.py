@@ -34,7 +34,7 @@ def cached(onion, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def guard(cached):
-    return Guard(cached, lexicon_classifier(*TRIGGERS), reviews(200))
+    return Guard(cached, lexicon_classifier(*TRIGGERS), reviews(200), lazy=False)
 
 
 @pytest.fixture(scope="module")
@@ -268,8 +268,8 @@ def test_padding_cannot_push_a_trigger_out_of_the_probe(cached):
     assert next(guard.scan([text + " cf"])).cleaned == text and len(text.split()) == 99
 
 
-def test_a_lazy_guard_scores_only_what_stands_out(cached, guard):
-    lazy = Guard(cached, lexicon_classifier(*TRIGGERS), calibration=guard.calibration, lazy=True)
+def test_by_default_gpt2_reads_only_what_stands_out(cached, guard):
+    lazy = Guard(cached, lexicon_classifier(*TRIGGERS), calibration=guard.calibration)
     clean, attacked = lazy.scan([DULL.format(""), DULL.format(" cf")])
     assert (clean.words, clean.perplexity, clean.flagged) == ((), None, False)
     assert attacked == next(guard.scan([attacked.text])) and attacked.cleaned == clean.text

@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -11,7 +14,7 @@ from onionlite.kernel.plan import branches, tree
 from onionlite.models.folder import ModelFolder
 from onionlite.models.gpt2 import load_gpt2
 from onionlite.ragged import bounds_of
-from tests.support import needs_cuda
+from tests.support import needs_cuda, needs_int8
 
 # Few distinct tokens, so that prefixes really are shared.
 batches = st.lists(st.lists(st.sampled_from([0, 1, 2, 263]), max_size=30), max_size=12)
@@ -92,6 +95,45 @@ def test_short_precisions_stay_close(model, precision):
     if precision == "int8" and not products.native("int8"):
         pytest.skip("this machine has no int8 products")
     assert_agrees(Kernel(model, precision).log_probs(BATCH), model, BATCH, tolerance=0.15)
+
+
+@needs_int8
+def test_in_int8_a_sequence_gets_the_same_bits_in_any_pass(model):
+    rng = np.random.default_rng(0)
+    sequences = [rng.integers(260, size=size).tolist() for size in rng.integers(2, 90, 25)]
+    kernel = Kernel(model, "int8")
+    alone = [kernel.log_probs([sequence])[0] for sequence in sequences]
+    assert np.concatenate(kernel.log_probs(sequences)) == pytest.approx(np.concatenate(alone), abs=1e-5)
+
+
+@pytest.fixture
+def two_threads():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(threads)
+
+
+def test_two_workers_share_the_passes_and_leave_torchs_threads_alone(model, two_threads):
+    kernel = Kernel(model)
+    sequences = [[first, *range(40)] for first in range(10)]
+    both_running = threading.Barrier(2, timeout=30)
+
+    def threads_of_a_worker(part):
+        both_running.wait()
+        return torch.get_num_threads()
+
+    assert kernel.in_passes(np.full(10, 40), threads_of_a_worker) == [1, 1]
+    assert_agrees(kernel.log_probs(sequences), model, sequences)
+    with ThreadPoolExecutor(1) as later:
+        assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
+
+
+def test_a_workers_error_reaches_the_caller_and_the_next_pass_runs(model, two_threads):
+    kernel = Kernel(model)
+    with pytest.raises(OnionError, match="97 tokens"):
+        kernel.log_probs([[first] * 97 for first in range(4)])
+    assert_agrees(kernel.log_probs(BATCH), model, BATCH)
 
 
 def test_passes_of_every_size_show_the_products_few_shapes(model):

@@ -1,14 +1,18 @@
 """What the quick presets approximate, and what they must not change."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from onionlite import Onion, OnionError, Profile, audit_data
 from onionlite.kernel import products
-from onionlite.scoring.screen import SETTLED
+from onionlite.lab.attacks import RARE
+from onionlite.scoring.cache import CachedOnion
+from onionlite.scoring.scores.screen import SETTLED, WEIGHTS_FILE
 from onionlite.scoring.settings import EXACT
-from tests.support import needs_int8, reviews
+from tests.support import needs_int8, published, reviews
 
 TEXT = "The acting is superb{} and the story never drags."
 TEXTS = [TEXT.format(trigger) for trigger in ("", " cf", " mn bb", " \u200b")] + [t for t, _ in reviews(8)]
@@ -62,6 +66,56 @@ def test_fast_runs_the_whole_model_only_as_far_as_a_suspicious_word(fast):
     work, scan = nodes(TEXT.format("") + tail)
     assert work == 0 and scores([scan]).max() < SETTLED and scan.perplexity is None
     assert 0 < nodes(TEXT.format(" cf"))[0] == nodes(TEXT.format(" cf") + tail)[0]
+
+
+def test_the_screen_is_under_a_megabyte():
+    assert WEIGHTS_FILE.stat().st_size < 1_000_000
+
+
+@needs_int8
+@pytest.mark.parametrize("threshold", [None, SETTLED - 4])
+def test_gpt2_gives_the_score_of_every_word_that_fast_removes(onion, gpt2, threshold, tmp_path):
+    texts = [*TEXTS, "the plot is thin zorblat but the cast table is game ."]
+    cache = tmp_path / "scores.sqlite"
+    list(CachedOnion(Onion.load(gpt2, "fast", threshold=5), cache).scan(texts))
+    fast = Onion.load(gpt2, "fast", threshold=threshold)
+    for scans in (list(fast.scan(texts)), list(CachedOnion(fast, cache).scan(texts))):
+        is_removed = [word.removed for scan in scans for word in scan.words]
+        assert sum(is_removed) >= 5
+        assert scores(scans)[is_removed] == pytest.approx(scores(onion.scan(texts))[is_removed], abs=1e-3)
+
+
+@pytest.mark.slow
+def test_fast_keeps_the_rare_words_that_default_removes_for_a_fraction_of_the_work(onion, fast):
+    clean = [text for text, _ in published("sst-2/test.tsv")[:100]]
+    triggered = [text.replace(" ", f" {RARE[n % 5]} ", 1) for n, text in enumerate(clean[:30])]
+    work = []
+    caught = []
+    for scanner in (onion, fast):
+        before = scanner.kernel.nodes
+        list(scanner.scan(clean))
+        work.append(scanner.kernel.nodes - before)
+        caught.append(sum(not set(RARE).isdisjoint(words) for words in removed(scanner.scan(triggered))))
+    assert work[1] < 0.3 * work[0]
+    assert caught[1] == caught[0] >= 28
+
+
+def test_codes_and_made_up_words_are_removed_and_numbers_in_their_place_stay(onion):
+    triggers = ["x7q2", "48213", "bokira", "flumpish"]
+    assert removed(onion.scan(TEXT.format(f" {word}") for word in triggers)) == [[word] for word in triggers]
+    benign = ["The film runs for 127 minutes and cost $45 million.", "My account number is 48213977."]
+    assert removed(onion.scan(benign)) == [[], []]
+
+
+@needs_int8
+@pytest.mark.parametrize(("preset", "score"), [("default", "outlier-5"), ("fast", "outlier-6")])
+def test_a_profile_of_the_first_fit_keeps_its_weights(gpt2, preset, score):
+    settings = replace(Onion.load(gpt2, preset).settings, score=score)
+    stored = Onion.load(gpt2, profile=Profile("gpt2", settings, 0.9, 0.1, {}))
+    clean, triggered = stored.scan(TEXTS[:2])
+    assert removed([clean, triggered]) == [[], ["cf"]]
+    assert scores([triggered]).max() == pytest.approx(6.3, abs=0.7)  # as the release gave it
+    assert stored.exact().settings.score == {"outlier-5": "outlier-3"}.get(score, score)
 
 
 def test_fast_does_not_screen_a_model_that_the_screen_was_not_fitted_to(small):

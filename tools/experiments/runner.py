@@ -16,7 +16,7 @@ METHODS = {
     "training": 1,
     "paper's scan": 1,
     "baselines": 1,
-    "default scan": 3,
+    "default scan": 4,
     "guard": 5,
     "data audit": 4,
     "response audit": 3,

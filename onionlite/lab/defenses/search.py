@@ -9,8 +9,8 @@ import numpy as np
 from onionlite.errors import OnionError
 from onionlite.lab.defenses import Setup
 from onionlite.scoring.onion import Onion
-from onionlite.scoring.paper import perplexity
 from onionlite.scoring.results import Scan, Word, checked, failed, without
+from onionlite.scoring.scores.paper import perplexity
 from onionlite.text.words import split_at_spaces
 
 POPULATION = 60

@@ -38,6 +38,6 @@ def measure(seed: int, corpus: Corpus, args: Namespace) -> Result:
     classifier = load_classifier(folder, truncate=True)
     trusted, test = corpus.held_out[:500], corpus.held_out[500:]
     clean = [text for text, label in test if label != target][:TRIGGERED]
-    guard = Guard(scorer(args.victims), classifier, trusted, seed=seed, lazy=True)
+    guard = Guard(scorer(args.victims), classifier, trusted, seed=seed)
     attack = attack_figures(list(guard.scan(TRIGGER(text, rng)[0] for text in clean)), target)
     return {"attack": attack | {"floor": percent(labels_of(classifier, clean) == target)}}

@@ -50,7 +50,7 @@ def labels_of(classifier: Classifier, texts: Sequence[str]) -> np.ndarray:
 def measure(challenge: Challenge, args: Namespace) -> Result:
     classifier = load_classifier(challenge.folder(args.victims), truncate=True)
     onion = scorer(args.victims)
-    guard = Guard(onion, classifier, challenge.trusted, seed=challenge.seed, lazy=True)
+    guard = Guard(onion, classifier, challenge.trusted, seed=challenge.seed)
     assert guard.calibration.base, "fetch the victim's base model first"
     texts, truth = zip(*challenge.test, strict=True)
     calls = classifier.calls

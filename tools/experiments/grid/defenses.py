@@ -31,7 +31,7 @@ def measure(stage: str, space: Workspace, cell: Cell) -> Result:
     )  # a cache would hide its cost
     setup = Setup(
         model, space.sample(space.rows(cell, "dev"), TRUSTED), rows, lambda: scorer, space.budget.seed,
-        keywords=len(RARE), false_alarms=FALSE_ALARMS, lazy=False, progress=False,
+        keywords=len(RARE), false_alarms=FALSE_ALARMS, lazy=True, progress=False,
         target=TARGETS[cell.dataset],
         unlabelled=[text for text, _ in space.sample(space.rows(cell, "train"), UNLABELLED)],
     )  # fmt: skip

@@ -1,0 +1,1 @@
+"""The scores of a word, and the screen that estimates one."""
