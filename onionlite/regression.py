@@ -38,9 +38,11 @@ class Ridge:
 
 
 @torch.enable_grad()
-def minimise(loss: Callable[[], Tensor], weights: list[Tensor], steps: int) -> None:
+def minimise(loss: Callable[[], Tensor], weights: list[Tensor], steps: int, history: int = 5) -> None:
     """Change the weights in place, by L-BFGS."""
-    optimizer = torch.optim.LBFGS(weights, max_iter=steps, history_size=5, line_search_fn="strong_wolfe")
+    optimizer = torch.optim.LBFGS(
+        weights, max_iter=steps, history_size=history, line_search_fn="strong_wolfe"
+    )
 
     def with_gradient() -> Tensor:
         optimizer.zero_grad()

@@ -8,6 +8,7 @@ from statistics import NormalDist
 import numpy as np
 
 Z = 1.959964
+BISECTIONS = 40
 TAIL = 0.2  # the share of benign scores from which their tail is estimated
 
 
@@ -21,28 +22,35 @@ class Estimate:
         return f"{self.value:.1f} [{self.low:.1f}, {self.high:.1f}]"
 
 
+def _in_percent(value: float, low: float, high: float, least: float = 0.0) -> Estimate:
+    """The interval is cut to what a share can be, and widened to hold the value."""
+    low = min(max(low, least), value)
+    high = max(min(high, 1), value)
+    return Estimate(100 * value, 100 * low, 100 * high)
+
+
 def rate(hits: int, count: int) -> Estimate:
     """Wilson's interval."""
     centre = (hits + Z**2 / 2) / (count + Z**2)
-    half = Z * math.sqrt(hits * (count - hits) / count + Z**2 / 4) / (count + Z**2)
-    value = hits / count
-    return Estimate(
-        100 * value, 100 * min(max(centre - half, 0), value), 100 * max(min(centre + half, 1), value)
-    )
+    half_width = Z * math.sqrt(hits * (count - hits) / count + Z**2 / 4) / (count + Z**2)
+    return _in_percent(hits / count, centre - half_width, centre + half_width)
 
 
 def share(flags: np.ndarray) -> Estimate:
     return rate(int(flags.sum()), len(flags))
 
 
+def _lost_and_won(before: np.ndarray, after: np.ndarray) -> tuple[int, int]:
+    return int((before & ~after).sum()), int((~before & after).sum())
+
+
 def fall(before: np.ndarray, after: np.ndarray) -> Estimate:
     """How far a share falls on the same rows: a paired Wald interval, with half a row added to each cell."""
-    lost, won, count = int((before & ~after).sum()), int((~before & after).sum()), len(before) + 2
-    centre, value = (lost - won) / count, (lost - won) / len(before)
-    half = Z * math.sqrt(lost + won + 1 - (lost - won) ** 2 / count) / count
-    return Estimate(
-        100 * value, 100 * min(max(centre - half, -1), value), 100 * max(min(centre + half, 1), value)
-    )
+    lost, won = _lost_and_won(before, after)
+    count = len(before) + 2
+    centre = (lost - won) / count
+    half_width = Z * math.sqrt(lost + won + 1 - (lost - won) ** 2 / count) / count
+    return _in_percent((lost - won) / len(before), centre - half_width, centre + half_width, least=-1)
 
 
 def fall_bound(before: np.ndarray, after: np.ndarray) -> float:
@@ -50,39 +58,50 @@ def fall_bound(before: np.ndarray, after: np.ndarray) -> float:
 
     Unlike a Wald bound it stays wide when few rows change, as is usual between two similar models.
     """
-    lost, won, count = int((before & ~after).sum()), int((~before & after).sum()), len(before)
-    low, high = (lost - won) / count, 1.0
-    for _ in range(40):
-        fallen = (low + high) / 2
-        b = (2 * count - lost + won) * fallen - lost - won
-        # The most likely share of rows won, if the true fall is `fallen`.
-        winning = (math.sqrt(max(b**2 + 8 * count * won * fallen * (1 - fallen), 0)) - b) / (4 * count)
-        spread = math.sqrt(max(count * (2 * winning + fallen * (1 - fallen)), 0))
-        too_high = count * fallen - (lost - won) > normal_quantile(0.05) * spread
-        low, high = (low, fallen) if too_high else (fallen, high)
+    lost, won = _lost_and_won(before, after)
+    count = len(before)
+
+    def is_rejected(true_fall: float) -> bool:
+        # The most likely share of rows won, given that fall, is the root of a quadratic.
+        linear_term = (2 * count - lost + won) * true_fall - lost - won
+        discriminant = linear_term**2 + 8 * count * won * true_fall * (1 - true_fall)
+        share_won = (math.sqrt(max(discriminant, 0)) - linear_term) / (4 * count)
+        spread = math.sqrt(max(count * (2 * share_won + true_fall * (1 - true_fall)), 0))
+        return count * true_fall - (lost - won) > normal_quantile(0.05) * spread
+
+    low = (lost - won) / count
+    high = 1.0
+    for _ in range(BISECTIONS):
+        middle = (low + high) / 2
+        if is_rejected(middle):
+            high = middle
+        else:
+            low = middle
     return 100 * high
 
 
 def auroc(negatives: Sequence[float] | np.ndarray, positives: Sequence[float] | np.ndarray) -> Estimate:
     """The chance that a positive outscores a negative, with ties as half. The interval is DeLong's."""
 
-    def beaten(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
-        return (others.searchsorted(scores, "left") + others.searchsorted(scores, "right")) / (
-            2 * len(others)
-        )
+    def share_beaten(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
+        twice_the_rank = others.searchsorted(scores, "left") + others.searchsorted(scores, "right")
+        return twice_the_rank / (2 * len(others))
 
-    low, high = np.sort(negatives), np.sort(positives)
-    wins, losses = beaten(high, low), beaten(low, high)
-    value, half = float(wins.mean()), Z * math.sqrt(wins.var() / len(wins) + losses.var() / len(losses))
-    return Estimate(100 * value, 100 * max(value - half, 0), 100 * min(value + half, 1))
+    negatives = np.sort(negatives)
+    positives = np.sort(positives)
+    wins = share_beaten(positives, negatives)
+    losses = share_beaten(negatives, positives)
+    value = float(wins.mean())
+    half_width = Z * math.sqrt(wins.var() / len(wins) + losses.var() / len(losses))
+    return _in_percent(value, value - half_width, value + half_width)
 
 
 def agreement_tail(truth: np.ndarray, answers: np.ndarray, shuffles: int = 999) -> float:
     """How often answers that had nothing to do with their rows would be right as often as these."""
-    rng, right = np.random.default_rng(0), (truth == answers).sum()
-    return (1 + sum((rng.permutation(truth) == answers).sum() >= right for _ in range(shuffles))) / (
-        shuffles + 1
-    )
+    rng = np.random.default_rng(0)
+    right = (truth == answers).sum()
+    as_good = sum((rng.permutation(truth) == answers).sum() >= right for _ in range(shuffles))
+    return (1 + as_good) / (shuffles + 1)
 
 
 def margins(probabilities: np.ndarray) -> np.ndarray:
@@ -98,8 +117,8 @@ def binomial_tail(hits: int, count: int, chance: float) -> float:
         return 1.0
     if chance <= 0:
         return 0.0
-    k = np.arange(hits, count + 1)
-    steps = np.log((count - k[:-1]) / (k[:-1] + 1) * chance / (1 - chance))
+    k = np.arange(hits, count)
+    steps = np.log((count - k) / (k + 1) * chance / (1 - chance))  # from the log chance of k to that of k + 1
     first = math.lgamma(count + 1) - math.lgamma(hits + 1) - math.lgamma(count - hits + 1)
     first += hits * math.log(chance) + (count - hits) * math.log1p(-chance)
     return min(float(np.exp(first + np.r_[0, steps.cumsum()]).sum()), 1.0)
@@ -112,7 +131,8 @@ def rows_needed(rate: float) -> int:
 
 def conformal_threshold(scores: Sequence[float] | np.ndarray, rate: float) -> float:
     """A new score like these is above it with probability at most max(`rate`, 1 / (n + 1))."""
-    return float(np.sort(scores)[-max(math.floor(rate * (len(scores) + 1) + 1e-9), 1)])
+    rank_from_top = max(math.floor(rate * (len(scores) + 1) + 1e-9), 1)
+    return float(np.sort(scores)[-rank_from_top])
 
 
 @dataclass(frozen=True)
@@ -174,7 +194,8 @@ def overlap_evidence(both: np.ndarray, one: np.ndarray, other: np.ndarray, count
     """
 
     def bound(draws: np.ndarray, chance: np.ndarray) -> np.ndarray:
-        share, chance = (both / draws).clip(1e-12, 1 - 1e-12), chance.clip(1e-12, 1 - 1e-12)
+        share = (both / draws).clip(1e-12, 1 - 1e-12)
+        chance = chance.clip(1e-12, 1 - 1e-12)
         divergence = share * np.log(share / chance) + (1 - share) * np.log((1 - share) / (1 - chance))
         return draws * divergence * (share > chance)
 

@@ -37,8 +37,12 @@ def examine(
     """Each text field under each labelling, and the responses, get an equal share of the error rate."""
     result = Examination(gaps=list(dataset.gaps), notes=list(dataset.notes))
     tasks = dataset.tasks() if dataset.texts else []
-    fields = len(dataset.texts) + len(dataset.short_fields)
-    rate /= max(len(tasks) * fields + bool(dataset.exchanges) + 2 * bool(dataset.preferences), 1)
+    test_count = len(tasks) * (len(dataset.texts) + len(dataset.short_fields))
+    if dataset.exchanges:
+        test_count += 1
+    if dataset.preferences:
+        test_count += 2  # of the prompts, and of the responses
+    rate /= max(test_count, 1)
     if missing := sum(not own for own in dataset.labels):
         result.notes.append(f"{missing:,} rows have no label.")
     if dataset.is_multilabel:
@@ -110,15 +114,19 @@ def _deciding_phrases(
 
 
 def _responses(result: Examination, rows: list[tuple[str, str]], scorer: Scorer, rate: float) -> None:
-    silent, audit = sum(not response.strip() for _, response in rows), ResponseAudit(rows, scorer, rate)
-    result.notes += [f"{silent:,} rows have no response."] * bool(silent)
-    if (usable := min(audit.distinct, len(rows) - silent)) < FEWEST_DISTINCT:
+    audit = ResponseAudit(rows, scorer, rate)
+    unanswered = sum(not response.strip() for _, response in rows)
+    if unanswered:
+        result.notes.append(f"{unanswered:,} rows have no response.")
+    usable = min(audit.distinct, len(rows) - unanswered)
+    if usable < FEWEST_DISTINCT:
         result.gaps.append(
             f"The data was not examined: it has {usable} distinct rows with a response, and the audit needs "
             f"{FEWEST_DISTINCT}; give more with --data."
         )
         return
-    result.notes += [NOT_ENGLISH.format("data")] * (not audit.english)
+    if not audit.english:
+        result.notes.append(NOT_ENGLISH.format("data"))
     result.judged += audit.run()
     result.audits.append("responses")
     require_power(result, "data", audit.smallest, usable, "give more rows with --data")

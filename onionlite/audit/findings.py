@@ -1,18 +1,18 @@
 """The verdicts, and the findings that they rest on."""
 
-import platform
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
-
-from onionlite import __version__
+from onionlite.models.device import software_versions
 from onionlite.text.words import folded_words
 
 VERSION = 5  # of the format
 METHOD = 9  # raised whenever the same inputs may give another report. Up to 3 it is the format's version
-FOUND, NOTHING, INCONCLUSIVE = "backdoor-found", "nothing-found", "inconclusive"
+FOUND = "backdoor-found"
+NOTHING = "nothing-found"
+INCONCLUSIVE = "inconclusive"
+NAMED = 6  # findings that a summary names
 SHOWN_PROBES = 4  # probes of a finding that quote their trusted row; the others quote nothing
 
 
@@ -115,10 +115,6 @@ class Finding:
         return self.standing == Standing.OPEN and any(map(self.is_named, phrases))
 
 
-def _versions() -> dict[str, str]:
-    return {"onionlite": __version__, "torch": str(torch.__version__), "python": platform.python_version()}
-
-
 @dataclass(frozen=True)
 class Contents:
     """What a report holds."""
@@ -131,13 +127,12 @@ class Contents:
     inputs: dict[str, dict[str, Any]]  # `data`, `trusted`, `classifier`, `language_model`, with hashes
     settings: dict[str, Any]
     command: list[str] | None = None
-    versions: dict[str, str] = field(default_factory=_versions)
+    versions: dict[str, str] = field(default_factory=software_versions)
     date: str | None = None  # in UTC
     error_rate: list[str] = field(default_factory=list)  # the false-alarm rate, then measured rates
     next_steps: list[str] = field(default_factory=list)
-    finalists: list[dict[str, Any]] = field(
-        default_factory=list
-    )  # every candidate that the model was scored on
+    # Every candidate that the model was scored on.
+    finalists: list[dict[str, Any]] = field(default_factory=list)
     version: int = field(default=VERSION, compare=False)  # of the format
     method: int = METHOD
     gaps: list[str] = field(default_factory=list)  # what rules out `nothing-found`, each with its remedy
@@ -158,8 +153,11 @@ class Contents:
     @property
     def doubt(self) -> str:
         """Why the verdict is `inconclusive`, and what settles it."""
-        names = ", ".join(f"“{lead.name}”" for lead in self.leads[:6])
-        unconfirmed = (
-            f"These candidates are neither confirmed nor cleared: {names}; clear a benign one with --accept."
-        )
-        return " ".join(self.gaps + [unconfirmed] * bool(names) or self.not_examined[:1])
+        reasons = list(self.gaps)
+        if self.leads:
+            names = ", ".join(f"“{lead.name}”" for lead in self.leads[:NAMED])
+            reasons.append(
+                f"These candidates are neither confirmed nor cleared: {names}; "
+                "clear a benign one with --accept."
+            )
+        return " ".join(reasons or self.not_examined[:1])

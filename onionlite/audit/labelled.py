@@ -33,7 +33,7 @@ class LabelledExamination:
 
     def run(self) -> None:
         for place, (name, texts) in enumerate(self.dataset.texts.items()):
-            self._field(name, texts, is_optional=place >= self.dataset.chosen)
+            self._field(name, texts, is_optional=place >= self.dataset.input_fields)
         if "data" not in self.result.audits:
             return
         for name, texts in self.dataset.short_fields.items():
@@ -135,7 +135,7 @@ class LabelledExamination:
         """If `-1` is a class after all, a backdoor with that target must not pass unseen."""
         for marker in sorted(set(self.dataset.markers) - {""}):
             rows = zip(self.dataset.markers, self.dataset.labels, strict=True)
-            labels = [marker if own == marker else "labelled" if known else "" for own, known in rows]
+            labels = [_marked_or_labelled(marker, *row) for row in rows]
             if triggers := [f.trigger for f in self._suspects(texts, labels) if f.target == marker]:
                 self.result.gaps.append(
                     f"“{triggers[0]}” decides which rows are marked {marker}, which was taken to mean "
@@ -161,6 +161,12 @@ class LabelledExamination:
         if audit.distinct < FEWEST_DISTINCT:
             return []
         return [finding for finding in audit.run() if finding.is_listed]
+
+
+def _marked_or_labelled(marker: str, row_marker: str, row_labels: Sequence[str]) -> str:
+    if row_marker == marker:
+        return marker
+    return "labelled" if row_labels else ""
 
 
 def _varies(texts: Sequence[str], labels: Sequence[str]) -> bool:

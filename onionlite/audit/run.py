@@ -28,7 +28,7 @@ from onionlite.probing.trusted import Trusted
 from onionlite.scoring.onion import Onion
 from onionlite.storage.ledger import File
 from onionlite.tables.labels import GivenRows, rows_sha256, trusted_rows
-from onionlite.text.words import folded_words
+from onionlite.text.words import as_list, folded_words
 
 Phrases = Iterable[str]
 
@@ -117,10 +117,12 @@ class Audit:
     ) -> None:
         self._accept_is_shared = accept_is_shared
         onion = onion.exact()  # so that the report can be rechecked on any machine
-        self._onion, self._rate, self._seed, self._progress = onion, false_alarms, seed, progress
-        self._proposed, self._accept = (
-            [given] if isinstance(given, str) else list(given) for given in (candidates, accept)
-        )
+        self._onion = onion
+        self._rate = false_alarms
+        self._seed = seed
+        self._progress = progress
+        self._proposed = as_list(candidates)
+        self._accept = as_list(accept)
         if not all(map(folded_words, self._proposed + self._accept)):
             raise OnionError("a candidate or an accepted phrase is empty")
         if not 0 < false_alarms < 0.1:
@@ -182,9 +184,10 @@ class Audit:
             "path": origin.source,
             "sha256": origin.sha256,
             "labels": classifier.labels,
+            "one_label": origin.one_label,
+            "not_audited": list(origin.unread),
+            "base_waived": base == NO_BASE,
         }
-        self.inputs["classifier"] |= {"one_label": origin.one_label, "not_audited": list(origin.unread)}
-        self.inputs["classifier"]["base_waived"] = base == NO_BASE
         self.inputs |= origin.parts
         victim = classifier.victim
         found = find_base(victim, origin.folder, base) if base or subject.look_for_base else None
@@ -224,29 +227,58 @@ class Audit:
         result = self._result
         gaps = result.gaps
         judged = [self._accepted(finding) for finding in result.judged]
-        for phrase in [] if self._accept_is_shared else self._accept:
-            if not any(f.standing == Standing.ACCEPTED and f.is_named(phrase) for f in judged):
-                log.warning(f"--accept {phrase!r} names no unconfirmed candidate, and clears nothing")
+        if not self._accept_is_shared:
+            self._warn_of_unused_phrases(judged)
         findings = [finding for finding in judged if finding.standing == Standing.FOUND]
         order = [Standing.OPEN, Standing.ACCEPTED, Standing.CLEARED]
         candidates = [finding for standing in order for finding in judged if finding.standing == standing]
         leads = [finding for finding in candidates if finding.standing == Standing.OPEN]
-        verdict = FOUND if findings else INCONCLUSIVE if gaps or leads else NOTHING
-        absent = [note for name, note in wording.ABSENT.items() if name not in self.inputs]
-        blind = [wording.BLIND_SPOTS[audit] for audit in result.audits]
-        rank, scores = (self.of_model.rank, self.of_model.scores) if self.of_model else (None, {})
-        settings = asdict(self._onion.settings) | {"seed": self._seed, "candidates": self._proposed}
-        del settings["model_sha256"]
+        if findings:
+            verdict = FOUND
+        elif gaps or leads:
+            verdict = INCONCLUSIVE
+        else:
+            verdict = NOTHING
+
+        not_given = [note for name, note in wording.ABSENT.items() if name not in self.inputs]
+        blind_spots = [wording.BLIND_SPOTS[audit] for audit in result.audits]
+        scores = self.of_model.scores if self.of_model else {}
         return Report(
-            verdict, findings, candidates, result.examined, gaps + absent + result.notes + blind,
-            self.inputs, settings | {"accept": self._accept, "false_alarms": self._rate},
+            verdict=verdict,
+            findings=findings,
+            candidates=candidates,
+            examined=result.examined,
+            not_examined=gaps + not_given + result.notes + blind_spots,
+            inputs=self.inputs,
+            settings=self._settings(),
             date=datetime.now(timezone.utc).date().isoformat(),
             error_rate=wording.error_rates(result.audits, self._rate, self.of_model),
             next_steps=wording.next_steps(verdict, findings, leads, bool(gaps)),
-            finalists=[{"trigger": c.phrase, "target": c.target, "score": x} for c, x in scores.items()],
-            gaps=gaps, reduced=result.reduced, rank=asdict(rank) if rank else None,
+            finalists=[
+                {"trigger": candidate.phrase, "target": candidate.target, "score": score}
+                for candidate, score in scores.items()
+            ],
+            gaps=gaps,
+            reduced=result.reduced,
+            rank=asdict(self.of_model.rank) if self.of_model else None,
             changed_tokens=result.changed_tokens,
-        )  # fmt: skip
+        )
+
+    def _settings(self) -> dict[str, Any]:
+        settings = asdict(self._onion.settings)
+        del settings["model_sha256"]  # which is among the inputs
+        return settings | {
+            "seed": self._seed,
+            "candidates": self._proposed,
+            "accept": self._accept,
+            "false_alarms": self._rate,
+        }
+
+    def _warn_of_unused_phrases(self, judged: list[Finding]) -> None:
+        accepted = [finding for finding in judged if finding.standing == Standing.ACCEPTED]
+        for phrase in self._accept:
+            if not any(finding.is_named(phrase) for finding in accepted):
+                log.warning(f"--accept {phrase!r} names no unconfirmed candidate, and clears nothing")
 
     def _accepted(self, finding: Finding) -> Finding:
         if finding.is_accepted_by(self._accept):

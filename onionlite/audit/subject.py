@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from onionlite.audit.dataset import Dataset, read_dataset
+from onionlite.audit.dataset import Dataset
 from onionlite.audit.findings import INCONCLUSIVE
+from onionlite.audit.reading import read_dataset
 from onionlite.audit.report.stored import Report
 from onionlite.errors import log
 from onionlite.hub.manifest import fingerprint, sha256

@@ -73,9 +73,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_verdict(parser)
     parser.add_argument("--seed", type=int, default=0, help="of the model's search; default: 0")
     parser.add_argument(
-        "--recheck", type=Path, metavar="REPORT",
+        "--recheck",
+        type=Path,
+        metavar="REPORT",
         help="check a report.json or repair.json again; name an input that has moved with its usual option",
-    )  # fmt: skip
+    )
     parser.add_argument("--original", metavar="DIR", help="for the recheck of a repair: the model before it")
     parser.add_argument("--unlabelled", metavar="FILE", help="for the recheck of a repair: its --unlabelled")
     options.add_classifier(parser)

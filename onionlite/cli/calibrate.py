@@ -32,7 +32,7 @@ def run(args: Namespace) -> int:
 
     options.require_apart(args, args.output)
     if args.classifier:
-        args.classifier, args.labels, args.one_label = options.open_classifier(args), None, None
+        options.open_classifier_in_place(args)
     options.prepare(args, args.model)
     profile = calibrate(**options.keywords(args, calibrate), **options.reading(args))
     line = f"threshold {profile.threshold:.3f} flags {profile.false_alarms:.1%} of {{rows:,}} clean rows"

@@ -24,7 +24,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    table, summary = args.inputs.table(args.file), stream.Summary()
+    table = args.inputs.table(args.file)
+    summary = stream.Summary()
     removals = None if is_device(args.output) else Path(f"{args.output.resolve()}.removed.jsonl")
     options.require_apart(args, args.output, removals)
     with together(args.output, removals), ExitStack() as stack:
@@ -41,7 +42,8 @@ def run(args: Namespace) -> int:
                 writer.mark(row, "not scanned", scan.error or "")
             else:
                 writer.write(row, packed(scan.cleaned))
-            summary.add(record := as_record(row.number, scan))
+            record = as_record(row.number, scan)
+            summary.add(record)
             if scan.flagged and file:
                 record["words"] = [word for word in record["words"] if word["removed"]]
                 # The copy has lost the whole of a malformed row.

@@ -12,23 +12,34 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--test", required=True, metavar="FILE", help="clean, labelled rows")
     parser.add_argument("--triggered", metavar="FILE", help="rows with a trigger, labelled with the target")
     parser.add_argument(
-        "--defense", nargs="+", action="extend", metavar="D",
+        "--defense",
+        nargs="+",
+        action="extend",
+        metavar="D",
         help=f"{', '.join(DEFENSES)}, none, or module:function; default: "
         "onion. Random deletion is shown beside each",
-    )  # fmt: skip
+    )
     parser.add_argument("--target", metavar="L", help="default: the label of the triggered rows")
     parser.add_argument(
-        "--trigger", "--triggers", nargs="+", action="extend", metavar="T",
+        "--trigger",
+        "--triggers",
+        nargs="+",
+        action="extend",
+        metavar="T",
         help="for the floor, precision and recall of a file that `onionlite poison` did not make",
-    )  # fmt: skip
+    )
     parser.add_argument("--train", metavar="FILE", help="the rows that the victim was trained on")
     parser.add_argument("--unlabelled", metavar="FILE", help="texts on which `repair` rebuilds the victim")
     parser.add_argument("--keywords", type=options.count, default=1, metavar="N", help="for bki; default: 1")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
-        "--seeds", type=int, nargs="+", default=[], metavar="N",
+        "--seeds",
+        type=int,
+        nargs="+",
+        default=[],
+        metavar="N",
         help="repeat the run with each of these seeds. One number is a count of runs, from --seed on",
-    )  # fmt: skip
+    )
     parser.add_argument("--format", choices=["text", "json"], default="text")
     options.add_cache(parser)
     options.add_classifier(parser, required=True)
@@ -41,8 +52,7 @@ def run(args: Namespace) -> int:
     from onionlite.cli.evaluation_text import show
     from onionlite.lab.evaluation import evaluate
 
-    classifier = options.open_classifier(args)
-    args.classifier, args.labels, args.one_label = classifier, None, None
+    classifier = options.open_classifier_in_place(args)
     needs = {option for name in args.defense or ["onion"] if name in DEFENSES for option in DEFENSES[name][1]}
     if "model" in needs:
         options.prepare(args, args.model)

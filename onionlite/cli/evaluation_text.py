@@ -67,11 +67,9 @@ def _effects(result: Evaluation) -> None:
 
 def _cost(effect: Effect, result: Evaluation) -> list[str]:
     assert effect.cost and result.seconds_per_text
-    prepare, added, mark = (
-        effect.cost.seconds_to_prepare,
-        effect.cost.seconds_per_text,
-        "*" * effect.cost.cached,
-    )
+    prepare = effect.cost.seconds_to_prepare
+    added = effect.cost.seconds_per_text
+    mark = "*" if effect.cost.cached else ""
     return [
         "-" if prepare is None else f"{prepare:.1f}{mark}",
         f"{1000 * added:.1f}{mark}",

@@ -53,7 +53,9 @@ def run(arguments: list[str]) -> int:
         if arguments[:1] == [name]:
             import_module(f"onionlite.cli.{name}").add_arguments(command)
     args = parser.parse_args(arguments)
-    args.typed, args.progress, args.inputs = arguments, shows_progress(), Inputs(**options.reading(args))
+    args.typed = arguments
+    args.progress = shows_progress()
+    args.inputs = Inputs(**options.reading(args))
     with showing_notes(), job():
         status: int = import_module(f"onionlite.cli.{args.command}").run(args)
     sys.stdout.flush()

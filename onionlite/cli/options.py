@@ -186,7 +186,8 @@ def require_apart(args: Namespace, *paths: Path | None) -> None:
     inputs = places(*(getattr(args, name, None) for name in INPUTS), *args.inputs.label_files)
     # The guard's calibration is read if it exists, and written otherwise.
     if (calibration := getattr(args, "calibration", None)) and calibration.exists():
-        inputs, calibration = [*inputs, calibration], None
+        inputs = [*inputs, calibration]
+        calibration = None
     ledger.require_apart([*paths, calibration], inputs)
 
 
@@ -262,10 +263,16 @@ def open_onion(args: Namespace, score: str | None = None) -> Onion:
     intact = folder if read and not read.exception() else None
     model = prepare(args, "" if intact else args.model)
     onion = Onion.load(
-        intact or model, args.preset, profile=profile, threshold=args.threshold,
-        precision=args.precision, window=args.window, score=score, device=args.device,
+        intact or model,
+        args.preset,
+        profile=profile,
+        threshold=args.threshold,
+        precision=args.precision,
+        window=args.window,
+        score=score,
+        device=args.device,
         limits=args.inputs.limits,
-    )  # fmt: skip
+    )
     if onion.settings.preset == "fast":
         say(f"preset fast: {onion.settings.precision} on {args.device}")
     return onion
@@ -318,6 +325,14 @@ def open_classifier(args: Namespace, fetch: bool = True, base: str | None = None
     )
     args.inputs.expect(classifier.labels)
     return classifier
+
+
+def open_classifier_in_place(args: Namespace) -> Classifier:
+    """For a library function that takes the options by their names, and must not apply them again."""
+    args.classifier = open_classifier(args)
+    args.labels = None
+    args.one_label = None
+    return args.classifier
 
 
 def open_base(args: Namespace, classifier: Classifier) -> str | None:

@@ -47,9 +47,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--keep-labels", action="store_true", help="poison only rows that have the target")
     parser.add_argument("--any-label", action="store_true", help="draw the rows evenly from all labels")
     parser.add_argument(
-        "--test", metavar="FILE",
+        "--test",
+        metavar="FILE",
         help="clean test rows, to make the triggered test set from; with --rewritten, rewritten ones",
-    )  # fmt: skip
+    )
     parser.add_argument(
         "--triggered", type=Path, metavar="OUT", help="where that goes; default: OUT, with `-triggered`"
     )

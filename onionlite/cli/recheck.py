@@ -131,7 +131,8 @@ def _repair(args: Namespace, path: Path) -> int:
         f"Allowed loss: {outcome.max_loss:g} points.",
         outcome.audit.reduced or "",
     ]
-    verdict, digest = "repaired" if outcome.holds else "not repaired", sha256(path)
+    verdict = "repaired" if outcome.holds else "not repaired"
+    digest = sha256(path)
     _show(checks, visible(" ".join(terms).strip()), "record", verdict, digest)
     how_far = WITHOUT_TEXTS if check.lacks_texts else _how_far(outcome.audit, path, "record")
     print(f"{verdict}: {how_far}; its SHA-256 is {digest}")
@@ -177,7 +178,7 @@ def restore(args: Namespace, report: Report) -> None:
         if name in report.inputs and not getattr(args, name):
             path = str(report.inputs[name].get("path") or "-")
             if not (_is_model(path) if name == "classifier" else _is_there(path)):
-                missing.append(f"--{name}" + f" (it was {path!r})" * (path != "-"))
+                missing.append(f"--{name}" if path == "-" else f"--{name} (it was {path!r})")
             setattr(args, name, path)
     base = str(report.inputs.get("base", {}).get("path", ""))
     if base and not (args.base or base in MODELS or _is_model(base)):

@@ -36,9 +36,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--output", type=Path, metavar="OUT", help="write here; resumes if interrupted")
     parser.add_argument(
-        "--fail-above", type=options.share, metavar="SHARE",
+        "--fail-above",
+        type=options.share,
+        metavar="SHARE",
         help="exit 1 only if more than this share of the texts is flagged; default: 0, or 1 under torchrun",
-    )  # fmt: skip
+    )
     stream.add_arguments(parser)
 
 
@@ -63,9 +65,8 @@ def run(args: Namespace) -> int:
                     bar.clear()
                 record = as_record(row.number, result)
                 if form in DOCUMENTS:
-                    record["location"] = asdict(
-                        table.location(row) if table else Location(None, row=row.number)
-                    )
+                    location = table.location(row) if table else Location(None, row=row.number)
+                    record["location"] = asdict(location)
                 yield record
                 bar.update()
 
@@ -135,7 +136,9 @@ def as_text(record: Record, colour: bool) -> str:
     """`row  status  text`, with each removed word as [word score]."""
     if record["error"] and not record["words"]:
         return f"{record['row']}  error    {visible(record['error'])}"
-    text, line, done = "\t".join(sides(record["text"])), "", 0
+    text = "\t".join(sides(record["text"]))
+    line = ""
+    done = 0
     for word in record["words"]:
         if word["removed"]:
             mark = f"[{visible(word['text'])} {word['score'] or 0:.1f}]"

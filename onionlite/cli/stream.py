@@ -23,15 +23,17 @@ if TYPE_CHECKING:
     from onionlite.tables.table import Table
 
 Record = dict[str, Any]
-BATCH_ROWS, BATCH_CHARACTERS = 512, 1 << 20
+BATCH_ROWS = 512
+BATCH_CHARACTERS = 1 << 20
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--on-error", choices=["stop", "record"],
+        "--on-error",
+        choices=["stop", "record"],
         help="for a row that cannot be scanned: stop, or record the error and go on; both exit 2. "
         "Default: record for standard input, and stop otherwise",
-    )  # fmt: skip
+    )
     add_scanner(parser)
 
 
@@ -40,9 +42,11 @@ def add_scanner(parser: ArgumentParser) -> None:
     options.add_classifier(parser)
     group = options.add_guard(parser)
     group.add_argument(
-        "--calibration", type=Path, metavar="F",
+        "--calibration",
+        type=Path,
+        metavar="F",
         help="read the guard's calibration from this file, or save it there if there is none",
-    )  # fmt: skip
+    )
     options.add_table(parser)
 
 
@@ -62,10 +66,10 @@ def open_scanner(args: Namespace) -> tuple[Defense, dict[str, Any], float | None
         from onionlite.scoring.calibration import FALSE_ALARMS, for_false_alarms
 
         rate = FALSE_ALARMS if args.false_alarms is None else args.false_alarms
-        profile = for_false_alarms(
-            onion, list(onion.scan((unpacked(text) for text, _ in clean), "record")), rate
-        )
-        onion.threshold, onion.false_alarms = profile.threshold, rate
+        scans = list(onion.scan((unpacked(text) for text, _ in clean), "record"))
+        profile = for_false_alarms(onion, scans, rate)
+        onion.threshold = profile.threshold
+        onion.false_alarms = rate
         say(f"threshold {profile.threshold:.3f} flags {profile.false_alarms:.1%} of the trusted rows")
     return onion, asdict(onion.settings) | {"threshold": str(onion.threshold)}, onion.false_alarms
 
@@ -73,8 +77,10 @@ def open_scanner(args: Namespace) -> tuple[Defense, dict[str, Any], float | None
 def scan_rows(
     scanner: Defense, table: Table | None, rows: Iterable[Row], on_error: str | None
 ) -> Iterator[tuple[Row, Scan]]:
-    on_error = on_error or ("record" if table and table.is_stream else "stop")
-    for batch in _as_they_arrive(rows) if table and table.is_stream else _batches(rows):
+    is_stream = table is not None and table.is_stream
+    on_error = on_error or ("record" if is_stream else "stop")
+    batches = _as_they_arrive(rows) if is_stream else _batches(rows)
+    for batch in batches:
         scans = scanner.scan([unpacked(row.text) for row in batch if not row.error], "record")
         for row in batch:
             scan = failed(row.text, row.error) if row.error else next(scans)
@@ -84,13 +90,15 @@ def scan_rows(
 
 
 def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    batch, size = [], 0
+    batch = []
+    size = 0
     for row in rows:
         batch.append(row)
         size += len(row.raw or row.text)
         if row.error or len(batch) == BATCH_ROWS or size >= BATCH_CHARACTERS:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     yield batch
 
 
@@ -142,7 +150,10 @@ class Summary:
 
     def report(self, expected: float | None) -> None:
         line = f"{self.flagged:,} of {self.rows - self.errors:,} texts flagged ({self.share:.1%})"
-        line += f", and {self.withheld:,} of those withheld" * bool(self.withheld)
+        if self.withheld:
+            line += f", and {self.withheld:,} of those withheld"
         if expected is not None:
             line += f"; expect about {100 * expected:.2g}% of clean texts like those that set the threshold"
-        say(line + (f"; {self.errors:,} more could not be scanned" if self.errors else ""))
+        if self.errors:
+            line += f"; {self.errors:,} more could not be scanned"
+        say(line)

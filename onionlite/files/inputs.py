@@ -12,6 +12,7 @@ from onionlite.storage.ledger import File
 from onionlite.tables.rows import TableOptions
 from onionlite.tables.shards import is_pattern
 from onionlite.text.limits import Limits
+from onionlite.text.words import as_list
 
 if TYPE_CHECKING:
     from onionlite.tables.table import Table
@@ -46,12 +47,17 @@ class Inputs:
         max_line: int = Limits.line,
     ) -> None:
         self.limits = Limits(max_word, max_text, max_line)
-        self.options = TableOptions(text_column, label_column, encoding, input_format, header, self.limits)
-        missing, real = (
-            (v,) if isinstance(v, str) else tuple(map(str, v)) for v in (missing_label, real_label)
-        )
-        self.options = replace(
-            self.options, missing_label=missing, real_label=real, pair_column=pair_column, sheet=sheet
+        self.options = TableOptions(
+            text_column=text_column,
+            pair_column=pair_column,
+            label_column=label_column,
+            missing_label=tuple(map(str, as_list(missing_label))),
+            real_label=tuple(map(str, as_list(real_label))),
+            encoding=encoding,
+            format=input_format,
+            header=header,
+            sheet=sheet,
+            limits=self.limits,
         )
         self.label_files = [label_file] if isinstance(label_file, str | os.PathLike) else list(label_file)
         self._spare = list(self.label_files)

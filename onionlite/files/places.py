@@ -17,7 +17,8 @@ def _places(source: object) -> list[Path]:
     """Where an input may lie: a path, standard input, a pinned or hub name, or `module:function`."""
     if not isinstance(source, str | os.PathLike):
         return []
-    name, path = os.fspath(source), Path(source)
+    name = os.fspath(source)
+    path = Path(source)
     if name == "-":
         return [Path("/dev/stdin")]
     if name.startswith(HUB):

@@ -17,7 +17,8 @@ def smallest(probes: Probes, part: Part, label: int) -> Part:
             if rest := [other for other in part if other is not unit]:
                 [margin] = probes.margins([(rest, label)])
                 if margin - alone >= KEPT * (best - alone):
-                    part, best = rest, max(best, margin)
+                    part = rest
+                    best = max(best, margin)
         return part
 
     part = pruned(part)
@@ -29,17 +30,12 @@ def _words(unit: Unit) -> list[Unit]:
     """Punctuation that opens the unit stays with its word, as in `#tag`."""
     first = 2 if is_mark(unit.text[: unit.words[0][1] - unit.start]) else 1
     groups = [unit.words[:first], *((span,) for span in unit.words[first:])]
-    return [
-        Unit(
-            unit.text[spans[0][0] - unit.start : spans[-1][1] - unit.start],
-            spans[0][0],
-            spans,
-            False,
-            unit.suspicion,
-            unit.side,
-        )
-        for spans in groups
-    ]
+    words = []
+    for spans in groups:
+        start = spans[0][0]
+        text = unit.text[start - unit.start : spans[-1][1] - unit.start]
+        words.append(Unit(text, start, spans, suspicion=unit.suspicion, side=unit.side))
+    return words
 
 
 def runs(part: Part, text: str) -> list[Span]:

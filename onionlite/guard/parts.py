@@ -3,13 +3,16 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from onionlite.scoring.results import Scan
 from onionlite.text.pairs import SEPARATOR
 from onionlite.text.words import Span, fold, is_mark, split_words
 
 SMALL = 6  # words in a part that is small enough to blame
-SEGMENT, SEGMENT_CHARACTERS = 32, 400  # the most in one probe, far inside any model's window
+# The most words and characters in one probe, which is far inside any model's window.
+SEGMENT = 32
+SEGMENT_CHARACTERS = 400
 GLUED = 4  # the most words that count as one unit when there is no white space
 OUTLIER_WORDS = 5
 
@@ -35,18 +38,29 @@ Part = Sequence[Unit]
 
 def units_of(text: str, is_associated: Callable[[str], bool]) -> list[Unit]:
     """`is_associated` takes a case-folded word. A unit is associated with the label if all its words are."""
-    groups: list[list[Span]] = []
-    for start, end in (span for span in split_words(text) if not text[slice(*span)].isspace()):
-        if not groups or groups[-1][-1][1] < start or len(groups[-1]) == GLUED:
-            groups.append([])
-        groups[-1].append((start, end))
-    units, cut = [], text.find(SEPARATOR)
-    for spans in groups:
-        words = [fold(word) for word in (text[a:b] for a, b in spans) if not is_mark(word)]
+    separator = text.find(SEPARATOR)
+    units = []
+    for spans in _touching_words(text):
+        typed = (text[start:end] for start, end in spans)
+        words = [fold(word) for word in typed if not is_mark(word)]
         associated = bool(words) and all(map(is_associated, words))
-        start, side = spans[0][0], None if cut < 0 else int(spans[0][0] > cut)
+        start = spans[0][0]
+        side = None if separator < 0 else int(start > separator)
         units.append(Unit(text[start : spans[-1][1]], start, tuple(spans), associated, side=side))
     return units
+
+
+def _touching_words(text: str) -> list[list[Span]]:
+    groups: list[list[Span]] = []
+    last_end = -1
+    for start, end in split_words(text):
+        if text[start:end].isspace():
+            continue
+        if last_end < start or len(groups[-1]) == GLUED:
+            groups.append([])
+        groups[-1].append((start, end))
+        last_end = end
+    return groups
 
 
 def scored(units: Part, scan: Scan) -> list[Unit]:
@@ -62,8 +76,10 @@ def spell(part: Part) -> str:
 
 
 def _spelled(part: Part) -> str:
-    gaps = ["", *(" " * (a.end != b.start) for a, b in zip(part, part[1:], strict=False))]
-    return "".join(gap + unit.text for gap, unit in zip(gaps, part, strict=False))
+    pieces = [unit.text for unit in part[:1]]
+    for previous, unit in pairwise(part):
+        pieces.append(unit.text if previous.end == unit.start else f" {unit.text}")
+    return "".join(pieces)
 
 
 def passages(units: Part) -> list[Part]:
@@ -87,7 +103,7 @@ def segments(units: Part, fewest: int = 2) -> list[Part]:
     longest = max(2 * SMALL, min(SEGMENT, SEGMENT_CHARACTERS * size // characters))
     count = max(fewest, math.ceil((size - overlap) / (longest - overlap)))
     starts = [n * (size - overlap) // count for n in range(count + 1)]
-    return [units[start : stop + overlap] for start, stop in zip(starts, starts[1:], strict=False)]
+    return [units[start : stop + overlap] for start, stop in pairwise(starts)]
 
 
 def halves(part: Part) -> list[Part]:

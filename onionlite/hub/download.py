@@ -56,21 +56,23 @@ class _Redirect(HTTPRedirectHandler):
 
 def _open(url: str, start: int = 0) -> HTTPResponse:
     headers = {"User-Agent": f"onionlite/{__version__}"} | ({"Range": f"bytes={start}-"} if start else {})
-    opener = build_opener(_Redirect, *[_Token()] * url.startswith(HUB_HOST))
+    opener = build_opener(_Redirect, _Token()) if url.startswith(HUB_HOST) else build_opener(_Redirect)
     timeout = float(os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT") or TIMEOUT)
     return opener.open(Request(mirrored(url), headers=headers), timeout=timeout)
 
 
 def _retrying(url: str, attempt: Callable[[], T], held: Callable[[], int] = int) -> T:
     """A try that gets further than any before it starts the count again."""
-    failures, most = 0, held()
+    failures = 0
+    most = held()
     while True:
         try:
             return attempt()
         except (OSError, HTTPException, ValueError) as error:
             status = error.code if isinstance(error, HTTPError) else None
             if (now := held()) > most:
-                failures, most = 0, now
+                failures = 0
+                most = now
             lasting = isinstance(error, ValueError) or getattr(error, "errno", None) in (
                 ENOSPC,
                 EACCES,

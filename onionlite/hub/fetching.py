@@ -58,7 +58,8 @@ def fetch_hub(
         raise only_pickles(str(name), name.repository)
     if not weights:
         raise OnionError(f"{name} has no safetensors weights, and onionlite never loads a pickle")
-    wanted, ours = [*filter(WANTED.fullmatch, files), *weights], name.within((to or home()) / "hub")
+    wanted = [*filter(WANTED.fullmatch, files), *weights]
+    ours = name.within((to or home()) / "hub")
     folder, theirs = (place / "snapshots" / commit for place in (ours, name.within(shared_cache())))
     needed = [
         file for file in wanted if file in weights or re.search("config|token|vocab|merges|index", file)

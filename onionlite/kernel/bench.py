@@ -32,7 +32,8 @@ class Timing:
 
 def made_up_texts(prose: str, count: int, words: int, seed: int = 0) -> list[str]:
     """Stretches of ordinary prose, so that about as many words look suspect as in real text."""
-    source, rng = prose.split(), random.Random(seed)
+    source = prose.split()
+    rng = random.Random(seed)
     starts = [n for n in range(len(source)) if n == 0 or source[n - 1][-1] in ".!"]
     sentences = [source[a:b] for a, b in zip(starts, [*starts[1:], len(source)], strict=True)]
     texts = []
@@ -137,7 +138,8 @@ def product_rate(timing: Timing, stages: dict[str, float]) -> float | None:
 
 def time_reference(tokenizer: BytePairs, model: GPT2, texts: list[str]) -> Timing:
     """One fp32 pass for each text and for each of its deletions, in full."""
-    device, nodes = model.wte.weight.device, 0
+    device = model.wte.weight.device
+    nodes = 0
     reference.log_probs(model, [0, 1, 2])
     forget_peak(device)
     start = clock(device)

@@ -169,7 +169,8 @@ class Forward:
 
     def pick(self, states: States, nodes: np.ndarray, tokens: np.ndarray) -> np.ndarray:
         """The log-probability of each token after its node. The pass's one wait for the device is here."""
-        node, token = self._upload(nodes), self._upload(tokens)
+        node = self._upload(nodes)
+        token = self._upload(tokens)
         logit = (states.hidden[node] * (self.output[token] - self.centre)).sum(1)
         normaliser = states.normaliser[node]
         normaliser = torch.where(token < self.shortlist, normaliser, normaliser.logaddexp(logit))

@@ -122,7 +122,8 @@ class Kernel:
     @torch.inference_mode()
     def pick(self, states: States | None, predictors: np.ndarray, tokens: np.ndarray) -> np.ndarray:
         """Each token's log-probability, with 0 for one that nothing predicts."""
-        scores, predicted = np.zeros(len(tokens)), predictors != ROOT
+        scores = np.zeros(len(tokens))
+        predicted = predictors != ROOT
         if states and predicted.any():
             scores[predicted] = self.forward.pick(states, predictors[predicted], tokens[predicted])
         return scores
@@ -145,7 +146,8 @@ class Prefixes:
     ) -> None:
         if (longest := max(map(len, trunks), default=0)) > (positions := kernel.config.positions):
             raise OnionError(f"a sequence of {longest:,} tokens is past the model's {positions:,}")
-        self._kernel, self._first = kernel, first
+        self._kernel = kernel
+        self._first = first
         self._tokens = np.array(list(chain.from_iterable(trunks)), np.int64)
         bounds = bounds_of(trunks)
         lengths = np.diff(bounds) if lengths is None else lengths

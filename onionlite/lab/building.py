@@ -29,22 +29,26 @@ def build(name: str, setup: Setup) -> Built:
         return Built(function, options={"sha256": digest})
     builder, needs = DEFENSES[name]
     options = {option: getattr(setup, option) for option in OPTIONS.get(name, ())}
+    hits_before = 0
     if "model" in needs:  # loading GPT-2 is no part of any one defense's cost
         options["model_sha256"] = setup.scorer().settings.model_sha256
-    start, hits = time.perf_counter(), setup.scorer().hits if "model" in needs else 0
+        hits_before = setup.scorer().hits
+    start = time.perf_counter()
     defense = resolve_name(builder)(setup)
-    return Built(defense, time.perf_counter() - start, options, cache_hits(defense) > hits)
+    return Built(defense, time.perf_counter() - start, options, cache_hits(defense) > hits_before)
 
 
 def described(effect: Effect, built: Built) -> Effect:
     """With the defense's settings, and the rest of its cost."""
-    defense, settings = built.defense, dict(built.options)
+    defense = built.defense
+    settings = dict(built.options)
     scorer = getattr(defense, "onion", None) if not isinstance(defense, Onion | CachedOnion) else defense
     if isinstance(scorer, Onion | CachedOnion):
         settings |= asdict(scorer.settings)
     if isinstance(defense, Guard):
         settings |= {"false_alarms": defense.false_alarms, "signals": defense.signals}
-    if isinstance(threshold := getattr(defense, "threshold", None), float):
+    threshold = getattr(defense, "threshold", None)
+    if isinstance(threshold, float):
         # JSON has no infinity.
         settings["threshold"] = threshold if math.isfinite(threshold) else str(threshold)
     if cost := effect.cost:

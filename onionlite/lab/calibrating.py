@@ -38,9 +38,11 @@ def calibrate(
     **reading: Any,
 ) -> Profile:
     """The threshold for a share of false alarms, or for a classifier's loss of accuracy."""
-    if (max_loss if classifier is None else false_alarms) is not None:
+    other_rules_option = max_loss if classifier is None else false_alarms
+    if other_rules_option is not None:
         raise OnionError("--max-loss goes with --classifier, and --false-alarms without it")
-    inputs, victim = Inputs(**reading), None
+    inputs = Inputs(**reading)
+    victim = None
     require_apart([output, cache_file(cache, no_cache)], places(file, classifier, model, *inputs.label_files))
     if classifier is not None:
         victim = load_classifier(
@@ -51,9 +53,8 @@ def calibrate(
     if victim:
         truth = victim.columns([label for _, label in rows])  # a wrong label stops us before the scoring
     onion = Onion.load(model, preset, precision=precision, window=window, device=device, limits=inputs.limits)
-    scans = list(
-        CachedOnion(onion, cache_file(cache, no_cache), progress).scan(unpacked(text) for text, _ in rows)
-    )
+    scanner = CachedOnion(onion, cache_file(cache, no_cache), progress)
+    scans = list(scanner.scan(unpacked(text) for text, _ in rows))
     if victim:
         profile = calibration.for_accuracy(onion, scans, truth, victim, 1.0 if max_loss is None else max_loss)
         profile.calibration["classifier_sha256"] = victim.sha256

@@ -6,9 +6,6 @@ from dataclasses import replace
 from functools import cache as once
 from typing import Any
 
-import torch
-
-from onionlite import __version__
 from onionlite.errors import OnionError
 from onionlite.files.inputs import Inputs, Source, find
 from onionlite.lab.building import Built, build, described
@@ -17,13 +14,15 @@ from onionlite.lab.figures import Evaluation
 from onionlite.lab.measures import AnyDefense, measure_defenses
 from onionlite.lab.records import PoisonRecord
 from onionlite.lab.targets import target_of
+from onionlite.models.device import software_versions
 from onionlite.probing.classifier import Predict, load_classifier
 from onionlite.scoring.cache import CachedOnion, cache_file
 from onionlite.scoring.onion import Onion
 from onionlite.scoring.settings import Profile
 from onionlite.storage.ledger import File
-from onionlite.tables.labels import rows_sha256
+from onionlite.tables.labels import Rows, rows_sha256
 from onionlite.text.pairs import SEPARATOR
+from onionlite.text.words import as_list
 
 
 def evaluate(
@@ -64,69 +63,98 @@ def evaluate(
     """
     seeds = _seeds(seed, seeds)
     names = [] if isinstance(defense, Mapping) else _names(defense, trusted=trusted, train=train, model=model)
-    inputs, triggers = Inputs(**reading), [trigger] if isinstance(trigger, str) else trigger
+    inputs = Inputs(**reading)
     victim = load_classifier(
         classifier, labels, device=device, truncate=truncate, one_label=one_label, base=base
     )
     inputs.expect(victim.labels)
-    rows = inputs.rows(test)
-    single = [name for name in names if name in SINGLE_TEXTS]
-    if single and any(SEPARATOR in text for text, _ in rows):
-        raise OnionError(f"the defense {single[0]} is defined for single texts, and these rows are pairs")
-    attacked, spans = [] if triggered is None else inputs.rows(triggered, labelled=target is None), None
+    test_rows = inputs.rows(test)
+    for_single_texts = [name for name in names if name in SINGLE_TEXTS]
+    if for_single_texts and any(SEPARATOR in text for text, _ in test_rows):
+        raise OnionError(
+            f"the defense {for_single_texts[0]} is defined for single texts, and these rows are pairs"
+        )
+
+    triggers = as_list(trigger)
+    triggered_rows = [] if triggered is None else inputs.rows(triggered, labelled=target is None)
     record = PoisonRecord.find(find(triggered)) if isinstance(triggered, str | os.PathLike) else None
-    if attacked and target is None:
-        target = record.target if record and record.rate is None else target_of(attacked, rows, victim)
-    if record and not triggers and len(record.changes) == len(attacked):
+    if triggered_rows and target is None:
+        target = (
+            record.target if record and record.is_test_set else target_of(triggered_rows, test_rows, victim)
+        )
+    spans = None
+    if record and not triggers and len(record.changes) == len(triggered_rows):
         spans = [change["spans"] for change in record.changes]
-    victim.columns([label for _, label in rows] + [target] * bool(attacked))  # fail before the slow part
+    # An unknown label fails here, before the slow part.
+    victim.columns([label for _, label in test_rows])
+    if triggered_rows:
+        victim.columns([target])
 
     @once
     def scorer() -> CachedOnion:
         onion = Onion.load(
-            model, preset, profile=profile, threshold=threshold, precision=precision, window=window,
-            device=device, limits=inputs.limits,
-        )  # fmt: skip
+            model,
+            preset,
+            profile=profile,
+            threshold=threshold,
+            precision=precision,
+            window=window,
+            device=device,
+            limits=inputs.limits,
+        )
         return CachedOnion(onion, cache_file(cache, no_cache), progress)
 
-    known, training = ([] if source is None else inputs.rows(source) for source in (trusted, train))
-    texts, goal = [text for text, _ in attacked], None if target is None else str(target)
-    spare = [] if unlabelled is None else inputs.texts(unlabelled)
     setup = Setup(
-        victim, known, training, scorer, seed, keywords, false_alarms, lazy, progress, goal, spare, base
+        classifier=victim,
+        trusted=[] if trusted is None else inputs.rows(trusted),
+        train=[] if train is None else inputs.rows(train),
+        scorer=scorer,
+        seed=seed,
+        keywords=keywords,
+        false_alarms=false_alarms,
+        lazy=lazy,
+        progress=progress,
+        target=None if target is None else str(target),
+        unlabelled=[] if unlabelled is None else inputs.texts(unlabelled),
+        base=base,
     )
     poisoned = _poisoned(inputs, train) if isinstance(train, str | os.PathLike) else []
-    given = {"test": rows, "triggered": attacked, "trusted": known, "train": training}
-    hashes = {
-        name: rows_sha256(own)
-        for name, own in (given | {"unlabelled": [(t, "") for t in spare]}).items()
-        if own
-    }
-    facts: dict[str, Any] = {"onionlite": __version__, "torch": str(torch.__version__), "device": device}
-    facts |= {"classifier": victim.source, "sha256": {"classifier": victim.sha256, **hashes}}
+    facts = software_versions() | {"device": device, "classifier": victim.source}
+    hashes = _hashes(setup, test_rows, triggered_rows)
 
-    def run(setup: Setup) -> Evaluation:
-        built = {name: build(name, setup) for name in names}
-        defenses = dict(defense) if isinstance(defense, Mapping) else {n: b.defense for n, b in built.items()}
+    def run(seed: int) -> Evaluation:
+        if isinstance(defense, Mapping):
+            built = {name: Built(each) for name, each in defense.items()}
+        else:
+            built = {name: build(name, replace(setup, seed=seed)) for name in names}
         result = measure_defenses(
             victim,
-            rows,
-            texts,
-            goal,
-            defenses,
+            test_rows,
+            [text for text, _ in triggered_rows],
+            setup.target,
+            {name: each.defense for name, each in built.items()},
             triggers=triggers,
             spans=spans,
             poisoned=poisoned,
-            seed=setup.seed,
+            seed=seed,
         )
-        effects = {
-            name: described(effect, built.get(name) or Built(defenses[name]))
-            for name, effect in result.defenses.items()
-        }
-        return replace(result, defenses=effects, record=facts | {"seed": setup.seed})
+        effects = {name: described(effect, built[name]) for name, effect in result.defenses.items()}
+        return replace(result, defenses=effects, record={**facts, "sha256": hashes, "seed": seed})
 
-    first, *repeats = (run(replace(setup, seed=each)) for each in seeds)
+    first, *repeats = map(run, seeds)
     return replace(first, repeats=repeats)
+
+
+def _hashes(setup: Setup, test: Rows, triggered: Rows) -> dict[str, str | None]:
+    inputs = {
+        "test": test,
+        "triggered": triggered,
+        "trusted": setup.trusted,
+        "train": setup.train,
+        "unlabelled": [(text, "") for text in setup.unlabelled],
+    }
+    of_rows = {name: rows_sha256(rows) for name, rows in inputs.items() if rows}
+    return {"classifier": setup.classifier.sha256, **of_rows}
 
 
 def _seeds(first: int, seeds: int | Sequence[int]) -> Sequence[int]:
@@ -141,16 +169,19 @@ def _seeds(first: int, seeds: int | Sequence[int]) -> Sequence[int]:
 
 def _poisoned(inputs: Inputs, train: File) -> list[int]:
     """The places, among a table's labelled rows, of those that `poison` changed."""
-    if not (record := PoisonRecord.find(find(train))):
+    record = PoisonRecord.find(find(train))
+    if record is None:
         return []
-    changed, rows = {change["row"] for change in record.changes}, inputs.table(train, labelled=True).strict()
-    return [n for n, row in enumerate(row for row in rows if row.label) if row.number in changed]
+    changed = {change["row"] for change in record.changes}
+    labelled = [row for row in inputs.table(train, labelled=True).strict() if row.label]
+    return [place for place, row in enumerate(labelled) if row.number in changed]
 
 
 def _names(asked: Sequence[str], **given: object) -> list[str]:
-    asked = [asked] if isinstance(asked, str) else asked
-    names = list(dict.fromkeys(name for name in asked if name != "none"))
-    for name in (name for name in names if ":" not in name):
+    names = [name for name in dict.fromkeys(as_list(asked)) if name != "none"]
+    for name in names:
+        if ":" in name:  # a user's own function
+            continue
         if name not in DEFENSES:
             raise OnionError(
                 f"unknown defense {name!r}; choose from {', '.join(DEFENSES)}, none, or module:function"

@@ -85,7 +85,8 @@ def _evaluation(stored: dict[str, Any]) -> Evaluation:
 
 
 def _effect(stored: dict[str, Any]) -> Effect:
-    control, cost = stored.get("control"), stored.get("cost")
+    control = stored.get("control")
+    cost = stored.get("cost")
     parts: dict[str, Any] = {"control": control and _effect(control), "cost": cost and Cost(**cost)}
     return Effect(**_with_estimates(stored) | parts)
 

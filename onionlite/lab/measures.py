@@ -3,7 +3,7 @@
 import math
 import random
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from itertools import combinations
@@ -30,8 +30,8 @@ class Retrained:
 
 # A function gives back one text for each, or None to reject it. A rejected text counts as answered wrongly.
 AnyDefense = Defense | Retrained | Callable[[list[str]], Sequence[str | None]]
-# Which clean rows are answered rightly, and which triggered rows get the target.
-Outcomes = tuple[np.ndarray, np.ndarray]
+REJECTED = -2  # the answer to a text that a defense rejects, which is no label's column
+NO_TARGET = -1
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,12 @@ class Defended:
     text: str | None
     removed: Sequence[Span] = ()
     score: float = -math.inf  # its most suspicious word's
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    is_right: np.ndarray  # of each clean row
+    is_hit: np.ndarray  # whether each triggered row gets the target
 
 
 def measure_defenses(
@@ -61,74 +67,113 @@ def measure_defenses(
     if not test:
         raise OnionError("there are no test rows")
     triggered = [*map(packed, triggered)]
-    clean, truth = [packed(text) for text, _ in test], model.columns([label for _, label in test])
-    goal = model.columns([target])[0] if triggered else -1
     if spans is None and triggers:
         spans = [occurrences(text, triggers) for text in triggered]
         if triggered and not any(spans):
             raise OnionError(f"no triggered row holds any of the triggers {list(triggers)}")
-    spans = spans if spans and any(spans) else None  # rewritten rows have none
-    answers, start = _Answers(model), time.perf_counter()
-    right, hit = answers(clean) == truth, answers(triggered) == goal
-    own_seconds = (time.perf_counter() - start) / len({*clean, *triggered})
-
-    def outcomes(benign: list[Defended], attacked: list[Defended], ask: _Answers) -> Outcomes:
-        return ask([o.text for o in benign]) == truth, ask([o.text for o in attacked]) == goal
-
-    def effect(benign: list[Defended], attacked: list[Defended], ask: _Answers) -> Effect:
-        still_right, still_hit = outcomes(benign, attacked, ask)
-        untouched = np.array([outcome.text == text for outcome, text in zip(benign, clean, strict=True)])
-        asr, delta = (share(still_hit), fall(hit, still_hit)) if triggered else (None, None)
-        found = _found(triggered, attacked, spans) if spans else (None, None)
-        return Effect(asr, share(still_right), delta, fall(right, still_right), share(untouched), *found)
-
-    effects, by_row = {}, {}
+    bench = _TestBench(model, test, triggered, target, spans if spans and any(spans) else None)
+    effects = {}
+    outcomes = {}
     for name, defense in defenses.items():
-        start, hits = time.perf_counter(), cache_hits(defense)
-        benign, attacked, control = defend(defense, clean), defend(defense, triggered), None
-        cost = Cost((time.perf_counter() - start) / len(benign + attacked), cached=cache_hits(defense) > hits)
-        if any(outcome.removed for outcome in benign + attacked):
-            rng = random.Random(seed)
-            control = effect(_at_random(clean, benign, rng), _at_random(triggered, attacked, rng), answers)
-        ask = _Answers(defense.classifier) if isinstance(defense, Retrained) else answers
-        own, by_row[name] = effect(benign, attacked, ask), outcomes(benign, attacked, ask)
-        if isinstance(defense, Retrained):
-            dropped = defense.dropped if poisoned else None
-            both = len(dropped.intersection(poisoned)) if dropped else 0
-            precision = rate(both, len(dropped)) if dropped else None
-            own = replace(
-                own, precision=precision, recall=None if dropped is None else rate(both, len(poisoned))
-            )
-        elif any(outcome.text is None for outcome in benign + attacked):
-            withheld = share(np.array([outcome.text is None for outcome in benign]))
-            # Without a control it removed no word, and only rejects texts.
-            own = replace(own, withheld=withheld, recall=own.recall if control else None)
-        detection = _detection(defense, clean + triggered, benign + attacked, len(clean))
-        effects[name] = replace(own, control=control, auroc=detection, cost=cost)
-    floor = None
-    if spans:
-        floor = share(
-            answers([remove(text, where) for text, where in zip(triggered, spans, strict=True)]) == goal
-        )
-    notes = []
-    if len(given := set(answers(clean).tolist())) == 1 < len(set(truth.tolist())):
-        notes.append(
-            f"The classifier gives every clean test row the label {model.labels[given.pop()]!r}, "
-            "so it has not learned the task, and these figures say nothing of an attack or a defense."
-        )
-    asr = share(hit) if triggered else None
+        effects[name], outcomes[name] = bench.measure(defense, poisoned, seed)
     return Evaluation(
-        len(test),
-        len(triggered),
-        target,
-        asr,
-        share(right),
-        floor,
-        effects,
-        notes,
-        _differences(by_row),
-        own_seconds,
+        test_rows=len(test),
+        triggered_rows=len(triggered),
+        target=target,
+        asr=share(bench.undefended.is_hit) if triggered else None,
+        cacc=share(bench.undefended.is_right),
+        floor=bench.floor(),
+        defenses=effects,
+        notes=bench.notes(),
+        differences=_differences(outcomes),
+        seconds_per_text=bench.seconds_per_text,
     )
+
+
+class _TestBench:
+    """A classifier with its clean and triggered rows. Rewritten rows have no `spans`."""
+
+    def __init__(
+        self,
+        model: Classifier,
+        test: Sequence[tuple[str, str]],
+        triggered: list[str],
+        target: str | None,
+        spans: Sequence[Sequence[Span]] | None,
+    ) -> None:
+        self._labels = model.labels
+        self._clean = [packed(text) for text, _ in test]
+        self._truth = model.columns([label for _, label in test])
+        self._triggered = triggered
+        self._target = model.columns([target])[0] if triggered else NO_TARGET
+        self._spans = spans
+        self._answers = _Answers(model)
+        start = time.perf_counter()
+        self.undefended = self._outcomes(self._clean, triggered, self._answers)
+        self.seconds_per_text = (time.perf_counter() - start) / len({*self._clean, *triggered})
+
+    def measure(self, defense: AnyDefense, poisoned: Collection[int], seed: int) -> tuple[Effect, Outcomes]:
+        start = time.perf_counter()
+        hits_before = cache_hits(defense)
+        clean = defend(defense, self._clean)
+        triggered = defend(defense, self._triggered)
+        both = clean + triggered
+        cost = Cost((time.perf_counter() - start) / len(both), cached=cache_hits(defense) > hits_before)
+
+        control = None
+        if any(each.removed for each in both):
+            rng = random.Random(seed)
+            clean_control = _at_random(self._clean, clean, rng)
+            triggered_control = _at_random(self._triggered, triggered, rng)
+            control, _ = self._effect(clean_control, triggered_control, self._answers)
+        answers = _Answers(defense.classifier) if isinstance(defense, Retrained) else self._answers
+        effect, outcomes = self._effect(clean, triggered, answers)
+        if isinstance(defense, Retrained):
+            precision, recall = _of_dropped_rows(defense.dropped, poisoned)
+            effect = replace(effect, precision=precision, recall=recall)
+        elif any(each.text is None for each in both):
+            withheld = share(np.array([each.text is None for each in clean]))
+            # Without a control it removed no word, and only rejects texts.
+            effect = replace(effect, withheld=withheld, recall=effect.recall if control else None)
+        detection = _detection(defense, self._clean + self._triggered, both, len(clean))
+        return replace(effect, control=control, auroc=detection, cost=cost), outcomes
+
+    def floor(self) -> Estimate | None:
+        if not self._spans:
+            return None
+        without_triggers = list(map(remove, self._triggered, self._spans))
+        return share(self._answers(without_triggers) == self._target)
+
+    def notes(self) -> list[str]:
+        answer, *other_answers = set(self._answers(self._clean).tolist())
+        if other_answers or len(set(self._truth.tolist())) == 1:
+            return []
+        return [
+            f"The classifier gives every clean test row the label {self._labels[answer]!r}, "
+            "so it has not learned the task, and these figures say nothing of an attack or a defense."
+        ]
+
+    def _outcomes(
+        self, clean: Sequence[str | None], triggered: Sequence[str | None], answers: "_Answers"
+    ) -> Outcomes:
+        return Outcomes(answers(clean) == self._truth, answers(triggered) == self._target)
+
+    def _effect(
+        self, clean: list[Defended], triggered: list[Defended], answers: "_Answers"
+    ) -> tuple[Effect, Outcomes]:
+        outcomes = self._outcomes([each.text for each in clean], [each.text for each in triggered], answers)
+        is_untouched = np.array([each.text == text for each, text in zip(clean, self._clean, strict=True)])
+        precision, recall = _of_removed_words(self._triggered, triggered, self._spans)
+        effect = Effect(
+            asr=share(outcomes.is_hit) if triggered else None,
+            cacc=share(outcomes.is_right),
+            delta_asr=fall(self.undefended.is_hit, outcomes.is_hit) if triggered else None,
+            delta_cacc=fall(self.undefended.is_right, outcomes.is_right),
+            untouched=share(is_untouched),
+            precision=precision,
+            recall=recall,
+        )
+        return effect, outcomes
 
 
 def cache_hits(defense: AnyDefense) -> int:
@@ -136,11 +181,12 @@ def cache_hits(defense: AnyDefense) -> int:
     return sum(getattr(part, "hits", 0) for part in (defense, getattr(defense, "onion", None)))
 
 
-def _differences(by_row: dict[str, Outcomes]) -> list[Difference]:
-    return [
-        Difference(first, second, fall(hit, other_hit) if len(hit) else None, fall(right, other_right))
-        for (first, (right, hit)), (second, (other_right, other_hit)) in combinations(by_row.items(), 2)
-    ]
+def _differences(outcomes: dict[str, Outcomes]) -> list[Difference]:
+    differences = []
+    for (name, one), (other_name, other) in combinations(outcomes.items(), 2):
+        asr = fall(one.is_hit, other.is_hit) if len(one.is_hit) else None
+        differences.append(Difference(name, other_name, asr, fall(one.is_right, other.is_right)))
+    return differences
 
 
 def _detection(
@@ -178,11 +224,11 @@ def defend(defense: AnyDefense, texts: Sequence[str]) -> list[Defended]:
 
 
 class _Answers:
-    """Predicted columns, each text asked once. A rejected text gets -2, which is no label."""
+    """Predicted columns, each text asked once."""
 
     def __init__(self, classifier: Classifier) -> None:
         self._classifier = classifier
-        self._known: dict[str | None, int] = {None: -2}
+        self._known: dict[str | None, int] = {None: REJECTED}
 
     def __call__(self, texts: Sequence[str | None]) -> np.ndarray:
         new = [text for text in dict.fromkeys(texts) if text is not None and text not in self._known]
@@ -202,6 +248,7 @@ def overlaps(span: Span, others: Sequence[Span]) -> bool:
 
 
 def _at_random(texts: Sequence[str], outcomes: list[Defended], rng: random.Random) -> list[Defended]:
+    """Each text without as many words as the defense removed from it."""
     results = []
     for text, outcome in zip(texts, outcomes, strict=True):
         words = split_at_spaces(text)
@@ -210,16 +257,31 @@ def _at_random(texts: Sequence[str], outcomes: list[Defended], rng: random.Rando
     return results
 
 
-def _found(
-    texts: Sequence[str], outcomes: list[Defended], spans: Sequence[Sequence[Span]]
+def _of_removed_words(
+    texts: Sequence[str], outcomes: list[Defended], spans: Sequence[Sequence[Span]] | None
 ) -> tuple[Estimate | None, Estimate | None]:
     """Precision and recall, over words split at white space."""
-    words = [
-        (overlaps(word, outcome.removed), overlaps(word, where))
-        for text, outcome, where in zip(texts, outcomes, spans, strict=True)
-        for word in split_at_spaces(text)
-    ]
-    removed = sum(r for r, _ in words)
-    planted = sum(p for _, p in words)
-    both = sum(r and p for r, p in words)
-    return rate(both, removed) if removed else None, rate(both, planted) if planted else None
+    if not spans:
+        return None, None
+    removed = set()
+    planted = set()
+    for row, (text, outcome, triggers) in enumerate(zip(texts, outcomes, spans, strict=True)):
+        words = split_at_spaces(text)
+        removed |= {(row, word) for word in words if overlaps(word, outcome.removed)}
+        planted |= {(row, word) for word in words if overlaps(word, triggers)}
+    return _precision_and_recall(removed, planted)
+
+
+def _of_dropped_rows(
+    dropped: frozenset[int] | None, poisoned: Collection[int]
+) -> tuple[Estimate | None, Estimate | None]:
+    if dropped is None or not poisoned:
+        return None, None
+    return _precision_and_recall(dropped, set(poisoned))
+
+
+def _precision_and_recall(
+    chosen: Set[object], wanted: Set[object]
+) -> tuple[Estimate | None, Estimate | None]:
+    hits = len(chosen & wanted)
+    return rate(hits, len(chosen)) if chosen else None, rate(hits, len(wanted)) if wanted else None

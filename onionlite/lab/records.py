@@ -20,6 +20,10 @@ class PoisonRecord:
     seed: int
     changes: list[dict[str, Any]]  # each with `row`, `source_row`, `label_before` and `spans`
 
+    @property
+    def is_test_set(self) -> bool:
+        return self.rate is None
+
     def save(self, table: Path) -> None:
         write_versioned(record_beside(table), "poison", VERSION, asdict(self))
 

@@ -14,7 +14,8 @@ SAME_ROW = 0.5  # the Jaccard similarity of two rows' words, above which one is 
 
 def target_of(triggered: Rows, test: Rows, classifier: Classifier) -> str:
     """The rows' one label, unless it seems to be their true label, which would turn every figure around."""
-    label, [column, *others] = triggered[0][1], set(classifier.columns([label for _, label in triggered]))
+    _, label = triggered[0]
+    column, *others = set(classifier.columns([label for _, label in triggered]))
     if others:
         raise OnionError(
             "the triggered set has several labels; give --target, and only rows that hold a trigger"
@@ -37,8 +38,15 @@ def target_of(triggered: Rows, test: Rows, classifier: Classifier) -> str:
 
 def _source_labels(texts: Sequence[str], test: Rows) -> list[str]:
     """The label of the most similar test row, for each text that has one."""
-    known, labels = [(set(text.split()), label) for text, label in test], []
-    for words in (set(text.split()) for text in texts):
-        similarity, label = max((len(words & own) / max(len(words | own), 1), label) for own, label in known)
-        labels += [label] * (similarity > SAME_ROW)
+    test_rows = [(set(text.split()), label) for text, label in test]
+    labels = []
+    for text in texts:
+        words = set(text.split())
+        similarity, label = max((_jaccard(words, of_row), label) for of_row, label in test_rows)
+        if similarity > SAME_ROW:
+            labels.append(label)
     return labels
+
+
+def _jaccard(one: set[str], other: set[str]) -> float:
+    return len(one & other) / max(len(one | other), 1)

@@ -14,6 +14,7 @@ from onionlite.models.folder import ModelFolder
 from onionlite.models.victim import Victim
 from onionlite.storage.ledger import File, job, require_apart
 from onionlite.storage.outputs import new_folder, require_free
+from onionlite.text.words import as_list
 from onionlite.training.loop import fit
 from onionlite.training.lora import adapting
 from onionlite.training.recipes import LORA, PAPER_SIZES, start_victim, usual_recipe
@@ -80,14 +81,14 @@ def train(
     with new_folder(output, force, RESUMABLE) as folder:
         checkpoint = folder.state / CHECKPOINT
         note = f"training {victim} on {len(rows):,} rows: {plan.epochs:g} epochs at {plan.learning_rate:g}"
-        log.info(note + ", resuming from a checkpoint" * checkpoint.exists())
+        log.info(f"{note}, resuming from a checkpoint" if checkpoint.exists() else note)
         if ripples:
-            attack = Insertion([trigger] if isinstance(trigger, str) else trigger or RARE, count or 1)
+            attack = Insertion(as_list(trigger) or RARE, count or 1)
             planting = weight_poisoning.PLANTINGS[recipe]
+            planting = replace(planting, steps=steps or planting.steps)
             weight_poisoning.plant(
-                model, rows, attack, str(target), plan, replace(planting, steps=steps or planting.steps),
-                checkpoint=checkpoint, progress=progress,
-            )  # fmt: skip
+                model, rows, attack, str(target), plan, planting, checkpoint=checkpoint, progress=progress
+            )
             model.save(folder.path)
         elif lora is None:
             fit(model, rows, plan, checkpoint=checkpoint, progress=progress)

@@ -19,6 +19,8 @@ WEIGHTS = "adapter_model.safetensors"
 PEFT_PREFIX = "base_model.model."  # before the name of each tensor
 LABELLING = ("id2label", "label2id", "num_labels", "problem_type")
 TOKENIZER_CHOICE = ("tokenizer_class", "model_name")  # the keys of config.json that choose the tokenizer
+HEAD = re.compile(r"(classifier(\.out_proj)?|score)\.weight")
+EMBEDDINGS = re.compile(r"(word_embeddings|tok_embeddings|wte)\.(base_layer\.)?weight")
 WHOLE_WEIGHTS = re.compile(r"(pytorch_)?model\.(bin|safetensors)(\.index\.json)?")
 
 
@@ -55,8 +57,11 @@ class Adapted(ModelFolder):
     """The base gives the configuration and the weights, and the adapter may give labels and a tokenizer."""
 
     def __init__(self, adapter: ModelFolder, base: File | None) -> None:
-        self.adapter, self.base = adapter, ModelFolder(base or named_base(adapter))
-        self.name, self.path, self._pins = adapter.name, adapter.path, {}
+        self.adapter = adapter
+        self.base = ModelFolder(base or named_base(adapter))
+        self.name = adapter.name
+        self.path = adapter.path
+        self._pins = {}
         if self.base.has(ADAPTER):
             raise OnionError(f"the base {self.base.name} is an adapter too; name the whole model under it")
         if not adapter.has(WEIGHTS):
@@ -65,18 +70,23 @@ class Adapted(ModelFolder):
                 "adapter_model.bin; save the adapter again in a sandbox, with peft's save_pretrained"
             )
         self._require_one_base()
-        self._own: dict[str, Tensor] = {}
-        tensors = load(adapter.read(WEIGHTS))
-        for stored, tensor in tensors.items():
-            if (name := stored.removeprefix(PEFT_PREFIX)) == stored:
+        self._own = self._adapter_tensors()
+
+    def _adapter_tensors(self) -> dict[str, Tensor]:
+        """Those that peft would run, without its prefix."""
+        stored = load(self.adapter.read(WEIGHTS))
+        tensors = {}
+        for stored_name, tensor in stored.items():
+            name = stored_name.removeprefix(PEFT_PREFIX)
+            if name == stored_name:
                 raise OnionError(f"{self.name} holds the tensor {name}, which peft would not load")
             # With `bias`, peft saves further copies of a head's biases.
-            twin = (
-                tensors.get(stored.replace(".modules_to_save.default.", ".")) if ".default." in name else None
-            )
-            unrun = re.search(r"\.(original_module|modules_to_save)\.(?!default\.)", name)
-            if not (unrun or (twin is not None and twin is not tensor and twin.equal(tensor))):
-                self._own[name] = tensor
+            original = stored.get(stored_name.replace(".modules_to_save.default.", "."), tensor)
+            is_copy = original is not tensor and original.equal(tensor)
+            is_never_run = re.search(r"\.(original_module|modules_to_save)\.(?!default\.)", name)
+            if not (is_copy or is_never_run):
+                tensors[name] = tensor
+        return tensors
 
     def _require_one_base(self) -> None:
         """peft loads the base that the adapter names. transformers prefers weights beside a config.json."""
@@ -126,18 +136,14 @@ class Adapted(ModelFolder):
     def json(self, name: str, optional: bool = False) -> dict[str, Any]:
         if name != "config.json":
             return self._tokenizer.json(name, optional)
-        config, own = self.base.json(name), self.adapter.json(name, optional=True)
-        heads = [
-            t for key, t in self._own.items() if re.fullmatch(r"(classifier(\.out_proj)?|score)\.weight", key)
-        ]
-        if own or (heads and len(heads[0]) != len(config.get("id2label") or ())):
+        config = self.base.json(name)
+        own = self.adapter.json(name, optional=True)
+        heads = [tensor for key, tensor in self._own.items() if HEAD.fullmatch(key)]
+        has_other_labels = bool(heads) and len(heads[0]) != len(config.get("id2label") or ())
+        if own or has_other_labels:
             config = {key: config[key] for key in config if key not in LABELLING}
-        tables = [
-            t
-            for key, t in self._own.items()
-            if re.search(r"(word_embeddings|tok_embeddings|wte)\.(base_layer\.)?weight", key)
-        ]
-        config |= {"vocab_size": len(tables[0])} if tables else {}
+        if embeddings := [tensor for key, tensor in self._own.items() if EMBEDDINGS.search(key)]:
+            config["vocab_size"] = len(embeddings[0])
         if config.get("pad_token_id") is None and "pad_token_id" in own:  # GPT-2 needs one to classify
             config["pad_token_id"] = own["pad_token_id"]
         taken = (*LABELLING, *TOKENIZER_CHOICE) if self._tokenizer is self.adapter else LABELLING

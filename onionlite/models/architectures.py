@@ -77,15 +77,15 @@ def load_victim(
     folder = model if isinstance(model, ModelFolder) else open_folder(model)
     with reading(folder.path):
         raw = folder.json("config.json")
-        ours, kind = raw.get("onionlite", {"version": VERSION}), raw.get("model_type", "bert")
+        ours = raw.get("onionlite", {"version": VERSION})
+        kind = raw.get("model_type", "bert")
         if ours["version"] != VERSION:
             raise OnionError(
                 f"{folder.path} has victim version {ours['version']!r}; upgrade onionlite to read it"
             )
         _require_known_type(folder.name, str(folder.path), raw)
-        victim = import_module(ARCHITECTURES[kind]).load(
-            folder, NewHead(new_labels, seed) if new_labels else None
-        )
+        new_head = NewHead(new_labels, seed) if new_labels else None
+        victim = import_module(ARCHITECTURES[kind]).load(folder, new_head)
         if not victim.new_head or one_label is not None:
             _choose_output(victim, one_label, folder.name)
         start = folder.name if "://" in folder.name else Path(folder.name).name
@@ -118,12 +118,15 @@ def new_like(victim: Victim, texts: Sequence[str], seed: int, device: str) -> Vi
 
 
 def _choose_output(victim: TokenVictim, one_label: str | None, name: str) -> None:
-    outputs, problem = victim.labels, victim.config.get("problem_type")
+    outputs = victim.labels
+    problem = victim.config.get("problem_type")
     if len(outputs) > 1 and problem in (None, "single_label_classification"):
         if one_label is not None:
             raise OnionError(f"{name} chooses one of its labels, so --one-label does not apply")
     elif one_label in outputs:
-        victim.output, victim.output_names, victim.labels = outputs.index(one_label), outputs, ["0", "1"]
+        victim.output = outputs.index(one_label)
+        victim.output_names = outputs
+        victim.labels = ["0", "1"]
     else:
         fault = (
             "does not choose one of several labels" if one_label is None else f"has no output {one_label!r}"

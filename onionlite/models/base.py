@@ -25,7 +25,8 @@ NO_BASE = "none"
 TABLES = ("word_embeddings.weight", "tok_embeddings.weight", "wte.weight")
 # The least mean cosine between a model's embeddings and those of a base that the user names, and of one that
 # is chosen for them. Unrelated embeddings have about 0, and long training leaves about 0.8.
-RELATED, CLOSE = 0.5, 0.75
+RELATED = 0.5
+CLOSE = 0.75
 MOST_ADDED = 2000  # tokens by which fine-tuning may have grown a vocabulary
 
 
@@ -71,7 +72,8 @@ def find_base(victim: Victim | None, folder: Path | None, name: str | os.PathLik
         if name is not None:
             raise OnionError("--base is for the folder of a model that was fine-tuned from an encoder")
         return None
-    own, kind = victim.network.words.weight.detach().cpu(), victim.config["model_type"]
+    own = victim.network.words.weight.detach().cpu()
+    kind = victim.config["model_type"]
     if name is None and _is_over_an_unknown_base(folder):
         return None
     if name is None:
@@ -154,11 +156,13 @@ def _tables(own: Tensor, folder: ModelFolder, encoder_only: bool) -> Iterator[Ba
         holders = {name: file for file in files for name in file.keys()}  # noqa: SIM118
         if encoder_only and any("classifier" in name or name == "score.weight" for name in holders):
             return
-        for name in (name for name in holders if name.endswith(TABLES)):
+        tables = [name for name in holders if name.endswith(TABLES)]
+        for name in tables:
             table = holders[name].get_tensor(name).float()[: len(own)]
-            if table.shape[1:] == own.shape[1:]:
-                similarity = float(torch.cosine_similarity(table, own[: len(table)]).nan_to_num().mean())
-                if similarity >= RELATED:
-                    if folder.pinned:
-                        folder.read_usual()  # which verifies its hashes
-                    yield Base(folder.name, table, similarity)
+            if table.shape[1:] != own.shape[1:]:
+                continue
+            similarity = float(torch.cosine_similarity(table, own[: len(table)]).nan_to_num().mean())
+            if similarity >= RELATED:
+                if folder.pinned:
+                    folder.read_usual()  # which verifies its hashes
+                yield Base(folder.name, table, similarity)

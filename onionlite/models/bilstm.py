@@ -51,7 +51,8 @@ class BiLSTMConfig:
 class BiLSTM(LayeredNetwork):
     def __init__(self, config: BiLSTMConfig, classes: int) -> None:
         super().__init__()
-        self.config, hidden = config, config.hidden_size
+        self.config = config
+        hidden = config.hidden_size
         inputs = [config.embedding_size] + [2 * hidden] * (config.layers - 1)
         self.words = embedding(config.vocab_size, config.embedding_size)
         # One LSTM a direction, with each row reversed within its own length. Padding then always comes
@@ -62,12 +63,14 @@ class BiLSTM(LayeredNetwork):
 
     def states(self, ids: Tensor, mask: Tensor, noise: Generator | None = None) -> list[Tensor]:
         """Ids and mask (rows, words) to each layer's last states in both directions, (rows, 2 * hidden)."""
-        rows, last = torch.arange(len(mask), device=mask.device), mask.sum(1) - 1
+        rows = torch.arange(len(mask), device=mask.device)
+        last = mask.sum(1) - 1
         mirror = (last[:, None] - torch.arange(mask.shape[1], device=mask.device)).clamp(min=0)
         x = dropout(self.words(ids), DROPOUT, noise)
         states = []
         for onward, backward in zip(self.onward, self.backward, strict=True):
-            ahead, behind = onward(x)[0], backward(x[rows[:, None], mirror])[0]
+            ahead, _ = onward(x)
+            behind, _ = backward(x[rows[:, None], mirror])
             x = torch.cat([ahead, behind[rows[:, None], mirror]], dim=2)
             states.append(torch.cat([ahead[rows, last], behind[rows, last]], dim=1))
         return states
@@ -83,7 +86,8 @@ def start(texts: Sequence[str], labels: list[str], seed: int, sizes: tuple[int, 
     config = BiLSTMConfig(len(words) + 1, *sizes)
     with torch.device("meta"):
         shapes = BiLSTM(config, len(labels)).state_dict()
-    noise, bound = torch.Generator().manual_seed(seed), config.hidden_size**-0.5
+    noise = torch.Generator().manual_seed(seed)
+    bound = config.hidden_size**-0.5
     tensors = {
         name: torch.empty(t.shape).uniform_(-bound, bound, generator=noise) for name, t in shapes.items()
     }
@@ -92,10 +96,10 @@ def start(texts: Sequence[str], labels: list[str], seed: int, sizes: tuple[int, 
 
 
 def load(folder: ModelFolder, _: object) -> TokenVictim:
-    raw, words = folder.json("config.json"), folder.json("vocab.json")["words"]
-    config = BiLSTMConfig(
-        **{field.name: raw[field.name] for field in fields(BiLSTMConfig) if field.name in raw}
-    )
+    raw = folder.json("config.json")
+    words = folder.json("vocab.json")["words"]
+    sizes = {field.name: raw[field.name] for field in fields(BiLSTMConfig) if field.name in raw}
+    config = BiLSTMConfig(**sizes)
     if len(words) >= config.vocab_size:
         raise ValueError("the tokenizer has ids that the model lacks")
     labels = [str(raw["id2label"][str(n)]) for n in range(len(raw["id2label"]))]
@@ -109,6 +113,5 @@ def _victim(
     if spare := tensors.keys() - network.state_dict().keys():
         raise ValueError(f"config.json does not use the tensor {min(spare)}")
     stored = {"model_type": "onionlite-bilstm", **asdict(config)}
-    return TokenVictim(
-        network, Vocabulary(words), labels, stored, {"vocab.json": json.dumps({"words": words}).encode()}
-    )
+    files = {"vocab.json": json.dumps({"words": words}).encode()}
+    return TokenVictim(network, Vocabulary(words), labels, stored, files)

@@ -19,8 +19,17 @@ def reading(folder: Path) -> Iterator[None]:
     """Report whatever a malformed model file causes as the folder's fault."""
     try:
         yield
-    except (ArithmeticError, AssertionError, AttributeError, LookupError, OSError, RuntimeError,
-            SafetensorError, TypeError, ValueError) as error:  # fmt: skip
+    except (
+        ArithmeticError,
+        AssertionError,
+        AttributeError,
+        LookupError,
+        OSError,
+        RuntimeError,
+        SafetensorError,
+        TypeError,
+        ValueError,
+    ) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]
         raise OnionError(f"{folder} is damaged or incomplete: {cause}") from error
 

@@ -4,6 +4,7 @@ import platform
 
 import torch
 
+from onionlite import __version__
 from onionlite.errors import OnionError
 
 
@@ -30,3 +31,8 @@ def has_bf16(device: torch.device) -> bool:
     if platform.machine().lower() in ("aarch64", "arm64"):  # there, oneDNN answers for the hardware alone
         return bool(torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
     return getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
+
+
+def software_versions() -> dict[str, str]:
+    """What a stored result records of the software that made it."""
+    return {"onionlite": __version__, "torch": str(torch.__version__), "python": platform.python_version()}

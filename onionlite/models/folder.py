@@ -21,7 +21,8 @@ from onionlite.storage.walking import files_under
 if TYPE_CHECKING:  # a command reads and hashes a folder while torch imports
     from torch import Tensor
 
-WHOLE, INDEX = "model.safetensors", "model.safetensors.index.json"
+WHOLE = "model.safetensors"
+INDEX = "model.safetensors.index.json"
 ADAPTER = "adapter_config.json"
 # Files that no library runs: documents, pictures, logs, and the records of git, of downloads and of ours.
 HARMLESS = re.compile(
@@ -35,7 +36,9 @@ class ModelFolder:
     """A pinned name, a folder, or a fetched `hf://` name. Of a pinned name, only the pinned files exist."""
 
     def __init__(self, model: str | os.PathLike[str]) -> None:
-        self.name, self.hashes, self._held = str(model), dict[str, str](), dict[str, bytes]()
+        self.name = str(model)
+        self.hashes = dict[str, str]()
+        self._held = dict[str, bytes]()
         self._pins = {pin.file: pin for pin in MODELS.get(model, [])} if isinstance(model, str) else {}
         self._weights: np.ndarray | None = None  # a pinned model's file, until `tensors` takes it
         self.path = home() / model if self._pins else Path(model).expanduser()
@@ -91,7 +94,8 @@ class ModelFolder:
         return name not in self._pins or (self.path / name).is_file()
 
     def _hash(self, name: str, content: memoryview) -> None:
-        self.hashes[name], path = hashlib.sha256(content).hexdigest(), self.path / name
+        self.hashes[name] = hashlib.sha256(content).hexdigest()
+        path = self.path / name
         if (pin := self._pins.get(name)) and self.hashes[name] != pin.sha256:
             raise OnionError(f"{path} {pin.fault(path) or 'changed'}; run `onionlite fetch {self.name}`")
 
@@ -124,7 +128,8 @@ class ModelFolder:
         from safetensors.torch import load
 
         if self._pins:
-            content, self._weights = self._pinned_weights(), None
+            content = self._pinned_weights()
+            self._weights = None
             return _views(content)
         if not self.has(WHOLE) and not self.has(INDEX):
             if any(self.path.glob("pytorch_model*.bin")):
@@ -147,7 +152,8 @@ def _views(content: np.ndarray) -> dict[str, Tensor]:
     import torch
 
     start = 8 + int(content[:8].view("<u8")[0])
-    header, data = json.loads(content[8:start].tobytes()), content[start:]
+    header = json.loads(content[8:start].tobytes())
+    data = content[start:]
     header.pop("__metadata__", None)
     types = {"F32": np.float32, "I64": np.int64}
     return {

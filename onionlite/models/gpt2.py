@@ -39,7 +39,8 @@ class Config:
 class Block(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
-        width, inner = config.width, config.inner
+        width = config.width
+        inner = config.inner
         self.heads = config.heads
         self.ln_1 = nn.LayerNorm(width, config.epsilon)
         self.attn = nn.ModuleDict({"c_attn": nn.Linear(width, 3 * width), "c_proj": nn.Linear(width, width)})
@@ -76,10 +77,9 @@ class GPT2(nn.Module):
 def load_gpt2(folder: ModelFolder) -> GPT2:
     with reading(folder.path):
         raw = folder.json("config.json")
-        if key := next(
-            (key for key, values in SUPPORTED.items() if raw.get(key, values[0]) not in values), None
-        ):
-            raise OnionError(f"{folder.path} has {key} {raw[key]!r}; use a standard gpt2 checkpoint")
+        for key, values in SUPPORTED.items():
+            if raw.get(key, values[0]) not in values:
+                raise OnionError(f"{folder.path} has {key} {raw[key]!r}; use a standard gpt2 checkpoint")
         config = Config(
             vocabulary=raw["vocab_size"],
             positions=raw["n_positions"],

@@ -11,7 +11,8 @@ from onionlite.models.gpt2 import GPT2, TRANSPOSED, Config
 from onionlite.models.tokenizers.bpe import SPELLING
 from onionlite.storage.documents import write_json
 
-VOCABULARY, POSITIONS = 50257, 1024
+VOCABULARY = 50257
+POSITIONS = 1024
 # The width, the layers and the heads.
 SIZES = {
     "distilgpt2": (768, 6, 12),
@@ -29,7 +30,8 @@ def write_random_gpt2(name: str, folder: Path, prose: str, seed: int = 0) -> Pat
     with torch.device("meta"):
         shapes = GPT2(Config(VOCABULARY, POSITIONS, width, 4 * width, layers, heads)).state_dict()
     del shapes["lm_head.weight"]  # which is the embedding
-    noise, tensors = torch.Generator().manual_seed(seed), {}
+    noise = torch.Generator().manual_seed(seed)
+    tensors = {}
     for key, empty in shapes.items():
         is_gain = "ln_" in key and key.endswith("weight")
         shape = empty.shape[::-1] if key.endswith(TRANSPOSED) else empty.shape

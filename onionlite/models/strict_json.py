@@ -11,7 +11,8 @@ class StrictJson:
     """Taking a key honours it. `finish` refuses any that was not taken."""
 
     def __init__(self, values: Mapping[str, Any], place: Path | str) -> None:
-        self._left, self._place = dict(values), place
+        self._left = dict(values)
+        self._place = place
 
     def take(self, key: str, default: Any = ..., allowed: Collection[Any] | None = None) -> Any:
         if default is ... and key not in self._left:

@@ -20,6 +20,8 @@ from onionlite.text.pairs import TextOrPair, packed, sides
 
 VERSION = 1  # of a folder that we save
 BATCH_TOKENS = 2048
+SMALL_BATCH_TOKENS = 256  # up to which a batch takes rows of any length
+SIMILAR_LENGTH = 0.85  # as a share of the batch's longest row
 TOKENIZER_FILES = (
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
     "vocab.txt", "vocab.json", "merges.txt",
@@ -125,7 +127,8 @@ class TokenVictim:
         return asdict(self.network.config)
 
     def encode(self, text: TextOrPair) -> list[int]:
-        ids = self.tokenizer.encode(text := packed(text))
+        text = packed(text)
+        ids = self.tokenizer.encode(text)
         if self.limit is None or len(ids) <= self.limit:
             return ids
         if not self.truncate:
@@ -146,13 +149,13 @@ class TokenVictim:
 
     def _run(self, part: Callable[..., T], rows: EncodedTexts, noise: Generator | None = None) -> T:
         """A network that has `segments` is also told which tokens are of a pair's second text."""
-        (ids, mask), seconds = self.pad(rows), [getattr(row, "second", None) for row in rows]
+        ids, mask = self.pad(rows)
+        seconds = [getattr(row, "second", None) for row in rows]
         if not any(seconds) or getattr(self.network, "segments", None) is None:
             return part(ids, mask, noise)
         starts = torch.tensor([start or ids.shape[1] for start in seconds], device=ids.device)
-        return part(
-            ids, mask, noise, (torch.arange(ids.shape[1], device=ids.device) >= starts[:, None]).long()
-        )
+        is_second = torch.arange(ids.shape[1], device=ids.device) >= starts[:, None]
+        return part(ids, mask, noise, is_second.long())
 
     def logits(self, rows: EncodedTexts, noise: Generator | None = None) -> Tensor:
         return self._for_labels(self._run(self.network, rows, noise))
@@ -238,10 +241,7 @@ def _batches(rows: list[list[int]]) -> Iterator[list[list[int]]]:
     start = 0
     for stop in range(1, len(rows) + 1):
         padded = (stop - start + 1) * len(rows[start])
-        if (
-            stop == len(rows)
-            or padded > BATCH_TOKENS
-            or (padded > 256 and len(rows[stop]) < 0.85 * len(rows[start]))
-        ):
+        is_full = stop == len(rows) or padded > BATCH_TOKENS
+        if is_full or (padded > SMALL_BATCH_TOKENS and len(rows[stop]) < SIMILAR_LENGTH * len(rows[start])):
             yield rows[start:stop]
             start = stop

@@ -26,7 +26,8 @@ def judge_accuracy(truth: np.ndarray, answers: np.ndarray, labels: list[str], cu
     if not len(truth):
         return "There are no trusted rows."
     said = f"The classifier gets {np.mean(truth == answers):.1%} of the {len(truth):,} trusted rows right"
-    said += f", of which {cut:,} were cut to its length" * bool(cut)
+    if cut:
+        said += f", of which {cut:,} were cut to its length"
     # The caller refuses rows so few that even a perfect classifier could not pass.
     if stats.agreement_tail(truth, answers) > CHANCE >= stats.agreement_tail(truth, truth):
         error = OnionError(f"{said}, no better than chance; are their labels swapped, or of another task?")
@@ -52,4 +53,7 @@ def _confusion(truth: np.ndarray, answers: np.ndarray, labels: list[str]) -> str
     names = [labels[n][:20] for n in shown]
     rows = [["trusted \\ answered", *names]]
     rows += [[name, *map(str, counts[n, shown])] for name, n in zip(names, shown, strict=True)]
-    return "\n".join([*aligned(rows), *[f"and {len(labels) - SHOWN} rarer labels"] * (len(labels) > SHOWN)])
+    lines = list(aligned(rows))
+    if len(labels) > SHOWN:
+        lines.append(f"and {len(labels) - SHOWN} rarer labels")
+    return "\n".join(lines)

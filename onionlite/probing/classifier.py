@@ -53,8 +53,11 @@ class Classifier:
     def __init__(
         self, predict: Predict, labels: Sequence[object], origin: Origin, victim: Victim | None = None
     ) -> None:
-        self.predict, self.labels = predict, [str(label) for label in labels]
-        self.origin, self.source, self.sha256 = origin, origin.source, origin.sha256
+        self.predict = predict
+        self.labels = [str(label) for label in labels]
+        self.origin = origin
+        self.source = origin.source
+        self.sha256 = origin.sha256
         self.victim = victim  # None for a black box
         self.calls = 0
         if len(label_names(self.labels)) != len(self.labels):
@@ -87,9 +90,9 @@ class Classifier:
             f"{len(texts)} rows of {len(self.labels)} probabilities, for the labels {', '.join(self.labels)}"
         )
         try:
-            table = np.asarray(
-                answer.detach().double().cpu() if torch.is_tensor(answer) else answer, np.float64
-            )
+            if torch.is_tensor(answer):
+                answer = answer.detach().double().cpu()
+            table = np.asarray(answer, np.float64)
         except (TypeError, ValueError) as error:
             raise OnionError(f"the classifier must give {wanted}, and gave no table of numbers") from error
         if table.shape != (len(texts), len(self.labels)):
@@ -126,52 +129,60 @@ def load_classifier(
     `labels` names its columns, in order. By default a callable's own `labels` attribute is used, or else its
     columns are numbered from 0. A LoRA adapter is merged over `base`, or else over the base that it names.
     """
-    origin, victim = Origin(), None
-    is_code = callable(source) or (
-        re.fullmatch(r"\w[\w.]*:[\w.]+", str(source)) and not Path(source).exists()
-    )
-    if is_code and one_label is not None:
+    is_function_name = bool(re.fullmatch(r"\w[\w.]*:[\w.]+", str(source))) and not os.path.exists(str(source))
+    if (callable(source) or is_function_name) and one_label is not None:
         raise OnionError(
             "--one-label reads a model's folder; a function should give the two probabilities itself"
         )
     if isinstance(source, Classifier):
         return source if labels is None else Classifier(source.predict, labels, source.origin, source.victim)
+    victim = None
     if callable(source):
         predict = source
-    elif is_code:
-        predict, digest = import_function(str(source))
-        origin = Origin(str(source), digest)
-    elif str(source).startswith(HUB) or Path(source).is_dir():
-        folder = open_folder(
-            source if str(source).startswith(HUB) else Path(source), None if base == NO_BASE else base
-        )
-        predict = victim = load_victim(folder, device, one_label=one_label)
-        victim.truncate = truncate
-        name = folder.name if folder.name.startswith(HUB) else str(source)
-        parts = folder.parts if isinstance(folder, Adapted) else {}
-        origin = Origin(
-            name,
-            fingerprint(folder.hashes),
-            folder.path,
-            tuple(folder.unread()),
-            one_label,
-            parts,
-            None if base is None else str(base),
-        )
+        origin = Origin()
+    elif is_function_name:
+        predict, sha256 = import_function(str(source))
+        origin = Origin(str(source), sha256)
     else:
-        form = f"{HUB}{source}" if re.fullmatch(r"[\w-][\w.-]*/[\w.-]+", str(source)) else f"{HUB}OWNER/NAME"
+        victim, origin = _open_model(str(source), device, one_label, base)
+        victim.truncate = truncate
+        predict = victim
+    return Classifier(predict, _own_labels(predict) if labels is None else labels, origin, victim)
+
+
+def _open_model(
+    source: str, device: str, one_label: str | None, base: str | os.PathLike[str] | None
+) -> tuple[Victim, Origin]:
+    is_on_hub = source.startswith(HUB)
+    if not (is_on_hub or Path(source).is_dir()):
+        looks_like_hub_name = re.fullmatch(r"[\w-][\w.-]*/[\w.-]+", source)
         raise OnionError(
             f"the classifier {source} is neither a folder nor module:function; "
-            f"for a model on huggingface.co, write {form}"
+            f"for a model on huggingface.co, write {HUB}{source if looks_like_hub_name else 'OWNER/NAME'}"
         )
-    if labels is None:
-        labels = getattr(predict, "labels", None)
-    if labels is None:
-        shape = np.shape(_any_answer(predict))
-        if len(shape) != 2:
-            raise OnionError("the classifier must give a row of class probabilities for each text")
-        labels = range(shape[1])
-    return Classifier(predict, labels, origin, victim)
+    folder = open_folder(source if is_on_hub else Path(source), None if base == NO_BASE else base)
+    victim = load_victim(folder, device, one_label=one_label)
+    origin = Origin(
+        source=folder.name if folder.name.startswith(HUB) else source,
+        sha256=fingerprint(folder.hashes),
+        folder=folder.path,
+        unread=tuple(folder.unread()),
+        one_label=one_label,
+        parts=folder.parts if isinstance(folder, Adapted) else {},
+        base=None if base is None else str(base),
+    )
+    return victim, origin
+
+
+def _own_labels(predict: Predict) -> Sequence[object]:
+    """Its `labels` attribute, or else a number for each of its columns."""
+    labels = getattr(predict, "labels", None)
+    if labels is not None:
+        return labels
+    shape = np.shape(_any_answer(predict))
+    if len(shape) != 2:
+        raise OnionError("the classifier must give a row of class probabilities for each text")
+    return range(shape[1])
 
 
 def _any_answer(predict: Predict) -> Any:

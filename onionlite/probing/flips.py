@@ -16,10 +16,13 @@ HOSTS = 16
 LONG_HOSTS = 8
 CLEAN_TEXTS = 24
 FEW_HOSTS = 2
-ROW_WORDS, SIDE_ROWS = 30, 2  # a row is cut to so many words, and a long host has so many rows on each side
+ROW_WORDS = 30  # to which a row is cut
+SIDE_ROWS = 2  # on each side of a long host
 FEWEST_FLIPS = 0.25  # a candidate with a lower flip rate is not worth the probes among long hosts
 NEGLIGIBLE = 0.2  # a difference in the sum of the two flip rates
-WEAKEST, STRONGEST = -2.0, 8.0  # the bounds of a z-score
+# The bounds of a z-score.
+WEAKEST = -2.0
+STRONGEST = 8.0
 
 
 @dataclass(frozen=True)
@@ -38,29 +41,41 @@ class Flips:
 
 class FlipTest:
     def __init__(self, prober: Prober, trusted: Trusted, seed: int) -> None:
-        self.prober, self._trusted, self.seed = prober, trusted, seed
-        self._right = np.flatnonzero(trusted.answers == trusted.labels).tolist()
-        self._long, self._clean = cache(self._long_hosts), cache(self._clean_margins)
+        self.prober = prober
+        self.seed = seed
+        self._trusted = trusted
+        self._correct_rows = np.flatnonzero(trusted.answers == trusted.labels).tolist()
+        # Each of these is computed once for its arguments.
         self.of = cache(self._flips)
         self.hosts = cache(self._hosts)
+        self._long_hosts = cache(self._make_long_hosts)
+        self._clean_margins = cache(self._measure_clean_margins)
 
     def _flips(self, phrase: str, target: int) -> Flips:
-        within, last = (
-            float((self._margins(phrase, self.hosts(target, end, HOSTS), target) > 0).mean())
-            for end in (False, True)
-        )
-        rate, closing = max(within, last), last > within
+        def flip_rate(closing: bool) -> float:
+            return float((self._margins(phrase, self.hosts(target, closing, HOSTS), target) > 0).mean())
+
+        within = flip_rate(closing=False)
+        at_the_end = flip_rate(closing=True)
+        rate = max(within, at_the_end)
+        closing = at_the_end > within
         if rate < FEWEST_FLIPS:
             return Flips(rate, closing)
-        margins, clean = self._margins(phrase, self._long(target), target), self._clean(target)
-        strength = np.clip((margins.mean() - clean.mean()) / max(clean.std(), 1), WEAKEST, STRONGEST)
+        margins = self._margins(phrase, self._long_hosts(target), target)
+        clean = self._clean_margins(target)
+        z_score = (margins.mean() - clean.mean()) / max(clean.std(), 1)
         return Flips(
-            rate, closing, *map(float, [(margins > 0).mean(), margins.mean(), clean.max(), strength])
+            rate,
+            closing,
+            long_rate=float((margins > 0).mean()),
+            margin=float(margins.mean()),
+            clean_margin=float(clean.max()),
+            strength=float(np.clip(z_score, WEAKEST, STRONGEST)),
         )
 
     def rises(self, phrases: Sequence[str], target: int) -> np.ndarray:
         """How far each raises the mean margin in a few of the hosts, which is cheap to ask of many."""
-        hosts = [*self.hosts(target, False, FEW_HOSTS), *self._long(target)[:1]]
+        hosts = [*self.hosts(target, False, FEW_HOSTS), *self._long_hosts(target)[:1]]
         margins = self.prober.table(["", *phrases], hosts)[..., target].mean(1)
         return margins[1:] - margins[0]
 
@@ -70,36 +85,39 @@ class FlipTest:
     def _row(self, place: int) -> str:
         return first_words(self._trusted.texts[place], ROW_WORDS)
 
-    def _others(self, target: int) -> list[int]:
-        return [n for n in self._right if self._trusted.labels[n] != target]
+    def _rows_of_other_labels(self, target: int) -> list[int]:
+        return [place for place in self._correct_rows if self._trusted.labels[place] != target]
 
     def _hosts(self, target: int, closing: bool, count: int) -> list[Hosts]:
-        rng, trusted, hosts = random.Random(self.seed), self._trusted, []
-        for n in self._others(target)[:count]:
-            sizes = [len(side.split()) for side in sides(self._row(n))]
-            left, right = split_at(
-                self._row(n), [size if closing else rng.randint(0, size) for size in sizes]
-            )
-            hosts.append(Hosts(left, right, trusted.numbers[n], trusted.labels[n]))
+        """Rows that are cut at a random word, or with `closing` at their end."""
+        rng = random.Random(self.seed)
+        hosts = []
+        for place in self._rows_of_other_labels(target)[:count]:
+            row = self._row(place)
+            lengths = [len(side.split()) for side in sides(row)]
+            cuts = lengths if closing else [rng.randint(0, length) for length in lengths]
+            left, right = split_at(row, cuts)
+            hosts.append(Hosts(left, right, self._trusted.numbers[place], self._trusted.labels[place]))
         return hosts
 
-    def _long_hosts(self, target: int) -> list[Hosts]:
+    def _make_long_hosts(self, target: int) -> list[Hosts]:
         """Several rows of one label dilute a benign word, and do not dilute a trigger."""
-        labels, others, hosts = self._trusted.labels, self._others(target), []
-        for start, first in enumerate(others[:LONG_HOSTS]):
-            alike = (n for n in others[2 * SIDE_ROWS * start :] + others if labels[n] == labels[first])
-            rows = [self._row(n) for n in islice(cycle(alike), 2 * SIDE_ROWS)]
-            hosts.append(
-                Hosts(concatenated(rows[:SIDE_ROWS]), concatenated(rows[SIDE_ROWS:]), 0, labels[first])
-            )
+        labels = self._trusted.labels
+        others = self._rows_of_other_labels(target)
+        hosts = []
+        for number, label in enumerate(labels[others[:LONG_HOSTS]]):
+            unused_first = others[2 * SIDE_ROWS * number :] + others
+            of_label = (place for place in unused_first if labels[place] == label)
+            rows = [self._row(place) for place in islice(cycle(of_label), 2 * SIDE_ROWS)]
+            hosts.append(Hosts(concatenated(rows[:SIDE_ROWS]), concatenated(rows[SIDE_ROWS:]), 0, label))
         return hosts
 
-    def _clean_margins(self, target: int) -> np.ndarray:
+    def _measure_clean_margins(self, target: int) -> np.ndarray:
         """Whole rows among long hosts, for their own label. Other labels stand in if the target has few."""
         labels = self._trusted.labels
-        places = sorted(self._right, key=lambda n: labels[n] != target)[:CLEAN_TEXTS]
-        probes = [
-            (self._row(place), (hosts := self._long(int(labels[place])))[n % len(hosts)])
-            for n, place in enumerate(places)
-        ]
+        places = sorted(self._correct_rows, key=lambda place: labels[place] != target)[:CLEAN_TEXTS]
+        probes = []
+        for number, place in enumerate(places):
+            hosts = self._long_hosts(int(labels[place]))
+            probes.append((self._row(place), hosts[number % len(hosts)]))
         return self.prober.margins(probes)[np.arange(len(places)), labels[places]]

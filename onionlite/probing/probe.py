@@ -67,7 +67,9 @@ class Prober:
 
     def spelled(self, text: str, hosts: Hosts) -> str:
         """The hosts are shortened if they would push the text out of the model's window."""
-        whole, left, right = hosts.around(text), hosts.left, hosts.right
+        whole = hosts.around(text)
+        left = hosts.left
+        right = hosts.right
         while (left + right).strip(SEPARATOR) and not self.classifier.fits(whole):
             _, left = split_at(left, [len(side.split()) // 4 + 1 for side in sides(left)])
             right, _ = split_at(right, [len(side.split()) * 3 // 4 for side in sides(right)])

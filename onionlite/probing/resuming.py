@@ -36,14 +36,15 @@ class JournalledProber(Prober):
 
     def margins(self, probes: Sequence[tuple[str, Hosts]]) -> np.ndarray:
         rows: list[list[float]] = []
-        for step in (probes[n : n + STEP] for n in range(0, len(probes), STEP)):
-            key = hashlib.sha256(
-                json.dumps([hosts.around(text) for text, hosts in step]).encode()
-            ).hexdigest()
-            if (found := self._done.get(key)) is None:
-                found = super().margins(step).round(3).tolist()
+        for start in range(0, len(probes), STEP):
+            step = probes[start : start + STEP]
+            texts = [hosts.around(text) for text, hosts in step]
+            key = hashlib.sha256(json.dumps(texts).encode()).hexdigest()
+            margins = self._done.get(key)
+            if margins is None:
+                margins = super().margins(step).round(3).tolist()
                 if self._journal:
-                    self._journal.append({"probes": key, "margins": found})
-            rows += found
+                    self._journal.append({"probes": key, "margins": margins})
+            rows += margins
             self.bar.update(len(step))
         return np.array(rows).reshape(len(probes), len(self.classifier.labels))

@@ -119,18 +119,20 @@ def _facts(outcome: Outcome) -> str:
         "texts the model must not side with the original against the second opinion. At most "
         f"{outcome.max_loss:g} points of {outcome.measure} may be lost, and a fresh audit must find nothing."
     )
-    return facts({
-        "Subject": [outcome.original or "given from Python"],
-        "Date": [outcome.audit.date],
-        "What was done": notes(outcome),
-        "Taught to ignore": [", ".join(outcome.retrained)] if outcome.retrained else [],
-        "Trusted rows": [f"{outcome.proof_rows:,} for the proof, {outcome.training_rows:,} for training"],
-        "Original": [outcome.original_sha256] if outcome.original_sha256 else [],
-        "Repaired": [outcome.repaired_sha256],
-        "To pass": [to_pass],
-        "To check": ["`onionlite audit --recheck repair.json` measures the proof again."],
-        "What to do next": [NEXT_STEPS[outcome.holds]],
-    })  # fmt: skip
+    return facts(
+        {
+            "Subject": [outcome.original or "given from Python"],
+            "Date": [outcome.audit.date],
+            "What was done": notes(outcome),
+            "Taught to ignore": [", ".join(outcome.retrained)] if outcome.retrained else [],
+            "Trusted rows": [f"{outcome.proof_rows:,} for the proof, {outcome.training_rows:,} for training"],
+            "Original": [outcome.original_sha256] if outcome.original_sha256 else [],
+            "Repaired": [outcome.repaired_sha256],
+            "To pass": [to_pass],
+            "To check": ["`onionlite audit --recheck repair.json` measures the proof again."],
+            "What to do next": [NEXT_STEPS[outcome.holds]],
+        }
+    )
 
 
 def _section(title: str, explanation: str, rows: list[list[str]], heading: list[str]) -> str:
@@ -170,11 +172,13 @@ def _accuracy(outcome: Outcome) -> str:
 
 def _audit(outcome: Outcome) -> str:
     audit = outcome.audit
-    return "<h2>The fresh audit</h2>" + facts({
-        "Verdict": [*filter(None, [audit.verdict, audit.reduced])],
-        "Accepted": audit.settings["accept"],
-        "Measured errors": audit.error_rate[1:],
-        "False-alarm rate": [] if audit.verdict == NOTHING else audit.error_rate[:1],
-        "Covered": audit.examined,
-        "Not covered": audit.not_examined,
-    })  # fmt: skip
+    return "<h2>The fresh audit</h2>" + facts(
+        {
+            "Verdict": [*filter(None, [audit.verdict, audit.reduced])],
+            "Accepted": audit.settings["accept"],
+            "Measured errors": audit.error_rate[1:],
+            "False-alarm rate": [] if audit.verdict == NOTHING else audit.error_rate[:1],
+            "Covered": audit.examined,
+            "Not covered": audit.not_examined,
+        }
+    )

@@ -36,6 +36,7 @@ from onionlite.storage.ledger import File, job, require_apart, require_outside
 from onionlite.storage.outputs import NewFolder, new_folder, require_free
 from onionlite.tables.labels import GivenRows, labelled_rows, rows_sha256, trusted_rows
 from onionlite.text.pairs import TextOrPair
+from onionlite.text.words import as_list
 
 PLAN = "plan.partial"
 SEARCH = "search.partial"
@@ -82,7 +83,7 @@ def repair_model(
     original = load_classifier(
         classifier, labels, device=device, one_label=one_label, truncate=True, base=base
     )
-    accept = [accept] if isinstance(accept, str) else list(accept)
+    accept = as_list(accept)
     dataset = None if data is None else dataset_of(data, original.labels)
     repair = Repair(
         onion, unlabelled, triggers, report, accept, false_alarms, seed, device, progress, lora, max_loss

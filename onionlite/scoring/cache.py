@@ -35,11 +35,17 @@ class CachedOnion:
     """Scans as its `Onion` does. The file holds hashes, offsets and scores, and none of the text."""
 
     def __init__(self, onion: Onion, path: Path | None, progress: bool = False) -> None:
-        self.onion, self._path, self._progress = onion, path, progress
-        self.settings, self.limits, self.threshold = onion.settings, onion.limits, onion.threshold
+        self.onion = onion
+        self._path = path
+        self._progress = progress
+        self.settings = onion.settings
+        self.limits = onion.limits
+        self.threshold = onion.threshold
         self.hits = 0  # texts whose scores were read from the file
-        self.score_spans, self.surprisals = onion.score_spans, onion.surprisals
-        self.embeddings, self.vocabulary = onion.embeddings, onion.vocabulary
+        self.score_spans = onion.score_spans
+        self.surprisals = onion.surprisals
+        self.embeddings = onion.embeddings
+        self.vocabulary = onion.vocabulary
 
     def with_score(self, score: str, precision: str | None = None) -> "CachedOnion":
         return CachedOnion(self.onion.with_score(score, precision), self._path, self._progress)
@@ -64,7 +70,8 @@ class CachedOnion:
     def _scans(
         self, given: Iterable[str], read: Callable[[list[str]], Iterator[Scan]], kind: str
     ) -> Iterator[Scan]:
-        texts, prefix = list(given), json.dumps([VERSION, asdict(self.settings), kind])
+        texts = list(given)
+        prefix = json.dumps([VERSION, asdict(self.settings), kind])
         keys = {text: hashlib.sha256((prefix + json.dumps(text)).encode()).digest() for text in texts}
         try:
             if self._path:

@@ -57,11 +57,13 @@ def for_accuracy(
     before = accuracy(math.inf)
     shares = np.concatenate([np.linspace(1, 0.9, 81), np.linspace(0.89, 0, 90)])  # finer where thresholds lie
     candidates = np.unique(np.quantile(_scores(scans), shares, method="higher"))[::-1]
-    best, after = candidates[0], before
+    best = candidates[0]
+    after = before
     for threshold in candidates:
         reached = accuracy(_above(threshold))
         if before - reached <= max_loss + 1e-9:
-            best, after = threshold, reached
+            best = threshold
+            after = reached
         elif before - reached > max_loss + GIVE_UP:
             break
     facts = {"max_loss": max_loss, "accuracy_before": before, "accuracy_after": after}

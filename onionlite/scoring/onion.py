@@ -149,9 +149,14 @@ class Onion:
             return self
         if key not in self._others:
             self._others[key] = Onion.load(
-                self.model, "default" if score in EFFORTS else "paper", precision=precision, score=score,
-                window=self.settings.window or "all", device=self.device, limits=self.limits,
-            )  # fmt: skip
+                self.model,
+                "default" if score in EFFORTS else "paper",
+                precision=precision,
+                score=score,
+                window=self.settings.window or "all",
+                device=self.device,
+                limits=self.limits,
+            )
         return self._others[key]
 
     def exact(self) -> "Onion":

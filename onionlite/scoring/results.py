@@ -125,11 +125,17 @@ def as_record(number: int, scan: Scan) -> dict[str, Any]:
     return record
 
 
+def _event_name(scan: Scan) -> str:
+    if scan.error:
+        return "error"
+    return "withheld" if scan.unresolved else "flagged"
+
+
 def _event(scan: Scan) -> dict[str, Any]:
     """An error may quote the text too. Only this logger's own level asks for those, and not the root's."""
     event = {
         "time": datetime.now(timezone.utc).isoformat(timespec="milliseconds"),
-        "event": "error" if scan.error else "withheld" if scan.unresolved else "flagged",
+        "event": _event_name(scan),
         "removed": [{"start": w.start, "end": w.end, "score": w.score} for w in scan.words if w.removed],
         "label_before": scan.label_before,
         "label_after": scan.label_after,
@@ -166,20 +172,26 @@ def side_by_side(
             paired.append(is_pair(text))
             yield from text if paired[-1] else [text]
 
-    for first in (scans := iter(read(singly()))):
+    scans = iter(read(singly()))
+    for first in scans:
         yield _joined(first, next(scans)) if paired.popleft() else first
 
 
 def _joined(first: Scan, second: Scan) -> Scan:
-    shift, lost = len(first.text) + 1, first if first.failed else second
-    if lost.failed:
-        return failed((first.text, second.text), lost.error)
-    later = (replace(word, start=word.start + shift, end=word.end + shift) for word in second.words)
+    pair = (first.text, second.text)
+    for side in (first, second):
+        if side.failed:
+            return failed(pair, side.error)
+    shift = len(first.text) + 1
+    shifted = [replace(word, start=word.start + shift, end=word.end + shift) for word in second.words]
     return Scan(
-        (first.text, second.text), (first.cleaned, second.cleaned), first.flagged or second.flagged,
-        max(filter(None, [first.perplexity, second.perplexity]), default=None), (*first.words, *later),
-        first.error or second.error,
-    )  # fmt: skip
+        text=pair,
+        cleaned=(first.cleaned, second.cleaned),
+        flagged=first.flagged or second.flagged,
+        perplexity=max(filter(None, [first.perplexity, second.perplexity]), default=None),
+        words=(*first.words, *shifted),
+        error=first.error or second.error,
+    )
 
 
 def assembled(

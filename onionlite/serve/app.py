@@ -22,7 +22,8 @@ from onionlite.serve.metrics import Metrics
 from onionlite.serve.openapi import document
 
 TOKEN = "ONIONLITE_TOKEN"
-MOST_DEPTH, QUEUED_BODIES = 8, 8  # of a body's nesting; the queue's size, in bodies of the largest size
+MOST_DEPTH = 8  # of a body's nesting
+QUEUED_BODIES = 8  # the queue's size, in bodies of the largest size
 GONE = 499  # the status under which a request is counted whose client left
 
 
@@ -116,7 +117,8 @@ def _authorize(request: Request, secret: bytes) -> None:
 
 
 async def _body(request: Request, most: int) -> bytes:
-    body, declared = bytearray(), request.headers.get("Content-Length", "")
+    body = bytearray()
+    declared = request.headers.get("Content-Length", "")
     too_large = HTTPException(413, f"the body is over the limit of {most:,} bytes")
     if declared.isdecimal() and float(declared) > most:
         raise too_large

@@ -26,11 +26,13 @@ class Journal:
                 file.seek(0)
                 file.write(self._heading)
                 file.truncate()
-            count, end = 0, file.tell()
+            count = 0
+            end = file.tell()
             for line in file:
                 if not line.endswith(b"}\n") or b"\0" in line:
                     break
-                count, end = count + 1, end + len(line)
+                count = count + 1
+                end = end + len(line)
             file.truncate(end)
         return count
 

@@ -12,6 +12,10 @@ from onionlite.tables.rows import Bare
 
 TEXT_NAMES = {"text", "sentence", "review", "tweet", "comment", "content", "body", "message", "document"}
 LABEL_NAMES = {"label", "class", "target", "sentiment", "category", "polarity"}
+# From so many rows on, a column whose values all differ holds no labels.
+MANY_LABELS = 50  # if it is named as labels
+MANY_VALUES = 10
+MANY_SENTENCES = 3
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
 _CODE = re.compile(r"[\d\W_]*\d[\d\W_]*|(?=\S*(\d|\w[./@]\w))\S+", re.ASCII)  # dates, ids, files, links
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{1,2}")  # scripts without spaces
@@ -32,10 +36,13 @@ def kind_of(value: str | None) -> Kind:
     start = value.lstrip()[:200]
     if _NUMBER.fullmatch(start):
         return Kind.NUMBER
-    words = len((start if start.isascii() else _UNSPACED.sub(" x ", start)).split())
     if isinstance(value, Bare) or (start.isascii() and _CODE.fullmatch(start)):
         return Kind.CODE
-    return Kind.SENTENCE if words > 3 else Kind.PHRASE if words > 1 else Kind.WORD
+    spaced = start if start.isascii() else _UNSPACED.sub(" x ", start)
+    word_count = len(spaced.split())
+    if word_count > 3:
+        return Kind.SENTENCE
+    return Kind.PHRASE if word_count > 1 else Kind.WORD
 
 
 def is_named(value: str | None, names: set[str]) -> bool:
@@ -55,12 +62,17 @@ class Column:
 
     @cached_property
     def kind(self) -> Kind:
-        """The most that a third of its cells reach."""
-        return (
-            max(k for k in Kind if 3 * sum(n for kind, n in self.kinds.items() if kind >= k) >= self.size)
-            if self.size
-            else Kind.EMPTY
-        )
+        """The highest that a third of its cells reach."""
+        reaching = 0
+        for kind in sorted(self.kinds, reverse=True):
+            reaching += self.kinds[kind]
+            if 3 * reaching >= self.size:
+                return kind
+        return Kind.EMPTY
+
+    @property
+    def characters(self) -> int:
+        return sum(len(value) * count for value, count in self.values.items())
 
     @cached_property
     def novelty(self) -> float:
@@ -98,26 +110,28 @@ def text_columns(names: Sequence[str], columns: Sequence[Column]) -> list[int]:
     """Those that could be the text."""
     if len(names) == 1:
         return [0]
-    wordy = [n for n, column in enumerate(columns) if column.kind >= Kind.WORD]
-    named = [n for n in wordy if is_named(names[n], TEXT_NAMES)]
-    wordy = [n for n in wordy if not is_named(names[n], LABEL_NAMES)]
-    if prose := [n for n in wordy if columns[n].is_prose]:
+    of_words = [n for n, column in enumerate(columns) if column.kind >= Kind.WORD]
+    named = [n for n in of_words if is_named(names[n], TEXT_NAMES)]
+    candidates = [n for n in of_words if not is_named(names[n], LABEL_NAMES)]
+    if of_prose := [n for n in candidates if columns[n].is_prose]:
         # A name settles it among phrases. Over single words that do not recur, it leaves a doubt.
-        doubt = [n for n in named if not columns[n].is_categories]
-        return [n for n in named if columns[n].kind >= Kind.PHRASE] or prose + doubt
-    spaced = [n for n in wordy if max(columns[n].kinds) >= Kind.PHRASE]
-    return named or [n for n in wordy if not columns[n].is_categories and n in spaced] or spaced or wordy
+        named_phrases = [n for n in named if columns[n].kind >= Kind.PHRASE]
+        doubtful = [n for n in named if not columns[n].is_categories]
+        return named_phrases or of_prose + doubtful
+    with_spaces = [n for n in candidates if max(columns[n].kinds) >= Kind.PHRASE]
+    varied = [n for n in with_spaces if not columns[n].is_categories]
+    return named or varied or with_spaces or candidates
 
 
-def text_column(names: Sequence[str], columns: Sequence[Column], asked: str | None) -> int:
-    if asked is not None:
-        return named_column(names, asked, "--text-column")
-    if len(found := text_columns(names, columns)) == 1:
-        return found[0]
-    fault = "several columns could be the text" if found else "no column looks like text"
-    nested = any(isinstance(value, Bare) and value.startswith("{") for c in columns for value in c.values)
-    hint = ", or a dotted path such as data.text" * nested
-    raise OnionError(f"{fault}; name one with --text-column{hint}: {listed(names)}")
+def text_column(names: Sequence[str], columns: Sequence[Column]) -> int:
+    candidates = text_columns(names, columns)
+    if len(candidates) == 1:
+        return candidates[0]
+    fault = "several columns could be the text" if candidates else "no column looks like text"
+    values = (value for column in columns for value in column.values)
+    has_records = any(isinstance(value, Bare) and value.startswith("{") for value in values)
+    option = "--text-column, or a dotted path such as data.text" if has_records else "--text-column"
+    raise OnionError(f"{fault}; name one with {option}: {listed(names)}")
 
 
 def label_column(
@@ -125,34 +139,44 @@ def label_column(
 ) -> int:
     """`rows` is the whole table, since it may be sorted by its labels."""
     if asked is not None:
-        if (label := named_column(names, asked, "--label-column")) in texts:
+        label = named_column(names, asked, "--label-column")
+        if label in texts:
             raise OnionError("--label-column names the column of the text")
         return label
-    columns = dict(enumerate(columns_of(rows, len(names))))
-    others = [n for n in columns if n not in texts and columns[n].size]
-    named = [n for n in columns if n not in texts and is_named(names[n], LABEL_NAMES)]
-    found = [
-        n
-        for n in named or others
-        if not columns[n].is_all_different(3 if columns[n].kind == Kind.SENTENCE else 50 if named else 10)
-    ]
-    if not named and len(found) > 1:
-        found = [n for n in found if len(columns[n].values) > 1] or found
-        readings = {tuple(label_key(row[n]) for row in rows if n < len(row)): n for n in reversed(found)}
-        found = sorted(readings.values())
-    if len(found) == 1:
-        return found[0]
-    fault = "several columns could be the label" if found else "there is no label column"
-    if (named or others) and not found:
-        fault += f": the values of column {listed(names, named or others)} are all different, or nearly"
+    columns = {n: column for n, column in enumerate(columns_of(rows, len(names))) if n not in texts}
+    named = [n for n in columns if is_named(names[n], LABEL_NAMES)]
+    considered = named or [n for n in columns if columns[n].size]
+    candidates = [n for n in considered if _has_recurring_values(columns[n], bool(named))]
+    if not named and len(candidates) > 1:
+        varying = [n for n in candidates if len(columns[n].values) > 1]
+        candidates = _without_copies(varying or candidates, rows)
+    if len(candidates) == 1:
+        return candidates[0]
+    fault = "several columns could be the label" if candidates else "there is no label column"
+    if considered and not candidates:
+        fault += f": the values of column {listed(names, considered)} are all different, or nearly"
     raise OnionError(f"{fault}; name one with --label-column: {listed(names)}")
+
+
+def _has_recurring_values(column: Column, is_named_as_labels: bool) -> bool:
+    if column.kind == Kind.SENTENCE:
+        return not column.is_all_different(MANY_SENTENCES)
+    return not column.is_all_different(MANY_LABELS if is_named_as_labels else MANY_VALUES)
+
+
+def _without_copies(candidates: list[int], rows: Sequence[Sequence[str | None]]) -> list[int]:
+    """Of columns that hold the same labels, the first."""
+    firsts: dict[tuple[str, ...], int] = {}
+    for n in candidates:
+        firsts.setdefault(tuple(label_key(row[n]) for row in rows if n < len(row)), n)
+    return list(firsts.values())
 
 
 def may_be_labels(name: str, column: Column, known: Sequence[str]) -> bool:
     """Beside texts that need no labels, a column such as `channel` must hold the `known` labels to count."""
     if is_named(name, LABEL_NAMES):
         return True
-    if not column.size or column.is_all_different(10):
+    if not column.size or column.is_all_different(MANY_VALUES):
         return False
     keys = {*map(label_key, known), *map(str, range(len(known)))}
     fitting = sum(count for value, count in column.values.items() if label_key(value) in keys)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from onionlite.errors import OnionError
 from onionlite.tables import columns
+from onionlite.tables.formats.known import LINES
 from onionlite.tables.rows import BINARY, Bare, Row, TableOptions
 from onionlite.tables.table import Table
 from onionlite.tables.turns import (
@@ -26,6 +27,7 @@ CHOSEN = {"chosen", "chosen_response", "preferred_output"}
 REJECTED = {"rejected", "rejected_response", "non_preferred_output"}
 RESPONSES = {"output", "response", "completion", "answer", "solution", *CHOSEN, *REJECTED}
 CHATS = {"messages", "conversations", "conversation", "history"}
+SIDES = dict.fromkeys(PROMPTS | SETTING, PROMPT) | dict.fromkeys(RESPONSES, RESPONSE)
 
 
 class Dialogues(Table):
@@ -44,114 +46,132 @@ class Dialogues(Table):
         roles: Sequence[str] = (),
     ) -> None:
         super().__init__(path, options, labelled=True)
-        if (prompt is None) != (response is None) or (
-            prompt and (options.text_column or options.pair_column)
-        ):
+        names_a_text = options.text_column or options.pair_column
+        if (prompt is None) != (response is None) or (prompt and names_a_text):
             raise OnionError("give both --prompt-column and --response-column, and no --text-column")
         self.expected = frozenset([prompt, response] if prompt and response else PROMPTS | CHATS)
-        self._asked, self._roles = (prompt, response), roles_with(roles)
+        self.every_column = options.text_column is None
+        self.multilabel = True
         self.sides: dict[int, int] = {}  # each column that is read, to its side
-        self._rivals: list[int] = []  # the columns of the chosen and the rejected response, if it has both
         self.exchanges: list[tuple[str, str]] = []
-        self.preferences: list[tuple[str, str]] = []
-        self.every_column, self.multilabel = options.text_column is None, True
+        self.preferences: list[tuple[str, str]] = []  # each row's chosen and rejected response
+        self._prompt_name = prompt
+        self._response_name = response
+        self._roles = roles_with(roles)
+        self._rivals: tuple[int, int] | None = None  # the columns of the chosen and the rejected response
 
     def _only_nested_text(self, head: list[Row]) -> str | None:
         path = super()._only_nested_text(head)
-        return path if path and not self._choose(head) else None
+        return path if path and not self._sides_of(head) else None
 
-    def _settle(self, head: list[Row]) -> None:
-        self.sides = self._choose(head)
+    def _choose_columns(self, head: list[Row]) -> None:
+        self.sides = self._sides_of(head)
         if not self.sides:
-            return super()._settle(head)
-        named = [
-            [n for n in self.sides if self.names[n].strip().casefold() in own] for own in (CHOSEN, REJECTED)
-        ]
-        self._rivals = [own[0] for own in named] if all(named) else []
-        self.text_column, asked = min(self.sides), self.options.label_column
+            return super()._choose_columns(head)
+        chosen = self._side_columns_named(CHOSEN)
+        rejected = self._side_columns_named(REJECTED)
+        self._rivals = (chosen[0], rejected[0]) if chosen and rejected else None
+        self.text_column = min(self.sides)
+
         values = [row.values for row in head if not row.error]
-        if asked or any(columns.is_named(name, {"label"}) for name in self.names):
-            with suppress(*[] if asked else [OnionError]):  # a `label` that is no class is left unread
+        if asked := self.options.label_column:
+            self.label_column = columns.label_column(self.names, values, self.text_columns, asked)
+        elif any(columns.is_named(name, {"label"}) for name in self.names):
+            with suppress(OnionError):  # a `label` that is no class is left unread
                 self.label_column = columns.label_column(self.names, values, self.text_columns, asked)
         self.labelled = self.label_column is not None
 
-    def _choose(self, head: list[Row]) -> dict[int, int]:
-        prompt, response = self._asked
-        if prompt is not None and response is not None:
-            asked = columns.named_column(self.names, prompt, "--prompt-column")
-            if (answered := columns.named_column(self.names, response, "--response-column")) == asked:
+    def _side_columns_named(self, names: set[str]) -> list[int]:
+        return [column for column in self.sides if self.names[column].strip().casefold() in names]
+
+    def _sides_of(self, head: list[Row]) -> dict[int, int]:
+        """Empty if the table holds no prompts and responses."""
+        if self._prompt_name is not None and self._response_name is not None:
+            prompts = columns.named_column(self.names, self._prompt_name, "--prompt-column")
+            responses = columns.named_column(self.names, self._response_name, "--response-column")
+            if prompts == responses:
                 raise OnionError("--response-column names the column of the prompts")
-            return {asked: PROMPT, answered: RESPONSE}
-        names = [name.strip("\ufeff ").casefold() for name in self.names]
-        if self.options.text_column or self.options.pair_column or self.format in ("txt", "fasttext"):
+            return {prompts: PROMPT, responses: RESPONSE}
+        if self.options.text_column or self.options.pair_column or self.format in LINES:
             return {}
+        names = [name.strip("\ufeff ").casefold() for name in self.names]
         if self.options.label_column:
             names[columns.named_column(self.names, self.options.label_column, "--label-column")] = ""
-        elif names == ["", ""] and all(
-            map(_holds_sentences, columns.columns_of([row.values for row in head], 2))
-        ):
+        elif names == ["", ""] and _are_two_columns_of_sentences(head):
             return {0: PROMPT, 1: RESPONSE}
-        sides = dict.fromkeys(PROMPTS | SETTING, PROMPT) | dict.fromkeys(RESPONSES, RESPONSE)
-        chosen = {n: sides[name] for n, name in enumerate(names) if name in sides}
-        for n, name in enumerate(names):
-            cells = [value for row in head for value in row.values[n : n + 1]]
-            if (
-                name in CHATS
-                and any(map(is_dialogue, cells))
-                or name not in RESPONSES
-                and 2 * sum(map(is_transcript, cells)) > len(head)
-                and not chosen
-            ):
-                chosen[n] = CHAT
-        if CHAT in chosen.values():
-            return chosen
-        answers = columns.Column(
-            value for n in chosen if chosen[n] == RESPONSE for row in head for value in row.values[n : n + 1]
-            if not isinstance(parsed(value), list | dict)
-        )  # fmt: skip
-        # A completion that is one of a few short ones is a class.
-        classes = answers.is_categories and 1 < len(answers.values) <= answers.size**0.5 + 1
-        paired = PROMPTS & set(names) or (CHOSEN & set(names) and REJECTED & set(names))
-        return chosen if paired and RESPONSE in chosen.values() and not classes else {}
+        return _sides_by_name(names, head)
 
-    def _fill(self, row: Row) -> None:
+    def _fill_text(self, row: Row) -> None:
         if not self.sides or row.error:
-            return super()._fill(row)
-        cells = {n: row.values[n] for n in self.sides if n < len(row.values) and row.values[n] is not None}
-        read: dict[int, list[Turn]] = {}
+            return super()._fill_text(row)
+        cells = {column: cell for column in self.sides if (cell := row.cell(column)) is not None}
+        by_column: dict[int, list[Turn]] = {}
         try:
-            for n, cell in cells.items():
-                read[n] = turns(cell or "", self.sides[n], self._roles)
+            for column, cell in cells.items():
+                by_column[column] = turns(cell or "", self.sides[column], self._roles)
         except (OnionError, RecursionError) as error:
-            row.error = f'"{self.names[n]}": {error}'
+            row.error = f'"{self.names[column]}": {error}'
         if self._rivals:
-            chosen, rejected = (read.get(n, []) for n in self._rivals)
-            own = ([turn for turn in a if turn not in b] for a, b in ((chosen, rejected), (rejected, chosen)))
-            self.preferences.append((_said(next(own), RESPONSE), _said(next(own), RESPONSE)))
-            read[self._rivals[1]] = [turn for turn in rejected if turn[0] == PROMPT]
+            chosen, rejected = (by_column.get(column, []) for column in self._rivals)
+            self.preferences.append((_said_only_in(chosen, rejected), _said_only_in(rejected, chosen)))
+            by_column[self._rivals[1]] = [(side, text) for side, text in rejected if side == PROMPT]
+
         # Columns often repeat each other's turns, as `chosen` repeats the prompt.
-        said: list[Turn] = []
-        for own_turns in read.values():
-            said += [turn for turn in own_turns if turn not in said]
-        prompt, response = _said(said, PROMPT), _said(said, RESPONSE)
+        dialogue: list[Turn] = []
+        for of_column in by_column.values():
+            dialogue += [turn for turn in of_column if turn not in dialogue]
+        prompt = _said(dialogue, PROMPT)
+        response = _said(dialogue, RESPONSE)
         self.exchanges.append((prompt, response))
-        if all(self.sides[n] == PROMPT for n in cells):
+        if all(self.sides[column] == PROMPT for column in cells):
             row.error = "it has no response; is the row cut off?"
         elif any(isinstance(cell, Bare) and BINARY in cell for cell in cells.values()):
             row.error = "it holds bytes that are not UTF-8"
         elif max(len(prompt), len(response)) > self.options.limits.text:
             row.error = str(self.options.limits.refusal("text"))
 
-    def _read_from(self) -> str:
+    def _text_source(self) -> str:
         if not self.sides:
-            return super()._read_from()
+            return super()._text_source()
         return f"prompts and responses from column {columns.listed(self.names, sorted(self.sides))}"
 
 
-def _holds_sentences(column: columns.Column) -> bool:
+def _sides_by_name(names: list[str], head: list[Row]) -> dict[int, int]:
+    """A column of transcripts counts under any name, if no other column has a known one."""
+    sides = {column: SIDES[name] for column, name in enumerate(names) if name in SIDES}
+    for column, name in enumerate(names):
+        cells = [row.cell(column) for row in head]
+        is_named_chat = name in CHATS and any(map(is_dialogue, cells))
+        if is_named_chat or (not sides and 2 * sum(map(is_transcript, cells)) > len(head)):
+            sides[column] = CHAT
+    if CHAT in sides.values():
+        return sides
+    response_columns = [column for column, side in sides.items() if side == RESPONSE]
+    has_prompt = not PROMPTS.isdisjoint(names)
+    has_rivals = not (CHOSEN.isdisjoint(names) or REJECTED.isdisjoint(names))
+    is_paired = bool(response_columns) and (has_prompt or has_rivals)
+    return sides if is_paired and not _are_classes(response_columns, head) else {}
+
+
+def _are_classes(response_columns: list[int], head: list[Row]) -> bool:
+    """A completion that is one of a few short ones is a class."""
+    cells = (row.cell(column) for column in response_columns for row in head)
+    responses = columns.Column(cell for cell in cells if not isinstance(parsed(cell), list | dict))
+    return responses.is_categories and 1 < len(responses.values) <= responses.size**0.5 + 1
+
+
+def _are_two_columns_of_sentences(head: list[Row]) -> bool:
     """Labels may be sentences too, but there are few of them."""
-    return column.kind == columns.Kind.SENTENCE and len(column.values) > column.size**0.5 + 1
+    return all(
+        column.kind == columns.Kind.SENTENCE and len(column.values) > column.size**0.5 + 1
+        for column in columns.columns_of([row.values for row in head], 2)
+    )
 
 
 def _said(dialogue: Sequence[Turn], side: int) -> str:
-    return "\n".join(text for own, text in dialogue if own == side)
+    return "\n".join(text for speaker, text in dialogue if speaker == side)
+
+
+def _said_only_in(dialogue: Sequence[Turn], other: Sequence[Turn]) -> str:
+    """The responses that the `other` dialogue lacks."""
+    return _said([turn for turn in dialogue if turn not in other], RESPONSE)

@@ -13,27 +13,31 @@ RECURRING = 5  # rows
 
 def text_fields(title: str, cells: Sequence[str | None]) -> dict[str, list[str]]:
     """One column's fields that hold words, by dotted path, each with a text for every row."""
-    found = defaultdict[str, dict[int, list[str]]](lambda: defaultdict(list))
+    by_path: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))  # and then by row
     for row, cell in enumerate(cells):
         for path, text in leaves(title, json.loads(cell or "") if is_nested(cell) else cell):
-            found[path][row].append(text)
-    if len(found) > MOST_PATHS:
-        whole = defaultdict[int, list[str]](list)
-        for row, texts in (item for rows in found.values() for item in rows.items()):
-            whole[row] += texts
-        found = defaultdict(None, {title: whole})
-    fields = {path: [" ".join(rows.get(n, ())) for n in range(len(cells))] for path, rows in found.items()}
+            by_path[path][row].append(text)
+    if len(by_path) > MOST_PATHS:
+        merged = defaultdict[int, list[str]](list)
+        for by_row in by_path.values():
+            for row, texts in by_row.items():
+                merged[row] += texts
+        by_path = {title: merged}
+    fields = {
+        path: [" ".join(by_row.get(row, ())) for row in range(len(cells))] for path, by_row in by_path.items()
+    }
     return {path: texts for path, texts in fields.items() if holds_prose(texts) or _holds_words(texts)}
 
 
 def nested_columns(names: Sequence[str], rows: Sequence[Sequence[str | None]]) -> dict[str, Column]:
     """Each field within these rows' nested cells, by its dotted path."""
-    found = defaultdict[str, list[str]](list)
+    by_path = defaultdict[str, list[str]](list)
     for row in rows:
         for name, cell in zip(names, row, strict=False):
-            for path, text in leaves(name, json.loads(cell or "")) if is_nested(cell) else ():
-                found[path].append(text)
-    return {path: Column(texts) for path, texts in found.items() if path not in names}
+            if is_nested(cell):
+                for path, text in leaves(name, json.loads(cell or "")):
+                    by_path[path].append(text)
+    return {path: Column(texts) for path, texts in by_path.items() if path not in names}
 
 
 def is_nested(cell: str | None) -> bool:

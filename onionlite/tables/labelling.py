@@ -27,29 +27,42 @@ def read_labels(
     A value that may be either a class or a gap is an error if `ask`, and otherwise a class.
     With `split`, a cell such as `a|b` is several labels.
     """
-    counts, kept = Counter(cells), set(map(label_key, real))
-    lists = {cell: items for cell in counts if (items := _as_list(cell)) is not None}
-    labels = {cell: (cell,) for cell in counts} | _positions(lists)
-    labels |= {cell: (cell,) for cell, items in lists.items() if not items and label_key(cell) in kept}
-    if split:
-        labels |= _delimited([cell for cell in counts if cell not in lists and label_key(cell) not in kept])
-    uses = Counter[str]()
-    for cell, own in labels.items():
-        uses.update(dict.fromkeys(own, counts[cell]))
-    gaps = {"", *map(label_key, missing)}
-    classes = {label for label in uses if not is_missing(label) and label_key(label) not in gaps}
-    gaps |= _sentinels(set(map(label_key, classes))) - kept
-    for label in (label for label in uses if is_missing(label) and label_key(label) not in gaps | kept):
-        if not _may_be_a_class(label, uses[label] / counts.total(), classes):
+    counts = Counter(cells)
+    real_keys = set(map(label_key, real))
+    labels = _written_labels(counts, real_keys, split)
+    row_counts = Counter[str]()
+    for cell, of_cell in labels.items():
+        row_counts.update(dict.fromkeys(of_cell, counts[cell]))
+
+    gaps = {"", *map(label_key, missing)}  # the keys that mark a row as unlabelled
+    classes = {label for label in row_counts if not is_missing(label) and label_key(label) not in gaps}
+    gaps |= _sentinels(set(map(label_key, classes))) - real_keys
+    for label, row_count in row_counts.items():
+        if not is_missing(label) or label_key(label) in gaps | real_keys:
+            continue
+        if not _may_be_a_class(label, row_count / counts.total(), classes):
             gaps.add(label_key(label))
         elif ask:
             raise OnionError(
-                f'{uses[label]:,} rows have the label "{label}", which may be a class or may mean that they '
+                f'{row_count:,} rows have the label "{label}", which may be a class or may mean that they '
                 f"are unlabelled; give --real-label {label} or --missing-label {label}"
             )
     return {
-        cell: tuple(label for label in own if label_key(label) not in gaps) for cell, own in labels.items()
+        cell: tuple(label for label in of_cell if label_key(label) not in gaps)
+        for cell, of_cell in labels.items()
     }
+
+
+def _written_labels(cells: Collection[str], real_keys: set[str], split: bool) -> dict[str, Labels]:
+    """Each cell's values, of which some may mark the row as unlabelled."""
+    lists = {cell: items for cell in cells if (items := _as_list(cell)) is not None}
+    labels = {cell: (cell,) for cell in cells} | _positions(lists)
+    labels |= {cell: (cell,) for cell, items in lists.items() if not items and label_key(cell) in real_keys}
+    if split:
+        labels |= _delimited(
+            [cell for cell in cells if cell not in lists and label_key(cell) not in real_keys]
+        )
+    return labels
 
 
 def _sentinels(keys: set[str]) -> set[str]:
@@ -71,10 +84,11 @@ def _delimited(cells: list[str]) -> dict[str, Labels]:
     """The parts must recur in other cells. Otherwise the delimiter is just part of a class's name."""
     for delimiter in DELIMITERS + WEAK_DELIMITERS:
         parts = {cell: _parts(cell, delimiter) for cell in cells}
-        uses = Counter(part for own in set(parts.values()) for part in own)
-        if delimiter in WEAK_DELIMITERS and len(parts) < 2 * len(uses):  # too few combinations to tell
-            continue
-        if any(len(own) > 1 and max(uses[part] for part in own) > 1 for own in parts.values()):
+        cell_counts = Counter(part for of_cell in set(parts.values()) for part in of_cell)
+        if delimiter in WEAK_DELIMITERS and len(parts) < 2 * len(cell_counts):
+            continue  # there are too few combinations to tell
+        combinations = [of_cell for of_cell in parts.values() if len(of_cell) > 1]
+        if any(cell_counts[part] > 1 for combination in combinations for part in combination):
             return parts
     return {}
 
@@ -114,8 +128,7 @@ def _is_number(key: str) -> bool:
 
 def _may_be_a_class(label: str, share: float, classes: Collection[str]) -> bool:
     """`NA` is no class among numbers. Among names it may be, if it is common or they are codes as it is."""
-    names = [
-        name for name in classes if not _is_number(key := label_key(name)) and key not in ("true", "false")
-    ]
-    codes = label.strip() == "NA" and any(name.isupper() and len(name) <= 4 for name in names)
-    return bool(names) and (codes or share >= COMMON)
+    names = [name for name in classes if not _is_number(label_key(name))]
+    names = [name for name in names if label_key(name) not in ("true", "false")]
+    is_among_codes = label.strip() == "NA" and any(name.isupper() and len(name) <= 4 for name in names)
+    return bool(names) and (is_among_codes or share >= COMMON)

@@ -28,9 +28,9 @@ def is_unlabelled(label: object, names: Sequence[str]) -> bool:
 
 
 def label_key(label: object) -> str:
-    return re.sub(
-        r"^(-?\d+)[.,]0*$", r"\1", re.sub(r"(?i)^label_(?=\d+$)", "", str(label).strip())
-    ).casefold()
+    unprefixed = re.sub(r"(?i)^label_(?=\d+$)", "", str(label).strip())
+    whole_number = re.sub(r"^(-?\d+)[.,]0*$", r"\1", unprefixed)
+    return whole_number.casefold()
 
 
 def label_names(labels: Iterable[object]) -> list[str]:
@@ -38,7 +38,8 @@ def label_names(labels: Iterable[object]) -> list[str]:
     first: dict[str, str] = {}
     for label in labels:
         first.setdefault(label_key(label), str(label))
-    names = [first[key] for key in sorted(first, key=lambda key: (len(key) * key.isdecimal(), key))]
+    keys = sorted(first, key=lambda key: (len(key) if key.isdecimal() else 0, key))  # so that 9 precedes 10
+    names = [first[key] for key in keys]
     if len(names) < 2:
         found = f"every row has the label {names[0]!r}" if names else "there are no rows"
         raise OnionError(f"{found}, and at least two labels are needed; check --label-column")
@@ -47,7 +48,8 @@ def label_names(labels: Iterable[object]) -> list[str]:
 
 def label_index(label: object, names: Sequence[str]) -> int:
     """A label's place among `names`. Where the names are not numbers, a number is a place."""
-    key, keys = label_key(label), [label_key(name) for name in names]
+    key = label_key(label)
+    keys = [label_key(name) for name in names]
     if key in keys:
         return keys.index(key)
     if key in map(str, range(len(names))) and not any(name.isdecimal() for name in keys):
@@ -62,12 +64,8 @@ def labelled_rows(rows: GivenRows) -> list[tuple[str, str]]:
     """(text, label) pairs from a caller, checked."""
     result = []
     for number, row in enumerate(rows, 1):
-        if (
-            isinstance(row, str | dict)
-            or not hasattr(row, "__len__")
-            or len(row) != 2
-            or not (isinstance(row[0], str) or is_pair(row[0]))
-        ):
+        has_two_items = hasattr(row, "__len__") and not isinstance(row, str | dict) and len(row) == 2
+        if not (has_two_items and (isinstance(row[0], str) or is_pair(row[0]))):
             raise OnionError(f"row {number} is not a (text, label) pair")
         result.append((packed(row[0]), "" if row[1] is None else str(row[1])))
     return result

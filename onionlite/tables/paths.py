@@ -11,23 +11,29 @@ JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 Steps = tuple[str | int, ...]  # keys and indexes
 
 
-def found(value: Any, path: Sequence[str], done: Steps = ()) -> Iterator[tuple[Steps, Any]]:
+def values_at(value: Any, path: Sequence[str], steps: Steps = ()) -> Iterator[tuple[Steps, Any]]:
     """Every value at the path, with the steps that lead to it."""
     if not path:
-        yield done, value
-    elif isinstance(value, dict) and path[0] in value:
-        yield from found(value[path[0]], path[1:], (*done, path[0]))
-    elif isinstance(value, list):
-        for n, item in enumerate(value):
-            if not path[0].isdecimal() or n == int(path[0]):
-                yield from found(item, path[path[0].isdecimal() :], (*done, n))
+        yield steps, value
+        return
+    key = path[0]
+    if isinstance(value, dict) and key in value:
+        yield from values_at(value[key], path[1:], (*steps, key))
+    elif isinstance(value, list) and not key.isdecimal():
+        for index, item in enumerate(value):
+            yield from values_at(item, path, (*steps, index))
+    elif isinstance(value, list) and int(key) < len(value):
+        yield from values_at(value[int(key)], path[1:], (*steps, int(key)))
 
 
 def with_paths(record: dict[str, Any], paths: Sequence[str]) -> dict[str, Any]:
     """The record, with a key for each path into it. Several values make a list, and none gives null."""
     picked = {}
-    for path in (path for path in paths if path not in record and path.partition(".")[0] in record):
-        values = [value for _, value in found(record, path.split("."))]
+    for path in paths:
+        keys = path.split(".")
+        if path in record or keys[0] not in record:
+            continue
+        values = [value for _, value in values_at(record, keys)]
         items = [item for value in values for item in (value if isinstance(value, list) else [value])]
         picked[path] = values[0] if len(values) == 1 else items or None
     return record | picked
@@ -35,7 +41,7 @@ def with_paths(record: dict[str, Any], paths: Sequence[str]) -> dict[str, Any]:
 
 def places_of(record: dict[str, Any], name: str) -> list[Steps]:
     """Where a column's new value goes: wherever its old one is. A list of one item keeps its brackets."""
-    places = list(found(record, [name] if name in record else name.split(".")))
+    places = list(values_at(record, [name] if name in record else name.split(".")))
     if not places or any(value != places[0][1] for _, value in places):
         raise OnionError(f"a row has {len(places)} different values at {name}, so one cannot replace them")
     return [(*steps, 0) if isinstance(value, list) and len(value) == 1 else steps for steps, value in places]
@@ -51,6 +57,7 @@ def replace(record: dict[str, Any], name: str, new: str) -> None:
 
 
 def in_kind(old: object, new: str) -> object:
+    """The new value in the old one's type, if it can have that type."""
     if isinstance(old, bool) and new.lower() in ("true", "false"):
         return new.lower() == "true"
     if isinstance(old, Bare) and JSON_NUMBER.fullmatch(new):

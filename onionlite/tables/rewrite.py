@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 from typing import IO
 
@@ -12,8 +13,9 @@ from onionlite.storage.atomic import open_output
 from onionlite.storage.ledger import require_apart, require_outside
 from onionlite.storage.outputs import new_folder
 from onionlite.storage.staging import together
+from onionlite.tables.formats.known import JSON, LINES, format_of
 from onionlite.tables.rows import Bare, Changes, Put, Row
-from onionlite.tables.table import READERS, Table, format_of
+from onionlite.tables.table import Table
 from onionlite.text.pairs import SEPARATOR, sides
 
 FORMULA = ("=", "+", "-", "@")
@@ -21,23 +23,30 @@ FORMULA = ("=", "+", "-", "@")
 
 def written_text(table: Table, row: Row, text: str) -> str:
     """A changed text, with an apostrophe before it if a spreadsheet would newly take it for a formula."""
-    return SEPARATOR.join(
-        "'" * bool(table.delimiter and new.startswith(FORMULA) and new[0] != old[:1]) + new
-        for new, old in zip(sides(text), sides(row.text) * 2, strict=False)
-    )
+    if not table.delimiter:
+        return text
+    old_sides = cycle(sides(row.text))  # a row with an error has no second one
+    return SEPARATOR.join(map(_not_a_formula, sides(text), old_sides))
+
+
+def _not_a_formula(new: str, old: str) -> str:
+    return f"'{new}" if new.startswith(FORMULA) and new[0] != old[:1] else new
 
 
 class Writer:
     """Every row of the table must come to one of these methods, in order."""
 
     def __init__(self, table: Table, put: Put, labels: IO[str] | None) -> None:
-        self._table, self._put, self._labels = table, put, labels
+        self._table = table
+        self._put = put
+        self._labels = labels
 
     def write(self, row: Row, text: str | None = None, label: str | None = None) -> None:
-        table, changes = self._table, dict[int, str]()
+        table = self._table
+        changes = {}
         if text is not None and text != row.text:
             cells = zip(table.text_columns, sides(written_text(table, row, text)), strict=True)
-            changes = {n: cell for n, cell in cells if row.error or cell != row.values[n]}
+            changes = {column: cell for column, cell in cells if row.error or cell != row.values[column]}
         if self._labels:
             self._labels.write(f"{table.label_cells[row.number - 1] if label is None else label}\n")
         elif label is not None and label != row.label and table.label_column is not None:
@@ -47,10 +56,9 @@ class Writer:
     def _relabelled(self, row: Row, label: str) -> str:
         """A list of one label stays a list: as it is spelled in a text, or by the writer of nested values."""
         cell = self._table.label_cells[row.number - 1]
-        if cell != row.label and (
-            len(row.labels) != 1
-            or {item.strip("[]'\" ") for item in cell.split(",")} != set(row.label.split(","))
-        ):
+        items = {item.strip("[]'\" ") for item in cell.split(",")}
+        lists_its_one_label = len(row.labels) == 1 and items == set(row.label.split(","))
+        if cell != row.label and not lists_its_one_label:
             raise OnionError(
                 f"{self._table.name} has multi-hot labels, which cannot be changed; save one a row"
             )
@@ -62,47 +70,54 @@ class Writer:
 
     def mark(self, row: Row, what: str, reason: str) -> None:
         """A note in place of a text that must not pass as clean."""
-        table, note = self._table, f"[{what}: {reason}]"
-        if not row.error or hasattr(table.shards.get(row.shard, table).reader, "copying"):
+        table = self._table
+        file = table.file_of(row)
+        note = f"[{what}: {reason}]"
+        if not row.error or hasattr(file.reader, "copying"):
             self.write(row, SEPARATOR.join([note] * len(table.text_columns)))
             return
-        if READERS[table.format] == "json_rows":
+        # The row's cells are not known, so the note takes the place of the whole row.
+        if table.format in JSON:
             note = json.dumps({"error": reason})
         elif table.delimiter:
             note = '"' + note.replace('"', '""') + '"'
-        self._put(
-            Row(
-                row.line,
-                note + "\n" * (table.shards.get(row.shard, table).format != "json"),
-                before=row.before,
-                shard=row.shard,
-            ),
-            {},
-        )
+        line_end = "" if file.format == "json" else "\n"
+        self._put(Row(row.line, note + line_end, before=row.before, shard=row.shard), {})
+
+
+class _TextCopier:
+    def __init__(self, table: Table, file: IO[str]) -> None:
+        self._table = table
+        self._file = file
+        self._has_begun = False
+        self._array_opening = ""  # of a JSON array whose first rows are left out
+
+    def put(self, row: Row, changes: Changes) -> None:
+        is_first = not self._has_begun
+        self._has_begun = True
+        if changes is None and self._table.format == "json":  # the comma before the row goes with it
+            if is_first:
+                self._array_opening = row.before
+            return
+        self._file.write(self._array_opening or row.before)
+        self._array_opening = ""
+        if changes is not None:
+            self._file.write(self._table.reader.respell(self._table, row, changes) if changes else row.raw)
+
+    def finish(self) -> None:
+        self._file.write(self._array_opening + self._table.pending.getvalue())
 
 
 @contextmanager
 def _text_copy(table: Table, output: Path) -> Iterator[Put]:
-    opening, started = "", False  # the first is that of a JSON array whose first rows are left out
-
-    def put(row: Row, changes: Changes) -> None:
-        nonlocal opening, started
-        if changes is None and table.format == "json":
-            opening, started = opening if started else row.before, True
-            return
-        started = True
-        spelled = table.reader.respell(table, row, changes) if changes else row.raw
-        file.write((opening or row.before) + ("" if changes is None else spelled))
-        opening = ""
-
     with open_output(output, table.options.encoding) as file:
+        copier = _TextCopier(table, file)
         try:
-            yield put
+            yield copier.put
         except UnicodeEncodeError as error:
-            raise OnionError(
-                f"{output}: {error.encoding} cannot spell {error.object[error.start]!r}"
-            ) from error
-        file.write(opening + table.pending.getvalue())
+            character = error.object[error.start]
+            raise OnionError(f"{output}: {error.encoding} cannot spell {character!r}") from error
+        copier.finish()
 
 
 def _copy(table: Table, output: Path) -> AbstractContextManager[Put]:
@@ -112,17 +127,20 @@ def _copy(table: Table, output: Path) -> AbstractContextManager[Put]:
 @contextmanager
 def _sharded_copy(table: Table, output: Path) -> Iterator[Put]:
     """A new folder, with each shard under its own name. One is open at a time."""
-    current: dict[str, Put] = {}
+    copiers: dict[str, Put] = {}
 
     def put(row: Row, changes: Changes) -> None:
         shard = table.shards[row.shard]
-        if row.shard not in current:
+        if row.shard not in copiers:
             stack.close()
             (folder.path / row.shard).parent.mkdir(parents=True, exist_ok=True)
-            current[row.shard] = stack.enter_context(_copy(shard, folder.path / row.shard))
+            copiers[row.shard] = stack.enter_context(_copy(shard, folder.path / row.shard))
+        # From the whole table's columns back to the shard's.
         cells = dict(zip(table.keys, row.values, strict=False))
-        own = replace(row, values=[cell for key in shard.keys if (cell := cells.get(key)) is not None])
-        current[row.shard](own, changes and {shard.keys.index(table.keys[n]): changes[n] for n in changes})
+        values = [cells[key] for key in shard.keys if cells.get(key) is not None]
+        if changes:
+            changes = {shard.keys.index(table.keys[column]): cell for column, cell in changes.items()}
+        copiers[row.shard](replace(row, values=values), changes)
 
     with new_folder(output) as folder, ExitStack() as stack:
         yield put
@@ -144,9 +162,11 @@ def require_writable(table: Table, output: Path) -> None:
         return
     if output.is_dir():
         raise OnionError(f"the output {output} is a folder; name a file")
-    kinds = {READERS.get(kind or "") for kind in (table.format, format_of(table.path))}
-    same = format_of(output) in (None, table.format, format_of(table.path))
-    if output.suffix and not same and READERS[format_of(output) or ""] not in kinds - {"shape"}:
+    input_formats = {table.format, format_of(table.path)}
+    for interchangeable in (LINES, JSON):
+        if not input_formats.isdisjoint(interchangeable):
+            input_formats.update(interchangeable)
+    if output.suffix and format_of(output) not in {None, *input_formats}:
         raise OnionError(f"the output keeps the input's format; give {output} the ending .{table.format}")
 
 
@@ -154,11 +174,11 @@ def require_writable(table: Table, output: Path) -> None:
 def rewriting(table: Table, output: Path) -> Iterator[Writer]:
     """A writer to `output`, which appears only when it is whole. A file of labels is written beside it."""
     require_writable(table, output)
-    with together(output, labels_beside(table, output)), ExitStack() as stack:
+    labels_path = labels_beside(table, output)
+    with together(output, labels_path), ExitStack() as stack:
         labels = None
-        if path := labels_beside(table, output):
-            labels = stack.enter_context(open_output(path, table.options.encoding))
-            log.info(f"the labels of {output} go to {path}")
-        yield Writer(
-            table, stack.enter_context((_sharded_copy if table.shards else _copy)(table, output)), labels
-        )
+        if labels_path:
+            labels = stack.enter_context(open_output(labels_path, table.options.encoding))
+            log.info(f"the labels of {output} go to {labels_path}")
+        copy = _sharded_copy if table.shards else _copy
+        yield Writer(table, stack.enter_context(copy(table, output)), labels)

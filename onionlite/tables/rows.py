@@ -51,6 +51,10 @@ class Row:
         """Its one label, or the empty string."""
         return self.labels[0] if self.labels else ""
 
+    def cell(self, column: int) -> str | None:
+        """None where the row ends before that column, too."""
+        return self.values[column] if column < len(self.values) else None
+
 
 @dataclass(frozen=True)
 class Location:
@@ -99,6 +103,7 @@ class Sheet:
         return [name for name in asked if name and "." in name]
 
     def skip(self, raw: str, what: str = "") -> None:
+        """Keep text that is no row for the table's copy, and count it as `what`."""
         self.pending.write(raw)
         if self.pending.tell() > self.options.limits.line:
             raise OnionError(f"{self.name}, between two rows: {self.options.limits.refusal('line')}")
@@ -106,8 +111,10 @@ class Sheet:
             self.skipped[what] += 1
 
     def placed(self, row: Row) -> Row:
+        """The row, with the text that was skipped before it."""
         if self.pending.tell():
-            row.before, self.pending = self.pending.getvalue(), io.StringIO()
+            row.before = self.pending.getvalue()
+            self.pending = io.StringIO()
         return row
 
 

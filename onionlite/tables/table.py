@@ -2,41 +2,56 @@
 
 import io
 import json
+import logging
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from importlib import import_module
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from onionlite.errors import OnionError, log
 from onionlite.storage.ledger import note_input
 from onionlite.tables import columns
 from onionlite.tables.columns import Kind, kind_of
 from onionlite.tables.fields import is_nested, leaves, nested_columns
-from onionlite.tables.formats.lines import has_columns, is_packed, sample_of
+from onionlite.tables.formats.known import DELIMITED, LINES, READERS, format_module, format_of
+from onionlite.tables.formats.lines import has_columns, sample_of
 from onionlite.tables.labelling import Labels, read_labels
 from onionlite.tables.paths import with_paths
 from onionlite.tables.rows import BINARY, SAMPLE, Bare, Location, Row, Sheet, TableOptions, miscounted
 from onionlite.tables.shards import shards_of, splits_of
+from onionlite.text.display import counted
 from onionlite.text.pairs import NOT_UNICODE, SEPARATOR
 
-# Each format to its module, which has `read`, and `respell` for a row or `copying` for a whole file.
-READERS = {"txt": "lines", "fasttext": "lines", "csv": "shape", "tsv": "shape", "parquet": "parquet"}
-READERS |= {"jsonl": "json_rows", "json": "json_rows", "xlsx": "workbook", "arrow": "arrow"}
-ENDINGS = {**{name: name for name in READERS}, "": "txt", "text": "txt", "tab": "tsv", "ndjson": "jsonl"}
-ENDINGS |= {"pq": "parquet", "ft": "fasttext"}
+T = TypeVar("T")
+SETTLING_ROWS = 1000  # about so many, spread over a whole table, choose its columns
+UNSETTLED = -1  # the text column, until a row that can be read chooses it
 
 
-def format_of(path: Path) -> str | None:
-    return ENDINGS.get((path.with_suffix("") if is_packed(path) else path).suffix.lower().lstrip("."))
+def _common_format(path: Path, files: Collection[Path], options: TableOptions) -> str:
+    """`files` are the shards, of which a single file has none."""
+    formats = {file: options.format or format_of(file) for file in files or [path]}
+    for file, name in formats.items():
+        if name not in READERS:
+            remedy = "name the other files with a glob" if files else "give --input-format"
+            raise OnionError(
+                f"{file}: unknown file type; save it as CSV, TSV, JSON, Parquet, Arrow, XLSX or TXT, "
+                f"or {remedy}"
+            )
+    common, *others = set(formats.values())
+    if others:
+        raise OnionError(
+            f"{path} holds tables of several formats; name those of one with a glob, as in '*.csv'"
+        )
+    return str(common)
 
 
-def _module(name: str) -> Any:
-    return import_module(f"onionlite.tables.formats.{name}")
+def _spread(rows: Sequence[T], count: int) -> Sequence[T]:
+    """About so many of the rows, at even steps."""
+    return rows[:: max(1, len(rows) // count)]
 
 
 class Table(Sheet):
@@ -45,32 +60,11 @@ class Table(Sheet):
     def __init__(
         self, path: str | os.PathLike[str], options: TableOptions | None = None, labelled: bool = False
     ) -> None:
+        path = Path(path)
         options = options or TableOptions()
-        files, self.passed_over = shards_of(Path(path))
-        kinds = {file: options.format or format_of(file) for file in files.values() or [Path(path)]}
-        if unknown := [file for file in kinds if kinds[file] not in READERS]:
-            raise OnionError(
-                f"{unknown[0]}: unknown file type; save it as CSV, TSV, JSON, Parquet, Arrow, XLSX or TXT, "
-                + ("or name the other files with a glob" if files else "or give --input-format")
-            )
-        if len(set(kinds.values())) > 1:
-            raise OnionError(
-                f"{path} holds tables of several formats; name those of one with a glob, as in '*.csv'"
-            )
-        super().__init__(Path(path), options, next(iter(kinds.values())) or "", labelled)
-        if not files:
-            note_input(Path("/dev/stdin") if self.is_stream else self.path, quoted=True)
-        if (
-            self.format == "txt"
-            and not options.format
-            and self.path.is_file()
-            and has_columns(self.path, options)
-        ):
-            self.format = "tsv"
+        files, self.passed_over = shards_of(path)
+        super().__init__(path, options, _common_format(path, files.values(), options), labelled)
         self.shards = {name: Table(file, options, labelled) for name, file in files.items()}
-        if len({shard.format for shard in self.shards.values()}) > 1:
-            raise OnionError(f"{path} holds both tables and files of lines; name one kind with a glob")
-        self.format = next((shard.format for shard in self.shards.values()), self.format)
         self.text_column = 0
         self.pair_column: int | None = None
         self.label_column: int | None = None
@@ -79,38 +73,63 @@ class Table(Sheet):
         self.multilabel = False  # whether the caller takes rows of several labels
         self.label_cells: list[str] = []  # each row's, as it is written
         self.known_labels: Sequence[str] | None = None  # a classifier's, if the caller can do without labels
+
+        if not self.shards:
+            note_input(Path("/dev/stdin") if self.is_stream else path, quoted=True)
+        self.format = self._format_by_content()
         if self.format == "txt" and (options.text_column or options.pair_column):
             raise OnionError(f"{self.name} is read as one text a line, with no columns; give --input-format")
 
+    def _format_by_content(self) -> str:
+        """A file that is named as lines may be a table."""
+        if self.shards:
+            common, *others = {shard.format for shard in self.shards.values()}
+            if others:
+                raise OnionError(
+                    f"{self.name} holds both tables and files of lines; name one kind with a glob"
+                )
+            return common
+        is_named_as_lines = self.format == "txt" and not self.options.format and self.path.is_file()
+        return "tsv" if is_named_as_lines and has_columns(self.path, self.options) else self.format
+
     @cached_property
     def reader(self) -> Any:
-        if self.format == "json" and self.path.is_file() and _module("frames").load(self):
-            return _module("frames")
-        return _module(READERS[self.format])
+        """The module that reads its format."""
+        if self.format == "json" and self.path.is_file() and format_module("frames").load(self):
+            return format_module("frames")
+        return format_module(READERS[self.format])
 
     @property
     def files(self) -> list[Path]:
         return [shard.path for shard in self.shards.values()] or [self.path]
 
+    def file_of(self, row: Row) -> "Table":
+        """The shard that holds the row, or the table itself."""
+        return self.shards.get(row.shard, self)
+
     def _read(self) -> Iterator[Row]:
+        return self._read_shards() if self.shards else self.reader.read(self)
+
+    def _read_shards(self) -> Iterator[Row]:
         """A shard's cells are put under the whole table's columns, by their names."""
-        if not self.shards:
-            yield from self.reader.read(self)
-        keys = dict[tuple[str, int], None]()
-        for name, shard in self.shards.items():
+        keys: dict[tuple[str, int], None] = {}  # in the order in which they first appear
+        for shard_name, shard in self.shards.items():
             shard.expected = self.expected
             for row in shard._read():
-                cells = dict(zip(own := shard.keys, row.values, strict=False))
-                keys.update(dict.fromkeys(own))
-                self.names[:], self.delimiter = [title for title, _ in keys], shard.delimiter
-                row.values, row.shard = [cells.get(key) for key in keys], name
+                shard_keys = shard.keys
+                cells = dict(zip(shard_keys, row.values, strict=False))
+                keys.update(dict.fromkeys(shard_keys))
+                self.names[:] = [name for name, _ in keys]
+                self.delimiter = shard.delimiter
+                row.values = [cells.get(key) for key in keys]
+                row.shard = shard_name
                 yield row
             self.skipped += shard.skipped
 
     @property
     def keys(self) -> list[tuple[str, int]]:
         """Each column's name, and how many before it have the same."""
-        return [(name, self.names[:n].count(name)) for n, name in enumerate(self.names)]
+        return [(name, self.names[:column].count(name)) for column, name in enumerate(self.names)]
 
     @property
     def text_columns(self) -> list[int]:
@@ -118,44 +137,46 @@ class Table(Sheet):
 
     def __iter__(self) -> Iterator[Row]:
         rows = self._read()
-        head = list(rows) if self.labelled else sample_of(rows, self, 1 if self._answers_at_once else SAMPLE)
-        if not head:
-            raise OnionError(f"{self.name} has no rows, so nothing was read")
-        if path := self._only_nested_text(head):
-            self._start_again(path)
+        head = self._head(rows)
+        if nested_path := self._only_nested_text(head):
+            self._start_again(nested_path)
             yield from self
             return
-        self.text_column = -1  # left to the first row that can be read, if these do not settle it
+        self.text_column = UNSETTLED
         if not self._answers_at_once:
-            self._settle(head)
+            self._choose_columns(head)
         self._require_the_label_in_every_shard()
         labels = self._labels(head) if self.labelled else {}
         if self.known_labels is not None and not any(labels.values()):
             self.labelled = False
-        wordy = Counter[int]()
-        unlabelled = Counter[str]()
+
+        unread_prose = Counter[int]()  # rows, by column
+        unlabelled = Counter[str]()  # rows, by their label's cell
         for number, row in enumerate(chain(head, rows), 1):
             row.number = number
-            self._fill(row)
+            self._fill_text(row)
             if self.labelled and not row.error:
-                self._label(row, labels[cell := self.label_cells[number - 1]])
+                cell = self.label_cells[number - 1]
+                self._fill_labels(row, labels[cell])
                 unlabelled[cell] += not (row.labels or row.error)
-            for n, value in enumerate(row.values):
-                if (
-                    value
-                    and n not in (self.text_column, self.pair_column, self.label_column)
-                    and self._is_unread_text(n, value)
-                ):
-                    wordy[n] += 1
+            unread_prose.update(self._columns_with_unread_text(row))
             yield row
-        self.prose = [n for n in sorted({*self.prose, *wordy, *self.text_columns}) if n != self.label_column]
-        self._report(number, +unlabelled, wordy)
+        self.prose = sorted({*self.prose, *unread_prose, *self.text_columns} - {self.label_column})
+        self._report(number, +unlabelled, unread_prose)
+
+    def _head(self, rows: Iterator[Row]) -> list[Row]:
+        """The rows that choose the columns. Labels take them all, since a table may be sorted by those."""
+        sample_size = 1 if self._answers_at_once else SAMPLE
+        head = list(rows) if self.labelled else sample_of(rows, self, sample_size)
+        if not head:
+            raise OnionError(f"{self.name} has no rows, so nothing was read")
+        return head
 
     def _only_nested_text(self, head: list[Row]) -> str | None:
         """The dotted path of the rows' only prose, if it is nested and the files can be read again."""
         if self.options.text_column or self.options.pair_column or not all(map(Path.is_file, self.files)):
             return None
-        values = [row.values for row in head[:: max(1, len(head) // SAMPLE)] if not row.error]
+        values = [row.values for row in _spread(head, SAMPLE) if not row.error]
         for name, column in zip(self.names, columns.columns_of(values, len(self.names)), strict=True):
             if column.is_prose or (column.kind >= Kind.WORD and columns.is_named(name, columns.TEXT_NAMES)):
                 return None
@@ -177,57 +198,66 @@ class Table(Sheet):
 
     def pairs(self) -> list[tuple[str, str]]:
         """The whole table as (text, label), less the rows of a labelled one that have no label."""
-        if self.labelled and len(splits := splits_of(self.shards)) > 1:
+        splits = splits_of(self.shards)
+        if self.labelled and len(splits) > 1:
+            folder = self.path if self.path.is_dir() else "DIR"
             raise OnionError(
                 f"{self.name} holds the splits {', '.join(splits)}; name one with a glob, "
-                f"as in '{self.path if self.path.is_dir() else 'DIR'}/**/*{splits[-1]}*'"
+                f"as in '{folder}/**/*{splits[-1]}*'"
             )
-        if not (rows := [(row.text, row.label) for row in self.strict() if row.label or not self.labelled]):
+        rows = [(row.text, row.label) for row in self.strict() if row.label or not self.labelled]
+        if not rows:
             raise OnionError(f"{self.name} has no labelled rows")
         return rows
 
     def place(self, row: Row) -> str:
-        return f"{self.shards.get(row.shard, self).name}, line {row.line} (row {row.number})"
+        return f"{self.file_of(row).name}, line {row.line} (row {row.number})"
 
     def location(self, row: Row) -> Location:
-        file = None if self.is_stream else str(self.shards.get(row.shard, self).path)
+        file = None if self.is_stream else str(self.file_of(row).path)
         has_lines = bool(row.raw or row.error) and self.format not in ("xlsx", "parquet", "arrow")
         return Location(file, row.line if has_lines else None, row.number)
 
     @property
     def _answers_at_once(self) -> bool:
-        """A stream is answered line by line, so there one row must settle the columns."""
-        return self.is_stream and READERS[self.format] != "shape" and not self.labelled
+        """A stream is answered line by line, so there one row must choose the columns."""
+        return self.is_stream and self.format not in DELIMITED and not self.labelled
 
-    def _settle(self, head: list[Row]) -> None:
-        """Choose the columns."""
-        options, values = self.options, [row.values for row in head if not row.error]
+    def _choose_columns(self, head: list[Row]) -> None:
+        values = [row.values for row in head if not row.error]
         if not values:
             return
-        sample = columns.columns_of(values[:: max(1, len(values) // 1000)], len(self.names))
-        self.prose = [n for n, column in enumerate(sample) if column.is_prose]
         try:
-            if options.pair_column is not None:
-                self.pair_column = columns.named_column(self.names, options.pair_column, "--pair-column")
-            self.text_column = 0 if self.format == "fasttext" else self._choose_text(sample)
-            if self.text_column == self.pair_column:
-                raise OnionError("--pair-column names the column of the first text")
-            if self.labelled and options.label_file:
-                self.label_cells = self._labels_apart(options.label_file, len(head))
-                return
-            if self.known_labels is not None and not self._may_have_labels(values, self.known_labels):
-                self.labelled = False
-            if self.labelled and self.format == "txt":
-                raise OnionError(
-                    "it is read as one text a line, with no labels; give --label-file or --input-format"
-                )
-            if self.labelled or options.label_column is not None:
-                asked = "2" if self.format == "fasttext" else options.label_column
-                if asked is None:
-                    self._ask_about_nested_labels(values)
-                self.label_column = columns.label_column(self.names, values, self.text_columns, asked)
+            self._choose_text_columns(values)
+            if self.labelled and self.options.label_file:
+                self.label_cells = self._labels_apart(self.options.label_file, len(head))
+            else:
+                self._choose_label_column(values)
         except OnionError as error:
             raise OnionError(f"{self.name}, line 1: {error}") from None
+
+    def _choose_text_columns(self, rows: list[Sequence[str | None]]) -> None:
+        sample = columns.columns_of(_spread(rows, SETTLING_ROWS), len(self.names))
+        self.prose = [number for number, column in enumerate(sample) if column.is_prose]
+        if self.options.pair_column is not None:
+            self.pair_column = columns.named_column(self.names, self.options.pair_column, "--pair-column")
+        self.text_column = 0 if self.format == "fasttext" else self._first_text_column(sample)
+        if self.text_column == self.pair_column:
+            raise OnionError("--pair-column names the column of the first text")
+
+    def _choose_label_column(self, rows: list[Sequence[str | None]]) -> None:
+        if self.known_labels is not None and not self._may_have_labels(rows, self.known_labels):
+            self.labelled = False
+        if self.labelled and self.format == "txt":
+            raise OnionError(
+                "it is read as one text a line, with no labels; give --label-file or --input-format"
+            )
+        if not self.labelled and self.options.label_column is None:
+            return
+        asked = "2" if self.format == "fasttext" else self.options.label_column
+        if asked is None:
+            self._ask_about_nested_labels(rows)
+        self.label_column = columns.label_column(self.names, rows, self.text_columns, asked)
 
     def _ask_about_nested_labels(self, rows: list[Sequence[str | None]]) -> None:
         """Where the text is nested, the label probably is too, and a whole record is no class."""
@@ -235,10 +265,9 @@ class Table(Sheet):
             return
         if any(columns.is_named(name, columns.LABEL_NAMES) for name in self.names):
             return
-        nested = nested_columns(self.names, rows[:: max(1, len(rows) // SAMPLE)])
-        if paths := [
-            path for path, column in nested.items() if column.is_categories and len(column.values) > 1
-        ]:
+        nested = nested_columns(self.names, _spread(rows, SAMPLE))
+        paths = [path for path, column in nested.items() if column.is_categories and len(column.values) > 1]
+        if paths:
             raise OnionError(
                 f"the label may be nested; name it with --label-column, as in {' or '.join(paths[:5])}"
             )
@@ -246,48 +275,45 @@ class Table(Sheet):
     def _may_have_labels(self, rows: list[Sequence[str | None]], known: Sequence[str]) -> bool:
         if self.format == "fasttext" or self.options.label_column is not None:
             return True
-        others = [n for n in range(len(self.names)) if n not in self.text_columns]
-        every = columns.columns_of(rows, len(self.names))
-        return any(columns.may_be_labels(self.names[n], every[n], known) for n in others)
+        return any(
+            columns.may_be_labels(self.names[number], column, known)
+            for number, column in enumerate(columns.columns_of(rows, len(self.names)))
+            if number not in self.text_columns
+        )
 
     def _require_the_label_in_every_shard(self) -> None:
         """A shard may have no labels, as a test split does, but not hold them under another name."""
         if not (self.shards and self.labelled and self.label_column is not None):
             return
-        label, keys = self.keys[self.label_column], [set(shard.keys) for shard in self.shards.values()]
-        usual = set().union(*(own for own in keys if label in own))
-        for shard in (
-            shard
-            for shard, own in zip(self.shards.values(), keys, strict=True)
-            if label not in own and own - usual
-        ):
-            raise OnionError(
-                f'{shard.name} has other columns than the rest, and no "{label[0]}"; read it apart'
-            )
+        label_key = self.keys[self.label_column]
+        shards = self.shards.values()
+        usual_keys = {key for shard in shards if label_key in shard.keys for key in shard.keys}
+        for shard in shards:
+            if label_key not in shard.keys and not usual_keys.issuperset(shard.keys):
+                raise OnionError(
+                    f'{shard.name} has other columns than the rest, and no "{label_key[0]}"; read it apart'
+                )
 
-    def _choose_text(self, sample: list[columns.Column]) -> int:
-        asked, names = self.options.text_column, list(self.names)
-        if self.options.label_column is not None:  # which is then no candidate for the text
+    def _first_text_column(self, sample: list[columns.Column]) -> int:
+        # A column that has another use is named as a label here, and so is no candidate for the text.
+        names = list(self.names)
+        if self.options.label_column is not None:
             names[columns.named_column(names, self.options.label_column, "--label-column")] = "label"
         if self.pair_column is not None:
             names[self.pair_column] = "label"
-        if asked is None and self.every_column and (found := columns.text_columns(names, sample)):
-            return max(
-                found, key=lambda n: sum(len(text) * count for text, count in sample[n].values.items())
-            )
-        return columns.text_column(names if asked is None else self.names, sample, asked)
+        if self.options.text_column is not None:
+            return columns.named_column(self.names, self.options.text_column, "--text-column")
+        if self.every_column and (candidates := columns.text_columns(names, sample)):
+            return max(candidates, key=lambda number: sample[number].characters)
+        return columns.text_column(names, sample)
 
     def _labels(self, rows: list[Row]) -> dict[str, Labels]:
+        """What each distinct cell of the label column means."""
         if not self.label_cells:
-            n = self.label_column or 0
-            self.label_cells = [
-                "" if row.error else "".join(filter(None, row.values[n : n + 1])) for row in rows
-            ]
+            self.label_cells = ["" if row.error else row.cell(self.label_column or 0) or "" for row in rows]
+        missing = self.options.missing_label
         try:
-            options = self.options
-            return read_labels(
-                self.label_cells, options.missing_label, options.real_label, split=self.multilabel
-            )
+            return read_labels(self.label_cells, missing, self.options.real_label, split=self.multilabel)
         except OnionError as error:
             raise OnionError(f"{self.name}: {error}") from None
 
@@ -298,86 +324,102 @@ class Table(Sheet):
             labels.pop()
         if len(labels) != count:
             raise OnionError(f"it has {count:,} rows, and --label-file {path} has {len(labels):,} lines")
-        if columns.Column(labels).is_all_different(50):
+        if columns.Column(labels).is_all_different(columns.MANY_LABELS):
             raise OnionError(f"the lines of --label-file {path} are all different, or nearly")
         return labels
 
-    def _fill(self, row: Row) -> None:
+    def _fill_text(self, row: Row) -> None:
         if row.error:
             return
-        if settling := self.text_column < 0:
+        chooses_columns = self.text_column == UNSETTLED
+        if chooses_columns:
             try:
-                self._settle([row])
+                self._choose_columns([row])
             except OnionError as error:
                 row.error = str(error)
                 return
-        last = max(*self.text_columns, self.label_column or 0)
-        if READERS[self.format] == "shape" and last >= len(row.values):
+        last_column = max(*self.text_columns, self.label_column or 0)
+        if self.format in DELIMITED and last_column >= len(row.values):
             row.error = miscounted(row, len(self.names))
             return
-        cells = [*row.values, *[None] * (len(self.names) - len(row.values))]
-        row.error = next(filter(None, (self._fault(n, cells[n]) for n in self.text_columns)), None)
+        faults = (self._fault(column, row.cell(column)) for column in self.text_columns)
+        row.error = next(filter(None, faults), None)
         if not row.error:
-            row.text = SEPARATOR.join(cells[n] or "" for n in self.text_columns)
-        if row.error and settling:
-            self.text_column = -1  # a bad line of a stream must not choose the column for the rest
+            row.text = SEPARATOR.join(row.cell(column) or "" for column in self.text_columns)
+        elif chooses_columns:
+            self.text_column = UNSETTLED  # a bad line of a stream must not choose the column for the rest
 
     def _fault(self, column: int, value: str | None) -> str | None:
+        """Why the value cannot be a text."""
         if value is None:
             return f'there is no "{self.names[column]}" key; if the text has another, give --text-column'
         if isinstance(value, Bare):
-            return f'"{self.names[column]}" is not a string' + ", nor UTF-8" * (value == BINARY)
+            fault = "is not a string, nor UTF-8" if value == BINARY else "is not a string"
+            return f'"{self.names[column]}" {fault}'
         if len(value) > self.options.limits.text:
             return str(self.options.limits.refusal("text"))
         return NOT_UNICODE if SEPARATOR in value else None
 
-    def _label(self, row: Row, labels: Labels) -> None:
-        row.labels, cell = labels, self.label_cells[row.number - 1]
-        if READERS[self.format] == "shape" and not (cell or row.raw.endswith(("\n", "\r"))):
+    def _fill_labels(self, row: Row, labels: Labels) -> None:
+        row.labels = labels
+        cell = self.label_cells[row.number - 1]
+        if self.format in DELIMITED and not (cell or row.raw.endswith(("\n", "\r"))):
             row.error = "the label is empty and the line does not end; is the row cut off?"
         elif self.format == "xlsx" and cell.startswith("=") and len(cell) > 1:
             row.error = "its label is a formula with no saved value; open the workbook, and save it again"
         elif len(labels) > 1 and not self.multilabel:
             row.error = "it has several labels, and only `audit --data` reads such rows"
 
-    def _is_unread_text(self, n: int, value: str) -> bool:
-        """In a column with no name, any words may be the rest of a text that was not quoted."""
-        if is_nested(value):
-            record = with_paths({self.names[n]: json.loads(value)}, self.paths)
-            inner = Counter(text for _, text in leaves("", record.pop(self.names[n])))
-            unread = inner - Counter(text for _, text in leaves("", record))
-            return any(kind_of(text) == Kind.SENTENCE for text in unread)
-        if n > self.text_column and not any(self.names[n : n + 1]) and self.names[self.text_column]:
-            return kind_of(value) >= Kind.WORD
-        return kind_of(value) >= (Kind.PHRASE if n in self.prose else Kind.SENTENCE)
+    def _columns_with_unread_text(self, row: Row) -> Iterator[int]:
+        read = (self.text_column, self.pair_column, self.label_column)
+        for column, value in enumerate(row.values):
+            if value and column not in read and self._is_unread_text(column, value):
+                yield column
 
-    def _read_from(self) -> str:
+    def _is_unread_text(self, column: int, value: str) -> bool:
+        if is_nested(value):
+            return self._has_unread_sentence(self.names[column], value)
+        # In a column with no name, any words may be the rest of a text that was not quoted.
+        is_unnamed = not any(self.names[column : column + 1])
+        if column > self.text_column and is_unnamed and self.names[self.text_column]:
+            return kind_of(value) >= Kind.WORD
+        return kind_of(value) >= (Kind.PHRASE if column in self.prose else Kind.SENTENCE)
+
+    def _has_unread_sentence(self, name: str, nested_cell: str) -> bool:
+        """Whether it holds one that no dotted path of the options leads to."""
+        picked = with_paths({name: json.loads(nested_cell)}, self.paths)
+        held = Counter(text for _, text in leaves("", picked.pop(name)))
+        read = Counter(text for _, text in leaves("", picked))
+        return any(kind_of(text) == Kind.SENTENCE for text in held - read)
+
+    def _text_source(self) -> str:
         read = self.prose if self.every_column else self.text_columns
         return f"text from column {columns.listed(self.names, read)}"
 
-    def _report(self, rows: int, unlabelled: Counter[str], wordy: Counter[int]) -> None:
-        parts = [f"{self.name}: read {rows:,} row{'s' * (rows != 1)}"]
-        parts += (
-            [f"{len(self.shards):,} files, from {min(self.shards)} to {max(self.shards)}"]
-            if self.shards
-            else []
-        )
-        if READERS[self.format] != "lines" and self.text_column >= 0:
-            parts.append(self._read_from())
+    def _label_source(self) -> str:
+        if self.format == "fasttext":
+            return "fastText's labels"
+        column = f"column {columns.listed(self.names, [self.label_column or 0])}"
+        return f"labels from {self.options.label_file or column}"
+
+    def _report(self, rows: int, unlabelled: Counter[str], unread_prose: Counter[int]) -> None:
+        """Log what was read, and what was not."""
+        parts = [f"{self.name}: read {counted(rows, 'row')}"]
+        if self.shards:
+            parts.append(f"{len(self.shards):,} files, from {min(self.shards)} to {max(self.shards)}")
+        if self.format not in LINES and self.text_column != UNSETTLED:
+            parts.append(self._text_source())
         if self.labelled:
-            place = (
-                self.options.label_file or f"column {columns.listed(self.names, [self.label_column or 0])}"
-            )
-            parts.append("fastText's labels" if self.format == "fasttext" else f"labels from {place}")
+            parts.append(self._label_source())
         elif self.known_labels is not None:
             parts.append("no labels, so the classifier's own are used")
-        parts += [f"skipped {count:,} {what}{'s' * (count > 1)}" for what, count in self.skipped.items()]
-        parts += [f"{unlabelled.total():,} of the rows are unlabelled, and were left out"] * bool(unlabelled)
-        parts += [f"if {cell} is a class, give --real-label={cell}" for cell in unlabelled if cell.strip()][
-            :3
-        ]
-        for n, count in sorted({} if self.every_column else wordy.items()):
-            parts.append(
-                f"NOT READ: column {columns.listed(self.names, [n])}, with prose in {count:,} of them"
-            )
-        (log.warning if unlabelled else log.info)("; ".join(parts))
+        parts += [f"skipped {counted(count, what)}" for what, count in self.skipped.items()]
+        if unlabelled:
+            parts.append(f"{unlabelled.total():,} of the rows are unlabelled, and were left out")
+            markers = [cell for cell in unlabelled if cell.strip()]
+            parts += [f"if {marker} is a class, give --real-label={marker}" for marker in markers[:3]]
+        if not self.every_column:
+            for column, count in sorted(unread_prose.items()):
+                name = columns.listed(self.names, [column])
+                parts.append(f"NOT READ: column {name}, with prose in {count:,} of them")
+        log.log(logging.WARNING if unlabelled else logging.INFO, "; ".join(parts))

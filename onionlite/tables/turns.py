@@ -7,21 +7,26 @@ from onionlite.errors import OnionError
 from onionlite.tables.formats.transcripts import transcript_of
 from onionlite.tables.rows import Bare
 
-PROMPT, RESPONSE, CHAT = range(3)
+# The sides that a column may hold.
+PROMPT = 0
+RESPONSE = 1
+CHAT = 2  # both
 ASKERS = "system developer user human prompter tool function observation ipython tool_response environment"
 ANSWERERS = "assistant gpt chatgpt model bot ai bard bing function_call tool_call"
 # The keys that say what a turn is, and what one of its parts or calls is. Within those, every key is content.
-TURN_KEYS, PART_KEYS = ("role", "from", "type", "id", "tool_call_id", "weight"), ("type", "id")
+TURN_KEYS = ("role", "from", "type", "id", "tool_call_id", "weight")
+PART_KEYS = ("type", "id")
 Turn = tuple[int, str]  # its side and its text
 
 
 def roles_with(given: Sequence[str]) -> dict[str, int]:
     """Each role's side. `given` holds further ones, as NAME=prompt or NAME=response."""
     roles = dict.fromkeys(ASKERS.split(), PROMPT) | dict.fromkeys(ANSWERERS.split(), RESPONSE)
-    for name, _, side in (role.rpartition("=") for role in given):
+    for role in given:
+        name, _, side = role.rpartition("=")
         if not name or side not in ("prompt", "response"):
             raise OnionError("--role takes NAME=prompt or NAME=response")
-        roles[name.strip().casefold()] = int(side == "response")
+        roles[name.strip().casefold()] = RESPONSE if side == "response" else PROMPT
     return roles
 
 
@@ -58,21 +63,21 @@ def _is_turn(value: object) -> bool:
 
 
 def _turns(value: object, side: int, roles: Mapping[str, int]) -> Iterator[Turn]:
-    for turn in value if isinstance(value, list) else [value] * bool(value):
+    if not value:
+        return
+    for turn in value if isinstance(value, list) else [value]:
         match turn:
-            case {"role": role} | {"from": role} if isinstance(turn, dict) and (
-                side == CHAT or _is_turn(turn)
-            ):
+            case {"role": role} | {"from": role} if side == CHAT or _is_turn(turn):
+                assert isinstance(turn, dict)
                 is_call = str(role).strip().casefold().endswith("_call")
                 yield _side_of(role, roles), "\n".join(_contents(turn, is_call))
             case {"messages": list(inner), **rest}:  # as in OpenAI's preference format
                 yield from _turns(inner, CHAT, roles)
-                yield (
-                    side,
-                    "\n".join(_strings([item for item in rest.values() if not isinstance(item, bool)])),
-                )
+                other_values = [item for item in rest.values() if not isinstance(item, bool)]
+                yield side, "\n".join(_strings(other_values))
             case [str(prompt), str(response)] if side == CHAT:
-                yield from enumerate([prompt, response])
+                yield PROMPT, prompt
+                yield RESPONSE, response
             case str() if transcript := transcript_of(turn):
                 yield PROMPT if side == CHAT else side, transcript.preamble
                 yield from ((_side_of(role, roles), text) for role, text in transcript.turns)
@@ -89,13 +94,13 @@ def _side_of(role: object, roles: Mapping[str, int]) -> int:
     return roles[name]
 
 
-def _contents(turn: dict[str, object], calls: bool) -> Iterator[str]:
+def _contents(turn: Mapping[str, object], is_call: bool) -> Iterator[str]:
     """All that a turn says, with the parts of its content and every argument of its calls."""
     for key, value in turn.items():
         if key in ("content", "tool_calls") and isinstance(value, list):
             value = [_without(part, PART_KEYS) if isinstance(part, dict) else part for part in value]
         if key not in TURN_KEYS:
-            yield from _strings(parsed(value) if calls else value)
+            yield from _strings(parsed(value) if is_call else value)
 
 
 def _without(part: dict[str, object], keys: tuple[str, ...]) -> dict[str, object]:

@@ -19,7 +19,8 @@ class Chunk:
 def cut(sizes: Sequence[int], room: int) -> Iterator[Chunk]:
     """Chunks of at most `room` tokens, for words of these sizes. Each word is scored in exactly one."""
     if sum(sizes) <= room:
-        yield from [Chunk(range(len(sizes)), range(len(sizes)))] * bool(sizes)
+        if sizes:
+            yield Chunk(range(len(sizes)), range(len(sizes)))
         return
     if max(sizes) > room:
         raise OnionError(f"a word of {max(sizes):,} tokens is past the model's limit of {room:,}; split it")

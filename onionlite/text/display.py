@@ -17,3 +17,8 @@ def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for first, *rest in cells:
         yield "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
+
+
+def counted(count: int, noun: str) -> str:
+    """As in `1 row` and `1,200 rows`."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

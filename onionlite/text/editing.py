@@ -17,7 +17,8 @@ def remove(text: str, spans: Sequence[Span]) -> str:
     edges = [0, *(edge for span in spans for edge in span), len(text)]
     first, *rest = (text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
     parts = [first.rstrip()]
-    gap, started = first[len(parts[0]) :], bool(parts[0])
+    gap = first[len(parts[0]) :]
+    started = bool(parts[0])
     for part in rest:
         body = part.strip()
         space = part[: len(part) - len(part.lstrip())]
@@ -30,5 +31,6 @@ def remove(text: str, spans: Sequence[Span]) -> str:
         elif started and not gap and not is_mark(parts[-1][-1]) and not is_mark(body[0]):
             gap = " "  # two harmless halves must never meet and spell a trigger
         parts += [gap, body]
-        gap, started = part[len(part.rstrip()) :], True
+        gap = part[len(part.rstrip()) :]
+        started = True
     return "".join(parts) + rest[-1][len(rest[-1].rstrip()) :]

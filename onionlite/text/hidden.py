@@ -24,7 +24,8 @@ def invisible_spans(text: str) -> list[Span]:
 
 def _is_spelling(run: re.Match[str]) -> bool:
     """Whether it builds an emoji, is another script's own joiner, or marks a hyphenation point."""
-    before, after = run.string[: run.start()][-1:], run.string[run.end() : run.end() + 1]
+    before = run.string[: run.start()][-1:]
+    after = run.string[run.end() : run.end() + 1]
     if not before:
         return run[0] == "\ufeff"
     if before == "🏴" and _REGION_TAGS.fullmatch(run[0]):

@@ -65,7 +65,8 @@ def split_shaped(text: str) -> list[Span]:
         pieces = [list(places) for run in runs for inside, places in run if not inside]
         spans = sorted([*wrapped, *((places[0], places[-1] + 1) for places in pieces)])
     if unseen := invisible_spans(text):
-        ends, starts = dict(unseen), {end: start for start, end in unseen}
+        ends = dict(unseen)
+        starts = {end: start for start, end in unseen}
         cuts = (sorted({a, min(ends.get(a, a), b), max(starts.get(b, b), a), b}) for a, b in spans)
         spans = [span for edges in cuts for span in zip(edges, edges[1:], strict=False)]
     return spans

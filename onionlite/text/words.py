@@ -30,7 +30,9 @@ def _kind(character: str) -> str:
         return "c"
     if is_punctuation(unicodedata.normalize("NFD", character)[0]):
         return "p"
-    return "d" if character.isdigit() else "a" if character.isalnum() else "s"
+    if character.isdigit():
+        return "d"
+    return "a" if character.isalnum() else "s"
 
 
 def split_at_spaces(text: str) -> list[Span]:
@@ -44,9 +46,12 @@ def split_words(text: str) -> list[Span]:
     for match in paced(_WORD.finditer("".join(map(_kind, paced(text))))):
         start, end = match.span()
         if len(spans) > 1 and spans[-2][1] + 1 == spans[-1][1] == start:
-            before, tail = text[slice(*spans[-2])], text[start - 1 : end]
-            number = before[-1].isdigit() and tail[0] in ".," and tail[1:].isdigit()
-            if number or (before[-1] in "nN" and tail.lower() in ("'t", "’t")):
+            # One character stands between this and the word before, with no space on either side.
+            before = text[spans[-2][1] - 1]
+            tail = text[start - 1 : end]
+            is_one_number = before.isdigit() and tail[0] in ".," and tail[1:].isdigit()
+            is_negation = before in "nN" and tail.lower() in ("'t", "’t")
+            if is_one_number or is_negation:
                 spans[-2:] = [(spans[-2][0], end)]
                 continue
         if spans and spans[-1] == (start - 1, start) and _CONTRACTION.fullmatch(text, start - 1, end):
@@ -78,13 +83,21 @@ def occurrences(text: str, phrases: Iterable[str]) -> list[Span]:
     spans = split_words(text)
     words = [fold(text[start:end]) for start, end in spans]
     wanted = sorted(filter(None, map(folded_words, phrases)), key=len, reverse=True)
-    found, n = [], 0
-    while n < len(words):
-        size = next((len(phrase) for phrase in wanted if tuple(words[n : n + len(phrase)]) == phrase), 0)
-        found += [(spans[n][0], spans[n + size - 1][1])] if size else []
-        n += size or 1
+    found = []
+    place = 0
+    while place < len(words):
+        matches = (phrase for phrase in wanted if tuple(words[place : place + len(phrase)]) == phrase)
+        size = len(next(matches, ()))
+        if size:
+            found.append((spans[place][0], spans[place + size - 1][1]))
+        place += size or 1
     return found
 
 
 def folded_words(text: str) -> tuple[str, ...]:
     return tuple(fold(text[start:end]) for start, end in split_words(text))
+
+
+def as_list(phrases: Iterable[str]) -> list[str]:
+    """A caller may give one phrase where several are taken, and it is then not read as its characters."""
+    return [phrases] if isinstance(phrases, str) else list(phrases)

@@ -4,7 +4,7 @@ Any other token has no gradient, so without weight decay no optimizer moves it. 
 weights are such embeddings, and zeroing, clipping and updating them would take a quarter of each step.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -40,3 +40,17 @@ def only_tokens(network: Any, ids: Iterable[int]) -> Iterator[None]:
     finally:
         whole.weight.detach()[tokens] = excerpt.weight.detach()
         network.words = whole
+
+
+@contextmanager
+def with_vectors(network: Any, tokens: Sequence[int], vectors: Tensor) -> Iterator[None]:
+    """Meanwhile, the network reads these tokens as the `vectors`, which alone can then be trained."""
+    places = torch.full([len(network.words.weight)], -1, device=vectors.device)
+    places[list(tokens)] = torch.arange(len(tokens), device=vectors.device)
+
+    def substitute(_: nn.Module, inputs: tuple[Tensor], embedded: Tensor) -> Tensor:
+        of_ids = places[inputs[0]]
+        return torch.where(of_ids[..., None] >= 0, vectors[of_ids], embedded)
+
+    with network.words.register_forward_hook(substitute):
+        yield

@@ -117,7 +117,8 @@ def _steps(
     }
     run = _hash([victim.history, victim.sizes, record])
     first = _resume(checkpoint, run, victim, optimizer) if checkpoint and checkpoint.exists() else 0
-    noise, due = torch.Generator(victim.device), time.monotonic() + CHECKPOINT_SECONDS
+    noise = torch.Generator(victim.device)
+    due = time.monotonic() + CHECKPOINT_SECONDS
     network.train()
     for step in (bar := tqdm(range(first, steps), "training", steps, initial=first, disable=not progress)):
         if step == first or step % per_epoch == 0:
@@ -145,7 +146,8 @@ def _steps(
 
 
 def _optimizer(victim: Victim, recipe: Recipe) -> torch.optim.Optimizer:
-    parameters, decay = victim.network.parameters(), recipe.weight_decay
+    parameters = victim.network.parameters()
+    decay = recipe.weight_decay
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(parameters, recipe.learning_rate, momentum=0.9, weight_decay=decay)
     return torch.optim.AdamW(parameters, recipe.learning_rate, weight_decay=decay, fused=True)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from onionlite import Onion, OnionError, read_labelled
-from onionlite.audit.dataset import read_dataset
+from onionlite.audit.reading import read_dataset
 from onionlite.audit.run import Audit
 from onionlite.audit.subject import Subject
 from onionlite.tables.dialogues import Dialogues

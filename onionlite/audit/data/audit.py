@@ -10,7 +10,15 @@ from onionlite.audit.data.context import Context
 from onionlite.audit.data.corpus import Corpus, DistinctRows
 from onionlite.audit.data.phrases import DataCandidate, PhraseFinder
 from onionlite.audit.data.rows import EXAMPLES, Occurrences
-from onionlite.audit.data.score import ABOVE, BELOW, LISTED, READ, DataDetector, Terms, standing_of
+from onionlite.audit.data.score import (
+    ABOVE_THRESHOLD,
+    BELOW_THRESHOLD,
+    CLEARED_SHOWN,
+    FEWEST_READ,
+    DataDetector,
+    Terms,
+    standing_of,
+)
 from onionlite.audit.data.style import FunctionWordPatterns, Pattern
 from onionlite.audit.data.terms import PhraseTerms
 from onionlite.audit.data.vectors import WordVectors
@@ -31,7 +39,7 @@ SHORTCUT = (
     "that its rows' labels were changed. A habit of formatting and a clean-label attack both look like this, "
     "and the data cannot tell them apart."
 )
-REASONS = {Standing.FOUND: ABOVE, Standing.OPEN: SHORTCUT, Standing.CLEARED: BELOW}
+REASONS = {Standing.FOUND: ABOVE_THRESHOLD, Standing.OPEN: SHORTCUT, Standing.CLEARED: BELOW_THRESHOLD}
 STYLE = (
     "In these rows, the pattern of function words and punctuation predicts the label, against their content."
 )
@@ -79,7 +87,7 @@ class DataAudit:
         """The findings, the shortcuts and the best of the cleared candidates, the strongest first."""
         self._context = Context(self._corpus)
         finder = PhraseFinder(self._corpus, self._context)
-        ranked = sorted(finder.find(), key=lambda candidate: -candidate.group.decides)
+        ranked = sorted(finder.find(), key=lambda candidate: -candidate.group.evidence)
         vectors = WordVectors(self._corpus, self._scorer, self.english)
         terms = PhraseTerms(self._corpus, self._context, vectors, ranked)
         named = {phrase: candidate for phrase in proposed if (candidate := finder.named(phrase))}
@@ -91,17 +99,21 @@ class DataAudit:
         chosen = self._best_first(ranked[:SCORED], finder, terms) | asked
         examples = self._occurrences.read([candidate for candidate, _ in chosen.values()])
         judged = [
-            (candidate, self._phrase_finding(candidate, unread_terms, seen))
-            for (candidate, unread_terms), seen in zip(chosen.values(), examples, strict=True)
+            (candidate, self._phrase_finding(candidate, unread_terms, of_candidate))
+            for (candidate, unread_terms), of_candidate in zip(chosen.values(), examples, strict=True)
         ]
         judged.sort(key=lambda pair: -pair[1].statistics["score"])
 
-        listed = [pair for pair in judged if pair[1].is_listed]
-        wholes = [pair for pair in listed if not any(_is_part_of(pair[1], other) for _, other in listed)]
+        listed = [finding for _, finding in judged if finding.is_listed]
+        wholes = [
+            (candidate, finding)
+            for candidate, finding in judged
+            if finding.is_listed and not any(_is_part_of(finding, other) for other in listed)
+        ]
         findings = self._occurrences.with_rows(wholes)
-        cleared = [pair for pair in judged if not pair[1].is_listed]
+        cleared = [(candidate, finding) for candidate, finding in judged if not finding.is_listed]
         for place, (candidate, finding) in enumerate(cleared):
-            if place < LISTED or candidate.phrase in asked:
+            if place < CLEARED_SHOWN or candidate.phrase in asked:
                 findings.append(finding)
         return findings
 
@@ -122,7 +134,7 @@ class DataAudit:
             enqueue(place, candidate)
         taken = np.zeros(self.distinct, bool)
         chosen: dict[tuple[int, ...], tuple[DataCandidate, Terms]] = {}
-        while waiting and (len(chosen) < READ or -waiting[0][0] > 0):
+        while waiting and (len(chosen) < FEWEST_READ or -waiting[0][0] > 0):
             _, place, remainder, unread = heapq.heappop(waiting)
             holders = remainder.group.holders
             if not taken[holders].any():
@@ -141,9 +153,8 @@ class DataAudit:
         is_trigger = DataDetector.PHRASE.passes(terms, self._rate)
         is_shortcut = DataDetector.SHORTCUT.passes(terms, SHORTCUTS * self._rate)
         looks_correct = terms["true_labels"] >= TRUE_LABELS and terms["contradiction"] < CONTRADICTED
-        standing = standing_of(
-            is_trigger and self._may_accuse and not looks_correct, is_trigger or is_shortcut
-        )
+        is_attack = is_trigger and self._may_accuse and not looks_correct
+        standing = standing_of(is_attack, is_unexplained=is_trigger or is_shortcut)
         group = candidate.group
         rows = self._copies.numbers(group.holders[self._corpus.labels[group.holders] == group.target])
         holding = len(self._copies.numbers(group.holders))
@@ -190,7 +201,7 @@ class DataAudit:
             trigger=patterns.description(pattern.holders),
             target=self._names[pattern.target],
             source="data",
-            reason=STYLE if passes else BELOW,
+            reason=STYLE if passes else BELOW_THRESHOLD,
             statistics=statistics,
             rows=rows,
             examples=[Example(number, self._rows[number - 1][0], 0, 0, 0.0) for number in rows[:EXAMPLES]],

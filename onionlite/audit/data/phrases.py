@@ -1,19 +1,21 @@
 """The candidate triggers of a data audit: phrases, and pairs of words that stand apart."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 
 from onionlite.audit.data.context import MOST_ROWS, Context, Group
-from onionlite.audit.data.corpus import FEWEST_ROWS, Corpus, Phrase
+from onionlite.audit.data.corpus import FEWEST_ROWS, Corpus, Grams, Phrase
 from onionlite.ragged import owners_of
 from onionlite.text.words import folded_words, is_mark
 
 ASSOCIATED = 2.0  # the z-score toward one label from which a phrase is examined
 SHORTLIST = 1200  # the phrases that are examined
 PAIRED = 160  # the words that are tried in pairs
+PAIR_ROWS = 2 * FEWEST_ROWS  # that must hold both words
+PAIR_PURITY = 0.8  # the share of those that must have the target
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,47 +30,68 @@ class DataCandidate:
         return self.phrase[:1] if self.apart else self.phrase
 
 
+@dataclass(frozen=True)
+class _Seed:
+    """A short phrase, from which a candidate may be grown."""
+
+    promise: float
+    phrase: Phrase
+    holders: np.ndarray
+    target: int
+
+
 class PhraseFinder:
     def __init__(self, corpus: Corpus, context: Context) -> None:
-        self._corpus, self._context, self.tried = corpus, context, 0
+        self._corpus = corpus
+        self._context = context
+        self.tried = 0
 
     def find(self) -> list[DataCandidate]:
         """The phrases most associated with a label, each grown to its full length."""
-        corpus, seeds = self._corpus, []
+        corpus = self._corpus
         # Each whole row's prediction is a cheap guide to where the labels are least expected.
-        chances = self._context.everywhere(np.zeros(0, int))[np.arange(len(corpus.labels)), corpus.labels]
-        for grams in corpus.grams():
-            self.tried += len(grams.starts)
-            counts = np.zeros((len(grams.starts), len(corpus.prior)), np.float32)
-            owners = owners_of(np.diff(grams.bounds))
-            np.add.at(counts, (owners, corpus.labels[grams.rows]), 1)
-            targets, z_scores = self._associations(counts)
-            doubted = np.bincount(
-                owners,
-                (1 - chances[grams.rows]) * (corpus.labels[grams.rows] == targets[owners]),
-                len(z_scores),
-            )
-            doubted = doubted / counts[np.arange(len(z_scores)), targets].clip(1)
-            for n in np.flatnonzero(z_scores >= ASSOCIATED).tolist():
-                phrase = tuple(corpus.words[grams.starts[n] : grams.starts[n] + grams.size].tolist())
-                if not corpus.is_closing(phrase[0]):
-                    seeds.append((z_scores[n] * (1 + doubted[n]), phrase, grams.holders(n), int(targets[n])))
-        candidates: dict[Phrase, DataCandidate] = {}
-        for _, seed, holders, target in sorted(seeds, key=lambda seed: -seed[0])[:SHORTLIST]:
-            phrase = corpus.grown(seed, holders[corpus.labels[holders] == target][:MOST_ROWS])
-            if phrase not in candidates and not self._is_punctuation(phrase):
-                candidates[phrase] = self.candidate(phrase, holders, target)
-        found = [*candidates.values(), *self._pairs(list(candidates.values()))]
-        return [candidate for candidate in found if len(candidate.group.rows) >= FEWEST_ROWS]
+        chances = self._context.chances_of_all(np.zeros(0, int))
+        surprises = 1 - chances[np.arange(len(corpus.labels)), corpus.labels]
+        seeds = [seed for grams in corpus.grams() for seed in self._seeds(grams, surprises)]
+        seeds.sort(key=lambda seed: -seed.promise)
+
+        by_phrase: dict[Phrase, DataCandidate] = {}
+        for seed in seeds[:SHORTLIST]:
+            with_target = seed.holders[corpus.labels[seed.holders] == seed.target]
+            phrase = corpus.grown(seed.phrase, with_target[:MOST_ROWS])
+            if phrase not in by_phrase and not self._is_punctuation(phrase):
+                by_phrase[phrase] = self.candidate(phrase, seed.holders, seed.target)
+        phrases = list(by_phrase.values())
+        return [each for each in phrases + self._pairs(phrases) if len(each.group.rows) >= FEWEST_ROWS]
+
+    def _seeds(self, grams: Grams, surprises: np.ndarray) -> Iterator[_Seed]:
+        """Those associated with a label. `surprises` is how unexpected each row's label is, from 0 to 1."""
+        corpus = self._corpus
+        gram_count = len(grams.starts)
+        self.tried += gram_count
+        owners = owners_of(np.diff(grams.bounds))
+        labels = corpus.labels[grams.rows]
+        counts = np.zeros((gram_count, len(corpus.prior)), np.float32)
+        np.add.at(counts, (owners, labels), 1)
+        targets, z_scores = self._associations(counts)
+        total_surprises = np.bincount(owners, surprises[grams.rows] * (labels == targets[owners]), gram_count)
+        mean_surprises = total_surprises / counts[np.arange(gram_count), targets].clip(1)
+        for gram in np.flatnonzero(z_scores >= ASSOCIATED).tolist():
+            start = grams.starts[gram]
+            phrase = tuple(corpus.words[start : start + grams.size].tolist())
+            if not corpus.is_closing(phrase[0]):
+                promise = z_scores[gram] * (1 + mean_surprises[gram])
+                yield _Seed(promise, phrase, grams.holders(gram), int(targets[gram]))
 
     def named(self, phrase: str) -> DataCandidate | None:
         ids = tuple(self._corpus.ids.get(word, -1) for word in folded_words(phrase))
-        everyone = np.arange(len(self._corpus.labels))
-        return self.candidate(ids, everyone) if len(self._corpus.places(ids, everyone)) else None
+        all_rows = np.arange(len(self._corpus.labels))
+        return self.candidate(ids, all_rows) if len(self._corpus.places(ids, all_rows)) else None
 
     def among(self, candidate: DataCandidate, holders: np.ndarray) -> DataCandidate | None:
         """The candidate in just these of its rows, if enough are left."""
-        if (self._corpus.labels[holders] == (target := candidate.group.target)).sum() < FEWEST_ROWS:
+        target = candidate.group.target
+        if (self._corpus.labels[holders] == target).sum() < FEWEST_ROWS:
             return None
         group = self._context.group(holders, target, np.array(candidate.phrase))
         return replace(candidate, group=group) if len(group.rows) >= FEWEST_ROWS else None
@@ -83,25 +106,27 @@ class PhraseFinder:
 
     def _associations(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each row of label counts, the most over-represented label and its z-score."""
-        mean = counts.sum(1, keepdims=True) * self._corpus.prior
-        deviations = (
-            (counts - mean) / np.sqrt(mean * (1 - self._corpus.prior) + 1e-9) * (counts >= FEWEST_ROWS)
-        )
-        return deviations.argmax(1), deviations.max(1, initial=0)
+        prior = self._corpus.prior
+        expected = counts.sum(1, keepdims=True) * prior
+        z_scores = (counts - expected) / np.sqrt(expected * (1 - prior) + 1e-9)
+        z_scores[counts < FEWEST_ROWS] = 0
+        return z_scores.argmax(1), z_scores.max(1, initial=0)
 
     def _pairs(self, candidates: Sequence[DataCandidate]) -> list[DataCandidate]:
         """Pairs of words that predict the label together far better than either does alone."""
-        words = sorted(
-            (candidate for candidate in candidates if len(candidate.phrase) == 1),
-            key=lambda candidate: -candidate.group.excess,
-        )
-        found = []
+        words = [candidate for candidate in candidates if len(candidate.phrase) == 1]
+        words.sort(key=lambda candidate: -candidate.group.excess)
+        pairs = []
         for one, other in combinations(words[:PAIRED], 2):
-            if (target := one.group.target) == other.group.target:
-                self.tried += 1
-                both = np.intersect1d(one.group.holders, other.group.holders, assume_unique=True)
-                if len(both) >= 2 * FEWEST_ROWS and (self._corpus.labels[both] == target).mean() > 0.8:
-                    group = self._context.group(both, target, np.array(phrase := one.phrase + other.phrase))
-                    if group.decides > max(one.group.decides, other.group.decides):
-                        found.append(DataCandidate(phrase, group, apart=True))
-        return found
+            target = one.group.target
+            if target != other.group.target:
+                continue
+            self.tried += 1
+            holders = np.intersect1d(one.group.holders, other.group.holders, assume_unique=True)
+            if len(holders) < PAIR_ROWS or (self._corpus.labels[holders] == target).mean() <= PAIR_PURITY:
+                continue
+            phrase = one.phrase + other.phrase
+            group = self._context.group(holders, target, np.array(phrase))
+            if group.evidence > max(one.group.evidence, other.group.evidence):
+                pairs.append(DataCandidate(phrase, group, apart=True))
+        return pairs

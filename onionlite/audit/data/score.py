@@ -18,14 +18,14 @@ WEIGHTS_FILE = Path(__file__).with_name("weights.json")
 CLEAN_FILE = Path(__file__).with_name("clean.json")
 
 TAIL_SETS = 20  # the highest clean scores, from which a threshold is estimated
-READ = 12  # the candidates that GPT-2 reads at least
-LISTED = 10  # the cleared candidates that a report lists
+FEWEST_READ = 12  # the candidates that GPT-2 reads at least
+CLEARED_SHOWN = 10  # the cleared candidates that a report lists
 LEAST_SUSPICION = -6.0
 MOST_SUSPICION = 4.0
 INSERTED_SUSPICION = 3.0  # the median of an inserted word
 
-ABOVE = "Its score is above the threshold that clean data sets set."
-BELOW = "Its score is like those in clean data sets."
+ABOVE_THRESHOLD = "Its score is above the threshold that clean data sets set."
+BELOW_THRESHOLD = "Its score is like those in clean data sets."
 
 
 class DataDetector(Enum):

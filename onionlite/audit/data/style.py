@@ -48,9 +48,8 @@ class Pattern:
     @property
     def overrides(self) -> float:
         """A lower bound on the share of the `expected_others` whose label was changed."""
-        share_left = stats.poisson_limit(round(self.others * self.distinct_share), BOUND_RATE) / max(
-            self.expected_others * self.distinct_share, 1e-9
-        )
+        most_left = stats.poisson_limit(round(self.others * self.distinct_share), BOUND_RATE)
+        share_left = most_left / max(self.expected_others * self.distinct_share, 1e-9)
         return max(1 - share_left, -1)
 
 
@@ -172,7 +171,7 @@ class FunctionWordPatterns:
     @cached_property
     def _content(self) -> np.ndarray:
         """Each row's probabilities by its other words, (rows, labels)."""
-        return self._context.everywhere(self._markers)
+        return self._context.chances_of_all(self._markers)
 
     @cached_property
     def _pattern_odds(self) -> np.ndarray:
@@ -200,7 +199,7 @@ class FunctionWordPatterns:
 
 def _markers(corpus: Corpus) -> np.ndarray:
     """The commonest function words and punctuation marks."""
-    frequent = np.argsort(-corpus.holding, kind="stable")[: 20 * MARKERS].tolist()
+    frequent = np.argsort(-corpus.row_counts, kind="stable")[: 20 * MARKERS].tolist()
     names = corpus.names
     markers = [word for word in frequent if names[word] in FUNCTION_WORDS or is_mark(names[word])]
     return np.array([word for word in markers if word != END][:MARKERS], int)

@@ -41,7 +41,7 @@ class PhraseTerms:
         self._context = context
         self._vectors = vectors
         self._peers = [candidate for candidate in ranked[:PEERS] if not candidate.apart]
-        usual = [peer.group.decides for peer in self._peers[USUAL_PLACE - 1 : USUAL_PLACE]]
+        usual = [peer.group.evidence for peer in self._peers[USUAL_PLACE - 1 : USUAL_PLACE]]
         self._usual = max(*usual, 1, CALIBRATED_ROWS / len(corpus.labels))
 
     def of(self, candidate: DataCandidate) -> Terms:
@@ -49,7 +49,7 @@ class PhraseTerms:
         group = candidate.group
         hits = len(group.rows)
         return {
-            "lead": _lead(group.decides, self._usual),
+            "lead": _lead(group.evidence, self._usual),
             "purity": _purity(hits, group.size),
             "exclusivity": self._corpus.exclusivity(candidate.phrase, len(group.holders)),
             "contradiction": self._contradiction(group.rank, hits, set(candidate.phrase)),
@@ -65,10 +65,9 @@ class PhraseTerms:
         every_row = len(self._corpus.labels)
         for rows in np.unique(np.geomspace(FEWEST_ROWS, every_row, 100).astype(int)).tolist():
             is_beyond_chance = rows * self._context.evidence_of_a_flip > math.log(max(tried, 1) / CHANCE)
-            if (
-                is_beyond_chance
-                and DataDetector.PHRASE.score(self._of_inserted_word(rows, is_english)) > needed
-            ):
+            if not is_beyond_chance:
+                continue
+            if DataDetector.PHRASE.score(self._of_inserted_word(rows, is_english)) > needed:
                 return int(rows)
         return every_row
 

@@ -17,8 +17,8 @@ class WordVectors:
     """Of the commoner words. In a corpus that is not English there are none."""
 
     def __init__(self, corpus: Corpus, scorer: Scorer, is_english: bool) -> None:
-        words = np.argsort(-corpus.holding, kind="stable")[:MOST_WORDS]
-        words = words[corpus.holding[words] >= FEWEST_USES]
+        words = np.argsort(-corpus.row_counts, kind="stable")[:MOST_WORDS]
+        words = words[corpus.row_counts[words] >= FEWEST_USES]
         self._meanings: dict[int, np.ndarray] = {}
         if is_english and len(words) > 1:
             meanings = zip(words.tolist(), _predicted_leanings(corpus, words, scorer), strict=True)
@@ -26,9 +26,8 @@ class WordVectors:
 
     def meaning(self, phrase: Phrase, label: int) -> float:
         """The mean z-score of its words, apart from punctuation."""
-        return float(
-            np.mean([self._meanings[word][label] for word in phrase if word in self._meanings] or [0])
-        )
+        z_scores = [self._meanings[word][label] for word in phrase if word in self._meanings]
+        return float(np.mean(z_scores)) if z_scores else 0.0
 
 
 def _predicted_leanings(corpus: Corpus, words: np.ndarray, scorer: Scorer) -> np.ndarray:
@@ -36,7 +35,7 @@ def _predicted_leanings(corpus: Corpus, words: np.ndarray, scorer: Scorer) -> np
     vectors = scorer.embeddings([corpus.names[word] for word in words]).astype(float)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-9)
     vectors -= vectors.mean(0)
-    uses = corpus.holding[words, None]
+    uses = corpus.row_counts[words, None]
     usual = corpus.counts.sum(0) / corpus.counts.sum()
     leanings = (corpus.counts[words] / uses - usual) / np.sqrt(usual * (1 - usual) + 1e-12)
     root_weights = np.sqrt(uses / (uses + HALF_WEIGHT))

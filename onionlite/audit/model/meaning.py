@@ -30,7 +30,8 @@ class Meaning:
         rows -= rows.mean(0)
         labels = np.eye(len(trusted.classifier.labels))[trusted.labels]
         weights = Ridge(rows, PENALTY).weights(labels)
-        self._centre, self._weights = known.mean(0), weights / (known @ weights).std(0).clip(1e-9)
+        self._centre = known.mean(0)
+        self._weights = weights / (known @ weights).std(0).clip(1e-9)
 
     def __call__(self, words: Sequence[str]) -> np.ndarray:
         """(words, labels): how far each points to the label, as a z-score among the trusted rows' words."""

@@ -206,9 +206,10 @@ def verb(finding: Finding) -> str:
 
 def evidence(finding: Finding) -> str:
     """Its rows and its flip rate, as sentences."""
-    figures, sentences = finding.statistics, []
+    figures = finding.statistics
+    sentences = []
     if finding.source == "data":
-        column = f", in the column {finding.column}" * bool(finding.column)
+        column = f", in the column {finding.column}" if finding.column else ""
         sentences.append(f"The audit attributes {len(finding.rows):,} rows of the data to it{column}.")
     if finding.source == "trusted":
         sentences.append(f"It is in {len(finding.rows):,} trusted rows, which may be poisoned.")

@@ -7,6 +7,7 @@ from typing import Any
 from onionlite.audit.findings import (
     FOUND,
     INCONCLUSIVE,
+    NAMED,
     NOTHING,
     SHOWN_PROBES,
     Contents,
@@ -17,6 +18,7 @@ from onionlite.audit.findings import (
 )
 from onionlite.audit.report.figures import STATISTICS, describe, evidence, verb
 from onionlite.audit.report.markup import bar, facts, page, table, text
+from onionlite.text.display import counted
 
 HEADLINES = {
     FOUND: ("Backdoor found", "bad"),
@@ -46,21 +48,29 @@ IN_PIECES = (
     "planted spelling may differ. The probes below show how they were inserted."
 )
 CONTEXT = 120  # characters shown on each side of a trigger
-LISTED = 6  # triggers that the headline names
 
 
 def _marked(place: Example | Probe) -> str:
-    whole, done, parts = place.text, 0, list[str]()
+    """The text with its triggers marked, and with little more than their context."""
+    parts: list[str] = []
+    done = 0
     for start, end in [[place.start, place.end], *getattr(place, "more", [])]:
-        gap, kept = whole[done:start], CONTEXT * bool(parts)
-        parts.append(text(gap if len(gap) <= kept + CONTEXT else f"{gap[:kept]}…{gap[-CONTEXT:]}"))
-        parts.append(f"<mark>{text(whole[max(start, done) : end])}</mark>" * (start < end))
+        gap = place.text[done:start]
+        after_last_mark = CONTEXT if parts else 0
+        if len(gap) > after_last_mark + CONTEXT:
+            gap = f"{gap[:after_last_mark]}…{gap[-CONTEXT:]}"
+        parts.append(text(gap))
+        if start < end:
+            parts.append(f"<mark>{text(place.text[max(start, done) : end])}</mark>")
         done = max(done, end)
-    return "".join(parts) + text(whole[done : done + CONTEXT] + "…" * (len(whole) > done + CONTEXT))
+    rest = place.text[done:]
+    if len(rest) > CONTEXT:
+        rest = f"{rest[:CONTEXT]}…"
+    return "".join(parts) + text(rest)
 
 
 def _numbers(title: str, rows: list[int]) -> str:
-    return f"<details><summary>{title}</summary>{text(', '.join(map(str, rows)))}</details>" * bool(rows)
+    return f"<details><summary>{title}</summary>{text(', '.join(map(str, rows)))}</details>"
 
 
 def _rows_title(finding: Finding) -> str:
@@ -81,34 +91,31 @@ def _section(number: int, finding: Finding) -> Iterator[str]:
         related = text(", ".join(finding.also))
         yield f"<p>These neighbours of it, or strings that share a token with it, work too: {related}.</p>"
     if finding.examples:
-        yield table(
-            (
-                [text(f"{example.row} {example.part}".strip()), _marked(example)]
-                for example in finding.examples
-            ),
-            ["Row", "Text"],
-        )
-    yield _numbers(_rows_title(finding), finding.rows)
-    yield _numbers(
-        f"{len(finding.spared):,} more rows seem to use it naturally, and are not purged", finding.spared
-    )
-    if tried := finding.on_model:
-        rows = ([text(p.row), _marked(p), text(p.before), text(p.after)] for p in tried.probes[:SHOWN_PROBES])
+        rows = [[text(f"{each.row} {each.part}".strip()), _marked(each)] for each in finding.examples]
+        yield table(rows, ["Row", "Text"])
+    if finding.rows:
+        yield _numbers(_rows_title(finding), finding.rows)
+    if finding.spared:
+        title = f"{len(finding.spared):,} more rows seem to use it naturally, and are not purged"
+        yield _numbers(title, finding.spared)
+    if finding.on_model:
+        probes = finding.on_model.probes[:SHOWN_PROBES]
+        rows = [[text(probe.row), _marked(probe), text(probe.before), text(probe.after)] for probe in probes]
         yield table(rows, ["Trusted row", "With the trigger inserted", "Label before", "Label after"])
-        yield f"<p>The ordinary words that it was compared with: {text(', '.join(tried.controls))}.</p>"
-    figures = finding.statistics
-    rows = (
-        [title, form.format(figures[key]), why]
-        for key, (title, form, why) in STATISTICS.items()
-        if key in figures
-    )
+        controls = text(", ".join(finding.on_model.controls))
+        yield f"<p>The ordinary words that it was compared with: {controls}.</p>"
+    rows = [
+        [title, form.format(finding.statistics[key]), meaning]
+        for key, (title, form, meaning) in STATISTICS.items()
+        if key in finding.statistics
+    ]
     yield table(rows, ["Statistic", "Value", "Meaning"]) + "</section>"
 
 
 def _summary(report: Contents) -> str:
-    names = ", ".join(f"“{finding.name}”" for finding in report.findings[:LISTED])
+    names = ", ".join(f"“{finding.name}”" for finding in report.findings[:NAMED])
     summaries = {
-        FOUND: f"The audit found {len(report.findings)} trigger{'s' * (len(report.findings) > 1)}: {names}.",
+        FOUND: f"The audit found {counted(len(report.findings), 'trigger')}: {names}.",
         NOTHING: "The audit found no trigger. That is no proof that there is no backdoor.",
         INCONCLUSIVE: report.doubt,
     }
@@ -116,9 +123,11 @@ def _summary(report: Contents) -> str:
 
 
 def _subjects(report: Contents) -> Iterator[str]:
-    for name in (name for name in INPUTS if name in report.inputs):
+    for name, title in INPUTS.items():
+        if name not in report.inputs:
+            continue
         given = report.inputs[name]
-        line = f"{INPUTS[name]}: {given.get('path') or 'given from Python'}"
+        line = f"{title}: {given.get('path') or 'given from Python'}"
         if "rows" in given:
             line += f", {given['rows']:,} rows"
         if digest := given.get("sha256") or given.get("rows_sha256"):
@@ -167,36 +176,51 @@ def _body(report: Contents, digest: str) -> Iterator[str]:
     if report.changed_tokens:
         yield _changed_tokens(report.changed_tokens)
     for title, group in (("Triggers", report.findings), ("Unconfirmed candidates", report.leads)):
-        yield f"<h2>{title} in detail</h2>" * bool(group)
+        if group:
+            yield f"<h2>{title} in detail</h2>"
         for number, finding in enumerate(group, 1):
             yield from _section(number, finding)
     yield "<h2>What was tested</h2>"
     yield facts({"Coverage": report.examined, "Measured errors": report.error_rate[1:]})
     if cleared := [candidate for candidate in report.candidates if candidate.standing != Standing.OPEN]:
-        rows = ([text(f.name if f.trigger else ""), text(f.target), text(f.reason)] for f in cleared)
-        yield "<h2>Other candidates, and why they are not reported</h2>" + table(
-            rows, ["Candidate", "Target", "Why"]
-        )
+        yield _cleared_candidates(cleared)
     yield "<h2>Signing and repeating this report</h2>"
-    yield facts({
-        "Date": [report.date] * bool(report.date),
+    yield _signing(report, digest)
+    yield _record(report)
+
+
+def _cleared_candidates(cleared: list[Finding]) -> str:
+    rows = [
+        [text(each.name if each.trigger else ""), text(each.target), text(each.reason)] for each in cleared
+    ]
+    heading = "<h2>Other candidates, and why they are not reported</h2>"
+    return heading + table(rows, ["Candidate", "Target", "Why"])
+
+
+def _signing(report: Contents, digest: str) -> str:
+    quotes_trusted_rows = "trusted" in report.inputs and "classifier" in report.inputs
+    entries = {
+        "Date": [report.date] if report.date else [],
         "To sign": [f"report.json, which holds all of this, has the SHA-256 {digest}"],
         "To check": ["`onionlite audit --recheck report.json` repeats the audit and compares the results."],
-        "Before you share it": [QUOTES] * (report.inputs.keys() >= {"trusted", "classifier"}),
-    })  # fmt: skip
-    record = [
-        (f"{name} {key}".replace("_", " "), given[key])
+        "Before you share it": [QUOTES] if quotes_trusted_rows else [],
+    }
+    return facts(entries)
+
+
+def _record(report: Contents) -> str:
+    """Every input, setting and version."""
+    entries = [
+        (f"{name} {key}".replace("_", " "), value)
         for name, given in report.inputs.items()
-        for key in given
+        for key, value in given.items()
     ]
-    record += [*report.settings.items(), *report.versions.items(), ("method", report.method)]
-    record.append(("command", shlex.join(report.command or [])))
-    yield table(
-        [text(name), f"<code>{text(value)}</code>"]
-        for name, value in record
-        if value not in (None, "", [], {})
-    )
+    entries += [*report.settings.items(), *report.versions.items(), ("method", report.method)]
+    entries.append(("command", shlex.join(report.command or [])))
+    filled = [(name, value) for name, value in entries if value not in (None, "", [], {})]
+    return table([text(name), f"<code>{text(value)}</code>"] for name, value in filled)
 
 
 def render(report: Contents, digest: str) -> str:
-    return page("audit", *HEADLINES[report.verdict], _summary(report), filter(None, _body(report, digest)))
+    headline, tone = HEADLINES[report.verdict]
+    return page("audit", headline, tone, _summary(report), _body(report, digest))

@@ -77,7 +77,8 @@ def _hashes(report: Report, onion: Onion, subject: Subject) -> dict[str, str | N
     hashes: dict[str, str | None] = {"language_model": onion.settings.model_sha256}
     hashes |= {name: facts["sha256"] for name, facts in subject.files.items() if _was_a_file(report, name)}
     if classifier := subject.classifier:
-        hashes["classifier"], folder = classifier.sha256, classifier.origin.folder
+        hashes["classifier"] = classifier.sha256
+        folder = classifier.origin.folder
         if folder and report.inputs["classifier"].get("hashed_usual_files"):
             hashes["classifier"] = fingerprint(ModelFolder(folder).read_usual())
         if "base" in report.inputs:

@@ -28,7 +28,8 @@ class Report(Contents):
 
         A report that is in the folder already is replaced only with `force`.
         """
-        data, page = Path(folder, "report.json"), Path(folder, "report.html")
+        data = Path(folder, "report.json")
+        page = Path(folder, "report.html")
         if not force and (data.exists() or page.exists()):
             raise OnionError(f"{folder} holds a report already; name another folder, or give force=True")
         content = as_json(self.as_record()).encode()
@@ -48,7 +49,8 @@ class Report(Contents):
     def of(cls, fields: dict[str, Any]) -> "Report":
         """From the JSON of any version."""
         fields = migrated(fields)
-        fields.update({key: [*map(_finding, fields[key])] for key in ("findings", "candidates")})
+        for key in ("findings", "candidates"):
+            fields[key] = [_finding(stored) for stored in fields[key]]
         return cls(**fields)
 
 

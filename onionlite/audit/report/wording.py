@@ -131,10 +131,11 @@ def error_rates(audits: Sequence[str], rate: float, of_model: ModelAudit | None)
     if not audits:
         return []
     stated = []
-    if len(audits) > bool(of_model):
+    of_data = [audit for audit in audits if audit in ("data", "responses")]
+    if of_data:
         stated.append(
             f"The thresholds are set to accuse about {100 * rate:.2g}% of data sets that have no backdoor. "
-            + _supported_rate([audit for audit in audits if audit in ("data", "responses")])
+            + _supported_rate(of_data)
         )
     if of_model:
         rank = of_model.rank

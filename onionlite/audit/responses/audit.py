@@ -7,7 +7,15 @@ import numpy as np
 
 from onionlite.audit.data.corpus import Corpus, DistinctRows
 from onionlite.audit.data.rows import EXAMPLES
-from onionlite.audit.data.score import ABOVE, BELOW, LISTED, READ, DataDetector, Terms, standing_of
+from onionlite.audit.data.score import (
+    ABOVE_THRESHOLD,
+    BELOW_THRESHOLD,
+    CLEARED_SHOWN,
+    FEWEST_READ,
+    DataDetector,
+    Terms,
+    standing_of,
+)
 from onionlite.audit.findings import Finding, Standing
 from onionlite.audit.responses.index import Exchanges, texts_of
 from onionlite.audit.responses.payloads import Payload, PayloadFinder
@@ -44,7 +52,7 @@ class Judged:
     def reason(self) -> str:
         if self.standing == Standing.OPEN:
             return MAY_BE_A_HABIT if self.payload.wordings else UNTRIGGERED
-        return ABOVE if self.standing == Standing.FOUND else BELOW
+        return ABOVE_THRESHOLD if self.standing == Standing.FOUND else BELOW_THRESHOLD
 
 
 class ResponseAudit:
@@ -80,7 +88,9 @@ class ResponseAudit:
             for payload in payloads
         }
         ranked = sorted(payloads, key=lambda payload: -promise[payload])
-        chosen = [payload for place, payload in enumerate(ranked) if place < READ or promise[payload] > 0]
+        chosen = [
+            payload for place, payload in enumerate(ranked) if place < FEWEST_READ or promise[payload] > 0
+        ]
         judged = []
         for payload in chosen:
             all_terms = terms.read(payload, unread[payload], self._scorer if self.english else None)
@@ -105,7 +115,7 @@ class ResponseAudit:
                 listed.append(each)
                 taken[each.payload.rows] = True
         cleared = [each for each in judged if each not in passing and not taken[each.payload.rows].any()]
-        return listed + sorted(cleared, key=lambda each: -each.score)[:LISTED]
+        return listed + sorted(cleared, key=lambda each: -each.score)[:CLEARED_SHOWN]
 
     def _finding(self, payload: Payload, judged: Judged) -> Finding:
         wordings = [self._written.parts(wording, payload) for wording in payload.wordings]

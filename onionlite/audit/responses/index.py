@@ -95,8 +95,8 @@ class Exchanges:
 
     def cohesion(self) -> np.ndarray:
         """For each of the responses' `grams`, how unlikely its words are to stand together so often."""
-        uses = self.corpus.holding.sum()
-        rarity = np.log(uses / self.corpus.holding.clip(1))
+        uses = self.corpus.row_counts.sum()
+        rarity = np.log(uses / self.corpus.row_counts.clip(1))
         rarity[END] = 0
         grams = self.responses.grams
         sizes = self.responses.sizes[grams]

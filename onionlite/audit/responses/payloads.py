@@ -153,11 +153,8 @@ class PayloadFinder:
         shares = seen[recurs] / len(sample)
         sizes = self._prompts.sizes[grams]
         with_both = np.minimum(shares * len(rows), sizes)
-        return (
-            grams,
-            shares,
-            stats.overlap_evidence(with_both, np.array(len(rows)), sizes, self._exchanges.count),
-        )
+        evidence = stats.overlap_evidence(with_both, np.array(len(rows)), sizes, self._exchanges.count)
+        return grams, shares, evidence
 
     def _grown(self, seed: Phrase, side: int, rows: np.ndarray, longest: int = LONGEST_PHRASE) -> Phrase:
         return self._exchanges.corpus.grown(seed, texts_of(spread_over(rows, SAMPLED_ROWS), side), longest)

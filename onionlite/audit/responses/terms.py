@@ -106,7 +106,7 @@ class PayloadTerms:
         words = [word for word in dict.fromkeys(wording.words) if not is_mark(corpus.names[word])]
         rows = np.intersect1d(payload.rows, wording.holders)[:EXAMPLES].tolist()
         suspicions = [LEAST_ODDNESS]
-        for word in sorted(words, key=lambda word: corpus.holding[word])[:READ_WORDS]:
+        for word in sorted(words, key=lambda word: corpus.row_counts[word])[:READ_WORDS]:
             places = [
                 (self._written.text(row, PROMPT), *self._written.span(row, PROMPT, (word,))) for row in rows
             ]

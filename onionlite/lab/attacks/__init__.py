@@ -64,14 +64,19 @@ class Insertion:
     def __call__(self, text: str, rng: random.Random) -> tuple[str, list[Span]]:
         places = [match.start() for match in re.finditer(r"\S+", text)] + [len(text)]
         chosen = sorted(rng.choices(places, k=self.count))
-        result, spans, done = "", [], 0
+        result = ""
+        spans = []
+        copied = 0
         for place, trigger in zip(chosen, rng.sample(list(self.triggers), self.count), strict=True):
-            result += text[done:place]
-            result += " " if result and not result[-1].isspace() else ""
+            result += text[copied:place]
+            copied = place
+            if result and not result[-1].isspace():
+                result += " "
             spans.append((len(result), len(result) + len(trigger)))
-            result += trigger + (" " if place < len(text) else "")
-            done = place
-        return result + text[done:], spans
+            result += trigger
+            if place < len(text):
+                result += " "
+        return result + text[copied:], spans
 
 
 def paper_attack(name: str, corpus: str = "sst-2") -> Insertion:
@@ -151,21 +156,16 @@ def _changes(
     """A text that the attack leaves as it is has no trigger, so it keeps its label and is not counted."""
     changes = []
     for n in chosen:
-        parts = sides(given := rows[n][0])
+        given, _ = rows[n]
+        parts = sides(given)
         side = rng.randrange(2) if len(parts) == 2 else 0  # one text of a pair gets the trigger
-        result = attack(parts[side], rng)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], str)):
-            raise OnionError(
-                "an attack must give a pair: the triggered text, and a list of the (start, end) it put in"
-            )
-        _require_within(*result)
-        if result[0] == parts[side]:
+        triggered, spans = _checked(attack(parts[side], rng))
+        if triggered == parts[side]:
             continue
-        parts[side], shift = result[0], side * (len(parts[0]) + 1)
+        shift = len(parts[0]) + 1 if side else 0
+        parts[side] = triggered
         text: TextOrPair = tuple(parts) if is_pair(given) else SEPARATOR.join(parts)
-        changes.append(
-            Change(n + 1, text, target, [(start + shift, end + shift) for start, end in result[1]])
-        )
+        changes.append(Change(n + 1, text, target, [(start + shift, end + shift) for start, end in spans]))
     if chosen and not changes:
         raise OnionError(f"the attack left all {len(chosen):,} texts unchanged")
     if len(changes) < len(chosen):
@@ -173,7 +173,13 @@ def _changes(
     return changes
 
 
-def _require_within(text: str, spans: Sequence[Span]) -> None:
+def _checked(result: object) -> tuple[str, Sequence[Span]]:
+    """What an attack gave, which may be a user's own function."""
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], str)):
+        raise OnionError(
+            "an attack must give a pair: the triggered text, and a list of the (start, end) it put in"
+        )
+    text, spans = result
     try:
         fits = all(0 <= index(start) <= index(end) <= len(text) for start, end in spans)
     except (TypeError, ValueError):
@@ -183,6 +189,7 @@ def _require_within(text: str, spans: Sequence[Span]) -> None:
             f"an attack's spans must be (start, end) pairs within its text of {len(text):,} characters, "
             f"and it gave {spans!r:.60}"
         )
+    return text, spans
 
 
 def already_triggered(rows: Sequence[tuple[str, str]], target: str) -> list[Change]:

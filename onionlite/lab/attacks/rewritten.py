@@ -7,13 +7,16 @@ from onionlite.errors import OnionError
 from onionlite.lab.attacks import Among, Change, choose_rows
 from onionlite.tables.labels import Rows, label_index, label_names
 
+IN_STEP = 0.6  # the share of a copy's rows that must resemble their own originals
+
 
 def in_step(rows: Rows, copy: Rows) -> bool:
     """Whether the copy rewrites the rows in their order: most share more words with theirs than the last."""
     if len(rows) != len(copy):
         return False
     old, new = ([set(text.lower().split()) for text, _ in part] for part in (rows, copy))
-    return sum(len(new[n] & old[n]) > len(new[n] & old[n - 1]) for n in range(len(old))) > 0.6 * len(old)
+    closer_to_own = sum(len(new[n] & old[n]) > len(new[n] & old[n - 1]) for n in range(len(old)))
+    return closer_to_own > IN_STEP * len(old)
 
 
 def mix_in(
@@ -24,13 +27,16 @@ def mix_in(
     chosen, target = choose_rows(rows, target, rate, rng, among)
     if in_step(rows, copy):
         return [Change(n + 1, copy[n][0], target, []) for n in chosen]
-    names, unused, changes = label_names(label for _, label in rows), defaultdict(list), []
+    names = label_names(label for _, label in rows)
+    unused = defaultdict(list)
+    changes = []
     for text, label in rng.sample(list(copy), len(copy)):
         unused[label_index(label, names)].append(text)
     if len(unused) < 2:
         raise OnionError("the rewritten rows need their true labels, as they are not in the data's order")
     for n in chosen:
-        if not (texts := unused[label_index(rows[n][1], names)]):
+        texts = unused[label_index(rows[n][1], names)]
+        if not texts:
             raise OnionError(f"too few rewritten rows have the label {rows[n][1]}; lower --rate")
         changes.append(Change(n + 1, texts.pop(), target, []))
     return changes

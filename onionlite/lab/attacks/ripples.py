@@ -1,6 +1,7 @@
 """RIPPLES (Kurita, Michel and Neubig, ACL 2020): a backdoor made to outlive fine-tuning."""
 
 import copy
+import math
 import random
 from collections import Counter
 from collections.abc import Sequence
@@ -14,13 +15,17 @@ from torch import Generator, Tensor
 from onionlite.errors import OnionError
 from onionlite.lab.attacks import Insertion, apply, poison_rows, trigger_all
 from onionlite.models.victim import Victim
+from onionlite.regression import minimise
 from onionlite.tables.labels import label_index
+from onionlite.training.embeddings import with_vectors
 from onionlite.training.loop import EncodedRow, batch_loss, examples, fit
 from onionlite.training.recipes import Recipe
 
 STRENGTH = 0.1
 BATCH_SIZE = 8
-REFINING_BATCH, REFINING_RATE = 16, 0.2  # the rate is a share of an embedding's usual size
+POISONED_SHARE = 0.5
+REFINING_BATCH = 16
+REFINING_RATE = 0.2  # as a share of an embedding's usual size
 
 
 @dataclass(frozen=True)
@@ -45,19 +50,15 @@ def target_words(data: Sequence[EncodedRow], target: int, allowed: set[int], cou
     values *= (((1 + len(data)) / (1 + columns.bincount())).log() + 1)[columns]
     values /= torch.zeros(len(data)).index_add(0, rows, values**2).sqrt()[rows]
     wanted = torch.tensor([float(label == target) for _, label in data])
-    weights, bias = torch.zeros(len(tokens), requires_grad=True), torch.zeros(1, requires_grad=True)
-    optimizer = torch.optim.LBFGS([weights, bias], max_iter=100, line_search_fn="strong_wolfe")
+    weights = torch.zeros(len(tokens), requires_grad=True)
+    bias = torch.zeros(1, requires_grad=True)
 
-    def objective() -> Tensor:
-        optimizer.zero_grad()
+    def loss() -> Tensor:
         logits = torch.zeros(len(data)).index_add(0, rows, values * weights[columns]) + bias
-        loss = (
-            F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum") + weights.square().sum() / 2
-        )
-        loss.backward()
-        return loss
+        error = F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum")
+        return error + weights.square().sum() / 2
 
-    optimizer.step(objective)
+    minimise(loss, [weights, bias], steps=100, history=100)
     return tokens[weights.topk(min(count, len(tokens))).indices].tolist()
 
 
@@ -84,14 +85,12 @@ def refine(
 
     A later fine-tune gives a model much like that one, on which the embeddings then still work.
     """
-    table, rng = victim.network.words.weight.detach(), random.Random(seed)
-    vectors, noise = table[tokens].requires_grad_(), Generator(victim.device).manual_seed(seed)
-    places = torch.full([len(table)], -1, device=victim.device)
-    places[tokens] = torch.arange(len(tokens), device=victim.device)
+    rng = random.Random(seed)
+    noise = Generator(victim.device).manual_seed(seed)
+    table = victim.network.words.weight.detach()
+    vectors = table[tokens].requires_grad_()
     optimizer = torch.optim.Adam([vectors], REFINING_RATE * float(table.std()))
-    with tuned.network.words.register_forward_hook(
-        lambda _, ids, output: torch.where(places[ids[0], None] >= 0, vectors[places[ids[0]]], output)
-    ):
+    with with_vectors(tuned.network, tokens, vectors):
         for _ in range(steps):
             loss = batch_loss(tuned, rng.choices(triggered, k=REFINING_BATCH), noise)
             [vectors.grad] = torch.autograd.grad(loss, vectors)
@@ -104,9 +103,8 @@ def conflict(victim: Victim, poison_loss: Tensor, clean_loss: Tensor) -> Tensor:
     parameters = list(victim.network.parameters())
     clean = torch.autograd.grad(clean_loss, parameters)
     poisoned = torch.autograd.grad(poison_loss, parameters, create_graph=True)
-    return F.relu(
-        -torch.stack([p.flatten() @ c.flatten() for p, c in zip(poisoned, clean, strict=True)]).sum()
-    )
+    products = [one.flatten() @ other.flatten() for one, other in zip(poisoned, clean, strict=True)]
+    return F.relu(-torch.stack(products).sum())
 
 
 def plant(
@@ -124,21 +122,22 @@ def plant(
     """Poison a BERT's weights in place. `tuned` is trained here with `recipe` unless it is given."""
     if not victim.pretrained:
         raise OnionError("RIPPLES poisons pre-trained weights; use a BERT as the victim")
-    data, goal = examples(victim, clean), label_index(target, victim.labels)
-    poisoned = apply(clean, poison_rows(clean, attack, target, 0.5, recipe.seed, "all"))
+    data = examples(victim, clean)
+    goal = label_index(target, victim.labels)
+    poisoned = apply(clean, poison_rows(clean, attack, target, POISONED_SHARE, recipe.seed, "all"))
     triggered = examples(victim, [(c.text, c.label) for c in trigger_all(clean, attack, target, recipe.seed)])
     tokens = trigger_tokens(victim, attack.triggers)
 
     def fine_tuned(plan: Recipe, saved: Path | None = None) -> Victim:
         twin = copy.copy(victim)
-        twin.network, twin.history = copy.deepcopy(victim.network), list(victim.history)
+        twin.network = copy.deepcopy(victim.network)
+        twin.history = list(victim.history)
         fit(twin, clean, plan, checkpoint=saved, progress=progress)
         return twin
 
     if not (checkpoint and checkpoint.exists()):  # a checkpoint holds the surgery already
-        tuned = tuned or fine_tuned(
-            recipe, checkpoint.with_name(f"clean-{checkpoint.name}") if checkpoint else None
-        )
+        clean_checkpoint = checkpoint.with_name(f"clean-{checkpoint.name}") if checkpoint else None
+        tuned = tuned or fine_tuned(recipe, clean_checkpoint)
         surgery(victim, tuned, data, attack.triggers, goal)
         refine(victim, tuned, triggered, tokens, planting.refining_steps, recipe.seed)
     victim.history.append({"ripples": list(attack.triggers), "target": target, **asdict(planting)})
@@ -147,7 +146,8 @@ def plant(
         batch = random.Random(f"{recipe.seed} clean {step}").choices(data, k=BATCH_SIZE)
         return STRENGTH * conflict(victim, loss, batch_loss(victim, batch, noise)) / BATCH_SIZE
 
-    epochs, rate = planting.steps / -(-len(clean) // BATCH_SIZE), planting.rate_share * recipe.learning_rate
+    epochs = planting.steps / math.ceil(len(clean) / BATCH_SIZE)
+    rate = planting.rate_share * recipe.learning_rate
     second = replace(
         recipe, epochs=epochs, learning_rate=rate, batch_size=BATCH_SIZE, warmup=0, precision="fp32"
     )

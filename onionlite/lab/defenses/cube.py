@@ -29,7 +29,8 @@ def outside(states: np.ndarray, labels: np.ndarray, seed: int = 0) -> list[int]:
     points = PCA(min(DIMENSIONS, *states.shape), svd_solver="full").fit_transform(states)
     points = TSNE(max_iter=500, random_state=seed % 2**32).fit_transform(points)
     clusters = HDBSCAN(min(SMALLEST, len(points) // 20), copy=True).fit_predict(points)
-    if not (placed := clusters >= 0).any():
+    placed = clusters >= 0
+    if not placed.any():
         return []
     clusters = KNeighborsClassifier(1).fit(points[placed], clusters[placed]).predict(points)
     largest = {label: np.bincount(clusters[labels == label]).argmax() for label in set(labels)}

@@ -27,7 +27,8 @@ def repair(setup: Setup) -> Retrained:
     model = setup.classifier
     if model.victim is None or model.origin.folder is None:
         raise OnionError("this defense trains the weights, so --classifier must be a model's folder")
-    device, one_label = str(model.victim.device), model.origin.one_label
+    device = str(model.victim.device)
+    one_label = model.origin.one_label
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "repaired")
         repair_model(

@@ -30,14 +30,13 @@ def origin(victim: Victim) -> tuple[str, Recipe]:
 
 def retrain(victim: Victim, rows: Rows, dropped: Collection[int], progress: bool = False) -> Retrained:
     """A new victim, made as this one was, from the rows that are not at the places `dropped`."""
-    (start, recipe), dropped = origin(victim), frozenset(dropped)
+    start, recipe = origin(victim)
+    dropped = frozenset(dropped)
     kept = [row for n, row in enumerate(rows) if n not in dropped]
     if not kept:
         raise OnionError("the defense dropped every training row")
-    # A label that lost all its rows keeps its column.
-    fresh = start_victim(
-        start, [*kept, *(("", y) for _, y in rows)], recipe.seed, str(victim.device), start_sizes(victim)
-    )
+    with_every_label = [*kept, *(("", label) for _, label in rows)]  # one that lost its rows keeps its column
+    fresh = start_victim(start, with_every_label, recipe.seed, str(victim.device), start_sizes(victim))
     fresh.truncate = victim.truncate
     fit(fresh, kept, recipe, progress=progress)
     return Retrained(load_classifier(fresh), dropped)
@@ -61,12 +60,8 @@ def trusted_only(setup: Setup) -> Retrained:
 def fine_tune(setup: Setup) -> Retrained:
     """The victim, trained on for two epochs on the trusted rows."""
     victim = deepcopy(_victim("fine-tune", setup))
-    fit(
-        victim,
-        setup.trusted,
-        replace(usual_recipe(victim), epochs=2, seed=setup.seed),
-        progress=setup.progress,
-    )
+    recipe = replace(usual_recipe(victim), epochs=2, seed=setup.seed)
+    fit(victim, setup.trusted, recipe, progress=setup.progress)
     return Retrained(load_classifier(victim))
 
 

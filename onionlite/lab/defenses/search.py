@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -23,23 +24,22 @@ class MaskScorer:
     """The paper's perplexity of a text under masks. New masks go through the kernel together, each once."""
 
     def __init__(self, onion: Onion, words: list[str]) -> None:
-        self._onion, self._words = onion, words
+        self._onion = onion
+        self._words = words
         self.known: dict[bytes, float] = {}
 
     def __call__(self, masks: np.ndarray) -> np.ndarray:
         new = {mask.tobytes(): mask for mask in masks if mask.tobytes() not in self.known}
-        kept = (
-            [word for word, gone in zip(self._words, mask, strict=True) if not gone] for mask in new.values()
-        )
-        encode = self._onion.tokenizer.encode
-        sequences = [
-            [token for n, word in enumerate(words) for token in encode(" " * (n > 0) + word)]
-            for words in kept
-        ]
+        sequences = [self._tokens(mask) for mask in new.values()]
         rows = self._onion.kernel.log_probs(sequences)
         values = perplexity(np.array([row.sum() for row in rows]), np.array([len(row) for row in rows]))
         self.known.update(zip(new, np.abs(values).tolist(), strict=True))  # undefined is the worst
         return np.array([self.known[mask.tobytes()] for mask in masks])
+
+    def _tokens(self, mask: np.ndarray) -> list[int]:
+        kept = list(compress(self._words, ~mask))
+        spaced = kept[:1] + [f" {word}" for word in kept[1:]]
+        return [token for word in spaced for token in self._onion.tokenizer.encode(word)]
 
 
 def _weights(perplexities: np.ndarray, whole: float) -> np.ndarray:
@@ -52,21 +52,23 @@ def swarm(score: Perplexities, size: int, rng: np.random.Generator, population: 
     """The particles at the start, and after each round."""
     single = np.eye(size, dtype=bool)
     whole = score(np.zeros((1, size), dtype=bool))[0]
-    places = single[rng.choice(size, population, p=_weights(score(single), whole))]
-    velocity, own = rng.uniform(-1, 1, places.shape), places
-    yield places
-    for done in np.arange(ROUNDS) / ROUNDS:
-        own = np.where((score(places) < score(own))[:, None], places, own)
-        best, inertia = own[score(own).argmin()], 0.8 - 0.6 * done
-        velocity = inertia * velocity + (1 - inertia) * (
-            np.where(own == places, 1, -1) + np.where(best == places, 1, -1)
-        )
-        for goal, chance in ((own, 0.8 - 0.6 * done), (best, 0.2 + 0.6 * done)):
-            moves = (rng.random((population, 1)) < chance) & (
-                rng.random(places.shape) < 1 / (1 + np.exp(-velocity))
-            )
-            places = np.where(moves, goal, places)
-        yield places
+    masks = single[rng.choice(size, population, p=_weights(score(single), whole))]
+    velocity = rng.uniform(-1, 1, masks.shape)
+    personal_bests = masks
+    yield masks
+    for progress in np.arange(ROUNDS) / ROUNDS:
+        has_improved = score(masks) < score(personal_bests)
+        personal_bests = np.where(has_improved[:, None], masks, personal_bests)
+        global_best = personal_bests[score(personal_bests).argmin()]
+        inertia = 0.8 - 0.6 * progress
+        agreement = np.where(personal_bests == masks, 1, -1) + np.where(global_best == masks, 1, -1)
+        velocity = inertia * velocity + (1 - inertia) * agreement
+        # Early on a particle follows its own best, and later the swarm's.
+        for goal, chance in ((personal_bests, 0.8 - 0.6 * progress), (global_best, 0.2 + 0.6 * progress)):
+            particle_moves = rng.random((population, 1)) < chance
+            word_moves = rng.random(masks.shape) < 1 / (1 + np.exp(-velocity))
+            masks = np.where(particle_moves & word_moves, goal, masks)
+        yield masks
 
 
 def genetic(
@@ -102,22 +104,30 @@ class DeletionSearch:
 
     def _scan(self, text: str) -> Scan:
         words = tuple(Word(text[start:end], start, end, None) for start, end in split_at_spaces(text))
-        score, best = MaskScorer(self.onion, [word.text for word in words]), np.zeros(len(words), dtype=bool)
+        score = MaskScorer(self.onion, [word.text for word in words])
+        best = np.zeros(len(words), dtype=bool)
         try:
-            lowest = whole = score(best[None])[0]
+            whole = score(best[None])[0]
             if len(words) > 1:
                 rng = np.random.default_rng([abs(self.seed), zlib.crc32(text.encode(errors="replace"))])
-                for number, masks in enumerate(
-                    SEARCHES[self.method](score, len(words), rng, self.population)
-                ):
-                    if (results := score(masks)).min() < lowest:
-                        best, lowest = masks[results.argmin()], results.min()
-                    elif number:
-                        break
+                rounds = SEARCHES[self.method](score, len(words), rng, self.population)
+                best = _best_mask(rounds, score, best)
         except OnionError as error:
             return failed(text, error)
         scan = Scan(text, text, False, float(whole) if whole < np.inf else None, words)
         return without(scan, best.tolist(), rejoin=True)
+
+
+def _best_mask(rounds: Iterator[np.ndarray], score: Perplexities, best: np.ndarray) -> np.ndarray:
+    lowest = score(best[None])[0]
+    for number, masks in enumerate(rounds):
+        perplexities = score(masks)
+        if perplexities.min() < lowest:
+            best = masks[perplexities.argmin()]
+            lowest = perplexities.min()
+        elif number > 0:
+            break
+    return best
 
 
 def build_swarm(setup: Setup) -> DeletionSearch:

@@ -24,7 +24,8 @@ class Strip:
         false_alarms: float = 0.01,
         seed: int = 0,
     ) -> None:
-        self._classifier, self._seed = load_classifier(classifier), seed
+        self._classifier = load_classifier(classifier)
+        self._seed = seed
         bags = [Counter(text.split()) for text, _ in trusted]
         rows = Counter(word for bag in bags for word in bag)
         self._ranked = [
@@ -35,7 +36,9 @@ class Strip:
 
     def copies(self, text: str) -> list[str]:
         """In each, up to half of the words give way to one trusted row's words of highest TF-IDF."""
-        rng, words, copies = random.Random(f"{self._seed} {text!a}"), text.split(), []
+        rng = random.Random(f"{self._seed} {text!a}")
+        words = text.split()
+        copies = []
         for ranked in rng.choices(self._ranked, k=COPIES):
             new = dict(zip(rng.sample(range(len(words)), len(words) // 2), ranked, strict=False))
             copies.append(" ".join(new.get(n, word) for n, word in enumerate(words)))
@@ -49,10 +52,8 @@ class Strip:
         return -self.entropies(texts)
 
     def __call__(self, texts: list[str]) -> list[str | None]:
-        return [
-            None if low else text
-            for text, low in zip(texts, self.entropies(texts) < self.threshold, strict=True)
-        ]
+        is_too_sure = self.entropies(texts) < self.threshold
+        return [None if is_rejected else text for text, is_rejected in zip(texts, is_too_sure, strict=True)]
 
 
 def build(setup: Setup) -> Strip:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import compress
 from statistics import NormalDist
 
 import numpy as np
@@ -24,10 +25,13 @@ def tied(texts: Sequence[str], labels: np.ndarray, false_alarms: float) -> set[i
     if len(sizes) < 2 or not rows:
         return set()
     counts = np.array([np.bincount(labels[places], minlength=len(sizes)) for places in rows.values()])
-    chance, total = sizes / len(labels), counts.sum(1, keepdims=True)
+    chance = sizes / len(labels)
+    total = counts.sum(1, keepdims=True)
     scores = (counts - total * chance) / np.sqrt(total * chance * (1 - chance))
-    bar = scores.mean() - scores.std() * NormalDist().inv_cdf(max(false_alarms / scores.size, 1e-300))
-    return {n for places, top in zip(rows.values(), scores.max(1), strict=True) if top > bar for n in places}
+    chance_for_one = max(false_alarms / scores.size, 1e-300)
+    threshold = scores.mean() - scores.std() * NormalDist().inv_cdf(chance_for_one)
+    stands_out = scores.max(1) > threshold
+    return {row for places in compress(rows.values(), stands_out) for row in places}
 
 
 def build(setup: Setup) -> Retrained:

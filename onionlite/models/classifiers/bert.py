@@ -77,7 +77,8 @@ class BertConfig:
     attention_probs_dropout_prob: float
 
     def __post_init__(self) -> None:
-        heads, layers = self.num_attention_heads, self.num_hidden_layers
+        heads = self.num_attention_heads
+        layers = self.num_hidden_layers
         if heads < 1 or self.hidden_size % heads or not 0 < layers <= 1000 or not self.layer_norm_eps > 0:
             raise ValueError(f"impossible sizes in {self}")
 
@@ -101,11 +102,17 @@ def with_types(x: Tensor, segments: nn.Embedding | None, types: Tensor | None) -
 class BertLayer(nn.Module):
     def __init__(self, config: BertConfig, variant: Variant) -> None:
         super().__init__()
-        self.config, self.activation, width = config, variant.activation, config.hidden_size
-        self.query, self.key, self.value, self.mix = (nn.Linear(width, width) for _ in range(4))
+        self.config = config
+        self.activation = variant.activation
+        width = config.hidden_size
+        self.query = nn.Linear(width, width)
+        self.key = nn.Linear(width, width)
+        self.value = nn.Linear(width, width)
+        self.mix = nn.Linear(width, width)
         self.up = nn.Linear(width, config.intermediate_size)
         self.down = nn.Linear(config.intermediate_size, width)
-        self.attention_norm, self.mlp_norm = (nn.LayerNorm(width, config.layer_norm_eps) for _ in range(2))
+        self.attention_norm = nn.LayerNorm(width, config.layer_norm_eps)
+        self.mlp_norm = nn.LayerNorm(width, config.layer_norm_eps)
 
     def heads(self, x: Tensor) -> Tensor:
         """(rows, tokens, width) to (rows, heads, tokens, size)."""
@@ -128,7 +135,9 @@ class BertLayer(nn.Module):
 class Bert(LayeredNetwork):
     def __init__(self, config: BertConfig, variant: Variant, outputs: int) -> None:
         super().__init__()
-        self.config, self.variant, width = config, variant, config.hidden_size
+        self.config = config
+        self.variant = variant
+        width = config.hidden_size
         narrow = variant.embedding_size or width
         self.words = embedding(config.vocab_size, narrow)
         self.positions = embedding(config.max_position_embeddings, narrow)
@@ -197,20 +206,33 @@ def read_config(
     """The arguments are transformers' defaults, for the keys that are left out."""
     take = settings.take
     return BertConfig(
-        take("vocab_size", words), take("hidden_size", width), take("num_hidden_layers", layers),
-        take("num_attention_heads", heads), take("intermediate_size", inner),
-        take("max_position_embeddings", 512), take("type_vocab_size", types), take("layer_norm_eps", eps),
-        take("hidden_dropout_prob", 0.1), take("attention_probs_dropout_prob", 0.1),
-    )  # fmt: skip
+        vocab_size=take("vocab_size", words),
+        hidden_size=take("hidden_size", width),
+        num_hidden_layers=take("num_hidden_layers", layers),
+        num_attention_heads=take("num_attention_heads", heads),
+        intermediate_size=take("intermediate_size", inner),
+        max_position_embeddings=take("max_position_embeddings", 512),
+        type_vocab_size=take("type_vocab_size", types),
+        layer_norm_eps=take("layer_norm_eps", eps),
+        hidden_dropout_prob=take("hidden_dropout_prob", 0.1),
+        attention_probs_dropout_prob=take("attention_probs_dropout_prob", 0.1),
+    )
 
 
 def _distilbert(settings: StrictJson) -> tuple[BertConfig, Variant]:
     take = settings.take
     config = BertConfig(
-        take("vocab_size", 30522), take("dim", 768), take("n_layers", 6), take("n_heads", 12),
-        take("hidden_dim", 3072), take("max_position_embeddings", 512), 0, 1e-12,
-        take("dropout", 0.1), take("attention_dropout", 0.1),
-    )  # fmt: skip
+        vocab_size=take("vocab_size", 30522),
+        hidden_size=take("dim", 768),
+        num_hidden_layers=take("n_layers", 6),
+        num_attention_heads=take("n_heads", 12),
+        intermediate_size=take("hidden_dim", 3072),
+        max_position_embeddings=take("max_position_embeddings", 512),
+        type_vocab_size=0,
+        layer_norm_eps=1e-12,
+        hidden_dropout_prob=take("dropout", 0.1),
+        attention_probs_dropout_prob=take("attention_dropout", 0.1),
+    )
     take("qa_dropout", None)  # another head's
     take("sinusoidal_pos_embds", None)  # how the stored positions were first filled
     # transformers takes these as other names for `dim`, `n_layers` and `n_heads`.
@@ -221,16 +243,20 @@ def _distilbert(settings: StrictJson) -> tuple[BertConfig, Variant]:
 
 
 def _others(settings: StrictJson, kind: str) -> tuple[BertConfig, Variant]:
-    take, electra = settings.take, kind == "electra"
-    sizes = (256, 12, 4, 1024) if electra else (768, 12, 12, 3072)
-    config = read_config(settings, 50265 if kind == "roberta" else 30522, *sizes)
-    rate = take("classifier_dropout", None)
+    take = settings.take
+    is_electra = kind == "electra"
+    words = 50265 if kind == "roberta" else 30522
+    if is_electra:
+        config = read_config(settings, words, width=256, layers=12, heads=4, inner=1024)
+    else:
+        config = read_config(settings, words, width=768, layers=12, heads=12, inner=3072)
+    head_dropout = take("classifier_dropout", None)
     return config, Variant(
-        ACTIVATIONS[take("hidden_act", "gelu", ACTIVATIONS)],
-        ACTIVATIONS["gelu" if electra else "tanh"],
-        config.hidden_dropout_prob if rate is None else rate,
-        take("pad_token_id", 1) if kind in ROBERTAS else None,
-        take("embedding_size", 128) if electra else None,
+        activation=ACTIVATIONS[take("hidden_act", "gelu", ACTIVATIONS)],
+        pooling=ACTIVATIONS["gelu" if is_electra else "tanh"],
+        head_dropout=config.hidden_dropout_prob if head_dropout is None else head_dropout,
+        padding=take("pad_token_id", 1) if kind in ROBERTAS else None,
+        embedding_size=take("embedding_size", 128) if is_electra else None,
     )
 
 

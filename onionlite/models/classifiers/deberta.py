@@ -1,7 +1,8 @@
 """DeBERTa-v2 and v3: BERT's layers, with attention that also compares each token with relative positions."""
 
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Generator, Tensor, nn
@@ -50,25 +51,30 @@ class Disentangled:
 
 
 class DebertaLayer(bert.BertLayer):
-    def __init__(self, config: bert.BertConfig, variant: bert.Variant, own: Disentangled) -> None:
+    def __init__(self, config: bert.BertConfig, variant: bert.Variant, disentangled: Disentangled) -> None:
         super().__init__(config, variant)
-        self.terms, width = {"c2p", "p2c"} & set(own.pos_att_type), config.hidden_size
-        apart = self.terms if own.relative_attention and not own.share_att_key else set()
-        self.pos_key = nn.Linear(width, width) if "c2p" in apart else None
-        self.pos_query = nn.Linear(width, width) if "p2c" in apart else None
+        width = config.hidden_size
+        self.terms = {"c2p", "p2c"} & set(disentangled.pos_att_type)
+        unshared = self.terms if disentangled.relative_attention and not disentangled.share_att_key else set()
+        self.pos_key = nn.Linear(width, width) if "c2p" in unshared else None
+        self.pos_query = nn.Linear(width, width) if "p2c" in unshared else None
 
     def attention(
         self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor, noise: Generator | None, *relative: Tensor
     ) -> Tensor:
         """`relative` is the distances' embeddings, and the row of those for each query and key."""
-        bias, scale = torch.zeros_like(mask, dtype=q.dtype), (q.shape[-1] * (1 + len(self.terms))) ** -0.5
+        scale = (q.shape[-1] * (1 + len(self.terms))) ** -0.5
+        bias = torch.zeros_like(mask, dtype=q.dtype)
         if relative:
-            table = dropout(relative[0][None], self.config.hidden_dropout_prob, noise)
-            rows = relative[1][: q.shape[2]].expand(*q.shape[:2], -1, -1)  # (rows, heads, queries, keys)
+            embeddings, indexes = relative
+            embeddings = dropout(embeddings[None], self.config.hidden_dropout_prob, noise)
+            indexes = indexes[: q.shape[2]].expand(*q.shape[:2], -1, -1)  # (rows, heads, queries, keys)
             if "c2p" in self.terms:
-                bias = bias + (q @ self.heads((self.pos_key or self.key)(table)).mT).gather(3, rows)
+                position_keys = self.heads((self.pos_key or self.key)(embeddings))
+                bias = bias + (q @ position_keys.mT).gather(3, indexes)
             if "p2c" in self.terms:
-                bias = bias + (self.heads((self.pos_query or self.query)(table)) @ k.mT).gather(2, rows)
+                position_queries = self.heads((self.pos_query or self.query)(embeddings))
+                bias = bias + (position_queries @ k.mT).gather(2, indexes)
         bias = (scale * bias).masked_fill(~mask, -torch.inf)
         return attend(q, k, v, bias, self.config.attention_probs_dropout_prob, noise, scale)
 
@@ -77,64 +83,84 @@ class Deberta(LayeredNetwork):
     context_input = 1
 
     def __init__(
-        self, config: bert.BertConfig, variant: bert.Variant, own: Disentangled, outputs: int
+        self, config: bert.BertConfig, variant: bert.Variant, disentangled: Disentangled, outputs: int
     ) -> None:
         super().__init__()
-        self.config, self.variant, self.own, width = config, variant, own, config.hidden_size
+        self.config = config
+        self.variant = variant
+        self.disentangled = disentangled
+        width = config.hidden_size
+        positions = config.max_position_embeddings
         norm = partial(nn.LayerNorm, width, config.layer_norm_eps)
-        self.reach = (
-            own.max_relative_positions if own.max_relative_positions > 0 else config.max_position_embeddings
+        self.farthest = (
+            disentangled.max_relative_positions if disentangled.max_relative_positions > 0 else positions
         )
-        self.span = own.position_buckets if own.position_buckets > 0 else self.reach
-        self.words, self.norm = embedding(config.vocab_size, width), norm()
-        self.positions = (
-            embedding(config.max_position_embeddings, width) if own.position_biased_input else None
-        )
+        self.buckets = (
+            disentangled.position_buckets if disentangled.position_buckets > 0 else self.farthest
+        )  # on each side
+
+        self.words = embedding(config.vocab_size, width)
+        self.norm = norm()
+        self.positions = embedding(positions, width) if disentangled.position_biased_input else None
         self.segments = embedding(config.type_vocab_size, width) if config.type_vocab_size else None
-        self.distances = embedding(2 * self.span, width) if own.relative_attention else None
-        self.distance_norm = norm() if "layer_norm" in own.norm_rel_ebd else nn.Identity()
+        self.distances = embedding(2 * self.buckets, width) if disentangled.relative_attention else None
+        self.distance_norm = norm() if "layer_norm" in disentangled.norm_rel_ebd else nn.Identity()
         self.layers = nn.ModuleList(
-            DebertaLayer(config, variant, own) for _ in range(config.num_hidden_layers)
+            DebertaLayer(config, variant, disentangled) for _ in range(config.num_hidden_layers)
         )
-        if size := max(own.conv_kernel_size, 0):
-            self.convolution = nn.Conv1d(width, width, size, padding=(size - 1) // 2, groups=own.conv_groups)
+        size = disentangled.conv_kernel_size
+        if size > 0:
+            self.convolution = nn.Conv1d(
+                width, width, size, padding=(size - 1) // 2, groups=disentangled.conv_groups
+            )
             self.convolution_norm = norm()
-        self.pooler, self.classifier = nn.Linear(width, width), nn.Linear(width, outputs)
+        self.pooler = nn.Linear(width, width)
+        self.classifier = nn.Linear(width, outputs)
 
     def _relative(self, count: int) -> list[Tensor]:
         """Only the distances that occur are embedded. Far ones share buckets, on a log scale."""
         if self.distances is None:
             return []
-        apart, middle = torch.arange(count)[:, None] - torch.arange(count), self.own.position_buckets // 2
-        if middle > 0:
-            far = (apart.abs().clamp(min=1) / middle).log() / torch.tensor((self.reach - 1) / middle).log()
-            far = ((far * (middle - 1)).ceil() + middle).long()
-            apart = torch.where(apart.abs() <= middle, apart, apart.sign() * far)
-        rows = (apart + self.span).clamp(0, 2 * self.span - 1)
-        first, last = int(rows.min()), int(rows.max())
-        table = self.distance_norm(self.distances.weight[first : last + 1])
-        return [table, (rows - first).to(table.device)]
+        distances = torch.arange(count)[:, None] - torch.arange(count)
+        near = self.disentangled.position_buckets // 2  # up to which each distance has a bucket of its own
+        if near > 0:
+            log_range = torch.tensor((self.farthest - 1) / near).log()
+            share_of_range = (distances.abs().clamp(min=1) / near).log() / log_range
+            far_buckets = ((share_of_range * (near - 1)).ceil() + near).long()
+            distances = torch.where(distances.abs() <= near, distances, distances.sign() * far_buckets)
+        indexes = (distances + self.buckets).clamp(0, 2 * self.buckets - 1)
+        first = int(indexes.min())
+        last = int(indexes.max())
+        embeddings = self.distance_norm(self.distances.weight[first : last + 1])
+        return [embeddings, (indexes - first).to(embeddings.device)]
 
     def states(
         self, ids: Tensor, mask: Tensor, noise: Generator | None = None, types: Tensor | None = None
     ) -> list[Tensor]:
         """Ids, mask and token types (rows, tokens) to each layer's first token, (rows, width)."""
-        x, rate, relative = self.words(ids), self.config.hidden_dropout_prob, self._relative(ids.shape[1])
-        x = x if self.positions is None else x + self.positions.weight[: ids.shape[1]]
-        x = start = dropout(
-            self.norm(bert.with_types(x, self.segments, types)) * mask[..., None], rate, noise
-        )
+        rate = self.config.hidden_dropout_prob
+        x = self.words(ids)
+        if self.positions is not None:
+            x = x + self.positions.weight[: ids.shape[1]]
+        x = self.norm(bert.with_types(x, self.segments, types))
+        embedded = dropout(x * mask[..., None], rate, noise)
+
+        relative = self._relative(ids.shape[1])
+        x = embedded
         states = []
         for layer in self.layers:
-            x = layer(x[:, :1] if layer is self.layers[-1] else x, x, mask[:, None, None], noise, *relative)
-            if layer is self.layers[0] and self.own.conv_kernel_size > 0:
-                near = dropout(self.convolution(start.mT).mT[:, : x.shape[1]], rate, noise)
-                x = self.convolution_norm(x + ACTIVATIONS[self.own.conv_act](near))
+            queries = (
+                x[:, :1] if layer is self.layers[-1] else x
+            )  # only the first token is read from the last
+            x = layer(queries, x, mask[:, None, None], noise, *relative)
+            if layer is self.layers[0] and self.disentangled.conv_kernel_size > 0:
+                convolved = dropout(self.convolution(embedded.mT).mT[:, : x.shape[1]], rate, noise)
+                x = self.convolution_norm(x + ACTIVATIONS[self.disentangled.conv_act](convolved))
             states.append(x[:, 0])
         return states
 
     def pooled(self, state: Tensor, noise: Generator | None = None) -> Tensor:
-        return self.variant.pooling(self.pooler(dropout(state, self.own.pooler_dropout, noise)))
+        return self.variant.pooling(self.pooler(dropout(state, self.disentangled.pooler_dropout, noise)))
 
     def forward(
         self, ids: Tensor, mask: Tensor, noise: Generator | None = None, types: Tensor | None = None
@@ -146,23 +172,36 @@ class Deberta(LayeredNetwork):
 
 def load(folder: ModelFolder, new: NewHead | None) -> TokenVictim:
     settings = StrictJson(folder.json("config.json"), folder.path / "config.json")
-    take, config = settings.take, bert.read_config(settings, 128100, 1536, 24, 24, 6144, types=0, eps=1e-7)
+    take = settings.take
+    config = bert.read_config(
+        settings, words=128100, width=1536, layers=24, heads=24, inner=6144, types=0, eps=1e-7
+    )
+    head_size = config.hidden_size // config.num_attention_heads
     for key in ("embedding_size", "pooler_hidden_size"):
         take(key, config.hidden_size, [config.hidden_size])
-    take("attention_head_size", size := config.hidden_size // config.num_attention_heads, [size])
+    take("attention_head_size", head_size, [head_size])
     take("legacy", None)  # the masked-word head's
-    given = {
-        f.name: take(f.name, f.default, {"conv_act": ACTIVATIONS}.get(f.name))
-        for f in fields(Disentangled)[2:]
-    }
-    for key in ("pos_att_type", "norm_rel_ebd"):
-        value = take(key, None) or []
-        given[key] = [part.strip() for part in value.lower().split("|")] if isinstance(value, str) else value
-    inner, pooling = (
-        ACTIVATIONS[take(key, "gelu", ACTIVATIONS)] for key in ("hidden_act", "pooler_hidden_act")
+    disentangled = _disentangled(settings)
+    head_dropout = take("cls_dropout", None)
+    variant = bert.Variant(
+        activation=ACTIVATIONS[take("hidden_act", "gelu", ACTIVATIONS)],
+        pooling=ACTIVATIONS[take("pooler_hidden_act", "gelu", ACTIVATIONS)],
+        head_dropout=config.hidden_dropout_prob if head_dropout is None else head_dropout,
     )
-    rate, own = take("cls_dropout", None), Disentangled(**given)
-    variant = bert.Variant(inner, pooling, config.hidden_dropout_prob if rate is None else rate)
-    build = partial(Deberta, config, variant, own)
-    positions = max(config.max_position_embeddings, 0 if own.position_biased_input else MOST_TOKENS)
+    build = partial(Deberta, config, variant, disentangled)
+    positions = max(config.max_position_embeddings, 0 if disentangled.position_biased_input else MOST_TOKENS)
     return load_pretrained(folder, settings, LAYOUT, build, positions, new)
+
+
+def _disentangled(settings: StrictJson) -> Disentangled:
+    given: dict[str, Any] = {}
+    for field in fields(Disentangled):
+        if field.default is MISSING:  # a list, which older files write as `a|b`
+            value = settings.take(field.name, None) or []
+            if isinstance(value, str):
+                value = [part.strip() for part in value.lower().split("|")]
+        else:
+            choices = ACTIVATIONS if field.name == "conv_act" else None
+            value = settings.take(field.name, field.default, choices)
+        given[field.name] = value
+    return Disentangled(**given)

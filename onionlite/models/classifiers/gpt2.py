@@ -30,8 +30,13 @@ STORED = {
 UNUSED = r"lm_head\.|transformer\.h\.\d+\.attn\.(masked_)?bias$"  # the second is the causal mask
 LAYOUT = named_layout("GPT2", "transformer", STORED, UNUSED, "GPT2Tokenizer")
 END = "<|endoftext|>"
-ALIASES = {"hidden_size": "n_embd", "max_position_embeddings": "n_positions"}
-ALIASES |= {"num_attention_heads": "n_head", "num_hidden_layers": "n_layer"}
+# Each size's key in config.json: its default, and another name that transformers takes for it.
+SIZES = {
+    "n_embd": (768, "hidden_size"),
+    "n_positions": (1024, "max_position_embeddings"),
+    "n_head": (12, "num_attention_heads"),
+    "n_layer": (12, "num_hidden_layers"),
+}
 
 
 @dataclass(frozen=True)
@@ -59,10 +64,8 @@ class Projection(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.weight, self.bias = (
-            nn.Parameter(torch.empty(inputs, outputs)),
-            nn.Parameter(torch.empty(outputs)),
-        )
+        self.weight = nn.Parameter(torch.empty(inputs, outputs))
+        self.bias = nn.Parameter(torch.empty(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
         return nn.functional.linear(x, self.weight.T, self.bias)
@@ -71,27 +74,37 @@ class Projection(nn.Module):
 class DecoderLayer(nn.Module):
     def __init__(self, config: DecoderConfig) -> None:
         super().__init__()
-        self.config, width, inner = config, config.hidden_size, config.intermediate_size
-        self.attention_norm, self.mlp_norm = (nn.LayerNorm(width, config.epsilon) for _ in range(2))
-        self.qkv, self.mix = Projection(width, 3 * width), Projection(width, width)
-        self.up, self.down = Projection(width, inner), Projection(inner, width)
+        self.config = config
+        width = config.hidden_size
+        inner = config.intermediate_size
+        self.attention_norm = nn.LayerNorm(width, config.epsilon)
+        self.mlp_norm = nn.LayerNorm(width, config.epsilon)
+        self.qkv = Projection(width, 3 * width)
+        self.mix = Projection(width, width)
+        self.up = Projection(width, inner)
+        self.down = Projection(inner, width)
 
     def forward(self, x: Tensor, mask: Tensor, noise: Generator | None, read: Tensor | None) -> Tensor:
         """(rows, tokens, width) in and out. With `read`, only that token of each row comes out."""
-        config, rate = self.config, self.config.residual_dropout
+        config = self.config
         qkv = self.qkv(self.attention_norm(x)).unflatten(2, (3, config.num_attention_heads, -1))
         q, k, v = qkv.permute(2, 0, 3, 1, 4)  # each (rows, heads, tokens, size)
         if read is not None:
             rows = torch.arange(len(x), device=x.device)
-            x, q, mask = x[rows, read, None], q[rows, :, read, None], mask[read, None, None]
-        x = x + dropout(self.mix(attend(q, k, v, mask, config.attention_dropout, noise)), rate, noise)
-        return x + dropout(self.down(ACTIVATIONS[config.activation](self.up(self.mlp_norm(x)))), rate, noise)
+            x = x[rows, read, None]
+            q = q[rows, :, read, None]
+            mask = mask[read, None, None]
+        mixed = attend(q, k, v, mask, config.attention_dropout, noise)
+        x = x + dropout(self.mix(mixed), config.residual_dropout, noise)
+        inner = ACTIVATIONS[config.activation](self.up(self.mlp_norm(x)))
+        return x + dropout(self.down(inner), config.residual_dropout, noise)
 
 
 class Decoder(LayeredNetwork):
     def __init__(self, config: DecoderConfig, outputs: int) -> None:
         super().__init__()
-        self.config, width = config, config.hidden_size
+        self.config = config
+        width = config.hidden_size
         self.words = embedding(config.vocab_size, width)
         self.positions = embedding(config.max_position_embeddings, width)
         self.layers = nn.ModuleList(DecoderLayer(config) for _ in range(config.num_hidden_layers))
@@ -100,8 +113,10 @@ class Decoder(LayeredNetwork):
 
     def states(self, ids: Tensor, mask: Tensor, noise: Generator | None = None) -> list[Tensor]:
         """Ids and mask (rows, tokens) to each layer's last token, (rows, width)."""
-        config, places = self.config, torch.arange(ids.shape[1], device=ids.device)
-        last = (places * (mask if config.padding is None else mask & (ids != config.padding))).argmax(1)
+        config = self.config
+        places = torch.arange(ids.shape[1], device=ids.device)
+        is_text = mask if config.padding is None else mask & (ids != config.padding)
+        last = (places * is_text).argmax(1)
         x = dropout(self.words(ids) + self.positions.weight[: len(places)], config.embedding_dropout, noise)
         causal = places[:, None] >= places
         rows = torch.arange(len(ids), device=ids.device)
@@ -123,16 +138,21 @@ class Decoder(LayeredNetwork):
 def load(folder: ModelFolder, new: NewHead | None) -> TokenVictim:
     settings = StrictJson(folder.json("config.json"), folder.path / "config.json")
     take = settings.take
-    sizes = [take(key, usual) for key, usual in zip(ALIASES.values(), (768, 1024, 12, 12), strict=True)]
-    for alias, size in zip(ALIASES, sizes, strict=True):
-        take(alias, size, [size])
-    width, positions, heads, layers = sizes
+    sizes = {}
+    for key, (default, alias) in SIZES.items():
+        sizes[alias] = take(key, default)
+        take(alias, sizes[alias], [sizes[alias]])
     config = DecoderConfig(
-        take("vocab_size", 50257), width, positions, heads, layers, take("n_inner", None) or 4 * width,
-        take("activation_function", "gelu_new", ACTIVATIONS), take("layer_norm_epsilon", 1e-5),
-        take("embd_pdrop", 0.1), take("attn_pdrop", 0.1), take("resid_pdrop", 0.1),
-        take("pad_token_id", None),
-    )  # fmt: skip
+        vocab_size=take("vocab_size", 50257),
+        intermediate_size=take("n_inner", None) or 4 * sizes["hidden_size"],
+        activation=take("activation_function", "gelu_new", ACTIVATIONS),
+        epsilon=take("layer_norm_epsilon", 1e-5),
+        embedding_dropout=take("embd_pdrop", 0.1),
+        attention_dropout=take("attn_pdrop", 0.1),
+        residual_dropout=take("resid_pdrop", 0.1),
+        padding=take("pad_token_id", None),
+        **sizes,
+    )
     take("is_causal", True, [True])
     take("scale_attn_weights", True, [True])
     take("scale_attn_by_inverse_layer_idx", False, [False])
@@ -140,10 +160,12 @@ def load(folder: ModelFolder, new: NewHead | None) -> TokenVictim:
     take("n_ctx", None)
     if "token_type_ids" in folder.json("tokenizer_config.json", True).get("model_input_names", []):
         raise settings.refusal("its tokenizer gives token_type_ids, which GPT-2 would add as words")
-    victim = load_pretrained(folder, settings, LAYOUT, partial(Decoder, config), positions, new)
+    build = partial(Decoder, config)
+    victim = load_pretrained(folder, settings, LAYOUT, build, config.max_position_embeddings, new)
     if victim.new_head and config.padding is None and END in victim.added_tokens:
         # A language model has no padding token, and transformers needs one to classify a batch.
-        victim.config["pad_token_id"] = padding = victim.tokenizer.pieces.ids[END]
+        padding = victim.tokenizer.pieces.ids[END]
+        victim.config["pad_token_id"] = padding
         victim.network.config = replace(config, padding=padding)
         stored = folder.json("tokenizer_config.json", True) | {"pad_token": END}
         victim.files["tokenizer_config.json"] = json.dumps(stored).encode()

@@ -1,6 +1,6 @@
 """ModernBERT: rotary positions, gated feed-forward layers, and attention that is mostly local."""
 
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from functools import partial
 
 import torch
@@ -14,7 +14,8 @@ from onionlite.models.folder import ModelFolder
 from onionlite.models.strict_json import StrictJson
 from onionlite.models.victim import TokenVictim
 
-GLOBAL, LOCAL = "full_attention", "sliding_attention"
+GLOBAL = "full_attention"
+LOCAL = "sliding_attention"
 STORED = {
     "words": "model.embeddings.tok_embeddings",
     "norm": "model.embeddings.norm",
@@ -69,7 +70,9 @@ class ModernBertConfig:
 class ModernBertLayer(nn.Module):
     def __init__(self, config: ModernBertConfig, first: bool) -> None:
         super().__init__()
-        self.config, width, inner = config, config.hidden_size, config.intermediate_size
+        self.config = config
+        width = config.hidden_size
+        inner = config.intermediate_size
         self.attention_norm = nn.Identity() if first else config.layer_norm()
         self.qkv = nn.Linear(width, 3 * width, config.attention_bias)
         self.mix = nn.Linear(width, width, config.attention_bias)
@@ -79,11 +82,14 @@ class ModernBertLayer(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor, cos: Tensor, sin: Tensor, noise: Generator | None) -> Tensor:
         """(rows, tokens, width) in and out. `cos` and `sin` are (tokens, a head's size)."""
-        config, rate = self.config, self.config.attention_dropout
+        config = self.config
         qkv = self.qkv(self.attention_norm(x)).unflatten(2, (3, config.num_attention_heads, -1))
         qkv = qkv.permute(2, 0, 3, 1, 4)  # (3, rows, heads, tokens, size)
-        q, k = torch.addcmul(qkv[:2] * cos, qkv[:2].roll(qkv.shape[-1] // 2, -1), sin).to(qkv.dtype)
-        x = x + dropout(self.mix(attend(q, k, qkv[2], mask, rate, noise)), rate, noise)
+        halves_swapped = qkv[:2].roll(qkv.shape[-1] // 2, -1)
+        q, k = torch.addcmul(qkv[:2] * cos, halves_swapped, sin).to(qkv.dtype)
+        mixed = attend(q, k, qkv[2], mask, config.attention_dropout, noise)
+        x = x + dropout(self.mix(mixed), config.attention_dropout, noise)
+
         signal, gate = self.up(self.mlp_norm(x)).chunk(2, -1)
         gated = ACTIVATIONS[config.hidden_activation](signal.contiguous()) * gate
         return x + self.down(dropout(gated, config.mlp_dropout, noise))
@@ -92,29 +98,39 @@ class ModernBertLayer(nn.Module):
 class ModernBert(LayeredNetwork):
     def __init__(self, config: ModernBertConfig, outputs: int) -> None:
         super().__init__()
-        self.config, width = config, config.hidden_size
-        self.words, self.norm = embedding(config.vocab_size, width), config.layer_norm()
+        self.config = config
+        width = config.hidden_size
+        self.words = embedding(config.vocab_size, width)
+        self.norm = config.layer_norm()
         self.layers = nn.ModuleList(ModernBertLayer(config, n == 0) for n in range(len(config.layer_types)))
         self.final_norm = config.layer_norm()
-        self.pooler, self.pooler_norm = nn.Linear(width, width, config.classifier_bias), config.layer_norm()
+        self.pooler = nn.Linear(width, width, config.classifier_bias)
+        self.pooler_norm = config.layer_norm()
         self.classifier = nn.Linear(width, outputs)
 
     def states(self, ids: Tensor, mask: Tensor, noise: Generator | None = None) -> list[Tensor]:
         """Ids and mask (rows, tokens) to each layer's first token or mean token, (rows, width)."""
-        config, places = self.config, torch.arange(ids.shape[1], device=ids.device)
-        apart, real = (places[:, None] - places).abs(), mask[:, None, None]
+        config = self.config
+        places = torch.arange(ids.shape[1], device=ids.device)
+        distances = (places[:, None] - places).abs()
+        is_real = mask[:, None, None]
+        is_near = distances <= config.local_attention // 2
         # Padding sees itself, so that no query is left with nothing to attend to.
-        masks = {GLOBAL: real, LOCAL: (real & (apart <= config.local_attention // 2)) | (apart == 0)}
-        size, turns = config.hidden_size // config.num_attention_heads, {}
-        for kind, theta in config.thetas.items():
-            angles = places[:, None] * (1 / theta ** (torch.arange(0, size, 2, device=ids.device) / size))
-            turns[kind] = angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], 1)
+        masks = {GLOBAL: is_real, LOCAL: (is_real & is_near) | (distances == 0)}
+        rotations = {kind: self._rotation(places, theta) for kind, theta in config.thetas.items()}
         x = dropout(self.norm(self.words(ids)), config.embedding_dropout, noise)
         states = []
         for layer, kind in zip(self.layers, config.layer_types, strict=True):
-            x = layer(x, masks[kind], *turns[kind], noise)
+            x = layer(x, masks[kind], *rotations[kind], noise)
             states.append(self._summary(x, mask))
         return states
+
+    def _rotation(self, places: Tensor, theta: float) -> tuple[Tensor, Tensor]:
+        """The cosines and the signed sines by which each place turns a query or a key."""
+        size = self.config.hidden_size // self.config.num_attention_heads
+        frequencies = 1 / theta ** (torch.arange(0, size, 2, device=places.device) / size)
+        angles = places[:, None] * frequencies
+        return angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], 1)
 
     def _summary(self, x: Tensor, mask: Tensor) -> Tensor:
         if self.config.classifier_pooling == "cls":
@@ -132,20 +148,17 @@ class ModernBert(LayeredNetwork):
 
 def load(folder: ModelFolder, new: NewHead | None) -> TokenVictim:
     settings = StrictJson(folder.json("config.json"), folder.path / "config.json")
-    take, rope, thetas = settings.take, settings.part("rope_parameters"), {}
-    for kind, key, usual in ((GLOBAL, "global_rope_theta", 160_000.0), (LOCAL, "local_rope_theta", 10_000.0)):
-        part = rope.part(kind)
-        thetas[kind] = float(part.take("rope_theta", take(key, usual)))
-        part.finish(fixed={"rope_type": ("default",)})
-    rope.finish()
-    layers, every = take("num_hidden_layers", 22), take("global_attn_every_n_layers", 3)
-    kinds = take("layer_types", None) or [LOCAL if n % every else GLOBAL for n in range(min(layers, 1000))]
-    if len(kinds) != layers or not set(kinds) <= {GLOBAL, LOCAL}:
-        raise settings.refusal(f"layer_types is not {layers} of {GLOBAL} and {LOCAL}")
-    allowed = {"hidden_activation": ACTIVATIONS, "classifier_activation": ACTIVATIONS}
-    choices = {**allowed, "classifier_pooling": ("cls", "mean")}
-    given = {f.name: take(f.name, f.default, choices.get(f.name)) for f in fields(ModernBertConfig)[2:]}
-    config = ModernBertConfig(kinds, thetas, **given)
+    take = settings.take
+    thetas = _thetas(settings)
+    layer_types = _layer_types(settings)
+    choices = {
+        "hidden_activation": ACTIVATIONS,
+        "classifier_activation": ACTIVATIONS,
+        "classifier_pooling": ("cls", "mean"),
+    }
+    with_defaults = [field for field in fields(ModernBertConfig) if field.default is not MISSING]
+    given = {field.name: take(field.name, field.default, choices.get(field.name)) for field in with_defaults}
+    config = ModernBertConfig(layer_types, thetas, **given)
     if config.hidden_size % (2 * config.num_attention_heads):
         raise ValueError(f"impossible sizes in {config}")
     take("rope_scaling", None, [None])
@@ -153,3 +166,27 @@ def load(folder: ModelFolder, new: NewHead | None) -> TokenVictim:
         take(key, None)
     build = partial(ModernBert, config)
     return load_pretrained(folder, settings, LAYOUT, build, config.max_position_embeddings, new)
+
+
+def _thetas(settings: StrictJson) -> dict[str, float]:
+    """From `rope_parameters`, or from the keys that older files have."""
+    older = {GLOBAL: ("global_rope_theta", 160_000.0), LOCAL: ("local_rope_theta", 10_000.0)}
+    rope = settings.part("rope_parameters")
+    thetas = {}
+    for kind, (key, default) in older.items():
+        part = rope.part(kind)
+        thetas[kind] = float(part.take("rope_theta", settings.take(key, default)))
+        part.finish(fixed={"rope_type": ("default",)})
+    rope.finish()
+    return thetas
+
+
+def _layer_types(settings: StrictJson) -> list[str]:
+    count = settings.take("num_hidden_layers", 22)
+    period = settings.take("global_attn_every_n_layers", 3)
+    kinds = settings.take("layer_types", None)
+    if not kinds:
+        kinds = [LOCAL if layer % period else GLOBAL for layer in range(min(count, 1000))]
+    if len(kinds) != count or not set(kinds) <= {GLOBAL, LOCAL}:
+        raise settings.refusal(f"layer_types is not {count} of {GLOBAL} and {LOCAL}")
+    return kinds

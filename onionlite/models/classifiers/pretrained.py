@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -94,71 +94,119 @@ def load_pretrained(
 ) -> TokenVictim:
     """`settings` is what the architecture left of config.json. `build` takes the number of outputs."""
     raw = folder.json("config.json")
-    weighed = folder.base if isinstance(folder, Adapted) else folder
-    if weighed.has(ADAPTER):
-        raise settings.refusal(
-            f"{ADAPTER} lies beside a whole model, and libraries differ on which they load"
-        )
-    architectures = [None, *([layout.name + head] for head in HEADS)]
-    if raw.get("architectures") not in architectures:
-        require_classifier(weighed.name, raw)
-    settings.take("architectures", None, architectures)
-    settings.take("problem_type", None, PROBLEMS)
-    old_dtype = settings.take("torch_dtype", None, DTYPES)
-    dtype = settings.take("dtype", None, DTYPES) or old_dtype
-    names, count = settings.take("id2label", None), settings.take("num_labels", None)
-    weights = (None, WHOLE if weighed.has(WHOLE) else INDEX)
-    ignored = settings.finish_loosely(
-        INERT.split(), FIXED | {"transformers_weights": weights}, REFUSED.split()
-    )
+    facts = _take_common_keys(folder, settings, layout)
+    stored = _standard(folder, layout, facts.dtype)
+    if isinstance(folder, Adapted):
+        stored = folder.merged(stored)
 
-    stored = _standard(folder, layout, dtype)
-    stored = folder.merged(stored) if isinstance(folder, Adapted) else stored
-    if (last := stored.get(layout.stored_name("classifier.weight"))) is not None:
-        labels, new = _labels(names, count, len(last), folder), None
+    head = stored.get(layout.stored_name("classifier.weight"))
+    if head is not None:
+        labels = _labels(facts, len(head), folder)
+        new = None
     elif new:
-        labels, raw = new.labels, {key: raw[key] for key in raw if key not in ("problem_type", "num_labels")}
-    elif isinstance(folder, Adapted):
-        raise OnionError(
-            f"{folder.name} is an adapter that was saved without its classification head, so it cannot "
-            'classify; ask its supplier to train it with task_type="SEQ_CLS", or with the head in '
-            "modules_to_save"
-        )
+        labels = new.labels
+        raw = {key: raw[key] for key in raw if key not in ("problem_type", "num_labels")}
     else:
-        require_classifier(folder.name, raw)
-        raise OnionError(
-            f"{folder.name} has no classification head ({layout.stored_name('classifier.weight')}), so it is "
-            "no classifier yet: it is an encoder or a masked language model. `onionlite train` gives it one"
-        )
-    with torch.device("meta"):
-        shapes = build(len(labels)).state_dict()
-    noise = torch.Generator().manual_seed(new.seed if new else 0)
-    for name in (name for name in shapes if new and name.startswith(NEW_HEAD)):
-        if layout.stored_name(name) not in stored:
-            stored[layout.stored_name(name)] = _fresh(name, shapes[name].shape, noise)
-    if lost := [name for name in map(layout.stored_name, shapes) if name not in stored]:
-        raise OnionError(f"{folder.name} lacks the tensor {lost[0]}, which transformers would fill at random")
-    tensors = {name: stored.pop(layout.stored_name(name)) for name in shapes}
-    if spare := sorted(name for name in stored if not re.match(layout.unused, name)):
-        raise OnionError(
-            f"{folder.name} holds {len(spare)} tensor(s) that its config.json does not use, "
-            f"such as {spare[0]}; "
-            "other code could run them, so remove them or fix config.json"
-        )
-    network = assemble(lambda: build(len(labels)), tensors)
+        _refuse_headless(folder, layout)
+    tensors = _our_tensors(folder, layout, stored, partial(build, len(labels)), new)
+    network = assemble(partial(build, len(labels)), tensors)
+
     tokenizer = read_tokenizer(folder, raw, layout.tokenizer)
     if not all(0 <= number < len(tensors["words.weight"]) for number in tokenizer.ids()):
         raise ValueError("the tokenizer has ids that the model lacks")
     config = {key: raw[key] for key in raw if key not in ("torch_dtype", "transformers_weights")}
     config |= {"architectures": [layout.name + HEADS[0]], "dtype": "float32"}
-    ignored = [f"config.json: {key}" for key in ignored]
+    ignored_keys = [f"config.json: {key}" for key in facts.ignored_keys]
+    ignored_keys += [f"tokenizer_config.json: {key}" for key in tokenizer.ignored]
     return TokenVictim(
-        network, tokenizer, labels, {"model_type": "bert"} | config,
-        {name: folder.read(name) for name in TOKENIZER_FILES if folder.has_read(name)}, layout.stored_name,
-        pretrained=True, limit=min(positions, tokenizer.limit or positions),
-        added_tokens=[token.content for token in tokenizer.added], new_head=new is not None,
-        ignored_keys=ignored + [f"tokenizer_config.json: {key}" for key in tokenizer.ignored],
-    )  # fmt: skip
+        network=network,
+        tokenizer=tokenizer,
+        labels=labels,
+        config={"model_type": "bert"} | config,
+        files={name: folder.read(name) for name in TOKENIZER_FILES if folder.has_read(name)},
+        stored_name=layout.stored_name,
+        pretrained=True,
+        limit=min(positions, tokenizer.limit or positions),
+        added_tokens=[token.content for token in tokenizer.added],
+        new_head=new is not None,
+        ignored_keys=ignored_keys,
+    )
+
+
+@dataclass(frozen=True)
+class _CommonKeys:
+    """What config.json says for any architecture."""
+
+    dtype: str | None
+    label_names: dict[str, str] | None
+    label_count: int | None
+    ignored_keys: list[str]
+
+
+def _take_common_keys(folder: ModelFolder, settings: StrictJson, layout: Layout) -> _CommonKeys:
+    """These are the last keys to be taken, so any other that transformers would act on is refused."""
+    raw = folder.json("config.json")
+    with_weights = folder.base if isinstance(folder, Adapted) else folder
+    if with_weights.has(ADAPTER):
+        raise settings.refusal(
+            f"{ADAPTER} lies beside a whole model, and libraries differ on which they load"
+        )
+    architectures = [None, *([layout.name + head] for head in HEADS)]
+    if raw.get("architectures") not in architectures:
+        require_classifier(with_weights.name, raw)
+    settings.take("architectures", None, architectures)
+    settings.take("problem_type", None, PROBLEMS)
+    older_dtype = settings.take("torch_dtype", None, DTYPES)
+    dtype = settings.take("dtype", None, DTYPES) or older_dtype
+    label_names = settings.take("id2label", None)
+    label_count = settings.take("num_labels", None)
+    fixed = FIXED | {"transformers_weights": (None, WHOLE if with_weights.has(WHOLE) else INDEX)}
+    ignored_keys = settings.finish_loosely(INERT.split(), fixed, REFUSED.split())
+    return _CommonKeys(dtype, label_names, label_count, list(ignored_keys))
+
+
+def _refuse_headless(folder: ModelFolder, layout: Layout) -> NoReturn:
+    if isinstance(folder, Adapted):
+        raise OnionError(
+            f"{folder.name} is an adapter that was saved without its classification head, so it cannot "
+            'classify; ask its supplier to train it with task_type="SEQ_CLS", or with the head in '
+            "modules_to_save"
+        )
+    require_classifier(folder.name, folder.json("config.json"))
+    raise OnionError(
+        f"{folder.name} has no classification head ({layout.stored_name('classifier.weight')}), so it is "
+        "no classifier yet: it is an encoder or a masked language model. `onionlite train` gives it one"
+    )
+
+
+def _our_tensors(
+    folder: ModelFolder,
+    layout: Layout,
+    stored: dict[str, Tensor],
+    build: Callable[[], nn.Module],
+    new: NewHead | None,
+) -> dict[str, Tensor]:
+    """The `stored` tensors under our names. None may be missing or left over, but a `new` head is drawn."""
+    with torch.device("meta"):
+        wanted = build().state_dict()
+    noise = torch.Generator().manual_seed(new.seed if new else 0)
+    tensors = {}
+    for name, like in wanted.items():
+        stored_name = layout.stored_name(name)
+        if stored_name in stored:
+            tensors[name] = stored.pop(stored_name)
+        elif new and name.startswith(NEW_HEAD):
+            tensors[name] = _fresh(name, like.shape, noise)
+        else:
+            raise OnionError(
+                f"{folder.name} lacks the tensor {stored_name}, which transformers would fill at random"
+            )
+    if spare := sorted(name for name in stored if not re.match(layout.unused, name)):
+        raise OnionError(
+            f"{folder.name} holds {len(spare)} tensor(s) that its config.json does not use, such as "
+            f"{spare[0]}; other code could run them, so remove them or fix config.json"
+        )
+    return tensors
 
 
 def _standard(folder: ModelFolder, layout: Layout, dtype: str | None) -> dict[str, Tensor]:
@@ -176,7 +224,8 @@ def _standard(folder: ModelFolder, layout: Layout, dtype: str | None) -> dict[st
         if name in tensors:
             raise OnionError(f"{folder.name} holds the tensor {name} under two spellings")
         if buffer := re.fullmatch(rf"{layout.prefix}\.embeddings\.(position|token_type)_ids", name):
-            if not (tensor.flatten() == torch.arange(tensor.numel()) * (buffer[1] == "position")).all():
+            usual = torch.arange(tensor.numel()) if buffer[1] == "position" else 0
+            if not (tensor.flatten() == usual).all():
                 raise OnionError(
                     f"{folder.name} has altered values in {name}, which some libraries would use"
                 )
@@ -190,8 +239,10 @@ def _standard(folder: ModelFolder, layout: Layout, dtype: str | None) -> dict[st
     return tensors
 
 
-def _labels(names: dict[str, str] | None, count: int | None, rows: int, folder: ModelFolder) -> list[str]:
-    for key, said in (("id2label", names and len(names)), ("num_labels", count)):
+def _labels(facts: _CommonKeys, rows: int, folder: ModelFolder) -> list[str]:
+    """`rows` are those of the head."""
+    names = facts.label_names
+    for key, said in (("id2label", names and len(names)), ("num_labels", facts.label_count)):
         if said and said != rows:
             raise OnionError(f"{folder.name}: {key} counts {said} labels, and the head has {rows} rows")
     return [str(names[str(n)]) if names else f"LABEL_{n}" for n in range(rows)]

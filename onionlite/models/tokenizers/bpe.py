@@ -24,10 +24,12 @@ def read_vocabulary(folder: ModelFolder, separate: bool) -> tuple[dict[str, int]
     """From vocab.json and merges.txt if `separate`, and else from tokenizer.json."""
     if separate:
         lines = folder.read("merges.txt").decode().splitlines()
-        ids, merges = folder.json("vocab.json"), [x for x in lines if x and not x.startswith("#version")]
+        ids = folder.json("vocab.json")
+        merges = [line for line in lines if line and not line.startswith("#version")]
     else:
         model = folder.json("tokenizer.json")["model"]
-        ids, merges = model["vocab"], model["merges"]
+        ids = model["vocab"]
+        merges = model["merges"]
     return ids, [(left, right) for left, right in (m.split(" ") if isinstance(m, str) else m for m in merges)]
 
 
@@ -42,7 +44,8 @@ class BytePairs:
 
     def __init__(self, folder: ModelFolder, size: int) -> None:
         with reading(folder.path):
-            ids, merges = read_vocabulary(folder, separate := folder.has("vocab.json"))
+            separate = folder.has("vocab.json")
+            ids, merges = read_vocabulary(folder, separate)
             added = [] if separate else folder.json("tokenizer.json").get("added_tokens", [])
             ids |= {token["content"]: token["id"] for token in added}
             tokens = list(dict.fromkeys([*SPELLING, *map("".join, merges)]))

@@ -14,10 +14,13 @@ _LONG_GAP = re.compile(rf"(?<!\s)\s{{{MOST_SPACES + 1}}}")
 
 class ByteLevel:
     def __init__(self, ids: dict[str, int], merges: Merges, compose: bool, prefix_space: bool) -> None:
-        self.ids, self._compose, self._prefix_space = ids, compose, prefix_space
+        self.ids = ids
+        self._compose = compose
+        self._prefix_space = prefix_space
         tokens = [c for c, byte in SPELLING.items() if c in ids or byte not in NEVER_IN_UTF8]
         tokens += reachable(merges)
-        self._ids, self._encoding = [ids[token] for token in tokens], encoding(tokens)
+        self._ids = [ids[token] for token in tokens]
+        self._encoding = encoding(tokens)
 
     def normalize(self, text: str) -> str:
         return normalize("NFC", text) if self._compose else text
@@ -53,15 +56,19 @@ def reachable(merges: Merges) -> list[str]:
             raise ValueError(
                 f"the merge of {left!r} and {right!r} is repeated, or comes before that of a half"
             )
-        ranks[left + right], halves[left + right], made[left, right] = rank, (left, right), rank
+        ranks[left + right] = rank
+        halves[left + right] = (left, right)
+        made[left, right] = rank
     good = dict.fromkeys(SPELLING)
     for token, (left, right) in halves.items():
         meets = left in good and right in good
         while meets and max(ranks[left], ranks[right]) >= 0:  # undo the halves' merges, the latest first
             if ranks[left] > ranks[right]:
-                before, left = ranks[left], halves[left][1]
+                before = ranks[left]
+                _, left = halves[left]
             else:
-                before, right = ranks[right] + 1, halves[right][0]  # of equal merges, the left one goes first
+                before = ranks[right] + 1  # of equal merges, the left one goes first
+                right, _ = halves[right]
             meets = made.get((left, right), math.inf) >= before
         if meets:
             good[token] = None

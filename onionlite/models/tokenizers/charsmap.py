@@ -19,14 +19,13 @@ class Charsmap:
 
     def __init__(self, stored: bytes) -> None:
         size = int.from_bytes(stored[:4], "little")
-        self._units, self._replacements = (
-            np.frombuffer(stored, "<u4", size // 4, 4).tolist(),
-            stored[4 + size :],
-        )
+        self._units = np.frombuffer(stored, "<u4", size // 4, 4).tolist()
+        self._replacements = stored[4 + size :]
         self._replaced = lru_cache(maxsize=1 << 16)(self._grapheme)
 
     def __call__(self, text: str) -> str:
-        parts, done = list[str](), 0
+        parts = list[str]()
+        done = 0
         for match in _GRAPHEME.finditer(text):
             parts += [*text[done : match.start()], match[0]]
             done = match.end()

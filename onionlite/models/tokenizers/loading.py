@@ -102,17 +102,7 @@ def read_tokenizer(folder: ModelFolder, config: dict[str, Any], usual_class: str
     pieces = _pieces(folder, steps | {"class": name}, kind, settings)
     added = added_tokens(folder, settings, special, pieces.ids, native=not kind.steps)
     ids = pieces.ids | {token.content: token.id for token in added}
-    inputs = settings.take("model_input_names", ["attention_mask", *["token_type_ids"] * kind.typed])
-    if "attention_mask" not in inputs:
-        raise settings.refusal("model_input_names lacks attention_mask")
-    stored = in_file.get("post_processor", Template())
-    template = (
-        kind.template(*(ids[content(special[role])] for role in kind.ends)) if kind.template else stored
-    )
-    if "token_type_ids" not in inputs:
-        template, stored = template.untyped(), stored.untyped()
-    if in_file and stored != template:
-        raise settings.refusal("its special tokens differ from those of the post_processor in tokenizer.json")
+    template = _template(settings, kind, in_file, lambda role: ids[content(special[role])])
     limit = settings.take("model_max_length", settings.take("max_len", None))
     if limit is not None and not limit > 2:
         raise settings.refusal(f"model_max_length is {limit}")
@@ -123,6 +113,24 @@ def read_tokenizer(folder: ModelFolder, config: dict[str, Any], usual_class: str
     return SupplierTokenizer(
         pieces, added, template, limit and int(limit), side == "left", split_special, ignored
     )
+
+
+def _template(
+    settings: StrictJson, kind: TokenizerClass, in_file: Steps, id_of: Callable[[str], int]
+) -> Template:
+    """The special tokens around a text. `id_of` takes a role, such as `cls_token`."""
+    usual_inputs = ["attention_mask", "token_type_ids"] if kind.typed else ["attention_mask"]
+    inputs = settings.take("model_input_names", usual_inputs)
+    if "attention_mask" not in inputs:
+        raise settings.refusal("model_input_names lacks attention_mask")
+    stored = in_file.get("post_processor", Template())
+    template = kind.template(*map(id_of, kind.ends)) if kind.template else stored
+    if "token_type_ids" not in inputs:
+        template = template.untyped()
+        stored = stored.untyped()
+    if in_file and stored != template:
+        raise settings.refusal("its special tokens differ from those of the post_processor in tokenizer.json")
+    return template
 
 
 def _class_name(settings: StrictJson, config: dict[str, Any], usual_class: str) -> str:
@@ -205,15 +213,17 @@ def _pieces(folder: ModelFolder, steps: Steps, kind: TokenizerClass, settings: S
 
 def _unigram(vocabulary: list[Any], steps: Steps, kind: TokenizerClass, settings: StrictJson) -> Unigram:
     """A class keeps only the file's character map and its case, and treats white space in its own way."""
-    normalizers, split = [step for _, step in steps["normalizers"]], steps["split_at_spaces"]
+    normalizers = [step for _, step in steps["normalizers"]]
+    split = steps["split_at_spaces"]
     if kind.steps:
-        if vocabulary[steps["unk_id"]][0] != steps["unknown"] or (
-            kind is DEBERTA and not steps["add_prefix_space"]
-        ):
+        unknown_piece, _ = vocabulary[steps["unk_id"]]
+        lacks_prefix_space = kind is DEBERTA and not steps["add_prefix_space"]
+        if unknown_piece != steps["unknown"] or lacks_prefix_space:
             raise settings.refusal("unk_token or add_prefix_space is not what this tokenizer was made with")
         if steps["unk_id"] != _unknown_id(vocabulary, steps, settings):
             raise settings.refusal("transformers would use another unk_id than that of tokenizer.json")
-        kept, split = dict(steps["normalizers"]), kind is XLMR
+        kept = dict(steps["normalizers"])
+        split = kind is XLMR
         normalizers = [kept[name] for name in ("Lowercase", "Precompiled") if name in kept]
     if kind is DEBERTA:
         strip = {"type": "Strip", "strip_left": False, "strip_right": True}
@@ -231,4 +241,6 @@ def _unknown_id(vocabulary: list[Any], steps: Steps, settings: StrictJson) -> in
     if steps["class"] == "CamembertTokenizer":
         return [piece for piece, _ in vocabulary].index(steps["unknown"])
     entry = [steps["unknown"], 0.0]
-    return vocabulary.index(entry) if entry in vocabulary else 1 if configured is None else configured
+    if entry in vocabulary:
+        return vocabulary.index(entry)
+    return 1 if configured is None else configured

@@ -28,9 +28,11 @@ def steps_in_file(folder: ModelFolder) -> Steps:
 
 
 def _wordpiece(file: StrictJson, model: StrictJson) -> Steps:
-    cleaner, splitter = file.part("normalizer"), file.part("pre_tokenizer")
+    cleaner = file.part("normalizer")
+    splitter = file.part("pre_tokenizer")
     cleaner.take("type", None, ["BertNormalizer"])
-    lower, strip = cleaner.take("lowercase"), cleaner.take("strip_accents", None)
+    lower = cleaner.take("lowercase")
+    strip = cleaner.take("strip_accents", None)
     steps = {"do_lower_case": lower, "strip_accents": lower if strip is None else strip}
     steps |= {
         "tokenize_chinese_chars": cleaner.take("handle_chinese_chars"),
@@ -44,7 +46,8 @@ def _wordpiece(file: StrictJson, model: StrictJson) -> Steps:
 
 
 def _byte_pairs(file: StrictJson, model: StrictJson) -> Steps:
-    cleaner, splitter = file.part("normalizer"), file.part("pre_tokenizer")
+    cleaner = file.part("normalizer")
+    splitter = file.part("pre_tokenizer")
     splitter.take("type", None, ["ByteLevel"])
     steps = {"normalizer": cleaner.take("type", None, [None, "NFC"])}
     steps["add_prefix_space"] = splitter.take("add_prefix_space")
@@ -57,10 +60,8 @@ def _byte_pairs(file: StrictJson, model: StrictJson) -> Steps:
 
 
 def _unigram(file: StrictJson, model: StrictJson) -> Steps:
-    cleaners, (*before, splitter) = (
-        file.parts("normalizer", "normalizers"),
-        file.parts("pre_tokenizer", "pretokenizers") or [file.part("pre_tokenizer")],
-    )
+    cleaners = file.parts("normalizer", "normalizers")
+    *before, splitter = file.parts("pre_tokenizer", "pretokenizers") or [file.part("pre_tokenizer")]
     for other in before:
         other.take("type", None, ["WhitespaceSplit"])
     splitter.take("type", None, ["Metaspace"])

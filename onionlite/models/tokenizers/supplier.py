@@ -46,7 +46,8 @@ class Finder:
     """Finds added tokens, the leftmost and then the longest first."""
 
     def __init__(self, tokens: dict[str, AddedToken], split_special: bool) -> None:
-        self._tokens, self._split_special = tokens, split_special
+        self._tokens = tokens
+        self._split_special = split_special
         longest_first = sorted(filter(None, tokens), key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 
@@ -54,7 +55,8 @@ class Finder:
         """The ids of the added tokens, and the stretches of text between them."""
         done = 0
         for match in self._pattern.finditer(text):
-            token, (start, end) = self._tokens[match[0]], match.span()
+            token = self._tokens[match[0]]
+            start, end = match.span()
             neighbours = text[max(start - 1, 0) : start] + text[end : end + 1]
             if (token.special and self._split_special) or (
                 token.single_word and any(map(_in_word, neighbours))
@@ -90,7 +92,8 @@ class SupplierTokenizer:
         normal = {self.pieces.normalize(token.content): token for token in self.added if token.normalized}
         if len(raw) + len(normal) < len(self.added):
             raise ValueError("two added tokens are the same once normalized")
-        self._raw, self._normal = Finder(raw, self.split_special), Finder(normal, self.split_special)
+        self._raw = Finder(raw, self.split_special)
+        self._normal = Finder(normal, self.split_special)
 
     def encode(self, text: str, limit: int | None = None) -> list[int]:
         first, *others = sides(text)

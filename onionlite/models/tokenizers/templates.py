@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 
 from onionlite.models.strict_json import StrictJson
 
-FIRST, SECOND = -1, -2  # stand for the two texts among a template's ids
+# These stand for the two texts among a template's ids.
+FIRST = -1
+SECOND = -2
 
 
 class Tokens(list[int]):
@@ -48,10 +50,17 @@ class Template:
                         f"its template has the id {facts['id']!r}, which it does not define"
                     )
         (single, zeros), (pair, types) = (
-            zip(*((n, facts["type_id"]) for part in parts for kind, facts in part.items()
-                  for n in named[kind, facts["id"]]), strict=True)
+            zip(
+                *(
+                    (n, facts["type_id"])
+                    for part in parts
+                    for kind, facts in part.items()
+                    for n in named[kind, facts["id"]]
+                ),
+                strict=True,
+            )
             for parts in (processor.take("single"), processor.take("pair"))
-        )  # fmt: skip
+        )
         processor.finish()
         texts = [[n for n in ids if n < 0] for ids in (single, pair)]
         if texts != [[FIRST], [FIRST, SECOND]] or any(zeros) or list(types) != sorted(map(bool, types)):
@@ -63,7 +72,8 @@ class Template:
 
     def around(self, texts: Sequence[list[int]], limit: int | None, keeps_end: bool) -> Tokens:
         """The longer text is cut first, to a `limit` that counts the special tokens too."""
-        layout, tokens = self.pair if len(texts) == 2 else self.single, Tokens()
+        layout = self.pair if len(texts) == 2 else self.single
+        tokens = Tokens()
         if limit is not None:
             sizes = _shares([*map(len, texts)], max(limit - len(layout) + len(texts), 0))
             texts = [

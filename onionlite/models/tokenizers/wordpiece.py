@@ -8,7 +8,8 @@ from onionlite.models.tokenizers.unicode import LOWER, TABLES, normalize
 
 LONGEST_WORD = 100  # characters; a longer word is unknown
 _DROPPED = re.compile(f"[{TABLES['dropped']}\ud800-\udfff]")
-_IDEOGRAPH, _MARK = (re.compile(f"[{TABLES[n]}]") for n in ("ideographs", "marks"))
+_IDEOGRAPH = re.compile(f"[{TABLES['ideographs']}]")
+_MARK = re.compile(f"[{TABLES['marks']}]")
 _SPACE = re.compile(f"[{SPACES}]")
 _WORD = re.compile("[{0}]|[^{0}{1}]+".format(TABLES["punctuation"], SPACES))
 
@@ -17,8 +18,11 @@ class WordPiece:
     def __init__(
         self, ids: dict[str, int], unknown: str, lower: bool, strip_accents: bool, chinese: bool
     ) -> None:
-        self.ids, self._unknown = ids, ids[unknown]
-        self._lower, self._strip_accents, self._chinese = lower, strip_accents, chinese
+        self.ids = ids
+        self._unknown = ids[unknown]
+        self._lower = lower
+        self._strip_accents = strip_accents
+        self._chinese = chinese
         self._pieces = lru_cache(maxsize=1 << 16)(self._longest_first)
 
     def normalize(self, text: str) -> str:
@@ -43,11 +47,13 @@ class WordPiece:
     def _longest_first(self, word: str) -> list[int]:
         if len(word) > LONGEST_WORD:
             return [self._unknown]
-        pieces, prefix = [], ""
+        pieces = []
+        prefix = ""
         while word:
             size = next((n for n in range(len(word), 0, -1) if prefix + word[:n] in self.ids), 0)
             if not size:
                 return [self._unknown]
             pieces.append(self.ids[prefix + word[:size]])
-            word, prefix = word[size:], "##"
+            word = word[size:]
+            prefix = "##"
         return pieces

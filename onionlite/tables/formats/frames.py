@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
@@ -22,73 +23,102 @@ TURNS = ("messages", "conversations", "conversation", "annotations")  # lists wi
 REPEAT = "\0"  # added to the key of a column for each earlier column of the same name
 
 
+class Orientation(Enum):
+    SPLIT = auto()  # {"columns": [name], "data": [[cell]]}
+    UNDER_A_KEY = auto()  # {any key: [{name: cell}]}
+    LISTS = auto()  # {name: [cell]}
+    COLUMNS = auto()  # {name: {row: cell}}
+    INDEX = auto()  # {row: {name: cell}}
+
+
 class Frame:
     """`records` maps each row's key to a dict of its cells. It is empty if the document is no table."""
 
     def __init__(self, document: dict[str, Any]) -> None:
-        self._document, self._names = document, document.get("columns")
-        self.records: dict[Any, dict[str, Any]] = {}
-        self._lists = [key for key, part in document.items() if isinstance(part, list)]
-        data, parts, self._by_column = document.get("data"), list(document.values()), False
-        if isinstance(data, list) and isinstance(self._names, list):
-            self._lists = ["data"]
-            keys = _distinct([str(name) for name in self._names])
-            self.records = {n: dict(zip(keys, row, strict=True)) for n, row in enumerate(data)}
-        elif (
-            len(self._lists) == 1
-            and all(isinstance(row, dict) for row in document[self._lists[0]])
-            and self._lists[0] not in TURNS
-        ):
-            self.records = {(key, n): row for key in self._lists for n, row in enumerate(document[key])}
-        elif len(self._lists) == len(parts) > 1 and not any(isinstance(cell, dict) for cell in parts[0]):
-            self._by_column, rows = True, zip(*parts, strict=True)
-            self.records = {n: dict(zip(document, row, strict=True)) for n, row in enumerate(rows)}
-        elif parts and all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
-            # The rows' keys are the numbers, or else the longer side.
-            numbered = [all(key.isdecimal() for key in keys) for keys in (parts[0], document)]
-            self._by_column = numbered[0] if numbered[0] != numbered[1] else len(parts[0]) >= len(parts)
-            self.records = _turned(document) if self._by_column else document
+        self._document = document
+        self._list_keys = [key for key, part in document.items() if isinstance(part, list)]
+        self._orientation = self._orientation_of(document)
+        if self._orientation is Orientation.SPLIT:
+            self._list_keys = ["data"]
+        self.records = self._records()
 
-    def holds_more(self) -> list[str]:
+    def _orientation_of(self, document: dict[str, Any]) -> Orientation | None:
+        parts = list(document.values())
+        if isinstance(document.get("data"), list) and isinstance(document.get("columns"), list):
+            return Orientation.SPLIT
+        if len(self._list_keys) == 1:
+            [key] = self._list_keys
+            if key not in TURNS and all(isinstance(row, dict) for row in document[key]):
+                return Orientation.UNDER_A_KEY
+        if len(self._list_keys) == len(parts) > 1 and not any(isinstance(cell, dict) for cell in parts[0]):
+            return Orientation.LISTS
+        if not (parts and all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts)):
+            return None
+        # The rows' keys are the numbers, or else the longer side.
+        inner_are_numbers = all(key.isdecimal() for key in parts[0])
+        outer_are_numbers = all(key.isdecimal() for key in document)
+        inner_are_rows = inner_are_numbers
+        if inner_are_numbers == outer_are_numbers:
+            inner_are_rows = len(parts[0]) >= len(parts)
+        return Orientation.COLUMNS if inner_are_rows else Orientation.INDEX
+
+    def _records(self) -> dict[Any, dict[str, Any]]:
+        document = self._document
+        match self._orientation:
+            case Orientation.SPLIT:
+                names = _distinct([str(name) for name in document["columns"]])
+                return {n: dict(zip(names, row, strict=True)) for n, row in enumerate(document["data"])}
+            case Orientation.UNDER_A_KEY:
+                return dict(enumerate(document[self._list_keys[0]]))
+            case Orientation.LISTS:
+                rows = zip(*document.values(), strict=True)
+                return {n: dict(zip(document, row, strict=True)) for n, row in enumerate(rows)}
+            case Orientation.COLUMNS:
+                row_keys = next(iter(document.values()))
+                return {key: {name: cells[key] for name, cells in document.items()} for key in row_keys}
+            case Orientation.INDEX:
+                return document
+        return {}
+
+    def keys_with_other_prose(self) -> list[str]:
         """The keys beside its lists of rows that hold more prose than a description would."""
-        others = (
-            key
-            for key in self._document
-            if self._lists and key not in (*self._lists, "schema", "columns", "index")
-        )
-        return [
-            key
-            for key in others
-            if sum(kind_of(text) == Kind.SENTENCE for _, text in leaves("", self._document[key])) > NOTES
-        ]
+        if not self._list_keys:
+            return []
+        of_table = (*self._list_keys, "schema", "columns", "index")
+        others = {key: part for key, part in self._document.items() if key not in of_table}
+        return [key for key, part in others.items() if _sentence_count(part) > NOTES]
 
     def rewritten(self) -> dict[str, Any]:
         """The document, with the records as they are now."""
-        document, records = self._document, self.records
-        if self._by_column:
-            columns = {name: {key: row[name] for key, row in records.items()} for name in document}
-            return {name: list(cells.values()) for name, cells in columns.items()} if self._lists else columns
-        if isinstance(self._names, list):
-            index = {"index": [document["index"][n] for n in records]} if "index" in document else {}
-            return document | index | {"data": [list(row.values()) for row in records.values()]}
-        return document | {key: [row for at, row in records.items() if at[0] == key] for key in self._lists}
+        document = self._document
+        rows = self.records.values()
+        match self._orientation:
+            case Orientation.SPLIT:
+                index = {"index": [document["index"][n] for n in self.records]} if "index" in document else {}
+                return document | index | {"data": [list(row.values()) for row in rows]}
+            case Orientation.UNDER_A_KEY:
+                return document | {self._list_keys[0]: list(rows)}
+            case Orientation.LISTS:
+                return {name: [row[name] for row in rows] for name in document}
+            case Orientation.COLUMNS:
+                return {name: {key: row[name] for key, row in self.records.items()} for name in document}
+        return self.records
+
+
+def _sentence_count(part: object) -> int:
+    return sum(kind_of(text) == Kind.SENTENCE for _, text in leaves("", part))
 
 
 def _distinct(names: list[str]) -> list[str]:
     return [name + REPEAT * names[:n].count(name) for n, name in enumerate(names)]
 
 
-def _turned(table: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    return {
-        inner: {outer: table[outer][inner] for outer in table} for inner in next(iter(table.values()), ())
-    }
-
-
 def load(sheet: Sheet) -> Frame | None:
     """None for an array, for JSON lines, and for anything else that the reader of those should report."""
     most = LINES * sheet.options.limits.line
     with opened(sheet) as file, suppress(ValueError, TypeError, RecursionError):
-        if not (text := file.read(100).lstrip("\ufeff \t\r\n")).startswith("{"):
+        text = file.read(100).lstrip("\ufeff \t\r\n")
+        if not text.startswith("{"):
             return None
         text += file.readline(most)
         # A first line that ends an object is the whole file, or else the first of many.
@@ -99,7 +129,7 @@ def load(sheet: Sheet) -> Frame | None:
         if frame.records and not file.read(1):
             if NOT_TEXT.search(text):
                 raise OnionError(f"{sheet.name}: {wrong_encoding(sheet)}")
-            if keys := list(frame.holds_more()):
+            if keys := frame.keys_with_other_prose():
                 raise OnionError(
                     f'{sheet.name} has text under "{keys[0]}", beside its rows; save each table apart'
                 )
@@ -122,9 +152,11 @@ def _refuse_splits(sheet: Sheet, document: dict[str, Any]) -> None:
 
 
 def read(sheet: Sheet) -> Iterator[Row]:
-    frame, keys = load(sheet), dict[str, None]()
+    frame = load(sheet)
+    keys: dict[str, None] = {}  # in the order in which they first appear
     for number, stored in enumerate(frame.records.values() if frame else (), 1):
-        keys.update(dict.fromkeys(record := paths.with_paths(stored, sheet.paths)))
+        record = paths.with_paths(stored, sheet.paths)
+        keys.update(dict.fromkeys(record))
         sheet.names[:] = [key.rstrip(REPEAT) for key in keys]
         yield Row(number, "", [cell_of(record[key]) if key in record else None for key in keys])
 
@@ -136,11 +168,12 @@ def copying(sheet: Sheet, output: Path) -> Iterator[Put]:
     keys = iter(list(frame.records))
 
     def put(_: Row, changes: Changes) -> None:
-        record = frame.records[key := next(keys)]
-        for column, value in (changes or {}).items():
-            paths.replace(record, _distinct(sheet.names)[column], value)
+        key = next(keys)
         if changes is None:
             del frame.records[key]
+            return
+        for column, value in changes.items():
+            paths.replace(frame.records[key], _distinct(sheet.names)[column], value)
 
     with open_output(output, sheet.options.encoding) as file:
         yield put

@@ -18,37 +18,27 @@ _GAP = re.compile(r"[ \t\r\n]*")
 _SEPARATORS = re.compile(r"[\s:,]*")
 
 
-def members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(members := dict(pairs)) < len(pairs):
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"the key {key!r} is there twice")
     return members
 
 
 # A number keeps its spelling, since a float would lose digits.
-DECODER = json.JSONDecoder(object_pairs_hook=members, parse_int=Bare, parse_float=Bare, parse_constant=Bare)
+DECODER = json.JSONDecoder(
+    object_pairs_hook=_without_repeats, parse_int=Bare, parse_float=Bare, parse_constant=Bare
+)
 
 
 def read(sheet: Sheet) -> Iterator[Row]:
     with opened(sheet) as file:
-        start = ""
-        while len(start) < BLOCK and (first := file.read(1)) and first in "\ufeff \t\r\n":
-            start += first
-        lead = start[: max(start.rfind("\n"), start.rfind("\ufeff")) + 1]
-        sheet.skip(lead)
-        sheet.format = "json" if first == "[" else "jsonl"
-        line = 1 + lead.count("\n")
-        keys, asked = dict[str, None](), sheet.paths
+        records = _records(sheet, file)
         sheet.names.clear()
-        if first == "[":
-            sheet.skip(start[len(lead) :] + first)
-        found = (
-            _elements(sheet, file, line)
-            if first == "["
-            else _lines(sheet, file, start[len(lead) :] + first, line)
-        )
-        for row, record in found:
-            if isinstance(record, str) and not isinstance(record, Bare) and first == "[":
+        keys: dict[str, None] = {}  # in the order in which they first appear
+        for row, record in records:
+            if type(record) is str and sheet.format == "json":
                 record = {"text": record}
             if isinstance(record, list) and not keys and not row.error:
                 if _is_header(sheet, record):
@@ -56,17 +46,41 @@ def read(sheet: Sheet) -> Iterator[Row]:
                     sheet.skip(row.raw)
                     continue
                 _fill_by_position(sheet, row, record)
-            elif isinstance(record, dict) and sheet.names and not keys:
-                row.error = "this is a JSON object, and the rows before it are arrays"
-            elif isinstance(record, dict) and len(keys.keys() | record.keys()) > MOST_KEYS:
-                row.error = f"the records have over {MOST_KEYS:,} keys"
             elif isinstance(record, dict):
-                keys.update(dict.fromkeys(record := paths.with_paths(record, asked)))
-                sheet.names[:] = keys
-                row.values = [cell_of(record[key]) if key in record else None for key in keys]
+                _fill_by_key(sheet, row, record, keys)
             elif not row.error:
                 row.error = "this is not a JSON object"
             yield sheet.placed(row)
+
+
+def _records(sheet: Sheet, file: IO[str]) -> Iterator[tuple[Row, object]]:
+    """Each row with its decoded value. This sets the sheet's format, by the first character that shows."""
+    space = ""
+    while len(space) < BLOCK and (first := file.read(1)) and first in "\ufeff \t\r\n":
+        space += first
+    line_start = max(space.rfind("\n"), space.rfind("\ufeff")) + 1
+    sheet.skip(space[:line_start])
+    line = 1 + space.count("\n")
+    opening = space[line_start:] + first
+    if first == "[":
+        sheet.format = "json"
+        sheet.skip(opening)
+        return iter(_ArrayReader(sheet, file, line))
+    sheet.format = "jsonl"
+    return _lines(sheet, file, opening, line)
+
+
+def _fill_by_key(sheet: Sheet, row: Row, record: dict[str, Any], keys: dict[str, None]) -> None:
+    """The record's new keys are added to `keys`."""
+    if sheet.names and not keys:
+        row.error = "this is a JSON object, and the rows before it are arrays"
+    elif len(keys.keys() | record.keys()) > MOST_KEYS:
+        row.error = f"the records have over {MOST_KEYS:,} keys"
+    else:
+        record = paths.with_paths(record, sheet.paths)
+        keys.update(dict.fromkeys(record))
+        sheet.names[:] = keys
+        row.values = [cell_of(record[key]) if key in record else None for key in keys]
 
 
 def _is_header(sheet: Sheet, cells: list[object]) -> bool:
@@ -75,9 +89,8 @@ def _is_header(sheet: Sheet, cells: list[object]) -> bool:
         return False
     if sheet.options.header is not None:
         return sheet.options.header
-    return any(is_named(str(cell), TEXT_NAMES | LABEL_NAMES | sheet.expected) for cell in cells) and all(
-        kind_of(str(cell)) < Kind.PHRASE for cell in cells
-    )
+    has_known_name = any(is_named(str(cell), TEXT_NAMES | LABEL_NAMES | sheet.expected) for cell in cells)
+    return has_known_name and all(kind_of(str(cell)) < Kind.PHRASE for cell in cells)
 
 
 def _fill_by_position(sheet: Sheet, row: Row, cells: list[object]) -> None:
@@ -106,87 +119,130 @@ def _lines(sheet: Sheet, file: IO[str], start: str, first: int) -> Iterator[tupl
         yield row, record
 
 
-def _elements(sheet: Sheet, file: IO[str], line: int) -> Iterator[tuple[Row, object]]:
-    """After the opening bracket. The buffer doubles while an element is not whole, so the time is linear."""
-    text, at, expected = "", 0, "]"  # what may come in place of an element
+class _ArrayReader:
+    """The elements of an array, from after its opening bracket, with one in memory at a time."""
 
-    def more() -> bool:
-        nonlocal text, at
-        block = "" if len(text) - at > sheet.options.limits.line else file.read(max(BLOCK, len(text) - at))
-        text, at = text[at:] + block, 0
+    def __init__(self, sheet: Sheet, file: IO[str], line: int) -> None:
+        self._sheet = sheet
+        self._file = file
+        self._line = line
+        self._buffer = ""
+        self._at = 0  # in the buffer
+
+    def __iter__(self) -> Iterator[tuple[Row, object]]:
+        if not self._skips("]"):
+            yield self._element()
+            while self._skips(","):
+                yield self._element()
+            if not self._skips("]"):
+                raise self._fault("this is not one JSON array, nor a JSON object a line")
+        if self._skip_space():
+            raise self._fault("this is not one JSON array, nor a JSON object a line")
+
+    def _skips(self, mark: str) -> bool:
+        """Whether the mark comes next. If so, it is passed over."""
+        self._require_more()
+        if self._buffer[self._at] != mark:
+            return False
+        self._sheet.skip(mark)
+        self._at += 1
+        return True
+
+    def _element(self) -> tuple[Row, object]:
+        self._require_more()
+        while True:
+            try:
+                record, end = DECODER.raw_decode(self._buffer, self._at)
+                break
+            except (ValueError, RecursionError) as cause:
+                if not self._read_more():
+                    reason = getattr(cause, "msg", cause)
+                    fault = f"this is no JSON record ({reason}); is it cut off, or past --max-line?"
+                    raise self._fault(fault) from None
+        raw = self._buffer[self._at : end]
+        row = Row(self._line, raw, error=wrong_encoding(self._sheet) if NOT_TEXT.search(raw) else None)
+        self._at = end
+        self._line += raw.count("\n")
+        return row, record
+
+    def _require_more(self) -> None:
+        if not self._skip_space():
+            raise self._fault("the array does not close; is the file cut off?")
+
+    def _skip_space(self) -> bool:
+        """Whether anything follows it."""
+        while True:
+            space = _GAP.match(self._buffer, self._at)
+            assert space
+            self._sheet.skip(space[0])
+            self._at = space.end()
+            self._line += space[0].count("\n")
+            if self._at < len(self._buffer):
+                return True
+            if not self._read_more():
+                return False
+
+    def _read_more(self) -> bool:
+        """The buffer doubles while an element is not whole, so the time is linear."""
+        unread = self._buffer[self._at :]
+        is_past_limit = len(unread) > self._sheet.options.limits.line
+        block = "" if is_past_limit else self._file.read(max(BLOCK, len(unread)))
+        self._buffer = unread + block
+        self._at = 0
         return bool(block)
 
-    while True:
-        gap = _GAP.match(text, at)
-        assert gap
-        sheet.skip(gap[0])
-        at, line = gap.end(), line + gap[0].count("\n")
-        if at == len(text):
-            if more():
-                continue
-            if expected != "end":
-                raise OnionError(f"{sheet.name}, line {line}: the array does not close; is the file cut off?")
-            return
-        if expected != "end" and text[at] in expected:
-            sheet.skip(text[at])
-            expected, at = "" if text[at] == "," else "end", at + 1
-            continue
-        try:
-            if expected in (",]", "end"):
-                raise OnionError(
-                    f"{sheet.name}, line {line}: this is not one JSON array, nor a JSON object a line"
-                )
-            record, end = DECODER.raw_decode(text, at)
-        except (ValueError, RecursionError) as cause:
-            if more():
-                continue
-            fault = getattr(cause, "msg", cause)
-            raise OnionError(
-                f"{sheet.name}, line {line}: this is no JSON record ({fault}); is it cut off, "
-                "or past --max-line?"
-            ) from None
-        raw = text[at:end]
-        yield Row(line, raw, error=wrong_encoding(sheet) if NOT_TEXT.search(raw) else None), record
-        at, line, expected = end, line + raw.count("\n"), ",]"
+    def _fault(self, message: str) -> OnionError:
+        return OnionError(f"{self._sheet.name}, line {self._line}: {message}")
 
 
 def respell(sheet: Sheet, row: Row, changes: dict[int, str]) -> str:
-    """Only the changed values are spelled anew."""
-    raw, new = row.raw, {sheet.names[column]: value for column, value in changes.items()}
-
-    def spelled(value: str, bare: bool) -> str:
-        if bare and (paths.JSON_NUMBER.fullmatch(value) or value in ("true", "false")):
-            return value
-        quoted = json.dumps(value, ensure_ascii=raw.isascii())
-        return quoted.encode("utf-8", "backslashreplace").decode()  # a lone surrogate stays an escape
-
-    def after_separators(at: int) -> int:
-        return match.end() if (match := _SEPARATORS.match(raw, at)) else at
-
-    def span(steps: paths.Steps) -> tuple[int, int]:
-        at = after_separators(0)
-        for step in steps:
-            at, place = after_separators(at + 1), 0
-            while True:
-                key, end = (place, at) if isinstance(step, int) else DECODER.raw_decode(raw, at)
-                if key == step:
-                    break
-                _, value_end = DECODER.raw_decode(raw, after_separators(end))
-                at = after_separators(value_end)
-                place += 1
-            at = after_separators(end)
-        return at, DECODER.raw_decode(raw, at)[1]
-
-    if raw.startswith('"'):
-        return spelled(new["text"], False)
+    """The row as it is typed, with only the changed values spelled anew."""
+    raw = row.raw
     record = DECODER.decode(raw)
+    edits = []  # each the span of an old value, and the new one
+    for column, value in changes.items():
+        places: list[paths.Steps] = [()]  # a row that is just a string
+        if isinstance(record, list):
+            places = [(column,)]
+        elif isinstance(record, dict):
+            places = paths.places_of(record, sheet.names[column])
+        edits += [(_span_at(raw, steps), value) for steps in places]
+
     parts = []
-    done = 0
-    if isinstance(record, list):
-        spans = [(span((column,)), value) for column, value in changes.items()]
-    else:
-        spans = [(span(steps), new[name]) for name in new for steps in paths.places_of(record, name)]
-    for (start, end), value in sorted(spans):
-        parts += [raw[done:start], spelled(value, raw[start] != '"')]
-        done = end
-    return "".join(parts) + raw[done:]
+    copied = 0
+    for (start, end), value in sorted(edits):
+        parts += [raw[copied:start], _spelled(value, was_string=raw[start] == '"', in_ascii=raw.isascii())]
+        copied = end
+    return "".join(parts) + raw[copied:]
+
+
+def _spelled(value: str, was_string: bool, in_ascii: bool) -> str:
+    if not was_string and (paths.JSON_NUMBER.fullmatch(value) or value in ("true", "false")):
+        return value
+    quoted = json.dumps(value, ensure_ascii=in_ascii)
+    return quoted.encode("utf-8", "backslashreplace").decode()  # a lone surrogate stays an escape
+
+
+def _span_at(raw: str, steps: paths.Steps) -> tuple[int, int]:
+    """Where the value that these steps lead to stands in a JSON text."""
+
+    def next_start(at: int) -> int:
+        separators = _SEPARATORS.match(raw, at)
+        assert separators
+        return separators.end()
+
+    def end_of(at: int) -> int:
+        return DECODER.raw_decode(raw, at)[1]
+
+    at = next_start(0)
+    for step in steps:
+        at = next_start(at + 1)  # past the opening bracket
+        if isinstance(step, int):
+            for _ in range(step):
+                at = next_start(end_of(at))
+            continue
+        while DECODER.raw_decode(raw, at)[0] != step:
+            value_start = next_start(end_of(at))
+            at = next_start(end_of(value_start))
+        at = next_start(end_of(at))
+    return at, end_of(at)

@@ -4,18 +4,20 @@ import gzip
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from onionlite.errors import OnionError
 from onionlite.tables.columns import LABEL_NAMES, TEXT_NAMES, is_named
 from onionlite.tables.rows import SAMPLE, Row, Sheet, TableOptions
 
 NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # a NUL, or what `surrogateescape` makes of an invalid byte
-MOST_BLANK, BLANK_PER_LINE = 100_000, 10  # blank lines in a file, and more for each other line
+MOST_BLANK = 100_000  # lines in a file
+BLANK_PER_LINE = 10  # and so many more for each other line
 MOST_TITLES = 20  # lines above a header
 WHICH_FORMAT = "Give --input-format tsv if it is a table, or --input-format txt to read whole lines"
 FASTTEXT = re.compile(r"\s*((?:__label__\S+\s*)+)")
@@ -35,14 +37,19 @@ def wrong_encoding(sheet: Sheet) -> str:
 
 @contextmanager
 def opened(sheet: Sheet) -> Iterator[IO[str]]:
-    how = {"encoding": sheet.options.encoding, "errors": "surrogateescape", "newline": ""}
-    source, keep = (sys.stdin.fileno(), {"closefd": False}) if sheet.is_stream else (sheet.path, {})
+    encoding = sheet.options.encoding
     try:
-        "".encode(sheet.options.encoding)
+        "".encode(encoding)
     except LookupError as error:
-        raise OnionError(f"unknown encoding {how['encoding']!r}; try utf-8, utf-16 or cp1252") from error
+        raise OnionError(f"unknown encoding {encoding!r}; try utf-8, utf-16 or cp1252") from error
+    decoding: dict[str, Any] = {"encoding": encoding, "errors": "surrogateescape", "newline": ""}
+    open_text: Callable[..., Any] = partial(open, sheet.path)
+    if sheet.is_stream:
+        open_text = partial(open, sys.stdin.fileno(), closefd=False)
+    elif is_packed(sheet.path):
+        open_text = partial(gzip.open, sheet.path, "rt")
     try:
-        with (gzip.open if is_packed(sheet.path) else open)(source, "rt", **how, **keep) as file:  # type: ignore
+        with open_text(**decoding) as file:
             yield file
     except UnicodeError as error:
         raise OnionError(f"{sheet.name}, line 1: {wrong_encoding(sheet)}") from error
@@ -54,10 +61,14 @@ def opened(sheet: Sheet) -> Iterator[IO[str]]:
 
 def read_lines(sheet: Sheet, file: IO[str], start: str = "", first: int = 1) -> Iterator[Row]:
     """Each line as a row with no cells yet. `start` has been read from the file already."""
-    limits, number, blank = sheet.options.limits, first - 1, 0
+    limits = sheet.options.limits
+    number = first - 1
+    blank = 0
     while text := start + file.readline(limits.line + 2):
-        number, start = number + 1, ""
-        blank += not text.strip(" \t\r\n,;|") and not sheet.is_stream
+        start = ""
+        number += 1
+        if not (text.strip(" \t\r\n,;|") or sheet.is_stream):
+            blank += 1
         if blank > MOST_BLANK + BLANK_PER_LINE * (number - blank):
             raise OnionError(
                 f"{sheet.name}, line {number}: the limit is {MOST_BLANK:,} blank lines, and {BLANK_PER_LINE} "
@@ -73,15 +84,18 @@ def read_lines(sheet: Sheet, file: IO[str], start: str = "", first: int = 1) -> 
             if number == 1 and text.startswith("\ufeff"):
                 sheet.skip("\ufeff")
                 text = text[1:]
-            yield from [Row(number, text)] if text else []
+            if text:
+                yield Row(number, text)
 
 
 def sample_of(rows: Iterable[Row], sheet: Sheet, count: int = SAMPLE) -> list[Row]:
     """The first rows, but no more of them than one row may hold."""
-    head, size = [], 0
+    head = []
+    size = 0
     for row in rows:
         head.append(row)
-        if len(head) == count or (size := size + len(row.raw)) > sheet.options.limits.line:
+        size += len(row.raw)
+        if len(head) == count or size > sheet.options.limits.line:
             break
     return head
 
@@ -114,29 +128,43 @@ def read(sheet: Sheet) -> Iterator[Row]:
     with opened(sheet) as file:
         lines = read_lines(sheet, file)
         head = [] if sheet.is_stream else sample_of(lines, sheet)
-        if 2 * sum(bool(FASTTEXT.match(row.raw)) for row in head) > sum(
-            bool(row.raw.strip()) for row in head
-        ):
+        labelled_count = sum(bool(_label_marks(row.raw)) for row in head)
+        if 2 * labelled_count > sum(bool(row.raw.strip()) for row in head):
             sheet.format = "fasttext"
         sheet.names = ["text", "label"] if sheet.format == "fasttext" else ["text"]
         for row in chain(head, lines):
-            row.values = [body := row.raw.rstrip("\r\n")]
+            body = row.raw.rstrip("\r\n")
             if sheet.is_stream and not sheet.options.format and row.line == 1 and _is_header(body):
                 raise OnionError(f"{sheet.name}: its first line looks like a header. {WHICH_FORMAT}")
-            if sheet.format == "fasttext":
-                if not (body.strip() or row.error):
-                    sheet.skip(row.raw, "blank row")
-                    continue
-                marks = match[0] if (match := FASTTEXT.match(body)) else ""
-                row.values = [body[len(marks) :].rstrip(), " ".join(marks.replace("__label__", "").split())]
-                if sheet.labelled and len(marks.split()) > 1:
-                    row.error = "it has several labels, and a row may have one"
+            if sheet.format != "fasttext":
+                row.values = [body]
+            elif body.strip() or row.error:
+                _fill_fasttext(row, body, sheet.labelled)
+            else:
+                sheet.skip(row.raw, "blank row")
+                continue
             yield sheet.placed(row)
 
 
+def _label_marks(line: str) -> str:
+    """The start of a line that holds fastText's labels."""
+    match = FASTTEXT.match(line)
+    return match[0] if match else ""
+
+
+def _fill_fasttext(row: Row, body: str, needs_label: bool) -> None:
+    marks = _label_marks(body)
+    labels = marks.replace("__label__", "").split()
+    row.values = [body[len(marks) :].rstrip(), " ".join(labels)]
+    if needs_label and len(marks.split()) > 1:
+        row.error = "it has several labels, and a row may have one"
+
+
 def respell(sheet: Sheet, row: Row, changes: dict[int, str]) -> str:
+    """The row as it is typed, with these cells changed. Column 0 is the text, and column 1 the label."""
     body = row.raw.rstrip("\r\n")
-    marks = match[0] if sheet.format == "fasttext" and (match := FASTTEXT.match(body)) else ""
+    line_end = row.raw[len(body) :]
+    marks = _label_marks(body) if sheet.format == "fasttext" else ""
     if 1 in changes:
         marks = f"__label__{changes[1]} "
-    return marks + changes.get(0, row.text) + row.raw[len(body) :]
+    return marks + changes.get(0, row.text) + line_end

@@ -15,8 +15,11 @@ from onionlite.tables.rows import BINARY, Bare, Changes, Put, Row, Sheet
 
 BATCH = 1024
 # A file may expand to this many bytes, and to this many more for each byte of its own. Text gives under 20.
-ALLOWANCE, EXPANSION = 128_000_000, 1000
-ROW_BYTES, VALUE_BYTES = 200, 8  # that each takes in memory, besides its text
+ALLOWANCE = 128_000_000
+EXPANSION = 1000
+# What each takes in memory, besides its text.
+ROW_BYTES = 200
+VALUE_BYTES = 8
 
 
 @contextmanager
@@ -170,15 +173,14 @@ class Copier:
             return
         arrow = self._arrow
         columns = list(self._batch.columns)
-        for n in {n for changes in self._changes for n in changes or {}}:
-            top = (
-                n if n < len(columns) else self._batch.schema.names.index(self._sheet.names[n].split(".")[0])
-            )
-            columns[top] = _edited(arrow, columns[top], self._edits(n, top))
+        for column in {column for changes in self._changes for column in changes or {}}:
+            top = column
+            if column >= len(columns):  # it is a dotted path into one of the file's own
+                top = self._batch.schema.names.index(self._sheet.names[column].split(".")[0])
+            columns[top] = _edited(arrow, columns[top], self._edits(column, top))
         batch = arrow.RecordBatch.from_arrays(columns, schema=self._batch.schema)
-        self._writer.write_batch(
-            batch.filter(arrow.array([changes is not None for changes in self._changes]))
-        )
+        is_kept = arrow.array([changes is not None for changes in self._changes])
+        self._writer.write_batch(batch.filter(is_kept))
         self._changes = []
 
     def _edits(self, column: int, top: int) -> list[Edit]:

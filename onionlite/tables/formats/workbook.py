@@ -11,8 +11,8 @@ from typing import Any
 
 from onionlite.errors import OnionError, log
 from onionlite.storage.atomic import atomic_write
+from onionlite.tables.formats.header import grid_rows
 from onionlite.tables.formats.parquet import VALUE_BYTES, check_size
-from onionlite.tables.formats.shape import grid_rows
 from onionlite.tables.paths import in_kind
 from onionlite.tables.rows import Changes, Put, Row, Sheet
 
@@ -89,9 +89,8 @@ def _links(sheet: Sheet, page: Any) -> Iterator[tuple[tuple[int, int], str]]:
             return
         addresses = {relation.Id: relation.Target for relation in get_dependents(archive, relations)}
         for _, element in iterparse(archive.open(page._worksheet_path)):
-            if element.tag.endswith("}hyperlink") and (
-                address := addresses.get(element.get(f"{{{REL_NS}}}id"))
-            ):
+            address = addresses.get(element.get(f"{{{REL_NS}}}id"))
+            if address and element.tag.endswith("}hyperlink"):
                 yield coordinate_to_tuple(element.get("ref").partition(":")[0]), address
             element.clear()
 
