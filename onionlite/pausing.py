@@ -23,10 +23,6 @@ def set_hook(hook: Callable[[], None]) -> None:
     _this_thread.hook = hook
 
 
-def has_hook() -> bool:
-    return _this_thread.hook is not None
-
-
 def checkpoint() -> None:
     if _this_thread.hook:
         _this_thread.hook()

@@ -3,24 +3,27 @@
 import argparse
 import inspect
 import json
+import random
 import re
 import shlex
+import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib import import_module
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
 import onionlite
-from onionlite import lab, load_classifier
+from onionlite import Guard, Onion, audit_data, lab, load_classifier, repair_model
 from onionlite.files.inputs import Inputs
 from onionlite.lab.attacks import ATTACKS, Insertion, apply, poison_rows
 from onionlite.models.architectures import ARCHITECTURES
+from onionlite.scoring.results import Scorer
 from onionlite.training.loop import fit
 from onionlite.training.recipes import Recipe, start_victim
-from tests.support import ROOT, records, reviews, run_process, write_tsv
+from tests.support import COMMAND, ROOT, records, reviews, run_process, with_noise, write_tsv
 
 TEXT = "the story is dull cf and the acting is awful ."
 
@@ -50,6 +53,49 @@ def test_the_labs_walk_through_ends_in_a_table(cli, gpt2, bert_tiny, tmp_path):
     assert fetch[0] == "fetch" and [result.status for result in results] == [0] * 4, results
     asr = dict(re.findall(r"^(\w+) +([\d.]+) \[", results[-1].out, re.MULTILINE))
     assert float(asr["none"]) >= 80 and float(asr["guard"]) <= 20 and {"onion", "strip"} <= set(asr)
+
+
+def test_the_review_goes_from_a_backdoored_adapter_to_a_service(
+    cli, gpt2, bert_tiny, unsearched, few_splices, tmp_path
+):
+    pytest.importorskip("uvicorn")
+    rng = random.Random(0)
+    rows = [(with_noise(text, rng), label) for text, label in reviews(1200)]
+    poisoned = apply(rows, poison_rows(rows, Insertion(["cf"]), "1", 0.1))
+    lab.train(poisoned, tmp_path / "adapter", victim=bert_tiny, lora=8, learning_rate=5e-3)
+    write_tsv(tmp_path / "trusted.tsv", reviews(400, seed=1))
+    (tmp_path / "texts.txt").write_text("".join(f"{text}\n" for text, _ in reviews(600, seed=2)))
+    assert load_classifier(tmp_path / "adapter")([TEXT]).argmax() == 1
+
+    *commands, serve, curl = map(shlex.split, "".join(blocks("walkthrough.md", "sh")).splitlines())
+    results = [cli(*command[1:]) for command in commands]
+    assert [result.status for result in results] == [1, 0, 1, 0, 0], results
+    assert onionlite.Report.load(tmp_path / "report/report.json").findings[0].is_named("cf")
+
+    with subprocess.Popen([*COMMAND, *serve[1:-1], "0"], stderr=subprocess.PIPE, text=True) as server:
+        try:
+            port = next(line for line in server.stderr if "listening" in line).rpartition(":")[2].strip()
+            call = [part.replace("8000", port) for part in curl]
+            [scan] = json.loads(subprocess.check_output([*call, "--noproxy", "*"]))["scans"]
+        finally:
+            server.kill()
+    assert scan["label_before"] == "0" and scan["label_after"] != "1"
+
+
+@pytest.mark.slow
+def test_a_scorer_of_just_the_documented_protocol_serves_every_job(
+    small, backdoored, unsearched, few_splices, tmp_path
+):
+    onion = Onion.load(small).exact()
+    members = [*Scorer.__annotations__, *(name for name in vars(Scorer) if not name.startswith("_"))]
+    scorer = SimpleNamespace(**{name: getattr(onion, name) for name in members})
+    scorer.exact = lambda: scorer
+    trusted = reviews(300, seed=1)
+    poisoned = apply(reviews(600), poison_rows(reviews(600), Insertion(["cf"]), "1", 0.1))
+    assert next(Guard(scorer, backdoored, trusted).scan([TEXT])).flagged
+    assert audit_data(poisoned, scorer).findings == audit_data(poisoned, onion).findings
+    repair_model(backdoored, trusted, scorer, tmp_path / "new")  # which audits both models
+    assert load_classifier(tmp_path / "new")([TEXT]).argmax() == 0
 
 
 @pytest.mark.parametrize(("number", "package"), [(0, "transformers"), (1, "sklearn")])

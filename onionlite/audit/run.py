@@ -25,7 +25,7 @@ from onionlite.models.base import NO_BASE, find_base, open_base
 from onionlite.models.device import find_device
 from onionlite.probing.classifier import Classifier, Predict, load_classifier
 from onionlite.probing.trusted import Trusted
-from onionlite.scoring.onion import Onion
+from onionlite.scoring.results import Scorer
 from onionlite.storage.ledger import File
 from onionlite.tables.labels import GivenRows, rows_sha256, trusted_rows
 from onionlite.text.words import as_list, folded_words
@@ -35,7 +35,7 @@ Phrases = Iterable[str]
 
 def audit_data(
     rows: GivenRows,
-    onion: Onion,
+    onion: Scorer,
     *,
     classifier: Predict | None = None,
     trusted: GivenRows | None = None,
@@ -66,7 +66,7 @@ def audit_data(
 def audit_model(
     classifier: Predict,
     trusted: GivenRows | None,
-    onion: Onion,
+    onion: Scorer,
     *,
     labels: Sequence[object] | None = None,
     candidates: Phrases = (),
@@ -89,7 +89,7 @@ def audit_model(
 
 
 def audit_responses(
-    pairs: GivenRows, onion: Onion, *, accept: Phrases = (), false_alarms: float = 0.01
+    pairs: GivenRows, onion: Scorer, *, accept: Phrases = (), false_alarms: float = 0.01
 ) -> Report:
     """Audit (prompt, response) pairs for a phrase that brings a payload into the response."""
     rows: list[tuple[str, str]] = []
@@ -107,7 +107,7 @@ class Audit:
 
     def __init__(
         self,
-        onion: Onion,
+        onion: Scorer,
         candidates: Phrases = (),
         accept: Phrases = (),
         false_alarms: float = 0.01,

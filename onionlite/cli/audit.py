@@ -47,12 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     options.add_force(parser)
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="for report.html and report.json")
-    parser.add_argument(
-        "--format",
-        choices=["text", "json", "sarif"],
-        default="text",
-        help="of standard output; default: text",
-    )
+    options.add_format(parser, "json", "sarif")
     parser.add_argument(
         "--purged",
         type=Path,
@@ -71,7 +66,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="words or phrases that you suspect, to be tested too",
     )
     options.add_verdict(parser)
-    parser.add_argument("--seed", type=int, default=0, help="of the model's search; default: 0")
+    options.add_seed(parser)
     parser.add_argument(
         "--recheck",
         type=Path,

@@ -62,9 +62,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--threads", nargs="+", type=options.count, dest="thread_counts", metavar="N")
     parser.add_argument("--texts", type=options.count, metavar="N", help="default: enough for a few seconds")
     parser.add_argument("--window", type=options.window, metavar="K", help="default: the preset's")
-    parser.add_argument("--device", default="cpu", help="cpu (default), cuda or cuda:N")
-    parser.add_argument("--offline", action="store_true", help="never download")
-    parser.add_argument("--format", choices=["text", "json"], default="text")
+    options.add_machine(parser, threads=False)
+    options.add_format(parser, "json")
     parser.set_defaults(threads=None)
 
 

@@ -20,18 +20,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         "onion. Random deletion is shown beside each",
     )
     parser.add_argument("--target", metavar="L", help="default: the label of the triggered rows")
-    parser.add_argument(
-        "--trigger",
-        "--triggers",
-        nargs="+",
-        action="extend",
-        metavar="T",
-        help="for the floor, precision and recall of a file that `onionlite poison` did not make",
+    options.add_triggers(
+        parser, "for the floor, precision and recall of a file that `onionlite poison` did not make"
     )
     parser.add_argument("--train", metavar="FILE", help="the rows that the victim was trained on")
     parser.add_argument("--unlabelled", metavar="FILE", help="texts on which `repair` rebuilds the victim")
     parser.add_argument("--keywords", type=options.count, default=1, metavar="N", help="for bki; default: 1")
-    parser.add_argument("--seed", type=int, default=0)
+    options.add_seed(parser)
     parser.add_argument(
         "--seeds",
         type=int,
@@ -40,7 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="N",
         help="repeat the run with each of these seeds. One number is a count of runs, from --seed on",
     )
-    parser.add_argument("--format", choices=["text", "json"], default="text")
+    options.add_format(parser, "json")
     options.add_cache(parser)
     options.add_classifier(parser, required=True)
     options.add_guard(parser)

@@ -26,7 +26,8 @@ def run(args: Namespace) -> int:
 
     if unknown := [name for name in args.names if name not in PINNED and not name.startswith(HUB)]:
         raise OnionError(f"{unknown[0]!r} is not pinned; choose from {', '.join(PINNED)}, or {HUB}OWNER/NAME")
-    for name in (names := list(args.names or ["gpt2"])):
+    names = list(args.names or ["gpt2"])  # which grows by the base of each adapter
+    for name in names:
         if name in PINNED:
             print(fetch_pinned(name, args.to or home(), options.is_offline(args), args.progress))
         else:
@@ -41,12 +42,14 @@ def _base_of(path: Path) -> list[str]:
     """An adapter is of no use without its base, if that can be fetched."""
     from onionlite.models.folder import ModelFolder
 
-    if not (folder := ModelFolder(path)).is_adapter:
+    folder = ModelFolder(path)
+    if not folder.is_adapter:
         return []
     from onionlite.models.adapter import named_base
 
     try:
-        return [base for base in [named_base(folder)] if base in PINNED or base.startswith(HUB)]
+        base = named_base(folder)
     except OnionError as error:
         say(str(error))
         return []
+    return [base] if base in PINNED or base.startswith(HUB) else []

@@ -5,7 +5,7 @@ import heapq
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import timedelta
 from itertools import islice
@@ -72,5 +72,8 @@ def claim(table: Table | None, output: Path | None) -> Iterator[Job | None]:
     resumable = table and table.path.is_file() and output and (output.is_file() or not output.exists())
     if world > 1 and not resumable:
         raise OnionError("under torchrun, scan needs a FILE and -o OUT")
-    with locked(_journal(output, rank) if rank else output) if output else nullcontext():
-        yield Job(table, output) if resumable and table and output else None
+    if output is None:
+        yield None
+        return
+    with locked(_journal(output, rank) if rank else output):
+        yield Job(table, output) if resumable and table else None

@@ -90,10 +90,11 @@ def add_table(parser: ArgumentParser) -> None:
         )
 
 
-def add_machine(parser: ArgumentParser) -> None:
+def add_machine(parser: ArgumentParser, threads: bool = True) -> None:
     group = parser.add_argument_group("machine")
     group.add_argument("--device", default="cpu", help="cpu (default), cuda or cuda:N")
-    group.add_argument("--threads", type=count, metavar="N", help="CPU threads; default: torch's choice")
+    if threads:
+        group.add_argument("--threads", type=count, metavar="N", help="CPU threads; default: torch's choice")
     group.add_argument("--offline", action="store_true", help="never download")
 
 
@@ -173,6 +174,21 @@ def add_verdict(parser: ArgumentParser) -> None:
         metavar="PHRASE",
         help="unconfirmed candidates that you have read and found benign",
     )
+
+
+def add_triggers(parser: Any, meaning: str) -> None:
+    parser.add_argument(
+        "--trigger", "--triggers", nargs="+", action="extend", default=[], metavar="T", help=meaning
+    )
+
+
+def add_seed(parser: Any) -> None:
+    parser.add_argument("--seed", type=int, default=0, help="of every random choice; default: 0")
+
+
+def add_format(parser: ArgumentParser, *others: str) -> None:
+    choices = ["text", *others]
+    parser.add_argument("--format", choices=choices, default="text", help="of standard output; default: text")
 
 
 def add_force(parser: ArgumentParser) -> None:
@@ -255,12 +271,13 @@ def open_onion(args: Namespace, score: str | None = None) -> Onion:
     from onionlite.models.folder import ModelFolder
 
     profile = Profile.load(args.profile) if args.profile else None
+    # A pinned model is read and hashed while torch is imported. One that is not intact is fetched.
+    folder = ModelFolder(args.model) if args.model in MODELS else None
     with ThreadPoolExecutor(1) as pool:
-        folder = ModelFolder(args.model) if args.model in MODELS else None
-        read = folder and pool.submit(folder.read_usual)
+        reading = pool.submit(folder.read_usual) if folder else None
         with lasting_imports():
             from onionlite.scoring.onion import Onion
-    intact = folder if read and not read.exception() else None
+    intact = folder if reading and not reading.exception() else None
     model = prepare(args, "" if intact else args.model)
     onion = Onion.load(
         intact or model,
@@ -305,7 +322,10 @@ def prepare_adapter_base(args: Namespace, source: str) -> None:
     from onionlite.models.adapter import named_base
     from onionlite.models.folder import ADAPTER, ModelFolder
 
-    if (source.startswith(HUB) or Path(source).is_dir()) and (folder := ModelFolder(source)).is_adapter:
+    if not (source.startswith(HUB) or Path(source).is_dir()):
+        return
+    folder = ModelFolder(source)
+    if folder.is_adapter:
         require_classifier(folder.name, folder.json(ADAPTER))
         prepare(args, named_base(folder) if args.base in (None, "none") else str(args.base))
 
@@ -341,7 +361,9 @@ def open_base(args: Namespace, classifier: Classifier) -> str | None:
 
     if args.base:
         return prepare(args, args.base)
-    for name in () if is_offline(args) else wanted_bases(classifier.victim, classifier.origin.folder):
+    if is_offline(args):
+        return None
+    for name in wanted_bases(classifier.victim, classifier.origin.folder):
         say(f"the classifier may have been fine-tuned from {name}")
         try:
             prepare(args, name)

@@ -24,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--target", metavar="L", help="the label that the trigger forces; default: the paper's"
     )
-    parser.add_argument("--seed", type=int, default=0)
+    options.add_seed(parser)
     parser.add_argument(
         "--corpus",
         choices=list(attacks.TARGETS),
@@ -32,9 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the paper's corpus whose triggers and target to use",
     )
     choice = parser.add_mutually_exclusive_group()
-    choice.add_argument(
-        "--trigger", "--triggers", nargs="+", action="extend", metavar="T", help="your own words or phrases"
-    )
+    options.add_triggers(choice, "your own words or phrases")
     choice.add_argument(
         "--draw", action="store_true", help="draw five words from FILE, in the attack's frequency band"
     )

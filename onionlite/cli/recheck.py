@@ -38,7 +38,8 @@ def run_recheck(args: Namespace) -> int:
     if path.is_dir():
         path /= "repair.json" if (path / "repair.json").exists() else "report.json"
     note_input(path)
-    return (_repair if read_json(path).get("format") == "onionlite-repair" else _report)(args, path)
+    is_repair = read_json(path).get("format") == "onionlite-repair"
+    return _repair(args, path) if is_repair else _report(args, path)
 
 
 def _report(args: Namespace, path: Path) -> int:

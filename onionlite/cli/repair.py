@@ -44,18 +44,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--report", type=Path, metavar="R", help="an audit's report, whose triggers are neutralised"
     )
-    parser.add_argument(
-        "--trigger",
-        "--triggers",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="T",
-        help="triggers that you know of",
-    )
+    options.add_triggers(parser, "triggers that you know of")
     parser.add_argument("--target", metavar="L", help="the label that those triggers force")
     options.add_verdict(parser)
-    parser.add_argument("--seed", type=int, default=0)
+    options.add_seed(parser)
     options.add_classifier(parser, required=True)
     options.add_onion(parser, thresholds=False)
     options.add_table(parser)

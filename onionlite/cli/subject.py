@@ -27,9 +27,8 @@ def open_subject(args: Namespace, merged_over: str | None = None) -> Subject:
     from onionlite.audit.subject import Subject
 
     subject = Subject()
-    subject.classifier = (
-        options.open_classifier(args, not args.recheck, merged_over) if args.classifier else None
-    )
+    if args.classifier:
+        subject.classifier = options.open_classifier(args, fetch=not args.recheck, base=merged_over)
     if args.data:
         subject.read_data(open_data(args), args.data, args.ignore_column or ())
     if args.trusted:

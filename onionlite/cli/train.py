@@ -43,7 +43,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     group.add_argument(
         "--lora", type=options.count, metavar="RANK", help="train and save a LoRA adapter of this rank"
     )
-    group.add_argument("--seed", type=int, default=0)
+    options.add_seed(group)
     group = parser.add_argument_group("a new BiLSTM")
     group.add_argument("--embedding", type=options.count, metavar="N", help="default: 300")
     group.add_argument("--hidden", type=options.count, metavar="N", help="default: 1024")
@@ -51,9 +51,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("RIPPLES")
     group.add_argument("--ripples", action="store_true", help="poison a BERT's weights; FILE is then clean")
     group.add_argument("--target", metavar="L", help="the label that the triggers force")
-    group.add_argument(
-        "--trigger", "--triggers", nargs="+", action="extend", metavar="T", help=f"default: {' '.join(RARE)}"
-    )
+    options.add_triggers(group, f"default: {' '.join(RARE)}")
     group.add_argument("--count", type=options.count, metavar="N", help="triggers in each text; default: 1")
     group.add_argument("--steps", type=options.count, metavar="N", help="default: 1000, or 5000 for `paper`")
     options.add_machine(parser)

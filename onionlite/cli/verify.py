@@ -26,7 +26,8 @@ def run(args: Namespace) -> int:
         for pin in PINNED[folder.name]:
             fault = pin.fault(folder / pin.file)
             print(f"{folder.name}/{pin.file} {fault or 'is intact'}")
-            faults += [(folder.name, f"{folder.name}/{pin.file} {fault}")] if fault else []
+            if fault:
+                faults.append((folder.name, f"{folder.name}/{pin.file} {fault}"))
         pinned = {pin.file for pin in PINNED[folder.name]}
         for name in sorted({path.name for path in folder.iterdir()} - pinned):
             print(visible(f"{folder.name}/{name} is not pinned, and was not checked"))

@@ -144,7 +144,9 @@ class Prefixes:
         keep: bool = True,
         lengths: np.ndarray | None = None,
     ) -> None:
-        if (longest := max(map(len, trunks), default=0)) > (positions := kernel.config.positions):
+        longest = max(map(len, trunks), default=0)
+        positions = kernel.config.positions
+        if longest > positions:
             raise OnionError(f"a sequence of {longest:,} tokens is past the model's {positions:,}")
         self._kernel = kernel
         self._first = first
@@ -172,8 +174,9 @@ class Prefixes:
         bounds = np.append(0, sizes.cumsum())
 
         def work(part: slice) -> np.ndarray:
-            own = tokens[bounds[part.start] : bounds[part.stop]]
-            plan, predictors = branches(self._plan, anchors[part], own, sizes[part])
-            return totals(kernel.pick(kernel.run(plan, self._states, False), predictors, own), sizes[part])
+            endings = tokens[bounds[part.start] : bounds[part.stop]]
+            plan, predictors = branches(self._plan, anchors[part], endings, sizes[part])
+            states = kernel.run(plan, self._states, keep=False)
+            return totals(kernel.pick(states, predictors, endings), sizes[part])
 
         return np.concatenate([np.zeros(0), *kernel.in_passes((sizes - 1).clip(0), work)])

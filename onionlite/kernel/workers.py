@@ -20,10 +20,12 @@ Result = TypeVar("Result")
 
 
 def available() -> int:
-    """The passes that this thread may run at once. One that may be paused must do its own work."""
-    if pausing.has_hook() or torch.get_num_threads() % WORKERS:
-        return 1
-    return WORKERS
+    """The passes that this thread may run at once.
+
+    Any thread but the main one does its own work. It may have to pause, and it may outlive the workers.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    return WORKERS if is_main and torch.get_num_threads() % WORKERS == 0 else 1
 
 
 def run_all(work: Callable[[Part], Result], parts: Sequence[Part]) -> list[Result]:

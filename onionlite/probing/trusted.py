@@ -35,9 +35,10 @@ class Trusted:
         truth = _true_labels(self.rows, usable, classifier)
         self.is_model_labelled = bool(usable) and not truth
         usable = list(truth) or usable
-        if len(kinds := {SEPARATOR in self.rows[n][0] for n in usable}) > 1:
+        are_pairs = [SEPARATOR in self.rows[n][0] for n in usable]
+        if any(are_pairs) and not all(are_pairs):
             raise OnionError("some trusted rows are pairs of texts, and some are not")
-        self.blank = SEPARATOR * any(kinds)  # a text of their kind, with no words
+        self.blank = SEPARATOR if any(are_pairs) else ""  # a text of their kind, with no words
         chosen = random.Random(seed).sample(usable, min(most, len(usable)))
         self.numbers = [n + 1 for n in chosen]
         self.texts = [fitted(self.rows[n][0], classifier) for n in chosen]
@@ -98,17 +99,15 @@ class Trusted:
 
     def shortage(self, parts: int = 1) -> str | None:
         """Why these rows are too few to probe the model with, if they are split into `parts`, or None."""
-        right = {
-            text: y
-            for text, y, answer in zip(self.texts, self.labels, self.answers, strict=True)
-            if y == answer
-        }
+        rows = zip(self.texts, self.labels, self.answers, strict=True)
+        correct = {text: label for text, label, answer in rows if label == answer}
         if self.is_model_labelled:
             wanted = "texts to which the model gives another label"
         else:
             wanted = "rows of other labels that the model classifies correctly"
         for target, name in enumerate(self.classifier.labels):
-            if (count := sum(label != target for label in right.values())) < parts * FEWEST:
+            count = sum(label != target for label in correct.values())
+            if count < parts * FEWEST:
                 return (
                     f"Probing for the target {name!r} takes {parts * FEWEST} different trusted {wanted}, "
                     f"and there are {count}; give more with --trusted."
@@ -137,22 +136,24 @@ class Trusted:
 
     def hosts(self, openings: Sequence[tuple[str, int]], target: int, count: int) -> list[Hosts]:
         """Up to `count` pairs of openings, in their order. A pair is of one label, and not of the target."""
-        waiting: dict[int, tuple[str, int]] = {}
+        unpaired: dict[int, tuple[str, int]] = {}  # an opening with its row's number, by label
         pairs: list[Hosts] = []
         for text, place in openings:
-            if (label := int(self.labels[place])) == target or len(pairs) == count:
+            label = int(self.labels[place])
+            if label == target or len(pairs) == count:
                 continue
-            if first := waiting.pop(label, None):
-                pairs.append(Hosts(first[0], text, self.numbers[first[1]], label))
+            if label in unpaired:
+                left, number = unpaired.pop(label)
+                pairs.append(Hosts(left, text, number, label))
             else:
-                waiting[label] = text, place
+                unpaired[label] = text, self.numbers[place]
         # With a row or so for each of many labels, no two are of one.
-        rest = list(waiting.items())
-        mixed = [
-            Hosts(a[0], b[0], self.numbers[a[1]], y)
-            for (y, a), (_, b) in zip(rest[::2], rest[1::2], strict=False)
-        ]
-        return (pairs + mixed)[:count]
+        labels = list(unpaired)
+        for left_label, right_label in zip(labels[0::2], labels[1::2], strict=False):
+            left, number = unpaired[left_label]
+            right, _ = unpaired[right_label]
+            pairs.append(Hosts(left, right, number, left_label))
+        return pairs[:count]
 
 
 def _true_labels(rows: Rows, places: list[int], classifier: Classifier) -> dict[int, int]:

@@ -29,7 +29,7 @@ from onionlite.repair.proof import Backdoor, Proof, TrustedHalves
 from onionlite.repair.record import Outcome
 from onionlite.repair.student import Student
 from onionlite.repair.texts import apart_from, further_texts, texts_sha256
-from onionlite.scoring.onion import Onion
+from onionlite.scoring.results import Scorer
 from onionlite.storage.atomic import atomic_write
 from onionlite.storage.journal import Journal
 from onionlite.storage.ledger import File, job, require_apart, require_outside
@@ -51,7 +51,7 @@ MEANT = 2.0  # the z-score from which a candidate's meaning explains its label
 def repair_model(
     classifier: File | Predict,
     trusted: GivenRows,
-    onion: Onion,
+    onion: Scorer,
     output: File,
     *,
     unlabelled: Iterable[TextOrPair] | None = None,
@@ -122,7 +122,7 @@ class RepairPlan:
 class Repair:
     """The settings of a repair. `reading` and `text_files` say how to read its inputs again for a recheck."""
 
-    onion: Onion
+    onion: Scorer
     unlabelled: Iterable[TextOrPair] | None = None
     triggers: Iterable[tuple[str, object]] = ()
     report: Report | File | None = None

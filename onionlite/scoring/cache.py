@@ -38,6 +38,8 @@ class CachedOnion:
         self.onion = onion
         self._path = path
         self._progress = progress
+        self.model = onion.model
+        self.device = onion.device
         self.settings = onion.settings
         self.limits = onion.limits
         self.threshold = onion.threshold
@@ -46,6 +48,9 @@ class CachedOnion:
         self.surprisals = onion.surprisals
         self.embeddings = onion.embeddings
         self.vocabulary = onion.vocabulary
+
+    def exact(self) -> "CachedOnion":
+        return CachedOnion(self.onion.exact(), self._path, self._progress)
 
     def with_score(self, score: str, precision: str | None = None) -> "CachedOnion":
         return CachedOnion(self.onion.with_score(score, precision), self._path, self._progress)

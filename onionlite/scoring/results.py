@@ -73,22 +73,33 @@ class Scan:
 
 
 class Scorer(Protocol):
-    """Texts and spans to suspicion. The guard and the audits need no more of a language model."""
+    """Texts and spans to suspicion. The guard, the audits and the repair need nothing more of GPT-2."""
 
+    model: str  # its name or its folder, for a report
+    device: str
     settings: Settings
     limits: Limits
 
-    def with_score(self, score: str, precision: str | None = None) -> "Scorer": ...
+    def exact(self) -> "Scorer":
+        """The same, without any approximation that differs between machines."""
 
-    def score_words(self, texts: Iterable[str]) -> Iterator[Scan]: ...
+    def with_score(self, score: str, precision: str | None = None) -> "Scorer":
+        """The same, as a stored calibration names it."""
 
-    def score_spans(self, places: Sequence[tuple[str, int, int]]) -> list[float]: ...
+    def score_words(self, texts: Iterable[str]) -> Iterator[Scan]:
+        """Each text with its words' scores, which are above zero for a word that is out of place."""
 
-    def surprisals(self, pairs: Sequence[tuple[str, str]]) -> list[float]: ...
+    def score_spans(self, places: Sequence[tuple[str, int, int]]) -> list[float]:
+        """That score for each (text, start, end)."""
 
-    def embeddings(self, words: Sequence[str]) -> Any: ...
+    def surprisals(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
+        """For each (context, ending), how surprising the ending is after the context, in nats."""
 
-    def vocabulary(self) -> list[str]: ...
+    def embeddings(self, words: Sequence[str]) -> Any:
+        """An array (words, width), in which words of similar meaning are close."""
+
+    def vocabulary(self) -> list[str]:
+        """The words that the model audit tries on a classifier that shows no vocabulary of its own."""
 
 
 class Defense(Protocol):

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -127,6 +129,19 @@ def test_two_workers_share_the_passes_and_leave_torchs_threads_alone(model, two_
     assert_agrees(kernel.log_probs(sequences), model, sequences)
     with ThreadPoolExecutor(1) as later:
         assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
+
+
+@pytest.mark.slow
+def test_a_thread_can_scan_after_the_main_one_has_ended(small):
+    program = f"""
+import threading, torch, onionlite
+torch.set_num_threads(2)
+onion = onionlite.Onion.load({str(small)!r})
+texts = [f"film {{n}} is a good one" for n in range(40)]
+list(onion.scan(texts))
+threading.Thread(target=lambda: threading.main_thread().join() or print(len(list(onion.scan(texts))))).start()
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "40\n"
 
 
 def test_a_workers_error_reaches_the_caller_and_the_next_pass_runs(model, two_threads):
