@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from onionlite.kernel.attention import Attention, FixedPointAttention
@@ -80,17 +79,13 @@ class Forward:
         self.tile = CPU_TILE if self.device.type == "cpu" else GPU_TILE
         self.mlp_rows = CPU_MLP_ROWS if self.device.type == "cpu" else sys.maxsize
         self.shortlist = min(shortlist or self.config.vocabulary, self.config.vocabulary)
-        # A checkpoint's tensors are views of one buffer. int8 copies what it keeps, to free the rest.
-        kept = torch.clone if precision == "int8" else torch.detach
-        self.wte = kept(model.wte.weight)
-        self.wpe = kept(model.wpe.weight)
-        self.final_gain = kept(model.ln_f.weight)
-        self.final_shift = kept(model.ln_f.bias)
-        is_tied = model.lm_head.weight.data_ptr() == model.wte.weight.data_ptr()
-        self.output = self.wte if is_tied else kept(model.lm_head.weight)
+        self.wte = model.wte.weight
+        self.wpe = model.wpe.weight
+        self.final_norm = model.ln_f
         self.layers = [PackedLayer.of(block, precision) for block in model.h]
         # All logits share an offset near -100, which would eat a short float's digits. The softmax
         # ignores it, so the output matrix is centred on its mean row.
+        self.output = model.lm_head.weight
         self.centre = self.output.mean(0)
         self.blocks = [
             normed_map(model.ln_f, rows - self.centre, None, precision)
@@ -127,7 +122,7 @@ class Forward:
                 checkpoint()
                 rows += layer.down(layer.up(rows))
 
-        hidden = F.layer_norm(x, x.shape[1:], self.final_gain, self.final_shift, self.config.epsilon)
+        hidden = self.final_norm(x)
         normaliser = self.normalise(x)
         if known is None:
             return States(hidden[:count], normaliser[:count], kept)

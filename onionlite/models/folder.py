@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,7 +41,7 @@ class ModelFolder:
         self.hashes = dict[str, str]()
         self._held = dict[str, bytes]()
         self._pins = {pin.file: pin for pin in MODELS.get(model, [])} if isinstance(model, str) else {}
-        self._weights: np.ndarray | None = None  # a pinned model's file, until `tensors` takes it
+        self._weights: dict[str, np.ndarray] | None = None  # a pinned model's, until `tensors` takes them
         self.path = home() / model if self._pins else Path(model).expanduser()
         if self.name.startswith(HUB):
             from onionlite.hub.cache import HubName
@@ -86,31 +87,30 @@ class ModelFolder:
                     f"{self.path / name} is a Git LFS pointer, and not the file itself; "
                     "install git-lfs, and run `git lfs pull` in that folder"
                 )
-            self._hash(name, memoryview(content))
+            self._record_hash(name, hashlib.sha256(content).hexdigest())
             self._held[name] = content
         return self._held[name]
 
     def _is_there(self, name: str) -> bool:
         return name not in self._pins or (self.path / name).is_file()
 
-    def _hash(self, name: str, content: memoryview) -> None:
-        self.hashes[name] = hashlib.sha256(content).hexdigest()
+    def _record_hash(self, name: str, sha256: str) -> None:
+        self.hashes[name] = sha256
         path = self.path / name
-        if (pin := self._pins.get(name)) and self.hashes[name] != pin.sha256:
+        pin = self._pins.get(name)
+        if pin and sha256 != pin.sha256:
             raise OnionError(f"{path} {pin.fault(path) or 'changed'}; run `onionlite fetch {self.name}`")
 
-    def _pinned_weights(self) -> np.ndarray:
-        """The file, placed in memory so that its tensors, which end with it, are aligned."""
+    def _pinned_weights(self) -> dict[str, np.ndarray]:
         if self._weights is None:
-            size = self._pins[WHOLE].bytes
-            content = np.empty(size + -size % 8, np.uint8)[-size:]
-            if self._is_there(WHOLE) and (self.path / WHOLE).stat().st_size == size:
-                with (self.path / WHOLE).open("rb") as file:
-                    file.readinto(content.data)
-            else:
-                content = content[:0]
-            self._hash(WHOLE, content.data)
-            self._weights = content
+            path = self.path / WHOLE
+            arrays: dict[str, np.ndarray] = {}
+            sha256 = ""  # of a file that is not the pinned one, whatever is wrong with it
+            if path.is_file() and path.stat().st_size == self._pins[WHOLE].bytes:
+                with suppress(AttributeError, LookupError, RecursionError, TypeError, ValueError):
+                    arrays, sha256 = _read_arrays(path)
+            self._record_hash(WHOLE, sha256)
+            self._weights = arrays
         return self._weights
 
     def read_usual(self) -> dict[str, str]:
@@ -125,12 +125,13 @@ class ModelFolder:
         return {} if optional and not self.has(name) else parse_json(self.read(name), self.path / name)
 
     def tensors(self) -> dict[str, Tensor]:
+        import torch
         from safetensors.torch import load
 
         if self._pins:
-            content = self._pinned_weights()
+            arrays = self._pinned_weights()
             self._weights = None
-            return _views(content)
+            return {name: torch.from_numpy(array) for name, array in arrays.items()}
         if not self.has(WHOLE) and not self.has(INDEX):
             if any(self.path.glob("pytorch_model*.bin")):
                 raise only_pickles(str(self.path), str(self.path))
@@ -147,18 +148,25 @@ class ModelFolder:
         return tensors
 
 
-def _views(content: np.ndarray) -> dict[str, Tensor]:
-    """The tensors of a file whose hash shows it to be sound, with no copy made."""
-    import torch
+def _read_arrays(path: Path) -> tuple[dict[str, np.ndarray], str]:
+    """A safetensors file's arrays and its SHA-256, in one reading that needs no torch and makes no copy.
 
-    start = 8 + int(content[:8].view("<u8")[0])
-    header = json.loads(content[8:start].tobytes())
-    data = content[start:]
-    header.pop("__metadata__", None)
+    Each array has its own memory, so that int8 can free the weights that it has rounded.
+    """
     types = {"F32": np.float32, "I64": np.int64}
-    return {
-        name: torch.from_numpy(data[slice(*facts["data_offsets"])].view(types[facts["dtype"]])).view(
-            facts["shape"]
-        )
-        for name, facts in header.items()
-    }
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        length = file.read(8)
+        header = file.read(min(int.from_bytes(length, "little"), size))
+        digest = hashlib.sha256(length + header)
+        entries = json.loads(header)
+        entries.pop("__metadata__", None)
+        arrays = {}
+        for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
+            start, end = entry["data_offsets"]
+            content = np.empty(min(end - start, size - file.tell()), np.uint8)
+            file.readinto(content.data)
+            digest.update(content.data)
+            arrays[name] = content.view(types[entry["dtype"]]).reshape(entry["shape"])
+        digest.update(file.read())
+    return arrays, digest.hexdigest()
