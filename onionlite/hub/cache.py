@@ -52,11 +52,9 @@ class HubName:
 
     @classmethod
     def parse(cls, name: str) -> "HubName":
-        if not (
-            match := re.fullmatch(rf"{HUB}({_PART}(?:/{_PART})?)(?:@({_PART}(?:/{_PART})*))?", name, re.ASCII)
-        ) or not (
-            "/" in match[1] or COMMIT.fullmatch(match[2] or "")
-        ):  # older caches have names with no owner
+        match = re.fullmatch(rf"{HUB}({_PART}(?:/{_PART})?)(?:@({_PART}(?:/{_PART})*))?", name, re.ASCII)
+        # Older caches have names with no owner, and those are always at a commit.
+        if not match or not ("/" in match[1] or COMMIT.fullmatch(match[2] or "")):
             raise OnionError(f"{name} is not of the form {HUB}OWNER/NAME or {HUB}OWNER/NAME@REVISION")
         return cls(match[1], match[2] or "main")
 
@@ -73,16 +71,21 @@ class HubName:
         places = [ours] if root else [ours, self.within(shared_cache())]
         refs = [place / "refs" / self.revision for place in places]
         commit = next((ref.read_text().strip() for ref in refs if ref.is_file()), self.revision)
-        for place in places if COMMIT.fullmatch(commit) else []:
+        if not COMMIT.fullmatch(commit):
+            return None
+        for place in places:
             folder = place / "snapshots" / commit
-            if (folder / LISTING).is_file() if place == ours else any(folder.glob("*.safetensors")):
+            is_whole = (folder / LISTING).is_file() if place == ours else any(folder.glob("*.safetensors"))
+            if is_whole:
                 return HubName(self.repository, commit), folder
         return None
 
     def require(self) -> tuple[str, Path]:
-        if not (found := self.find()):
+        found = self.find()
+        if found is None:
             raise OnionError(f"{self} has not been fetched; run `onionlite fetch {self}`")
-        return str(found[0]), found[1]
+        name, folder = found
+        return str(name), folder
 
 
 def fetched() -> list[str]:

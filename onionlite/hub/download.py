@@ -64,26 +64,28 @@ def _open(url: str, start: int = 0) -> HTTPResponse:
 def _retrying(url: str, attempt: Callable[[], T], held: Callable[[], int] = int) -> T:
     """A try that gets further than any before it starts the count again."""
     failures = 0
-    most = held()
+    most_held = held()
     while True:
         try:
             return attempt()
         except (OSError, HTTPException, ValueError) as error:
-            status = error.code if isinstance(error, HTTPError) else None
-            if (now := held()) > most:
+            if held() > most_held:
                 failures = 0
-                most = now
-            lasting = isinstance(error, ValueError) or getattr(error, "errno", None) in (
-                ENOSPC,
-                EACCES,
-                EROFS,
-            )
-            if lasting or status not in (None, *PASSING) or failures == len(PAUSES):
+                most_held = held()
+            if not _may_pass(error) or failures == len(PAUSES):
                 raise OnionError(f"could not fetch {mirrored(url)}: {error}; {_remedy(error)}") from error
-            pause = PAUSES[failures] if (asked := _asked_pause(error)) is None else min(asked, LONGEST_PAUSE)
+            asked = _asked_pause(error)
+            pause = PAUSES[failures] if asked is None else min(asked, LONGEST_PAUSE)
             log.info(f"{error}; trying again in {pause:g} s")
             time.sleep(pause)
             failures += 1
+
+
+def _may_pass(error: Exception) -> bool:
+    if isinstance(error, HTTPError):
+        return error.code in PASSING
+    is_of_the_disk = getattr(error, "errno", None) in (ENOSPC, EACCES, EROFS)
+    return not (is_of_the_disk or isinstance(error, ValueError))
 
 
 def _asked_pause(error: Exception) -> float | None:
@@ -92,13 +94,15 @@ def _asked_pause(error: Exception) -> float | None:
         return None
     if error.code == 429 and (reset := re.search(r";\s*t\s*=\s*(\d+)", error.headers.get("RateLimit", ""))):
         return float(reset[1]) + 1  # which is rounded down
-    return float(asked) if (asked := error.headers.get("Retry-After", "")).isdecimal() else None
+    asked = error.headers.get("Retry-After", "")
+    return float(asked) if asked.isdecimal() else None
 
 
 def _remedy(error: Exception) -> str:
     if not isinstance(error, HTTPError) or error.code not in (401, 403, 404, 429):
         return "with no network, run `onionlite fetch --to DIR` elsewhere and point ONIONLITE_HOME at it"
-    said = f"the hub says {reason[:300]!r}; " if (reason := error.headers.get("X-Error-Message")) else ""
+    reason = error.headers.get("X-Error-Message")
+    said = f"the hub says {reason[:300]!r}; " if reason else ""
     log_in = "log in with `hf auth login` or set HF_TOKEN"
     if error.code == 429:
         return f"{said}that is the hub's rate limit, so try later, or {log_in} for a higher one"
@@ -142,11 +146,12 @@ def download(url: str, path: Path, fault: Callable[[Path], str | None], progress
     with locked(path, wait=True):
         if path.exists() and not fault(path):
             return
-        for stale in ([True] if held() else []) + [False]:  # bytes left by another run may be the fault
+        tries = 2 if held() else 1  # bytes that another run left may be the fault
+        for _ in range(tries):
             _retrying(url, attempt, held)
-            if not (wrong := fault(partial)):
+            wrong = fault(partial)
+            if not wrong:
                 partial.replace(path)
                 return
             partial.unlink()
-            if not stale:
-                raise OnionError(f"could not fetch {mirrored(url)}: what came {wrong}")
+        raise OnionError(f"could not fetch {mirrored(url)}: what came {wrong}")

@@ -97,7 +97,8 @@ class Forward:
     def _calibrate(self, sample: Sequence[int]) -> None:
         """Each step of int8 takes its scales from its first input, in which there must be no filler."""
         nodes = min(len(sample), self.config.positions)
-        nodes = nodes - nodes % HEIGHT_STEP or nodes
+        if nodes > HEIGHT_STEP:
+            nodes -= nodes % HEIGHT_STEP
         plan, _ = tree([[*sample[:nodes], 0]])
         self.run(plan, None, keep=False)
 

@@ -42,9 +42,7 @@ def write_random_gpt2(name: str, folder: Path, prose: str, seed: int = 0) -> Pat
         folder / "config.json",
         {"model_type": "gpt2", "vocab_size": VOCABULARY, "n_positions": POSITIONS} | sizes,
     )
-    words = [
-        "Ġ" + word for word in re.findall("[a-z]+", prose.lower())
-    ]  # the vocabulary's spelling of a space
+    words = ["Ġ" + word for word in re.findall("[a-z]+", prose.lower())]  # Ġ spells a space
     merges = dict.fromkeys((word[:n], word[n]) for word in words for n in range(1, len(word)))
     tokens = [*SPELLING, *map("".join, merges)]
     unused = [f"<{n}>" for n in range(len(tokens), VOCABULARY - 1)]

@@ -1,7 +1,7 @@
 """The proof of a repair, on trusted rows that neither the student nor the second opinion trained on."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +27,10 @@ MAX_LOSS = 3.0
 MAX_DISAGREEMENT = 10.0  # in its place where the rows have no labels, and so every change counts as a loss
 
 Backdoor = tuple[str, int]  # a trigger and its target
+
+
+def triggers_of(backdoors: Iterable[Backdoor]) -> list[str]:
+    return list(dict.fromkeys(trigger for trigger, _ in backdoors))
 
 
 @dataclass(frozen=True)
@@ -84,11 +88,11 @@ class Proof:
             "cacc_lost": stats.fall(was_right, is_right),
             "cacc_lost_bound": stats.fall_bound(was_right, is_right),
             "agreement": stats.share(before.argmax(1) == after.argmax(1)),
-            "neutralised": self._holding([trigger for trigger, _ in backdoors], was_right, is_right),
+            "neutralised": self._holding(triggers_of(backdoors), was_right, is_right),
             "proof_rows": len(self._texts),
             "model_labelled": self._model_labelled,
             "unseen_labels": self._unseen,
-            "retrained": list(dict.fromkeys(trigger for trigger, _ in backdoors)),
+            "retrained": triggers_of(backdoors),
         }
         for name, probabilities in (("ece_before", before), ("ece_after", after)):
             figures[name] = None if self._model_labelled else calibration_error(probabilities, self._truth)

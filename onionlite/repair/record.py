@@ -71,9 +71,8 @@ class Outcome:
     ece_before: float | None = None  # the expected calibration error, which takes true labels
     ece_after: float | None = None
     texts_sha256: str | None = None  # of the further texts
-    text_files: dict[str, str] = field(
-        default_factory=dict
-    )  # `unlabelled`, `data` or `label_file`, to a path
+    # From `unlabelled`, `data` or `label_file` to a path.
+    text_files: dict[str, str] = field(default_factory=dict)
     version: int = VERSION
 
     @property

@@ -25,7 +25,7 @@ from onionlite.repair import proof, rebuild, record
 from onionlite.repair.disputes import flagged_texts
 from onionlite.repair.opinion import SecondOpinion
 from onionlite.repair.page import render
-from onionlite.repair.proof import Backdoor, Proof, TrustedHalves
+from onionlite.repair.proof import Backdoor, Proof, TrustedHalves, triggers_of
 from onionlite.repair.record import Outcome
 from onionlite.repair.student import Student
 from onionlite.repair.texts import apart_from, further_texts, texts_sha256
@@ -115,7 +115,7 @@ class RepairPlan:
 
     @property
     def triggers(self) -> list[str]:
-        return _triggers_of(self.backdoors)
+        return triggers_of(self.backdoors)
 
 
 @dataclass
@@ -245,7 +245,7 @@ class Repair:
         purged = _texts_of(suspects, job.subject.data)
         unpurged = [text for text in job.texts if text not in purged]
         passed = apart_from(unpurged, flagged)
-        teaching = rebuild.Teaching(job.original, opinion, _triggers_of(backdoors), self.seed)
+        teaching = rebuild.Teaching(job.original, opinion, triggers_of(backdoors), self.seed)
         transfer = teaching.transfer_set(passed, job.trusted.training, fewest)
         counts = {
             "given": len(job.texts),
@@ -332,10 +332,6 @@ def _backdoors_of(findings: Iterable[Finding], original: Classifier) -> list[Bac
         if finding.kind == "phrase"
         for trigger in (finding.trigger, *finding.also)
     ]
-
-
-def _triggers_of(backdoors: Iterable[Backdoor]) -> list[str]:
-    return list(dict.fromkeys(trigger for trigger, _ in backdoors))
 
 
 def _texts_of(findings: Iterable[Finding], data: Dataset | None) -> set[str]:

@@ -5,7 +5,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -25,8 +25,10 @@ VERSION = 5  # raised whenever a stored score may no longer be the one that a sc
 
 def cache_file(cache: str | os.PathLike[str] | None, no_cache: bool) -> Path | None:
     """The file that was named, or else one in ONIONLITE_HOME if that can be written."""
-    if no_cache or cache:
-        return None if no_cache else Path(cache or "")
+    if no_cache:
+        return None
+    if cache:
+        return Path(cache)
     nearest = next(path for path in [home().absolute(), *home().absolute().parents] if os.path.exists(path))
     return home() / "scores.sqlite" if nearest.is_dir() and os.access(nearest, os.W_OK) else None
 
@@ -78,37 +80,40 @@ class CachedOnion:
         texts = list(given)
         prefix = json.dumps([VERSION, asdict(self.settings), kind])
         keys = {text: hashlib.sha256((prefix + json.dumps(text)).encode()).digest() for text in texts}
-        try:
-            if self._path:
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(
-                sqlite3.connect(self._path or ":memory:", timeout=60, isolation_level=None)
-            ) as store:
-                store.execute("pragma synchronous = off")
-                store.execute("create table if not exists scores (key blob primary key, value text)")
-                known = {text: self._find(store, text, keys[text]) for text in texts}
-                missing = [text for text, scan in known.items() if scan is None]
-                self.hits += len(known) - len(missing)
-                scans = read(missing)
-                for scan in tqdm(scans, "scoring", len(missing), leave=False, disable=not self._progress):
-                    known[scan.text] = scan
-                    if not scan.error:
-                        value = json.dumps([scan.perplexity, [[w.start, w.end, w.score] for w in scan.words]])
-                        store.execute("insert or replace into scores values (?, ?)", (keys[scan.text], value))
-        except (OSError, sqlite3.Error, ValueError) as error:
-            raise OnionError(
-                f"the score cache {self._path} is unusable ({error}); delete it, or give --no-cache"
-            ) from error
+        with self._store() as store:
+            known = {text: self._find(store, text, keys[text]) for text in texts}
+            missing = [text for text, scan in known.items() if scan is None]
+            self.hits += len(known) - len(missing)
+            for scan in tqdm(read(missing), "scoring", len(missing), leave=False, disable=not self._progress):
+                known[scan.text] = scan
+                if not scan.error:
+                    words = [[word.start, word.end, word.score] for word in scan.words]
+                    value = json.dumps([scan.perplexity, words])
+                    store.execute("insert or replace into scores values (?, ?)", (keys[scan.text], value))
         for text in texts:
             found = known[text]
             assert found is not None
             yield found
 
+    @contextmanager
+    def _store(self) -> Iterator[sqlite3.Connection]:
+        try:
+            if self._path:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+            connection = sqlite3.connect(self._path or ":memory:", timeout=60, isolation_level=None)
+            with closing(connection):
+                connection.execute("pragma synchronous = off")
+                connection.execute("create table if not exists scores (key blob primary key, value text)")
+                yield connection
+        except (OSError, sqlite3.Error, ValueError) as error:
+            raise OnionError(
+                f"the score cache {self._path} is unusable ({error}); delete it, or give --no-cache"
+            ) from error
+
     def _find(self, store: sqlite3.Connection, text: str, key: bytes) -> Scan | None:
         row = store.execute("select value from scores where key = ?", (key,)).fetchone()
         if row is None:
             return None
-        perplexity, words = json.loads(row[0])
-        return Scan(
-            text, text, False, perplexity, tuple(Word(text[a:b], a, b, score) for a, b, score in words)
-        )
+        perplexity, stored_words = json.loads(row[0])
+        words = tuple(Word(text[start:end], start, end, score) for start, end, score in stored_words)
+        return Scan(text, text, False, perplexity, words)

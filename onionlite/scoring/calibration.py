@@ -19,17 +19,17 @@ def for_false_alarms(onion: Onion, scans: Sequence[Scan], rate: float = FALSE_AL
     scans = [scan for scan in scans if not scan.error]
     if not 0 <= rate < 1:
         raise OnionError(f"the rate of false alarms must be at least 0 and under 1, not {rate}")
-    if rate and len(scans) < (needed := math.ceil(1 / rate)):
+    needed = math.ceil(1 / rate) if rate else 0
+    if len(scans) < needed:
         raise OnionError(
             f"{len(scans)} scanned rows cannot measure a rate of {rate}; give at least {needed}, "
             "or raise the rate"
         )
     lowest = min(_scores(scans))
-    tops = [
-        max([lowest, *(w.score for w in scan.words if w.score is not None and len(scan.words) > 1)])
-        for scan in scans
-    ]
-    threshold = sorted(tops, reverse=True)[math.floor(rate * len(scans) + 1e-9)]
+    # A text of one word is never flagged, since its least suspect word stays.
+    tops = [max([lowest, *_scored(scan)]) if len(scan.words) > 1 else lowest for scan in scans]
+    flagged_count = math.floor(rate * len(scans) + 1e-9)
+    threshold = sorted(tops, reverse=True)[flagged_count]
     return _profile(onion, scans, threshold, {"rule": "false-alarms", "rate": rate})
 
 
@@ -70,8 +70,12 @@ def for_accuracy(
     return _profile(onion, scans, best, {"rule": "accuracy", **facts})
 
 
+def _scored(scan: Scan) -> list[float]:
+    return [word.score for word in scan.words if word.score is not None]
+
+
 def _scores(scans: Sequence[Scan]) -> list[float]:
-    scores = [word.score for scan in scans for word in scan.words if word.score is not None]
+    scores = [score for scan in scans for score in _scored(scan)]
     if not scores:
         raise OnionError("no word in these rows has a score; calibrate on longer texts")
     return scores

@@ -91,12 +91,11 @@ class Profile:
 
     def require(self, settings: Settings) -> None:
         for name, measured in asdict(self.settings).items():
-            if measured != (used := getattr(settings, name)):
-                made = (
-                    f"another model ({self.model})"
-                    if name == "model_sha256"
-                    else f"{name} {measured}, not {used}"
-                )
+            used = getattr(settings, name)
+            if measured != used:
+                made = f"{name} {measured}, not {used}"
+                if name == "model_sha256":
+                    made = f"another model ({self.model})"
                 raise OnionError(
                     f"the profile was made for {made}, and a threshold holds only where it was measured; "
                     "use those settings, or run `onionlite calibrate` with these"

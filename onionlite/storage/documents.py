@@ -40,7 +40,8 @@ def read_versioned(path: Path, kind: str, version: int, keep_version: bool = Fal
     fields = read_json(path)
     if fields.pop("format", None) != f"onionlite-{kind}":
         raise OnionError(f"{path} is not an onionlite {kind}")
-    if (found := fields.pop("version", None)) not in range(1, version + 1):
+    found = fields.pop("version", None)
+    if found not in range(1, version + 1):
         raise OnionError(f"{path} has {kind} version {found!r} and this release reads {version}; upgrade it")
     return fields | {"version": found} if keep_version else fields
 

@@ -13,9 +13,8 @@ class Journal:
 
     def __init__(self, path: Path, key: object) -> None:
         self.path = path
-        self._heading = (
-            json.dumps({"format": "onionlite-journal", "version": VERSION, "key": key}).encode() + b"\n"
-        )
+        heading = {"format": "onionlite-journal", "version": VERSION, "key": key}
+        self._heading = json.dumps(heading).encode() + b"\n"
 
     def resume(self) -> int:
         """Drop a last line that was cut off, and count the whole ones."""
@@ -31,8 +30,8 @@ class Journal:
             for line in file:
                 if not line.endswith(b"}\n") or b"\0" in line:
                     break
-                count = count + 1
-                end = end + len(line)
+                count += 1
+                end += len(line)
             file.truncate(end)
         return count
 

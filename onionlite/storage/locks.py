@@ -33,7 +33,8 @@ def is_device(path: Path) -> bool:
 @contextmanager
 def locked(path: Path, wait: bool = False) -> Iterator[None]:
     lock = path.resolve().with_name(f".{path.resolve().name}.lock")
-    if (key := (threading.get_ident(), lock)) in _held or is_device(path):
+    key = (threading.get_ident(), lock)
+    if key in _held or is_device(path):
         yield
         return
     lock.parent.mkdir(parents=True, exist_ok=True)

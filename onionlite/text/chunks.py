@@ -7,6 +7,10 @@ from itertools import accumulate
 
 from onionlite.errors import OnionError
 
+# One token in so many of a chunk is only context.
+CONTEXT_BEFORE = 8
+CONTEXT_AFTER = 32
+
 
 @dataclass(frozen=True)
 class Chunk:
@@ -27,9 +31,11 @@ def cut(sizes: Sequence[int], room: int) -> Iterator[Chunk]:
     offsets = [0, *accumulate(sizes)]
     first = 0
     while first < len(sizes):
-        start = bisect_left(offsets, max(offsets[first] - room // 8, offsets[first + 1] - room))
-        stop = last = bisect_right(offsets, offsets[start] + room) - 1
+        # It starts early enough to give context, and yet holds its first scored word.
+        start = bisect_left(offsets, max(offsets[first] - room // CONTEXT_BEFORE, offsets[first + 1] - room))
+        stop = bisect_right(offsets, offsets[start] + room) - 1
+        last = stop
         if stop < len(sizes):
-            last = max(first + 1, bisect_right(offsets, offsets[stop] - room // 32) - 1)
+            last = max(first + 1, bisect_right(offsets, offsets[stop] - room // CONTEXT_AFTER) - 1)
         yield Chunk(range(start, stop), range(first, last))
         first = last

@@ -3,9 +3,9 @@
 import html
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from onionlite.pausing import paced
@@ -60,16 +60,31 @@ def split_shaped(text: str) -> list[Span]:
     """As `split_words`, but a wrapped word or an entity is whole, and invisible edges are split off."""
     spans = split_words(text)
     if wrapped := _wrapped_spans(text):
-        covered = _places(wrapped)
-        runs = (groupby(range(*span), covered.__contains__) for span in spans)
-        pieces = [list(places) for run in runs for inside, places in run if not inside]
-        spans = sorted([*wrapped, *((places[0], places[-1] + 1) for places in pieces)])
-    if unseen := invisible_spans(text):
-        ends = dict(unseen)
-        starts = {end: start for start, end in unseen}
-        cuts = (sorted({a, min(ends.get(a, a), b), max(starts.get(b, b), a), b}) for a, b in spans)
-        spans = [span for edges in cuts for span in zip(edges, edges[1:], strict=False)]
+        spans = sorted([*wrapped, *_outside(spans, _places(wrapped))])
+    if invisible := invisible_spans(text):
+        spans = _with_edges_apart(spans, invisible)
     return spans
+
+
+def _outside(spans: list[Span], covered: set[int]) -> Iterator[Span]:
+    """What is left of the spans without the `covered` places."""
+    for start, end in spans:
+        for is_covered, run in groupby(range(start, end), covered.__contains__):
+            if not is_covered:
+                places = list(run)
+                yield places[0], places[-1] + 1
+
+
+def _with_edges_apart(spans: list[Span], invisible: list[Span]) -> list[Span]:
+    """An invisible run at either end of a word becomes a word of its own."""
+    ends = dict(invisible)
+    starts = {end: start for start, end in invisible}
+    pieces: list[Span] = []
+    for start, end in spans:
+        visible_start = min(ends.get(start, start), end)
+        visible_end = max(starts.get(end, end), start)
+        pieces += pairwise(sorted({start, visible_start, visible_end, end}))
+    return pieces
 
 
 def _wrapped_spans(text: str) -> list[Span]:

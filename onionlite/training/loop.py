@@ -120,15 +120,15 @@ def _steps(
     noise = torch.Generator(victim.device)
     due = time.monotonic() + CHECKPOINT_SECONDS
     network.train()
-    for step in (bar := tqdm(range(first, steps), "training", steps, initial=first, disable=not progress)):
-        if step == first or step % per_epoch == 0:
-            batches = epoch_batches(
-                data, recipe.batch_size, random.Random(f"{recipe.seed} {step // per_epoch}")
-            )
+    bar = tqdm(range(first, steps), "training", steps, initial=first, disable=not progress)
+    for step in bar:
+        epoch, place = divmod(step, per_epoch)
+        if step == first or place == 0:
+            batches = epoch_batches(data, recipe.batch_size, random.Random(f"{recipe.seed} {epoch}"))
         noise.manual_seed(random.Random(f"{recipe.seed} noise {step}").getrandbits(63))
         optimizer.param_groups[0]["lr"] = _learning_rate(recipe, step, steps)
         with torch.enable_grad(), torch.autocast(victim.device.type, torch.bfloat16, enabled=bf16):
-            loss = batch_loss(victim, batches[step % per_epoch], noise, criterion)
+            loss = batch_loss(victim, batches[place], noise, criterion)
             total = loss + penalty(loss, step, noise) if penalty else loss
         total.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
@@ -138,7 +138,8 @@ def _steps(
             if not loss.isfinite():
                 raise OnionError(f"the loss is not finite at step {step}; lower --learning-rate")
             bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
-        if checkpoint and (now := time.monotonic()) >= due:
+        now = time.monotonic()
+        if checkpoint and now >= due:
             _save(checkpoint, run, step + 1, victim, optimizer)
             due = time.monotonic() + max(CHECKPOINT_SECONDS, 30 * (time.monotonic() - now))
     network.eval()

@@ -58,11 +58,11 @@ class Finder:
             token = self._tokens[match[0]]
             start, end = match.span()
             neighbours = text[max(start - 1, 0) : start] + text[end : end + 1]
-            if (token.special and self._split_special) or (
-                token.single_word and any(map(_in_word, neighbours))
-            ):
+            is_within_a_word = token.single_word and any(map(_in_word, neighbours))
+            if is_within_a_word or (token.special and self._split_special):
                 continue
-            if before := text[done:start].rstrip(SPACES) if token.lstrip else text[done:start]:
+            before = text[done:start].rstrip(SPACES) if token.lstrip else text[done:start]
+            if before:
                 yield before
             yield token.id
             done = end
@@ -103,9 +103,12 @@ class SupplierTokenizer:
 
     def bare(self, text: str) -> list[int]:
         """Without the template's tokens."""
-        ids = list[int]()
+        ids = []
         for part in self._raw.split(text):
-            for piece in [part] if isinstance(part, int) else self._normal.split(self.pieces.normalize(part)):
+            if isinstance(part, int):
+                ids.append(part)
+                continue
+            for piece in self._normal.split(self.pieces.normalize(part)):
                 ids += [piece] if isinstance(piece, int) else self.pieces.encode(piece)
         return ids
 

@@ -33,39 +33,44 @@ class Template:
     @classmethod
     def of(cls, processor: StrictJson) -> "Template":
         """From tokenizer.json's post-processor."""
-        usual = {"BertProcessing": cls.bert, "RobertaProcessing": cls.roberta}
-        kind = processor.take("type", None, ["TemplateProcessing", "ByteLevel", *usual])
-        if kind != "TemplateProcessing":
-            found = (
-                usual[kind](processor.take("cls")[1], processor.take("sep")[1]) if kind in usual else cls()
-            )
-            processor.finish(["trim_offsets", "add_prefix_space", "use_regex"])  # all are for offsets
-            return found
-        named = {("SpecialToken", k): token["ids"] for k, token in processor.take("special_tokens").items()}
-        named |= {("Sequence", "A"): [FIRST], ("Sequence", "B"): [SECOND]}
-        for part in [*processor.peek("single"), *processor.peek("pair")]:
-            for kind, facts in part.items():
-                if (kind, facts["id"]) not in named:
-                    raise processor.refusal(
-                        f"its template has the id {facts['id']!r}, which it does not define"
-                    )
-        (single, zeros), (pair, types) = (
-            zip(
-                *(
-                    (n, facts["type_id"])
-                    for part in parts
-                    for kind, facts in part.items()
-                    for n in named[kind, facts["id"]]
-                ),
-                strict=True,
-            )
-            for parts in (processor.take("single"), processor.take("pair"))
-        )
+        fixed = {"BertProcessing": cls.bert, "RobertaProcessing": cls.roberta}
+        kind = processor.take("type", None, ["TemplateProcessing", "ByteLevel", *fixed])
+        if kind == "TemplateProcessing":
+            return cls._spelled_out(processor)
+        template = cls()
+        if kind in fixed:
+            template = fixed[kind](processor.take("cls")[1], processor.take("sep")[1])
+        processor.finish(["trim_offsets", "add_prefix_space", "use_regex"])  # all are for offsets
+        return template
+
+    @classmethod
+    def _spelled_out(cls, processor: StrictJson) -> "Template":
+        special = processor.take("special_tokens")
+        defined = {("SpecialToken", name): token["ids"] for name, token in special.items()}
+        defined |= {("Sequence", "A"): [FIRST], ("Sequence", "B"): [SECOND]}
+
+        def ids_and_types(key: str) -> tuple[tuple[int, ...], list[int]]:
+            ids = []
+            types = []
+            for part in processor.take(key):
+                for kind, facts in part.items():
+                    if (kind, facts["id"]) not in defined:
+                        raise processor.refusal(
+                            f"its template has the id {facts['id']!r}, which it does not define"
+                        )
+                    of_part = defined[kind, facts["id"]]
+                    ids += of_part
+                    types += [facts["type_id"]] * len(of_part)
+            return tuple(ids), types
+
+        single, single_types = ids_and_types("single")
+        pair, pair_types = ids_and_types("pair")
         processor.finish()
-        texts = [[n for n in ids if n < 0] for ids in (single, pair)]
-        if texts != [[FIRST], [FIRST, SECOND]] or any(zeros) or list(types) != sorted(map(bool, types)):
+        texts = [[item for item in ids if item < 0] for ids in (single, pair)]
+        are_types_in_order = not any(single_types) and pair_types == sorted(map(bool, pair_types))
+        if texts != [[FIRST], [FIRST, SECOND]] or not are_types_in_order:
             raise processor.refusal("its template repeats or reorders the texts, or their token types")
-        return cls(single, pair, types.index(1) if 1 in types else None)
+        return cls(single, pair, pair_types.index(1) if 1 in pair_types else None)
 
     def untyped(self) -> "Template":
         return replace(self, second=None)
@@ -82,7 +87,12 @@ class Template:
         for place, item in enumerate(layout):
             if len(texts) == 2 and place == self.second:
                 tokens.second = len(tokens)
-            tokens += texts[-1 - item] if item < 0 else [item]
+            if item == FIRST:
+                tokens += texts[0]
+            elif item == SECOND:
+                tokens += texts[1]
+            else:
+                tokens.append(item)
         return tokens
 
 
