@@ -15,7 +15,7 @@ KINDS = {
     "other rare words": ["nonsense", "rare"],
     "middle frequency": ["middle"],
 }
-SEED = 37  # which no fit uses
+SEED = 137  # which no fit uses
 
 
 def is_removed(row: Inserted, scan: Scan) -> bool:
