@@ -1,4 +1,5 @@
 import json
+import os
 import runpy
 import shutil
 from argparse import Namespace
@@ -13,6 +14,7 @@ from tests.support import ROOT, published, reviews, write_tsv
 @pytest.fixture(autouse=True)
 def experiments(monkeypatch):
     pytest.importorskip("matplotlib")
+    monkeypatch.syspath_prepend(ROOT / "tools")
     monkeypatch.syspath_prepend(ROOT / "tools/experiments")
 
 
@@ -135,7 +137,25 @@ def test_the_table_of_removed_words_follows_from_its_counts():
 
 @pytest.mark.slow
 def test_a_short_fuzz_run_finds_no_crash(capsys):
-    assert not runpy.run_path(ROOT / "tools" / "fuzz")["fuzz"](5, 0), capsys.readouterr().out
+    from checks.fuzz import fuzz
+
+    assert not fuzz(5, 0), capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_every_tool_starts_by_its_own_name_and_through_the_entry_point(monkeypatch, capsys):
+    from commands import COMMANDS
+
+    for name, (source, _) in COMMANDS.items():
+        assert (ROOT / "tools" / source).exists() and os.access(ROOT / "tools" / name, os.X_OK)
+        if source.endswith(".sh"):
+            continue
+        for path, arguments in [(ROOT / "tools" / name, ["--help"]), (ROOT / "tools", [name, "--help"])]:
+            monkeypatch.setattr("sys.argv", [str(path), *arguments])
+            with pytest.raises(SystemExit) as stopped:
+                runpy.run_path(str(path), run_name="__main__")
+            assert stopped.value.code == 0
+            assert capsys.readouterr().out.startswith("usage: ")
 
 
 def test_challenges_of_real_size_follow_from_their_seeds_and_half_are_adapters(tmp_path):

@@ -1,1 +1,1 @@
-"""Backdoors drawn from a seed, behind tools/challenge."""
+"""Backdoors drawn from a seed."""

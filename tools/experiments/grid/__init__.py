@@ -1,1 +1,1 @@
-"""The paper's grid of data sets, victims and attacks, behind tools/reproduce."""
+"""The paper's grid of data sets, victims and attacks."""

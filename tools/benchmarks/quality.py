@@ -1,12 +1,12 @@
-"""The clean rows that each preset changes, and the inserted triggers that it removes."""
+"""How well the presets find triggers."""
 
 import argparse
 import random
 
 import numpy as np
 
-from corpus_texts import corpus_name, read_texts
-from inserter import Inserted, insert, papers_word
+from corpora.inserter import Inserted, insert, papers_word
+from corpora.texts import corpus_name, read_texts
 from onionlite import Onion, Scan
 from onionlite.lab.measures import overlaps
 
@@ -46,6 +46,7 @@ def batch_dependence(onion: Onion, texts: list[str]) -> str:
 
 
 def quality(args: argparse.Namespace) -> None:
+    """The clean rows changed and the triggers removed by each preset, and whether a batch matters."""
     onions = {preset: Onion.load(args.model, preset) for preset in ("default", "fast")}
     onions |= {score: Onion.load(args.model, score=score) for score in args.scores}
     print(f"in percent: clean rows changed; removed of {', '.join(KINDS)}")
