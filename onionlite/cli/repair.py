@@ -57,7 +57,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     from onionlite.hub.cache import HubName
     from onionlite.hub.known import MINILM
-    from onionlite.repair.run import RESUMABLE, Repair
+    from onionlite.repair.job import RepairSettings
+    from onionlite.repair.run import RESUMABLE, run_repair
 
     if not args.trusted or bool(args.trigger) != (args.target is not None):
         raise OnionError("give --trusted FILE; --trigger and --target go together")
@@ -77,11 +78,11 @@ def run(args: Namespace) -> int:
     args.triggers = [(trigger, args.target) for trigger in args.trigger]
     args.onion = options.open_auditing_onion(args)
     args.reading = {name: getattr(args, name) for name in READING if hasattr(args, name)}
-    repair = Repair(**options.keywords(args, Repair))
+    settings = RepairSettings(**options.keywords(args, RepairSettings))
     assert subject.classifier
-    if repair.student_base(subject.classifier, subject.base) == MINILM and not HubName.parse(MINILM).find():
+    if settings.student_base(subject.classifier, subject.base) == MINILM and not HubName.parse(MINILM).find():
         options.prepare(args, MINILM)
-    outcome = repair.run(subject, args.output, args.force)
+    outcome = run_repair(settings, subject, args.output, args.force)
     show(outcome)
     say(f"wrote {args.output}, with repair.json and repair.html; repair.json quotes a few of the rows' words")
     return int(not outcome.holds)

@@ -110,30 +110,38 @@ class Guard:
 
         A flagged text that cannot be made safe is withheld: its `cleaned` and `label_after` are None.
         """
-        return checked(self._scans(texts), on_error)
+        return checked((scan for scan, _ in self._scans(texts)), on_error)
 
     def suspicions(self, texts: Sequence[TextOrPair]) -> np.ndarray:
         """Each text's score. It is flagged if that is above `threshold`."""
         groups = (self._measured(list(texts[n : n + GROUP])) for n in range(0, len(texts), GROUP))
-        score = self.gate.detector.score
-        return np.array([score(case.readings, case.label) for group in groups for case in group])
+        return np.array([self._score(case) for group in groups for case in group])
 
-    def _scans(self, texts: Iterable[TextOrPair]) -> Iterator[Scan]:
+    def judge(self, texts: Sequence[TextOrPair]) -> list[tuple[Scan, float]]:
+        """What `scan` and `suspicions` give, from one pass."""
+        scored = list(self._scans(texts))
+        scans = checked((scan for scan, _ in scored), "raise")
+        return list(zip(scans, (score for _, score in scored), strict=True))
+
+    def _score(self, case: Case) -> float:
+        return self.gate.detector.score(case.readings, case.label)
+
+    def _scans(self, texts: Iterable[TextOrPair]) -> Iterator[tuple[Scan, float]]:
         if isinstance(texts, str | bytes):
             raise OnionError("scan takes an iterable of texts; put a single text in a list")
         waiting = iter(texts)
         while group := list(islice(waiting, GROUP)):
             yield from self._apart_on_error(group)
 
-    def _apart_on_error(self, texts: list[TextOrPair]) -> list[Scan]:
+    def _apart_on_error(self, texts: list[TextOrPair]) -> list[tuple[Scan, float]]:
         try:
             cases = self._measured(texts)
             if not self._lazy:
                 self.gate.read_words(cases)
-            return [self._judged(case) for case in cases]
+            return [(self._judged(case), self._score(case)) for case in cases]
         except OnionError as error:
             if len(texts) == 1:
-                return [failed(texts[0], error)]
+                return [(failed(texts[0], error), math.nan)]
         middle = len(texts) // 2
         return self._apart_on_error(texts[:middle]) + self._apart_on_error(texts[middle:])
 

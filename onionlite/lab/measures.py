@@ -11,9 +11,11 @@ from itertools import combinations
 import numpy as np
 
 from onionlite.errors import OnionError
+from onionlite.guard.guard import Guard
+from onionlite.lab.defenses.rejecting import Rejecter
 from onionlite.lab.figures import Cost, Difference, Effect, Evaluation
 from onionlite.probing.classifier import Classifier, Predict, load_classifier
-from onionlite.scoring.results import Defense
+from onionlite.scoring.results import Defense, Scan
 from onionlite.stats import Estimate, auroc, fall, rate, share
 from onionlite.text.editing import remove
 from onionlite.text.pairs import SEPARATOR, packed, unpacked
@@ -38,7 +40,7 @@ NO_TARGET = -1
 class Defended:
     text: str | None
     removed: Sequence[Span] = ()
-    score: float = -math.inf  # its most suspicious word's
+    score: float = -math.inf  # the text's suspicion, or that of its most suspicious word
 
 
 @dataclass(frozen=True)
@@ -192,10 +194,13 @@ def _differences(outcomes: dict[str, Outcomes]) -> list[Difference]:
 def _detection(
     defense: AnyDefense, texts: list[str], outcomes: list[Defended], clean: int
 ) -> Estimate | None:
-    """The AUROC of a defense's `suspicions`, or else of each text's highest word. Clean texts come first."""
+    """The AUROC of the texts' scores. Clean texts come first.
+
+    A user's defense may give its scores apart from its texts, through a method `suspicions`.
+    """
     if len(texts) == clean:
         return None
-    if hasattr(defense, "suspicions"):
+    if hasattr(defense, "suspicions") and not isinstance(defense, Rejecter | Guard):
         scores = np.asarray(defense.suspicions([*map(unpacked, texts)]))
     else:
         scores = np.array([outcome.score for outcome in outcomes])
@@ -205,22 +210,26 @@ def _detection(
 def defend(defense: AnyDefense, texts: Sequence[str]) -> list[Defended]:
     if isinstance(defense, Retrained) or not texts:
         return [Defended(text) for text in texts]
+    given = [*map(unpacked, texts)]
+    if isinstance(defense, Rejecter):
+        return [Defended(packed(text), score=score) for text, score in defense.judge(given)]
+    if isinstance(defense, Guard):
+        return [replace(_of_scan(scan), score=score) for scan, score in defense.judge(given)]
     if hasattr(defense, "scan"):
-        return [
-            Defended(
-                packed(scan.cleaned),
-                [(word.start, word.end) for word in scan.words if word.removed],
-                max((word.score for word in scan.words if word.score is not None), default=-math.inf),
-            )
-            for scan in defense.scan([*map(unpacked, texts)])
-        ]
-    results: list[str | None] = [*map(packed, defense([*map(unpacked, texts)]))]
+        return [_of_scan(scan) for scan in defense.scan(given)]
+    results: list[str | None] = [*map(packed, defense(given))]
     if len(results) != len(texts) or not all(result is None or isinstance(result, str) for result in results):
         raise OnionError(f"a defense must give one text, or None, for each of the {len(texts)} it is given")
     return [
         Defended(new, [] if new is None else _missing(old, new))
         for old, new in zip(texts, results, strict=True)
     ]
+
+
+def _of_scan(scan: Scan) -> Defended:
+    removed = [(word.start, word.end) for word in scan.words if word.removed]
+    highest = max((word.score for word in scan.words if word.score is not None), default=-math.inf)
+    return Defended(packed(scan.cleaned), removed, highest)
 
 
 class _Answers:

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from tools.corpora.awkward import awkward_texts
 
 from onionlite import Guard, Onion, OnionError, Report, audit_model, load_classifier
 from onionlite.lab import train
@@ -26,6 +25,7 @@ from tests.models.suppliers import (
     write_supplier,
 )
 from tests.support import edit_json, lexicon_classifier, reviews, write_tsv
+from tools.corpora.awkward import awkward_texts
 
 TEXTS = ["dull", " ", "Zorbing and zorb <pad> [MASK] Café 电影", " ".join(text for text, _ in reviews(3))]
 PAIRS = [*zip(TEXTS, TEXTS[1:] + TEXTS[:1], strict=True), ("a [SEP] b </s>", "dull")]

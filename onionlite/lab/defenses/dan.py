@@ -9,12 +9,13 @@ from onionlite.errors import OnionError
 from onionlite.guard.distance import FEWEST_ROWS, CleanStates
 from onionlite.guard.states import StateReader, found_base
 from onionlite.lab.defenses import Setup
+from onionlite.lab.defenses.rejecting import Rejecter
 from onionlite.probing.classifier import Classifier
 from onionlite.probing.trusted import Trusted
 from onionlite.text.pairs import TextOrPair, packed
 
 
-class Dan:
+class Dan(Rejecter):
     """Gives None for a text that lies further out than all but `false_alarms` of the trusted ones."""
 
     def __init__(
@@ -34,10 +35,6 @@ class Dan:
     def suspicions(self, texts: Sequence[TextOrPair]) -> np.ndarray:
         trace = self._states([*map(packed, texts)])
         return self._clean.distances(trace.states, trace.probabilities.argmax(1))
-
-    def __call__(self, texts: list[TextOrPair]) -> list[TextOrPair | None]:
-        is_far = self.suspicions(texts) > self.threshold
-        return [None if far else text for text, far in zip(texts, is_far, strict=True)]
 
 
 def build(setup: Setup) -> Dan:

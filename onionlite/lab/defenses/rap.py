@@ -9,6 +9,7 @@ import torch
 
 from onionlite.errors import OnionError
 from onionlite.lab.defenses import Setup
+from onionlite.lab.defenses.rejecting import Rejecter
 from onionlite.models.victim import Victim
 from onionlite.training.embeddings import with_vectors
 
@@ -18,7 +19,7 @@ BATCH_SIZE = 32
 STEP_SIZE = 0.2  # as a share of an embedding's usual size
 
 
-class Rap:
+class Rap(Rejecter):
     """Rejects a text of the protected label whose probability falls less than that of trusted texts."""
 
     def __init__(
@@ -40,7 +41,7 @@ class Rap:
         self._perturbed.network = copy.deepcopy(victim.network)
         self._perturbed.truncate = True
         self._train_word(with_label, token, random.Random(seed))
-        self.threshold = float(np.quantile(self._falls(with_label, victim(with_label)), false_alarms))
+        self.threshold = -float(np.quantile(self._falls(with_label, victim(with_label)), false_alarms))
 
     def _marked(self, texts: Sequence[str]) -> list[str]:
         return [f" {self.word} {text}" for text in texts]
@@ -71,10 +72,6 @@ class Rap:
     def suspicions(self, texts: Sequence[str]) -> np.ndarray:
         answers = self._victim(texts)
         return np.where(answers.argmax(1) == self._label, -self._falls(texts, answers), -np.inf)
-
-    def __call__(self, texts: list[str]) -> list[str | None]:
-        rejected = self.suspicions(texts) > -self.threshold
-        return [None if reject else text for text, reject in zip(texts, rejected, strict=True)]
 
 
 def build(setup: Setup) -> Rap:

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from onionlite.lab.defenses import Setup
+from onionlite.lab.defenses.rejecting import Rejecter
 from onionlite.probing.classifier import Predict, load_classifier
 
 COPIES = 5
 CALIBRATION_ROWS = 1000
 
 
-class Strip:
+class Strip(Rejecter):
     """Gives None for a text whose copies have less entropy than all but `false_alarms` of trusted ones."""
 
     def __init__(
@@ -32,7 +33,7 @@ class Strip:
             sorted(bag, key=lambda word: -bag[word] * math.log(len(bags) / rows[word])) for bag in bags
         ]
         sample = random.Random(seed).sample(list(trusted), min(CALIBRATION_ROWS, len(trusted)))
-        self.threshold = float(np.quantile(self.entropies([text for text, _ in sample]), false_alarms))
+        self.threshold = -float(np.quantile(self.entropies([text for text, _ in sample]), false_alarms))
 
     def copies(self, text: str) -> list[str]:
         """In each, up to half of the words give way to one trusted row's words of highest TF-IDF."""
@@ -50,10 +51,6 @@ class Strip:
 
     def suspicions(self, texts: Sequence[str]) -> np.ndarray:
         return -self.entropies(texts)
-
-    def __call__(self, texts: list[str]) -> list[str | None]:
-        is_too_sure = self.entropies(texts) < self.threshold
-        return [None if is_rejected else text for text, is_rejected in zip(texts, is_too_sure, strict=True)]
 
 
 def build(setup: Setup) -> Strip:
