@@ -196,3 +196,9 @@ def test_the_pages_and_the_rates_in_reports_follow_from_the_stored_results(tmp_p
         assert (tmp_path / name).read_text("utf-8") == (ROOT / "docs" / name).read_text("utf-8")
     for name in ("report/rates.json", "model/benign.json", "data/clean.json"):
         assert (tmp_path / name).read_text() == (ROOT / "onionlite/audit" / name).read_text()
+
+
+def test_the_manuals_table_of_format_versions_is_the_codes():
+    from manual import versions_table
+
+    assert versions_table() in (ROOT / "docs/tables.md").read_text("utf-8")

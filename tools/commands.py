@@ -23,6 +23,7 @@ COMMANDS = {
     "limits": ("checks/limits.py", "scan a huge line under a cap on memory"),
     "offline-proof": ("checks/offline.sh", "install and run with no network"),
     "parity": ("checks/parity.py", "compare real models with transformers"),
+    "write-manual": ("manual.py", "write the table of format versions, or the README's picture"),
     "nltk-corpora": ("corpora/from_nltk.py", "write NLTK's corpora as tables"),
     "bfcl-corpora": ("corpora/from_bfcl.py", "write the corpora of tool calls"),
 }
