@@ -20,7 +20,6 @@ WAYS = {
     "traffic": "The same, with 1% triggered",
     "data": "The supplier's data",
     "trusted": "The trusted rows alone",
-    "more-trusted": "1,000 trusted rows and 2,500 unlabelled texts",
 }
 POOR_REPAIR = {"copied": "A poor repair, which copies the victim's probabilities"}
 
