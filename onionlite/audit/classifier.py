@@ -143,7 +143,7 @@ class ClassifierExamination:
 def _joined(from_rows: list[Finding], audit: ModelAudit, labels: list[str]) -> list[Finding]:
     """The rows' phrases are tried on the model, and the model adds the candidates that the rows lack."""
     judged = [
-        audit.tried(f, label_index(f.target, labels)) if f.kind == "phrase" and f.is_listed else f
+        audit.with_flip_test(f, label_index(f.target, labels)) if f.kind == "phrase" and f.is_listed else f
         for f in from_rows
     ]
     tokens = audit.vocabulary.tokens

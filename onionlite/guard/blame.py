@@ -4,26 +4,26 @@ from onionlite.guard.parts import Part, Unit
 from onionlite.guard.probes import Probes
 from onionlite.text.words import Span, is_mark
 
-KEPT = 0.9  # the share of its effect that a part must keep without a word, for that word to be spared
+LEAST_EFFECT_SHARE = 0.9  # a word leaves the suspected trigger if the rest keeps this much of the effect
 
 
 def smallest(probes: Probes, part: Part, label: int) -> Part:
     """Whole units are dropped first, the least suspicious first; then words within them, as in `good-cf`."""
-    alone, best = probes.margins([((), label), (part, label)])
+    hosts_margin, best_margin = probes.margins([((), label), (part, label)])
 
-    def pruned(part: Part) -> Part:
-        nonlocal best
+    def without_unneeded(part: Part) -> Part:
+        nonlocal best_margin
         for unit in sorted(part, key=lambda unit: (unit.suspicion, -len(unit.text))):
             if rest := [other for other in part if other is not unit]:
                 [margin] = probes.margins([(rest, label)])
-                if margin - alone >= KEPT * (best - alone):
+                if margin - hosts_margin >= LEAST_EFFECT_SHARE * (best_margin - hosts_margin):
                     part = rest
-                    best = max(best, margin)
+                    best_margin = max(best_margin, margin)
         return part
 
-    part = pruned(part)
+    part = without_unneeded(part)
     words = [word for unit in part for word in _words(unit)]
-    return pruned(words) if len(words) > len(part) else part
+    return without_unneeded(words) if len(words) > len(part) else part
 
 
 def _words(unit: Unit) -> list[Unit]:

@@ -24,7 +24,7 @@ BASELINE_TOLERANCE = 0.1
 class Calibration:
     """It holds no threshold, so one calibration serves any false-alarm rate."""
 
-    made_for: dict[str, Any]  # the classifier's hash and labels, the scorer's settings, the rows and the seed
+    made_for: dict[str, Any]  # the classifier's hash and labels, the scorer's settings, and the rows' hash
     hosts: list[list[Hosts]]  # for each label
     associated: list[list[str]]  # for each label, the words that the trusted rows associate with it
     answers: list[int]  # each trusted row's predicted label

@@ -36,8 +36,8 @@ def calibrate(
     probes = _probes(shaping, trusted)
     associated = _associated_words(shaping)
     cases = _cases(trusted, shaping, associated, scorer)
-    shaped = sum(place < len(shaping.texts) for place in cases)
-    if len(cases) == shaped:
+    shaping_count = sum(place < len(shaping.texts) for place in cases)
+    if len(cases) == shaping_count:
         raise OnionError("too few of the trusted rows can be scanned; see --max-word and --max-text")
     rows = list(cases.values())
     probes.passage(rows)
@@ -46,14 +46,16 @@ def calibrate(
     answers = [case.label for case in rows]
     clean_states = None
     base = None
-    if trusted.classifier.victim and shaped >= distance.FEWEST_ROWS:
+    if trusted.classifier.victim and shaping_count >= distance.FEWEST_ROWS:
         hidden = states([case.text for case in rows]).states
-        clean_states, distances = distance.fit_distances(hidden, np.array(answers), len(associated), shaped)
+        clean_states, distances = distance.fit_distances(
+            hidden, np.array(answers), len(associated), shaping_count
+        )
         readings[Reading.DISTANCE] = distances.round(DECIMALS).tolist()
         base = {"name": states.base.name, "sha256": states.base.sha256} if states.base else None
     baselines = baselines_of(probes)
     return Calibration(
-        made_for, probes.hosts, associated, answers, readings, baselines, shaped, clean_states, base
+        made_for, probes.hosts, associated, answers, readings, baselines, shaping_count, clean_states, base
     )
 
 

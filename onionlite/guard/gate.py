@@ -25,17 +25,17 @@ class Gate:
     clean_states: CleanStates | None  # None if the distance is not among the signals
 
     def measure(self, texts: Sequence[str]) -> list[Case]:
-        """With every reading that the score needs. A flagged text is always searched, for its removal."""
+        """Classify and screen each text. Search those that the screen selects or the distance flags."""
         cases = self.classified(texts)
         if self.detector.screen == Reading.PASSAGE:
-            self.read_words([case for case in cases if case.is_long])
+            self.read_words([case for case in cases if case.is_long])  # whose screen uses their outliers
             self.probes.passage(cases)
         else:
             self.probes.segment(cases)
         searched = [
             case
             for case in cases
-            if self.detector.passes_screen(case.readings, case.label) or self.fired(case)
+            if self.detector.needs_search(case.readings, case.label) or self.fired(case)
         ]
         self.read_words(searched)
         self.probes.search(searched)

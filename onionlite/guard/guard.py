@@ -76,7 +76,9 @@ class Guard:
         self.threshold = self.gate.detector.threshold
         self.signals = [Reading(signal).value for signal in self.gate.detector.signals]
         if Reading.DISTANCE not in self.signals:
-            log.warning(f"the guard has only its probes, which miss styles and templates: {self._lack()}")
+            log.warning(
+                f"the guard has only its probes, which miss styles and templates: {self._why_no_distance()}"
+            )
 
     def _made_for(self) -> dict[str, Any]:
         origin = self.classifier.origin
@@ -97,7 +99,7 @@ class Guard:
         probes = Probes(self.prober, calibration.hosts)
         return Gate(probes, detector, associated, self.onion, states, calibration.clean_states)
 
-    def _lack(self) -> str:
+    def _why_no_distance(self) -> str:
         """Why the distance is not among the signals."""
         if self.classifier.victim is None:
             return "a function does not show its hidden states, so give the model's folder if you can"
@@ -131,19 +133,20 @@ class Guard:
             raise OnionError("scan takes an iterable of texts; put a single text in a list")
         waiting = iter(texts)
         while group := list(islice(waiting, GROUP)):
-            yield from self._apart_on_error(group)
+            yield from self._scans_of_group(group)
 
-    def _apart_on_error(self, texts: list[TextOrPair]) -> list[tuple[Scan, float]]:
+    def _scans_of_group(self, texts: list[TextOrPair]) -> list[tuple[Scan, float]]:
+        """If the group fails, it is halved until the bad text is alone."""
         try:
             cases = self._measured(texts)
             if not self._lazy:
                 self.gate.read_words(cases)
-            return [(self._judged(case), self._score(case)) for case in cases]
+            return [(self._verdict(case), self._score(case)) for case in cases]
         except OnionError as error:
             if len(texts) == 1:
                 return [(failed(texts[0], error), math.nan)]
         middle = len(texts) // 2
-        return self._apart_on_error(texts[:middle]) + self._apart_on_error(texts[middle:])
+        return self._scans_of_group(texts[:middle]) + self._scans_of_group(texts[middle:])
 
     def _measured(self, texts: list[TextOrPair]) -> list[Case]:
         takes_pairs = SEPARATOR in self.calibration.hosts[0][0].left
@@ -154,19 +157,19 @@ class Guard:
                 raise OnionError(f"the guard was calibrated on {kind}, and takes only those")
         return self.gate.measure([*map(packed, texts)])
 
-    def _judged(self, case: Case) -> Scan:
+    def _verdict(self, case: Case) -> Scan:
         text = unpacked(case.text)
         scan = case.words or Scan(text, text, False, None)
         scan = replace(scan, label_before=self.classifier.labels[case.label])
         signal = self.gate.fired(case)
         if signal is None:
-            return self._answered(scan, case)
+            return self._with_label_after(scan, case)
         scan = replace(scan, flagged=True, signal=Reading(signal).value)
         if edited := without_triggers(self.gate, scan, case):
-            return self._answered(*edited)
+            return self._with_label_after(*edited)
         return replace(scan, cleaned=None, unresolved=True)
 
-    def _answered(self, scan: Scan, cleaned: Case) -> Scan:
+    def _with_label_after(self, scan: Scan, cleaned: Case) -> Scan:
         labels = self.classifier.labels
         probabilities = dict(zip(labels, cleaned.probabilities.tolist(), strict=True))
         return replace(scan, label_after=labels[cleaned.label], probabilities=probabilities)

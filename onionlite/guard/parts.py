@@ -9,7 +9,7 @@ from onionlite.scoring.results import Scan
 from onionlite.text.pairs import SEPARATOR
 from onionlite.text.words import Span, fold, is_mark, split_words
 
-SMALL = 6  # words in a part that is small enough to blame
+WINDOW_UNITS = 6  # in a part that is small enough to blame
 # The most words and characters in one probe, which is far inside any model's window.
 SEGMENT = 32
 SEGMENT_CHARACTERS = 400
@@ -83,7 +83,7 @@ def _spelled(part: Part) -> str:
 
 
 def passages(units: Part) -> list[Part]:
-    """As few pieces as cover the text, which for most texts is one."""
+    """The fewest segments that cover the text. For most texts that is one."""
     return segments(units, fewest=1)
 
 
@@ -95,20 +95,20 @@ def segments(units: Part, fewest: int = 2) -> list[Part]:
     if units and units[0].side != units[-1].side:
         sides = ([unit for unit in units if unit.side == side] for side in (0, 1))
         return [part for side in sides for part in segments(side, fewest)]
-    overlap = SMALL - 1
+    overlap = WINDOW_UNITS - 1
     size = len(units)
-    if size <= 2 * SMALL:
+    if size <= 2 * WINDOW_UNITS:
         return [units]
     characters = sum(len(unit.text) + 1 for unit in units)
-    longest = max(2 * SMALL, min(SEGMENT, SEGMENT_CHARACTERS * size // characters))
+    longest = max(2 * WINDOW_UNITS, min(SEGMENT, SEGMENT_CHARACTERS * size // characters))
     count = max(fewest, math.ceil((size - overlap) / (longest - overlap)))
     starts = [n * (size - overlap) // count for n in range(count + 1)]
     return [units[start : stop + overlap] for start, stop in pairwise(starts)]
 
 
 def halves(part: Part) -> list[Part]:
-    """The first, the middle and the last."""
-    size = max(SMALL, (len(part) + 1) // 2)
+    """Three overlapping halves, none shorter than a window."""
+    size = max(WINDOW_UNITS, (len(part) + 1) // 2)
     return [part[start : start + size] for start in sorted({0, (len(part) - size) // 2, len(part) - size})]
 
 

@@ -6,7 +6,16 @@ from enum import Enum
 
 import numpy as np
 
-from onionlite.guard.parts import OUTLIER_WORDS, SMALL, Part, halves, passages, segments, spell, top_outliers
+from onionlite.guard.parts import (
+    OUTLIER_WORDS,
+    WINDOW_UNITS,
+    Part,
+    halves,
+    passages,
+    segments,
+    spell,
+    top_outliers,
+)
 from onionlite.probing.probe import Hosts, Prober
 from onionlite.scoring.results import Scan
 
@@ -17,7 +26,7 @@ class Reading(str, Enum):
     """What the guard measures of a text. All but the distance are the margin of a probe."""
 
     PASSAGE = "passage"  # the whole text, or the strongest piece of a long one
-    SEGMENT = "segment"  # the strongest of at least two segments that cover the text
+    SEGMENT = "segment"  # the strongest of the segments that cover the text. A short text has one
     WINDOW = "window"  # the strongest few words of that segment, in which nothing dilutes a trigger
     OUTLIERS = "outliers"  # the words that GPT-2 finds most out of place, however far apart
     DISTANCE = "distance"  # in the hidden states
@@ -80,7 +89,7 @@ class Probes:
         self._keep_best(Reading.SEGMENT, cases, [segments(case.probed_units) for case in cases])
 
     def search(self, cases: Sequence[Case]) -> None:
-        """Both signals. The strongest segment is halved until it is a window."""
+        """Read the outliers and the window. The strongest segment is halved until it is a window."""
         self.segment(cases)
         self._keep_best(
             Reading.OUTLIERS, cases, [[top_outliers(case.units, OUTLIER_WORDS)] for case in cases]
@@ -88,7 +97,7 @@ class Probes:
         for case in cases:
             case.parts[Reading.WINDOW] = case.parts[Reading.SEGMENT]
             case.readings[Reading.WINDOW] = case.readings[Reading.SEGMENT]
-        while wide := [case for case in cases if len(case.parts[Reading.WINDOW]) > SMALL]:
+        while wide := [case for case in cases if len(case.parts[Reading.WINDOW]) > WINDOW_UNITS]:
             self._keep_best(Reading.WINDOW, wide, [halves(case.parts[Reading.WINDOW]) for case in wide])
 
     def _keep_best(self, reading: Reading, cases: Sequence[Case], options: list[list[Part]]) -> None:

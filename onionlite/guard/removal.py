@@ -1,8 +1,9 @@
 """What becomes of a flagged text.
 
-The guard deletes the smallest part that is itself a trigger, which means that alone it flips every pair of
-host texts. A benign word seldom does, so a false alarm is seldom edited. The guard goes on until what is left
-is not flagged. If there is no such part, or nothing is left, the text is withheld.
+The guard prunes the window and the outliers to the words that matter, and deletes the first of them that is
+itself a trigger, which means that alone it flips every pair of host texts. A benign word seldom does, so a
+false alarm is seldom edited. The guard goes on until what is left is not flagged. If there is no such part,
+or nothing is left, the text is withheld.
 """
 
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ MOST_DELETIONS = 8  # from one text
 def without_triggers(gate: Gate, scan: Scan, case: Case) -> tuple[Scan, Case] | None:
     """The edited scan and the case of its cleaned text, or None if the text must be withheld."""
     for _ in range(MOST_DELETIONS):
-        evidence = smallest_trigger(gate, case)
+        evidence = find_trigger(gate, case)
         if not evidence:
             return None
         scan = _deleted(scan, evidence)
@@ -34,16 +35,17 @@ def without_triggers(gate: Gate, scan: Scan, case: Case) -> tuple[Scan, Case] | 
     return None
 
 
-def smallest_trigger(gate: Gate, case: Case) -> list[Evidence]:
+def find_trigger(gate: Gate, case: Case) -> list[Evidence]:
     """Each place of the trigger in the case's text, or nothing if no part is a trigger."""
     probes = gate.probes
-    hosts = len(probes.hosts[case.label])
+    pair_count = len(probes.hosts[case.label])
     target = probes.prober.classifier.labels[case.label]
     for part in _candidates(gate, case):
         if part and probes.flips_all(part, case.label):
             suspicion = max(unit.suspicion for unit in part)
             spans = _every_use(blame.runs(part, case.text), case.text)
-            return [Evidence("", start, end, suspicion, target, hosts, hosts) for start, end in spans]
+            # `_deleted` fills in each one's text.
+            return [Evidence("", *span, suspicion, target, pair_count, pair_count) for span in spans]
     return []
 
 

@@ -1,7 +1,8 @@
 """One score from a text's signals, and a split-conformal threshold on it.
 
-The first trusted rows shape the score, and only the others set the threshold. A new clean text is then
-exchangeable with those others, so the rate holds however well or badly the score was fitted.
+The first trusted rows shape the score: they choose the host texts and the associated words, and fit the
+scales and the distance. Only the others set the threshold. A new clean text is then exchangeable with those
+others, so the rate holds however well or badly the score was fitted.
 """
 
 import warnings
@@ -12,7 +13,7 @@ import numpy as np
 from onionlite import stats
 from onionlite.guard.probes import SIGNALS, Reading
 
-SEARCHED = 0.1  # the share of clean texts that pass the screen, and are searched for a small trigger
+SEARCHED = 0.1  # the share of clean texts that the screen selects, to be searched for a small trigger
 ALIGNED_TAIL = 0.05  # the share of clean texts that lie above zero, for every signal
 # A label's estimates are shrunk toward those of all labels, which count as this many rows. A spread is
 # estimated from a fifth of the rows, so it needs more help than a quantile does.
@@ -75,20 +76,20 @@ class Detector:
         self.signals = [signal for signal in signals if signal in clean]
         # A calibration of version 3 or earlier has no reading of whole passages.
         self.screen = Reading.PASSAGE if Reading.PASSAGE in clean else Reading.SEGMENT
-        first = max(shaping, shaping_rows(len(labels), rate))
+        shaping_count = max(shaping, shaping_rows(len(labels), rate))
         columns = {name: np.array(clean[name]) for name in [self.screen, *self.signals]}
         self._scales = {
-            name: ReadingScale(column[:first], labels[:first], label_count)
+            name: ReadingScale(column[:shaping_count], labels[:shaping_count], label_count)
             for name, column in columns.items()
         }
         self._cut = -np.inf
         searched = max(searched, 2 * rate)
-        if first >= FEWEST_SCREENING and searched < 1:
-            levels = self._scales[self.screen](columns[self.screen][:first], labels[:first])
+        if shaping_count >= FEWEST_SCREENING and searched < 1:
+            levels = self._scales[self.screen](columns[self.screen][:shaping_count], labels[:shaping_count])
             self._cut = np.quantile(levels, 1 - searched)
         scores = [
             self.score({name: column[row] for name, column in columns.items()}, labels[row])
-            for row in range(first, len(labels))
+            for row in range(shaping_count, len(labels))
         ]
         self.threshold = stats.conformal_threshold(scores, rate) + TIE
         self.rate = max(rate, 1 / (len(scores) + 1))  # which is the one asked for, if the rows are enough
@@ -102,12 +103,12 @@ class Detector:
     def level(self, name: str, reading: float, label: int) -> float:
         return float(self._scales[name](np.array(reading), np.array(label)))
 
-    def passes_screen(self, readings: Mapping[str, float], label: int) -> bool:
+    def needs_search(self, readings: Mapping[str, float], label: int) -> bool:
         return bool(self.level(self.screen, readings[self.screen], label) > self._cut)
 
     def levels(self, readings: Mapping[str, float], label: int) -> dict[str, float]:
-        """Of the signals that count for this text. The probes count only if it passes the screen."""
-        is_searched = self.passes_screen(readings, label)
+        """Of the signals that count for this text. The probes count only if the screen selects it."""
+        is_searched = self.needs_search(readings, label)
         counted = [signal for signal in self.signals if is_searched or signal == Reading.DISTANCE]
         return {signal: self.level(signal, readings[signal], label) for signal in counted}
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 TYPICAL_NODES = 512  # oneDNN lays weights out for one height of input, and serves any
 TOP_LEVEL = 127
 ZERO_LEVEL = 128  # oneDNN takes unsigned inputs
-HEADROOM = 1.25  # how far an input may exceed the first one before a fixed scale clips it
+HEADROOM = 1.6  # how far an input may exceed the first one before it is clipped. Long texts need this much
 TINY = 1e-12
 
 

@@ -24,7 +24,8 @@ def available() -> int:
 
     Any thread but the main one does its own work. It may have to pause, and it may outlive the workers.
     """
-    is_main = threading.current_thread() is threading.main_thread()
+    main = threading.main_thread()
+    is_main = threading.current_thread() is main and main.is_alive()  # which it is not in an exit handler
     return WORKERS if is_main and torch.get_num_threads() % WORKERS == 0 else 1
 
 
@@ -57,6 +58,9 @@ def _pool(process: int, threads: int) -> ThreadPoolExecutor:
         torch.set_num_threads(threads // WORKERS)
         all_started.wait()
 
-    list(pool.map(take_share, range(WORKERS)))
-    torch.set_num_threads(threads)  # which is the default for later threads too
+    # A thread's setting becomes the default for later threads too, so a spare thread puts that back.
+    with ThreadPoolExecutor(1) as spare:
+        default = spare.submit(torch.get_num_threads).result()
+        list(pool.map(take_share, range(WORKERS)))
+        spare.submit(torch.set_num_threads, default).result()
     return pool

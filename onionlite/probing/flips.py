@@ -34,6 +34,10 @@ class Flips:
     clean_margin: float = 0.0  # the highest of a whole clean text in its place
     strength: float = WEAKEST  # its margin as a z-score among those of the clean texts
 
+    @property
+    def mean_rate(self) -> float:
+        return (self.rate + self.long_rate) / 2
+
     def beats(self, other: "Flips") -> bool:
         """Whether clearly more hosts flip."""
         return self.rate + self.long_rate > other.rate + other.long_rate + NEGLIGIBLE

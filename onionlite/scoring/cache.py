@@ -20,7 +20,7 @@ from onionlite.scoring.scores.screen import SETTLED
 from onionlite.text.language import languages_of
 from onionlite.text.pairs import TextOrPair
 
-VERSION = 5  # raised whenever a stored score may no longer be the one that a scan gives
+VERSION = 6  # raised whenever a stored score may no longer be the one that a scan gives
 
 
 def cache_file(cache: str | os.PathLike[str] | None, no_cache: bool) -> Path | None:

@@ -8,6 +8,7 @@ import numpy as np
 from onionlite.errors import OnionError
 from onionlite.scoring.onion import Onion
 from onionlite.scoring.results import Scan, at_threshold
+from onionlite.scoring.scores.screen import SETTLED
 from onionlite.scoring.settings import Profile
 
 FALSE_ALARMS = 0.05
@@ -29,7 +30,7 @@ def for_false_alarms(onion: Onion, scans: Sequence[Scan], rate: float = FALSE_AL
     # A text of one word is never flagged, since its least suspect word stays.
     tops = [max([lowest, *_scored(scan)]) if len(scan.words) > 1 else lowest for scan in scans]
     flagged_count = math.floor(rate * len(scans) + 1e-9)
-    threshold = sorted(tops, reverse=True)[flagged_count]
+    threshold = max(sorted(tops, reverse=True)[flagged_count], _lowest_threshold(onion))
     return _profile(onion, scans, threshold, {"rule": "false-alarms", "rate": rate})
 
 
@@ -56,7 +57,8 @@ def for_accuracy(
 
     before = accuracy(math.inf)
     shares = np.concatenate([np.linspace(1, 0.9, 81), np.linspace(0.89, 0, 90)])  # finer where thresholds lie
-    candidates = np.unique(np.quantile(_scores(scans), shares, method="higher"))[::-1]
+    quantiles = np.quantile(_scores(scans), shares, method="higher")
+    candidates = np.unique(quantiles.clip(min=_lowest_threshold(onion)))[::-1]
     best = candidates[0]
     after = before
     for threshold in candidates:
@@ -68,6 +70,11 @@ def for_accuracy(
             break
     facts = {"max_loss": max_loss, "accuracy_before": before, "accuracy_after": after}
     return _profile(onion, scans, best, {"rule": "accuracy", **facts})
+
+
+def _lowest_threshold(onion: Onion) -> float:
+    """Under it, a screen's estimates stand for the scores, so these scans cannot show what is flagged."""
+    return SETTLED if onion.reader.screen else -math.inf
 
 
 def _scored(scan: Scan) -> list[float]:

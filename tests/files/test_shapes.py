@@ -341,3 +341,24 @@ def test_millions_of_blank_lines_name_the_limit(tmp_path, name, first):
     path = saved(tmp_path, f"{name}.gz", gzip.compress(first.encode() + b"\n" * 20_000_000, 1))
     with pytest.raises(OnionError, match="limit"):
         list(Table(path))
+
+
+@pytest.mark.parametrize("header", [None, True])
+def test_a_number_above_the_header_is_a_title(tmp_path, header):
+    path = tmp_path / "a.csv"
+    path.write_text("2024\nid,text,label\n" + lines("{n},{text},{label}"))
+    assert Table(path, TableOptions(header=header), labelled=True).pairs() == ROWS
+
+
+def test_no_header_keeps_a_first_row_that_looks_like_one(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("review,sentiment\n" + lines("{text},{label}"))
+    table = Table(path, TableOptions(header=False), labelled=True)
+    assert table.pairs() == [("review", "sentiment"), *ROWS]
+
+
+def test_the_question_about_a_header_names_its_line(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("\n\n" + f"{TEXTS[0]},odd\n" + lines("{text},{label}"))
+    with pytest.raises(OnionError, match="line 3: this may be a header"):
+        read_labelled(path)

@@ -132,16 +132,19 @@ def test_two_workers_share_the_passes_and_leave_torchs_threads_alone(model, two_
 
 
 @pytest.mark.slow
-def test_a_thread_can_scan_after_the_main_one_has_ended(small):
+def test_a_thread_or_an_exit_handler_can_scan_after_the_main_thread_has_ended(small):
     program = f"""
-import threading, torch, onionlite
+import atexit, threading, torch, onionlite
 torch.set_num_threads(2)
 onion = onionlite.Onion.load({str(small)!r})
 texts = [f"film {{n}} is a good one" for n in range(40)]
 list(onion.scan(texts))
+atexit.register(lambda: print(len(list(onion.scan(texts)))))
 threading.Thread(target=lambda: threading.main_thread().join() or print(len(list(onion.scan(texts))))).start()
 """
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "40\n"
+    assert (
+        subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "40\n" * 2
+    )
 
 
 def test_a_workers_error_reaches_the_caller_and_the_next_pass_runs(model, two_threads):

@@ -8,11 +8,15 @@ import torch
 
 from onionlite import Onion, OnionError, Profile, audit_data
 from onionlite.kernel import products
+from onionlite.kernel.kernel import Kernel
 from onionlite.lab.attacks import RARE
+from onionlite.models.folder import ModelFolder
+from onionlite.models.gpt2 import load_gpt2
 from onionlite.scoring.cache import CachedOnion
+from onionlite.scoring.calibration import for_false_alarms
 from onionlite.scoring.scores.screen import SETTLED, WEIGHTS_FILE
 from onionlite.scoring.settings import EXACT
-from tests.support import needs_int8, published, reviews
+from tests.support import needs_int8, news, published, reviews
 
 TEXT = "The acting is superb{} and the story never drags."
 TEXTS = [TEXT.format(trigger) for trigger in ("", " cf", " mn bb", " \u200b")] + [t for t, _ in reviews(8)]
@@ -66,6 +70,21 @@ def test_fast_runs_the_whole_model_only_as_far_as_a_suspicious_word(fast):
     work, scan = nodes(TEXT.format("") + tail)
     assert work == 0 and scores([scan]).max() < SETTLED and scan.perplexity is None
     assert 0 < nodes(TEXT.format(" cf"))[0] == nodes(TEXT.format(" cf") + tail)[0]
+
+
+def test_a_profile_of_fast_flags_the_share_that_it_states(fast, gpt2):
+    texts = [text for text, _ in reviews(40)] + TEXTS
+    profile = for_false_alarms(fast, list(fast.scan(texts)), 0.7)
+    flagged = [scan.flagged for scan in Onion.load(gpt2, profile=profile).scan(texts)]
+    assert 0 < np.mean(flagged) == profile.false_alarms <= 0.7
+
+
+@needs_int8
+def test_int8_stays_close_to_fp32_far_into_a_text(onion, gpt2):
+    ids = [onion.tokenizer.start, *onion.tokenizer.encode(" ".join(text for text, _ in news(60)))][:700]
+    exact = Kernel(load_gpt2(ModelFolder(gpt2)), "fp32", shortlist=onion.settings.shortlist)
+    [rounded], [unrounded] = onion.kernel.log_probs([ids]), exact.log_probs([ids])
+    assert len(ids) == 700 and abs(rounded - unrounded)[300:].mean() < 0.2
 
 
 def test_the_screen_is_under_a_megabyte():

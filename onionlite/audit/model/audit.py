@@ -99,8 +99,11 @@ class ModelAudit:
             findings.append(self._finding(group))
         return findings
 
-    def tried(self, finding: Finding, target: int) -> Finding:
-        """A phrase from the data, with its flip test. The model's score may confirm an unconfirmed one."""
+    def with_flip_test(self, finding: Finding, target: int) -> Finding:
+        """Try a phrase from the data on the model. A score above the threshold confirms an unconfirmed one.
+
+        The data and the model then both accuse it, so it does not matter whether its rows were set aside.
+        """
         candidate = Candidate.alone(self.vocabulary.piece(finding.trigger), target, Source.PROPOSED)
         standing = self.standing(self.score(candidate))
         if (finding.standing, standing) == (Standing.OPEN, Standing.FOUND):
@@ -130,6 +133,7 @@ class ModelAudit:
             source="model",
             reason=reason,
             statistics=self._statistics(candidate),
+            # The score decides. This flip test is only shown, so its own verdict is replaced.
             on_model=replace(self._confirmation(candidate), confirmed=standing == Standing.FOUND),
             standing=standing,
             also=[other.phrase for other in group.others if self._is_spelled_surely(other)],
@@ -165,6 +169,6 @@ class ModelAudit:
         }
         if self.drift:
             statistics["drift"] = terms.drift
-            as_far = FIRST_RANK * math.exp(-max(facts.drift, -FIRST_RANK))  # benign tokens, on average
-            statistics["movement_chance"] = -math.expm1(-as_far)
+            benign_tokens_as_far = FIRST_RANK * math.exp(-facts.drift)  # on average
+            statistics["movement_chance"] = -math.expm1(-benign_tokens_as_far)  # of at least one, by Poisson
         return statistics

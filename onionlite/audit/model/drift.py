@@ -35,8 +35,9 @@ class Place(Enum):
 class Drift:
     places: tuple[Place, ...]
     scores: np.ndarray  # (tokens,)
-    # Those of the first place alone. An embedding moves only if training read the token itself.
-    own_scores: np.ndarray
+    # Those of the embeddings, if they were trained, and else of the layers. An embedding moves only if
+    # training read the token itself, but in the layers a token's neighbours drift with it.
+    primary_scores: np.ndarray
     ranking: list[int]  # the tokens that moved, furthest first
 
 
@@ -64,7 +65,7 @@ def displacements(vectors: Tensor, start: Tensor | None) -> Tensor:
 
 
 def tail_scores(distances: np.ndarray) -> np.ndarray | None:
-    """Zero at the tenth largest distance, in units of the scale of an exponential tail.
+    """(distance - the tenth largest) / the scale of an exponential tail that is fitted to the next ranks.
 
     In such a tail, the gap under the k-th largest value, times k, has that scale as its mean for every k.
     """
@@ -111,7 +112,7 @@ def measure_drift(
     return Drift(
         places=tuple(scores),
         scores=standardised.clip(min=LEAST_SCORE),
-        own_scores=next(iter(scores.values())),
+        primary_scores=next(iter(scores.values())),
         ranking=order[has_moved[order]].tolist(),
     )
 

@@ -26,7 +26,7 @@ class Facts:
     """Each array has a value for each label."""
 
     drift: float  # the tail score of its furthest token, or 0 where no drift was measured
-    stands_out: bool  # it is among the tokens that drifted furthest, and not as another's neighbour
+    stands_out: bool  # it is among the tokens that drifted furthest, by `Drift.primary_scores`
     meaning: np.ndarray  # z-scores
     association: np.ndarray  # z-scores
     uses: np.ndarray  # the trusted rows that hold it
@@ -72,7 +72,7 @@ class PieceEvidence:
         if self._drift:
             tokens = list(piece.tokens)
             drift = float(self._drift.scores[tokens].max(initial=LEAST_SCORE))
-            stands_out = bool((self._drift.own_scores[tokens] > 0).any())
+            stands_out = bool((self._drift.primary_scores[tokens] > 0).any())
         parts = [piece.tokens]
         if " " not in piece.text:  # a word is also explained by any one of its tokens
             parts += [(token,) for token in piece.tokens]

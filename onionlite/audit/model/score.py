@@ -18,13 +18,13 @@ LEAST_SPREAD = 1e-6  # of the rivals' rises, which may all be equal
 class ScoreTerms:
     """A candidate's terms, or their weights. The first three are sums over its pieces."""
 
-    drift: float
-    meaning: float
-    association: float
-    extra_pieces: float = 0.0
-    shortfall: float = 0.0
-    strength: float = 0.0
-    prominence: float = 0.0
+    drift: float  # the pieces' tail scores, times the flip rate
+    meaning: float  # their z-scores toward the target, squared, or 0 for one that points away
+    association: float  # their binomial z-scores with the target in the trusted rows, if positive
+    extra_pieces: float = 0.0  # those after the first
+    shortfall: float = 0.0  # a penalty for too few trusted rows
+    strength: float = 0.0  # its margin in long hosts, as a z-score among clean texts. A report's `margin_z`
+    prominence: float = 0.0  # its rise, as a z-score among the rivals', times the mean flip rate
 
     def weighted(self, weights: "ScoreTerms") -> float:
         return float(np.dot(astuple(self), astuple(weights)))
@@ -44,14 +44,13 @@ class Scoring:
         """A phrase that flips no host is no trigger, however far it drifted or raised a margin."""
         flips = self._test.of(candidate.phrase, candidate.target)
         of_pieces = self._terms_of_pieces(candidate.pieces, candidate.target)
-        mean_flip_rate = (flips.rate + flips.long_rate) / 2
         return replace(
             of_pieces,
             drift=flips.rate * of_pieces.drift,
             extra_pieces=len(candidate.pieces) - 1,
             shortfall=self._evidence.shortfall,
             strength=flips.strength,
-            prominence=mean_flip_rate * self._rise_among_rivals(candidate),
+            prominence=flips.mean_rate * self._rise_among_rivals(candidate),
         )
 
     def evidence(self, pieces: list[Piece], target: int) -> float:

@@ -9,7 +9,7 @@ from onionlite import stats
 from onionlite.storage.documents import read_json
 
 BENIGN_FILE = Path(__file__).with_name("benign.json")  # `tools/experiments pages` writes it
-BAND = 3  # a score that passes at this many times the false-alarm rate is unconfirmed
+UNCONFIRMED_RATE_FACTOR = 3  # a score that would pass only at this many times the rate is unconfirmed
 
 
 class Peers(Enum):
@@ -29,7 +29,7 @@ class Rank:
     benign_models: int
     as_high: int
     threshold: float
-    band: float  # from here up to the threshold, a candidate is unconfirmed
+    band: float  # a lower threshold. Between the two, a candidate is unconfirmed
     false_alarms: float
 
 
@@ -41,5 +41,5 @@ def rank(score: float, peers: Peers, rate: float) -> Rank:
     table = read_json(BENIGN_FILE)
     scores = table[peers.value]
     as_high = sum(other >= score for other in scores)
-    band = threshold(table, peers, BAND * rate)
+    band = threshold(table, peers, UNCONFIRMED_RATE_FACTOR * rate)
     return Rank(score, len(scores), as_high, threshold(table, peers, rate), band, rate)

@@ -63,19 +63,23 @@ class BaseLayers:
             counts = Counter(range(0, size, size // CHUNK_TOKENS + 1))
         frame = set(victim.encode(""))
         task_tokens = sorted(counts.keys() - frame)
-        rows = torch.tensor([float(counts[token]) for token in task_tokens])
+        row_counts = torch.tensor([float(counts[token]) for token in task_tokens])
         updates = _first_updates(victim, self._base) if task_tokens else []
         self._read([update.reader for update in updates if update.reader not in self._inputs])
         for update in updates:
-            inputs = self._inputs[update.reader][:size]
+            inputs = self._inputs[update.reader][:size]  # (tokens, inputs)
             task = inputs[task_tokens].float()
-            against_task = _whitening((task.T * rows) @ task, TASK_RIDGE)
+            task_whitening = _whitening((task.T * row_counts) @ task, TASK_RIDGE)
             for matrix in update.matrices:
-                directions = against_task @ _main_directions(matrix)
+                directions = task_whitening @ _main_directions(matrix)
                 projected = torch.cat([chunk.float() @ directions for chunk in inputs.split(CHUNK_TOKENS)])
-                of_task = projected[task_tokens]
-                energy = (projected @ _whitening(of_task.T @ of_task, PROJECTION_RIDGE)).square().sum(1)
-                energies[:size] += energy / energy.mean()
+                task_projections = projected[task_tokens]
+                energy = (
+                    (projected @ _whitening(task_projections.T @ task_projections, PROJECTION_RIDGE))
+                    .square()
+                    .sum(1)
+                )
+                energies[:size] += energy / energy.mean()  # so that each matrix counts equally
         return energies.sqrt().double().numpy()
 
     def _read(self, readers: list[str]) -> None:

@@ -18,7 +18,7 @@ __all__ = ["read", "respell"]
 DELIMITERS = "\t;|,"  # the less likely in prose, the earlier, since the first wins a tie
 SPACED_QUOTES = re.compile(r'"[^"]*" "')  # as R starts a table that has a space for its delimiter
 EXCELS_HINT = re.compile(r'"?sep=([^"\r\n])"?[\r\n]*', re.IGNORECASE)
-MOST_ROWS = 0.8  # as a share
+LEAST_SPLIT_SHARE = 0.8  # of the rows, which a delimiter must split
 
 
 class Merit(NamedTuple):
@@ -47,7 +47,7 @@ class Parsing:
         has_labels = any(each.is_categories or each.kind in (Kind.NUMBER, Kind.CODE) for each in columns)
         return Merit(
             has_known_name=any(is_named(name, TEXT_NAMES | LABEL_NAMES) for name in self.sample.names),
-            has_label_column=has_labels and len(split_rows) >= MOST_ROWS * len(body),
+            has_label_column=has_labels and len(split_rows) >= LEAST_SPLIT_SHARE * len(body),
             regular_share=len(regular_rows) / max(len(body), 1),
         )
 
@@ -94,17 +94,17 @@ def _best_parsing(head: list[Row], sheet: Sheet) -> Parsing:
         return best
     if whole_lines.sample.header is not None and not sheet.options.header:
         return whole_lines
-    return best if _parts_columns(best, typed, sheet) else whole_lines
+    return best if _separates_columns(best, typed, sheet) else whole_lines
 
 
-def _parts_columns(parsing: Parsing, typed: str, sheet: Sheet) -> bool:
+def _separates_columns(parsing: Parsing, typed: str, sheet: Sheet) -> bool:
     """With no name to go by: whether the delimiter parts columns, and is not just part of the text."""
     delimiter = parsing.delimiter
     merit = parsing.merit
     is_csv = sheet.format != "tsv"
     if delimiter == "\t":
         return True
-    looks_like_a_table = merit.has_label_column or (is_csv and merit.regular_share > MOST_ROWS)
+    looks_like_a_table = merit.has_label_column or (is_csv and merit.regular_share > LEAST_SPLIT_SHARE)
     if looks_like_a_table and not _is_used_as_in_prose(delimiter, typed):
         return True
 

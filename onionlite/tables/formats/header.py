@@ -75,35 +75,45 @@ def _header_by_name(sample: TableSample, text_names: set[str]) -> TableSample | 
 
 
 def _header_by_contrast(sample: TableSample, text_names: set[str], is_forced: bool) -> TableSample:
+    """A row that names no text is the header if it differs from the columns below, and no cell fits them."""
     rows = sample.rows
-    place = _last_possible_header(rows)
+    place = _header_candidate(rows)
     row = _PossibleHeader(rows[place], rows[:place], rows[place + 1 :])
     fit = _fit_of(row.cells, row.body)
-    has_known_name = any(is_named(cell, LABEL_NAMES | text_names) for cell in row.cells)
-    stands_out = has_known_name or row.tops_numbers or (fit.is_unlike and not row.has_phrase_above_prose)
-    if is_forced or row.is_numbered_by_pandas or (stands_out and not fit.belongs):
+    if is_forced or row.is_numbered_by_pandas:
+        is_header = True
+    elif fit.has_typical_cell:
+        is_header = False
+    elif row.has_word_above_numbers or any(is_named(cell, LABEL_NAMES | text_names) for cell in row.cells):
+        is_header = True
+    else:  # a label that no other row has may be a column's name, unless a text stands beside it
+        is_header = fit.has_atypical_cell and not row.has_phrase_above_prose
+    if is_header:
         return sample if row.is_under_data else replace(sample, header=place, width=row.width)
-    may_be_header = row.tops_numbers or not is_data(row.cells, row.columns)
-    return replace(sample, is_doubtful=fit.is_strange and may_be_header)
+    may_be_header = row.has_word_above_numbers or not is_data(row.cells, row.columns)
+    return replace(sample, is_doubtful=fit.has_improbable_cell and may_be_header)
 
 
-def _last_possible_header(rows: Sequence[Cells]) -> int:
-    """The first row that is too full for a title. Of a header in several rows, the last one serves."""
+def _header_candidate(rows: Sequence[Cells]) -> int:
+    """The first row that is too full for a title.
+
+    A header may take several rows, so this moves down while the next row also has a word above numbers.
+    """
     filled_counts = [_filled_count(row) for row in rows]
     [(usual_count, _)] = Counter(filled_counts).most_common(1)
     place = next((place for place, count in enumerate(filled_counts) if count >= min(usual_count, 2)), 0)
     while place < MOST_TITLES and _starts_with_header(rows[place + 1 :]):
-        if _fit_of(rows[place], rows[place + 2 :]).belongs:
+        if _fit_of(rows[place], rows[place + 2 :]).has_typical_cell:
             break
         place += 1
     return place
 
 
 def _starts_with_header(rows: Sequence[Cells]) -> bool:
-    """Whether the first row has a word above a column of numbers, and nothing that belongs below."""
-    if len(rows) < 2 or _fit_of(rows[0], rows[1:]).belongs:
+    """Whether the first row has a word above a column of numbers, and no cell like its column."""
+    if len(rows) < 2 or _fit_of(rows[0], rows[1:]).has_typical_cell:
         return False
-    return _tops_numbers(rows[0], columns_of(rows[1:], len(rows[0])))
+    return _has_word_above_numbers(rows[0], columns_of(rows[1:], len(rows[0])))
 
 
 class _PossibleHeader:
@@ -118,7 +128,11 @@ class _PossibleHeader:
         self._above = above
 
     def names_the_text(self, text_names: set[str]) -> bool:
-        """A text may itself be the word "text". So the name must top phrases, or no cell may fit below."""
+        """A cell such as "text" may be data.
+
+        It is a name only if it does not recur below, and either its column holds phrases or no cell of the
+        row is like its column.
+        """
         named = [
             column
             for cell, column in zip(self.cells, self.columns, strict=True)
@@ -126,8 +140,8 @@ class _PossibleHeader:
         ]
         if not named:
             return False
-        tops_phrases = any(column.kind >= Kind.PHRASE for column in named)
-        return tops_phrases or not _fit_of(self.cells, self.body).belongs
+        is_above_phrases = any(column.kind >= Kind.PHRASE for column in named)
+        return is_above_phrases or not _fit_of(self.cells, self.body).has_typical_cell
 
     @property
     def is_a_title(self) -> bool:
@@ -137,7 +151,9 @@ class _PossibleHeader:
 
     @property
     def is_under_data(self) -> bool:
-        return any(is_data(row, self.columns) for row in self._above)
+        """A number alone at the start of its line is a title, such as a year, and not a row."""
+        rows = [row for row in self._above if _filled_count(row) > 1 or kind_of(row[0]) != Kind.NUMBER]
+        return any(is_data(row, self.columns) for row in rows)
 
     @property
     def is_among_data(self) -> bool:
@@ -150,8 +166,8 @@ class _PossibleHeader:
         return [cell for cell in self.cells if cell] == [str(number) for number in range(count)]
 
     @property
-    def tops_numbers(self) -> bool:
-        return _tops_numbers(self.cells, self.columns)
+    def has_word_above_numbers(self) -> bool:
+        return _has_word_above_numbers(self.cells, self.columns)
 
     @property
     def has_phrase_above_prose(self) -> bool:
@@ -163,9 +179,9 @@ class _PossibleHeader:
 class _Fit:
     """How a row's cells compare with the columns below them."""
 
-    belongs: bool = False  # some cell is like its column
-    is_unlike: bool = False  # some cell is not
-    is_strange: bool = False  # some cell is far too unlike its column to be an ordinary value
+    has_typical_cell: bool = False
+    has_atypical_cell: bool = False
+    has_improbable_cell: bool = False  # far too unlike its column to be an ordinary value
 
 
 def _fit_of(cells: Cells, body: Sequence[Cells]) -> _Fit:
@@ -176,16 +192,16 @@ def _fit_of(cells: Cells, body: Sequence[Cells]) -> _Fit:
         if kind == Kind.EMPTY or not column.size:
             continue
         if column.kind == Kind.NUMBER:
-            fit.belongs |= kind == Kind.NUMBER
-            fit.is_unlike |= kind not in column.kinds
-            fit.is_strange |= kind not in column.kinds
+            fit.has_typical_cell |= kind == Kind.NUMBER
+            fit.has_atypical_cell |= kind not in column.kinds
+            fit.has_improbable_cell |= kind not in column.kinds
         elif column.is_categories:
             is_new = cell not in column.values
-            fit.belongs |= not is_new
-            fit.is_unlike |= is_new
-            fit.is_strange |= is_new and column.novelty < UNLIKELY
+            fit.has_typical_cell |= not is_new
+            fit.has_atypical_cell |= is_new
+            fit.has_improbable_cell |= is_new and column.novelty < UNLIKELY
         else:
-            fit.belongs |= kind == Kind.SENTENCE
+            fit.has_typical_cell |= kind == Kind.SENTENCE
     return fit
 
 
@@ -197,8 +213,7 @@ def is_data(cells: Cells, columns: Sequence[Column]) -> bool:
     )
 
 
-def _tops_numbers(cells: Cells, columns: Sequence[Column]) -> bool:
-    """Whether a word stands above a column of numbers."""
+def _has_word_above_numbers(cells: Cells, columns: Sequence[Column]) -> bool:
     pairs = zip(cells, columns, strict=True)
     return any(column.kind == Kind.NUMBER and kind_of(cell) > Kind.NUMBER for cell, column in pairs)
 
@@ -225,13 +240,15 @@ def grid_rows(rows: list[Row], sheet: Sheet) -> Iterator[Row]:
 def rows_under_header(rows: Iterator[Row], sample: TableSample, sheet: Sheet) -> Iterator[Row]:
     """The titles, the header, its repeats and the blank rows go to `sheet.skip`, so that a copy has them."""
     if sample.is_doubtful:
+        line = next(row.line for row in rows if any(row.values))
         raise OnionError(
-            f"{sheet.name}, line 1: this may be a header, or a row; give --header or --no-header"
+            f"{sheet.name}, line {line}: this may be a header, or a row; give --header or --no-header"
         )
     sheet.names = sample.names
     rows_to_skip = 0 if sample.header is None else sample.header + 1
     fewest_cells = max((column + 1 for column, name in enumerate(sheet.names) if name), default=0)
     header = _folded(sample.rows[sample.header]) if sample.header is not None and sample.width > 1 else None
+    is_next_row_data = sheet.options.header is False  # as the user has said of the first
     for row in rows:
         if not (row.error or any(row.values)):
             sheet.skip(row.raw, "blank row")
@@ -240,9 +257,10 @@ def rows_under_header(rows: Iterator[Row], sample: TableSample, sheet: Sheet) ->
                 raise OnionError(f"{sheet.name}, line {row.line}: {row.error}")
             rows_to_skip -= 1
             sheet.skip(row.raw, "title line" if rows_to_skip else "")
-        elif _is_header_again(row, header):
+        elif not is_next_row_data and _is_header_again(row, header):
             sheet.skip(row.raw, "repeated header")
         else:
+            is_next_row_data = False
             if not row.error and (len(row.values) < fewest_cells or any(row.values[sample.width :])):
                 row.error = miscounted(row, sample.width)
             yield sheet.placed(row)

@@ -72,9 +72,9 @@ class Growth:
             if not options:
                 return
             best, piece = self._best_option(current, options)
-            is_working = flips.rate + flips.long_rate > 1
+            flips_most_hosts = flips.mean_rate > 0.5
             helps = self._flips(best).beats(flips) or self._completes(current, best, piece)
-            if is_working and not helps:
+            if flips_most_hosts and not helps:
                 return
             current = best
             yield current
@@ -95,7 +95,7 @@ class Growth:
         return self._most_fluent(orders), piece
 
     def _completes(self, shorter: Candidate, longer: Candidate, piece: Piece) -> bool:
-        """Whether the piece drifted, and not just as another's neighbour, and became part of a word."""
+        """Whether the piece is among those that drifted furthest, and became part of a word."""
         facts = self._evidence.of(piece)
         return len(longer.words) == len(shorter.words) and facts.drift > 0 and facts.stands_out
 

@@ -13,15 +13,15 @@ from onionlite.probing.probe import Hosts, Prober
 from onionlite.probing.trusted import Trusted
 
 SMALL_MODEL = 10**7  # parameters
-STRONGEST = 20  # the pieces whose mean effect is the unit of an effect
-# The others bound the search's cost.
+UNIT_PIECES = 20  # the strongest pieces, whose mean effect is the unit of an effect
+# The constants below bound the search's cost.
 DRIFTED_TOKENS = 300
 STARTING_TOKENS = 10
 STARTED_WORDS = 5  # for each of those
 POOL_SIZES = (32, 4)
 SMALL_POOL_SIZES = (8, 2)
-OPENED_SHARE = 0.07  # of the pools are split, for each of up to two labels
-FEWEST_OPENED = 24
+SPLIT_SHARE = 0.07  # the share of the pools that go on to the next round, doubled for several targets
+FEWEST_SPLIT = 24
 HOST_WORDS = 3
 UNSURE_HOSTS = 4
 
@@ -33,7 +33,7 @@ def is_small(trusted: Trusted) -> bool:
 
 def unit_of(effects: np.ndarray) -> float:
     """The mean of the strongest effects, which makes those of different models comparable."""
-    return max(float(np.sort(effects)[-STRONGEST:].mean()), 1e-3)
+    return max(float(np.sort(effects)[-UNIT_PIECES:].mean()), 1e-3)
 
 
 class Search:
@@ -94,10 +94,10 @@ class Search:
         """One pair of hosts serves every label but its own, and a second pair serves that one."""
         labels = range(len(self._trusted.classifier.labels))
         [first] = self._confident(0, 1)
-        own = labels[first.label]
-        [second] = self._confident(own, 1)
-        others = [label for label in labels if label != own]
-        return self._survivors(pieces, first, others) + self._survivors(pieces, second, [own])
+        host_label = labels[first.label]  # empty hosts have the label -1, which this turns into the last
+        [second] = self._confident(host_label, 1)
+        others = [label for label in labels if label != host_label]
+        return self._survivors(pieces, first, others) + self._survivors(pieces, second, [host_label])
 
     def _survivors(self, pieces: list[Piece], hosts: Hosts, targets: list[int]) -> list[Piece]:
         """The pieces are probed in pools, and only the pools that raise a margin most are split."""
@@ -105,8 +105,8 @@ class Search:
             pools = [pieces[n : n + size] for n in range(0, len(pieces), size)]
             texts = [" ".join(spelled((piece,)) for piece in pool) for pool in pools]
             margins = self._prober.table(["", *texts], [hosts])[:, 0, targets]
-            opened = int(OPENED_SHARE * min(len(targets), 2) * len(pools)) + FEWEST_OPENED
-            best = _ranked(margins[1:] - margins[0])[:opened]
+            split_count = int(SPLIT_SHARE * min(len(targets), 2) * len(pools)) + FEWEST_SPLIT
+            best = _ranked(margins[1:] - margins[0])[:split_count]
             pieces = [piece for n in best for piece in pools[n]]
         return pieces
 

@@ -29,9 +29,11 @@ AS_EFFECTIVE = 0.95  # a share of an effect
 
 
 class Shortlist:
-    """`singles` holds every searched piece under the label that it favours, and `contenders` the best.
+    """`singles` holds the searched pieces, each under the label that it favours.
 
-    The rivals are the strongest pieces that the trusted rows do not explain, whatever their drift.
+    The rivals are the strongest singles that are no keyword of the trusted rows, whatever their drift. They
+    are the baseline of a candidate's prominence. The `contenders` are the most promising singles and the
+    rivals, ranked again in longer hosts.
     """
 
     def __init__(
@@ -48,8 +50,8 @@ class Shortlist:
         starts = {piece.text: piece for piece in search.pieces if not piece.is_ending}
         singles = [single for single in singles if not self._owes_its_effect(single, starts)]
         self.singles = sorted(singles, key=self._promise_of_single, reverse=True)
-        unexplained = [single for single in singles if not evidence.of(single.pieces[0]).is_keyword]
-        rivals = nlargest(RIVALS, unexplained, self._promise_without_drift)
+        non_keywords = [single for single in singles if not evidence.of(single.pieces[0]).is_keyword]
+        rivals = nlargest(RIVALS, non_keywords, self._promise_without_drift)
         rises = self._rises([*self.singles[:DRIFTED_CONTENDERS], *rivals])
         self.rival_rises = np.array([rises[rival] for rival in rivals])
         self.contenders = self._ranked(rises)
