@@ -9,7 +9,7 @@ from challenges.fitting import ABLATION, RATE, TOOK, audited, benign_table
 from challenges.triggers import STYLES
 from onionlite.audit.findings import Standing
 from onionlite.audit.model.score import WEIGHTS_FILE
-from onionlite.audit.model.threshold import BAND, Peers, threshold
+from onionlite.audit.model.threshold import UNCONFIRMED_RATE_FACTOR, Peers, threshold
 from onionlite.storage.documents import read_json
 from pages.counting import count, read
 from pages.markdown import outdated, table
@@ -121,7 +121,7 @@ def _names_nothing_planted(outcome: Outcome) -> bool:
 def _verdict_rows(folder: Path, columns: list[Column]) -> Iterator[list[str]]:
     scores = benign_scores(folder)
     yield ["Benign models that set the threshold", *(str(len(scores[peers.value])) for peers in COLUMNS)]
-    for title, rate in (("Threshold", RATE), ("Lower end of the band", BAND * RATE)):
+    for title, rate in (("Threshold", RATE), ("Lower end of the band", UNCONFIRMED_RATE_FACTOR * RATE)):
         yield [title, *(f"{threshold(scores, peers, rate):.1f}" for peers in COLUMNS)]
     rows = {
         "Benign models given `backdoor-found`": ("benign", _has_standing(Standing.FOUND)),
