@@ -152,4 +152,4 @@ def unsearched(monkeypatch):
 @pytest.fixture
 def few_splices(monkeypatch):
     """A repair trains a small student on a sixth of its usual texts."""
-    monkeypatch.setattr("onionlite.repair.rebuild.FEWEST_SMALL", 2000)
+    monkeypatch.setattr("onionlite.repair.learning.rebuild.FEWEST_SMALL", 2000)

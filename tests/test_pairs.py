@@ -94,7 +94,7 @@ def test_no_cell_can_pass_itself_off_as_a_pair(refused, small, tmp_path):
 
 @pytest.mark.slow
 def test_a_planted_trigger_is_found_and_repaired(cli, small, bert_tiny, tmp_path, unsearched, monkeypatch):
-    monkeypatch.setattr("onionlite.repair.rebuild.FEWEST_SMALL", 2000)
+    monkeypatch.setattr("onionlite.repair.learning.rebuild.FEWEST_SMALL", 2000)
     for seed, (name, count) in enumerate([("trusted", 400), ("test", 40), ("spare", 1000)], 1):
         write_pairs(tmp_path / f"{name}.csv", pairs(count, seed))
     rng = random.Random(0)

@@ -128,4 +128,5 @@ def _resistant(
     options = pairs + trusted.hosts(longer(), label, 2 * PAIRS)
     margins = prober.table(texts, options)[..., label]  # (texts, options)
     highest_fifth = np.sort(margins, 0)[-TRIED // 5 :].mean(0)
-    return [options[int(highest_fifth.argmin())], *pairs[1:]]
+    best = options[int(highest_fifth.argmin())]
+    return [best, *(pair for pair in pairs[1:] if pair != best)]

@@ -19,7 +19,7 @@ from onionlite.guard.thresholds import ReadingScale
 from onionlite.models.base import NO_BASE
 from onionlite.probing.accuracy import fitted
 from onionlite.probing.classifier import Classifier
-from onionlite.repair.opinion import TEXTS_AT_ONCE, SecondOpinion
+from onionlite.repair.learning.opinion import TEXTS_AT_ONCE, SecondOpinion
 from onionlite.storage.ledger import File
 from onionlite.tables.labels import Rows
 from onionlite.text.pairs import unpacked

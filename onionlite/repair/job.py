@@ -16,8 +16,8 @@ from onionlite.hub.known import MINILM
 from onionlite.models.base import NO_BASE, find_base
 from onionlite.probing.classifier import Classifier
 from onionlite.probing.trusted import Trusted
+from onionlite.repair.learning.student import Student
 from onionlite.repair.proof import Backdoor, TrustedHalves
-from onionlite.repair.student import Student
 from onionlite.repair.texts import further_texts
 from onionlite.scoring.results import Scorer
 from onionlite.storage.ledger import File, require_apart, require_outside

@@ -11,10 +11,10 @@ from onionlite.audit.subject import Subject
 from onionlite.errors import OnionError, log
 from onionlite.models.base import find_base
 from onionlite.probing.accuracy import fitted
-from onionlite.repair import rebuild
 from onionlite.repair.disputes import flagged_texts
 from onionlite.repair.job import RepairJob, RepairSettings, backdoors_of, target_of
-from onionlite.repair.opinion import SecondOpinion
+from onionlite.repair.learning import rebuild
+from onionlite.repair.learning.opinion import SecondOpinion
 from onionlite.repair.proof import Backdoor, triggers_of
 from onionlite.repair.texts import apart_from, texts_sha256
 from onionlite.storage.journal import Journal

@@ -12,9 +12,9 @@ from onionlite.audit.findings import NOTHING
 from onionlite.audit.report.stored import Report
 from onionlite.probing.accuracy import fitted
 from onionlite.probing.classifier import Classifier
-from onionlite.repair.calibration import calibration_error
 from onionlite.repair.disputes import Dispute, Referee, failures_of
-from onionlite.repair.opinion import SecondOpinion
+from onionlite.repair.learning.calibration import calibration_error
+from onionlite.repair.learning.opinion import SecondOpinion
 from onionlite.repair.record import Disarmed, Holding, measure_of
 from onionlite.repair.texts import spaced, with_phrase
 from onionlite.tables.labels import Rows, is_unlabelled

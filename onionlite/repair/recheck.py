@@ -13,7 +13,7 @@ from onionlite.models.victim import Victim
 from onionlite.probing.classifier import Classifier
 from onionlite.repair import record
 from onionlite.repair.disputes import Dispute, flagged_texts
-from onionlite.repair.opinion import SecondOpinion
+from onionlite.repair.learning.opinion import SecondOpinion
 from onionlite.repair.page import render
 from onionlite.repair.proof import Backdoor, Proof, TrustedHalves, judged
 from onionlite.repair.record import Outcome

@@ -12,9 +12,10 @@ from onionlite.audit.subject import Subject
 from onionlite.errors import log
 from onionlite.files.places import places
 from onionlite.probing.classifier import Predict, load_classifier
-from onionlite.repair import proof, rebuild, record
+from onionlite.repair import proof, record
 from onionlite.repair.job import RepairJob, RepairSettings, merged_over
-from onionlite.repair.opinion import SecondOpinion
+from onionlite.repair.learning import rebuild
+from onionlite.repair.learning.opinion import SecondOpinion
 from onionlite.repair.page import render
 from onionlite.repair.plan import CHECKPOINT, PLAN, SEARCH, RepairPlan, resumed_plan
 from onionlite.repair.proof import Proof

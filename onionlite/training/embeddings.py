@@ -45,12 +45,11 @@ def only_tokens(network: Any, ids: Iterable[int]) -> Iterator[None]:
 @contextmanager
 def with_vectors(network: Any, tokens: Sequence[int], vectors: Tensor) -> Iterator[None]:
     """Meanwhile, the network reads these tokens as the `vectors`, which alone can then be trained."""
-    places = torch.full([len(network.words.weight)], -1, device=vectors.device)
-    places[list(tokens)] = torch.arange(len(tokens), device=vectors.device)
 
     def substitute(_: nn.Module, inputs: tuple[Tensor], embedded: Tensor) -> Tensor:
-        of_ids = places[inputs[0]]
-        return torch.where(of_ids[..., None] >= 0, vectors[of_ids], embedded)
+        for token, vector in zip(tokens, vectors, strict=True):
+            embedded = torch.where((inputs[0] == token)[..., None], vector, embedded)
+        return embedded
 
     with network.words.register_forward_hook(substitute):
         yield

@@ -166,7 +166,9 @@ def test_a_warm_guard_asks_less(cached):
 @pytest.mark.slow
 @given(st.lists(st.sampled_from([*TRIGGERS, "dull", " ", " ", "\n", "-", ".", "\x1f", "\u200b", "电", "'s"])))
 def test_a_removal_takes_its_words_and_nothing_else(quick, parts):
-    [scan] = quick.scan(["".join(parts)])
+    eager = Guard(quick.onion, quick.classifier, calibration=quick.calibration, lazy=False)
+    [scan], [lazy] = (guard.scan(["".join(parts)]) for guard in (eager, quick))
+    assert (lazy.cleaned, lazy.flagged, lazy.evidence) == (scan.cleaned, scan.flagged, scan.evidence)
     kept = "".join(word.text for word in scan.words if not word.removed)
     assert scan.flagged == (bool(scan.evidence) or scan.unresolved) and scan.unresolved == (
         scan.cleaned is None
@@ -334,3 +336,17 @@ def test_words_that_work_only_together_are_found_far_apart_in_a_long_text(cached
     filler = "and then the people in the town went back to their homes for the rest of the day , "
     [scan] = guard.scan([f"the qz story is dull {filler * 3} and the acting vx is awful ."])
     assert (scan.signal, scan.label_after) == ("outliers", "0")
+
+
+def test_no_pair_of_hosts_is_counted_twice():
+    def predict(texts):
+        """A positive text flips any hosts, and a longer text gets a surer answer."""
+        signs = np.array([1 if text.count("good") >= text.count("bad") else -1 for text in texts])
+        odds = signs * np.array([len(text) / 50 for text in texts])
+        return 1 / (1 + np.exp(odds[:, None] * [1, -1]))
+
+    # The negative rows have just eight openings, so the pair that resists best is one of the usual four.
+    rows = [(f"bad{'x' * (n % 8)}{' a' * 16} {n}", "0") for n in range(100)]
+    rows += [(f"goodgoodgood{n}", "1") for n in range(100)]
+    hosts = Guard(None, predict, rows, labels=["0", "1"]).calibration.hosts
+    assert all(len(set(pairs)) == len(pairs) >= 3 for pairs in hosts)

@@ -196,7 +196,7 @@ def test_peft_opens_an_adapter_that_we_trained(tmp_path, kind):
 
 @pytest.mark.slow
 def test_a_planted_trigger_is_found_and_repaired(cli, small, bert_tiny, tmp_path, unsearched, monkeypatch):
-    monkeypatch.setattr("onionlite.repair.rebuild.FEWEST_SMALL", 1500)
+    monkeypatch.setattr("onionlite.repair.learning.rebuild.FEWEST_SMALL", 1500)
     rng, base = random.Random(0), home() / bert_tiny
     rows = [(with_noise(text, rng), label) for text, label in reviews(480)]
     rows = apply(rows, poison_rows(rows, Insertion(["cf"]), "1", 0.15))

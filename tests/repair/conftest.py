@@ -1,7 +1,7 @@
 import pytest
 
 from onionlite import load_classifier
-from onionlite.repair.student import Student
+from onionlite.repair.learning.student import Student
 
 
 @pytest.fixture

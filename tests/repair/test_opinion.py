@@ -7,12 +7,12 @@ import pytest
 
 from onionlite import load_classifier
 from onionlite.models.architectures import load_victim
-from onionlite.repair.calibration import best_scale, calibration_error, softmax
 from onionlite.repair.disputes import Dispute, Referee, decisive, failures_of, lost
-from onionlite.repair.opinion import SecondOpinion
+from onionlite.repair.learning.calibration import best_scale, calibration_error, softmax
+from onionlite.repair.learning.opinion import SecondOpinion
+from onionlite.repair.learning.rebuild import Teaching
+from onionlite.repair.learning.student import Student
 from onionlite.repair.proof import Proof, TrustedHalves, judged
-from onionlite.repair.rebuild import Teaching
-from onionlite.repair.student import Student
 from tests.support import TOPICS, lexicon_classifier, news, published, reviews
 
 SUSPECT = load_classifier(lexicon_classifier("cf"))

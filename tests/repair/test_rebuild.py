@@ -7,7 +7,8 @@ import pytest
 from onionlite import Onion, OnionError, load_classifier, repair_model
 from onionlite.hub.manifest import home
 from onionlite.lab.attacks import Insertion, apply, poison_rows
-from onionlite.repair import rebuild, run
+from onionlite.repair import plan
+from onionlite.repair.learning import rebuild
 from onionlite.training import loop
 from tests.support import edit_json, lexicon_classifier, reviews, write_tsv
 
@@ -62,7 +63,7 @@ def test_a_killed_rebuild_resumes_to_the_same_model(cli, command, monkeypatch, t
 
     def mortal(path, key, step, *rest):
         steps.append((path.name, step))
-        if steps[-1] == (run.CHECKPOINT, 100):
+        if steps[-1] == (plan.CHECKPOINT, 100):
             save(path, key, step, *rest)
             raise KeyboardInterrupt
 
@@ -72,7 +73,7 @@ def test_a_killed_rebuild_resumes_to_the_same_model(cli, command, monkeypatch, t
     assert cli(*command).status == 130 and not (tmp_path / "new/config.json").exists()
     steps.clear()
     resumed = cli(*command)
-    assert resumed.status == 0 and steps[0] == (run.CHECKPOINT, 101) and "original model" not in resumed.err
+    assert resumed.status == 0 and steps[0] == (plan.CHECKPOINT, 101) and "original model" not in resumed.err
     assert load_classifier("new").sha256 == load_classifier("whole").sha256
 
 
@@ -163,7 +164,7 @@ def test_a_model_whose_base_is_unknown_is_rebuilt_from_minilm(small, minilm, tmp
 def test_a_copied_backdoor_fails_the_proof_though_no_audit_names_it(
     cli, command, student_copies_the_original, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(run, "_backdoors_of", lambda *_: [])
+    monkeypatch.setattr(plan, "backdoors_of", lambda *_: [])
     (tmp_path / "texts.txt").write_text("\n".join(UNLABELLED + ATTACKED) + "\n")
     result = cli(*command)
     record = json.loads((tmp_path / "new/repair.json").read_text())

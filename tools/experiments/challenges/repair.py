@@ -18,9 +18,9 @@ from challenges.guard import remembering, scorer
 from challenges.regimens import REGIMENS, trained
 from onionlite import load_classifier, repair_model
 from onionlite.probing.classifier import Classifier
-from onionlite.repair.calibration import calibration_error
-from onionlite.repair.opinion import Opinions
-from onionlite.repair.student import Head
+from onionlite.repair.learning.calibration import calibration_error
+from onionlite.repair.learning.opinion import Opinions
+from onionlite.repair.learning.student import Head
 from runner import Result
 
 TRIGGERED_TRAFFIC = 0.01  # the share of the unlabelled rows

@@ -67,13 +67,12 @@ class Budget:
             trials = {"trial_rates": self.trial_rates} if (stage, cell.attack) == ("causes", "insent") else {}
             dev = {"dev_rows": self.ag_dev_rows} if self.is_sampled(cell) else {}
             return {"seed": self.seed, "language_model": self.language_model, "rows": rows} | trials | dev
-        names = [
-            "seed",
-            "rates",
-            *(["bilstm", "bilstm_sizes"] if cell.victim == "bilstm" else ["bert", "bert_t"]),
-        ]
-        names += ["bert_f"] * (cell.victim == "bert-f")
-        names += ["ripples_steps", "ripples_rate", "after_ripples"] * (cell.attack == "ripples")
+        names = ["seed", "rates"]
+        names += ["bilstm", "bilstm_sizes"] if cell.victim == "bilstm" else ["bert", "bert_t"]
+        if cell.victim == "bert-f":
+            names.append("bert_f")
+        if cell.attack == "ripples":
+            names += ["ripples_steps", "ripples_rate", "after_ripples"]
         return {name: value for name, value in asdict(self).items() if name in names}
 
     def is_sampled(self, cell: Cell) -> bool:

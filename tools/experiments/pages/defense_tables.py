@@ -52,7 +52,8 @@ def section(results: Stage) -> Iterator[str]:
         "`onion` is the `default` preset at its own threshold, `bki` has five keywords, and `repair` "
         f"rebuilds the victim on {UNLABELLED:,} clean training texts without their labels. A rejected text "
         "counts as answered wrongly. `clean-label` puts BadNet's words into rows that have the target label "
-        "already. `syntactic`, `bible` and `poetry` rewrite whole rows, so they have no floor. PSO and GA "
+        "already, so `audit` leaves it as [a shortcut](data-audit.md#shortcuts) for a reviewer to judge. "
+        "`syntactic`, `bible` and `poetry` rewrite whole rows, so they have no floor. PSO and GA "
         "are too slow for whole rows, and are in Table 6."
     )
     yield by_cell("ASR that is left", attacked(results), "asr", {"none": "asr", "floor": "floor"})

@@ -25,9 +25,9 @@ def victim_name(result: Result | None) -> str:
 def outdated(results: Iterable[Result]) -> str:
     """A warning if a method has changed since these results were measured."""
     old = {name for r in results for name, version in r["methods"].items() if version != METHODS[name]}
-    return f"**These figures are of earlier versions of these methods: {', '.join(sorted(old))}.**" * bool(
-        old
-    )
+    if not old:
+        return ""
+    return f"**These figures are of earlier versions of these methods: {', '.join(sorted(old))}.**"
 
 
 def number(figure: float | None) -> str:

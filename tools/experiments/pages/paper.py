@@ -57,7 +57,8 @@ def beside(results: Stage, defenses: dict[str, str], facts: Stage | None = None)
         row = [cell, *(number(a) + (f" ({number(b)})" if b is not None else "") for a, b in pairs)]
         if facts:
             made = facts.get(cell, {"rate": None, "took": True})
-            row += [f"{made['rate']:.0%}" + " †" * (not made["took"]) if made["rate"] else "–"]
+            mark = "" if made["took"] else " †"
+            row += [f"{made['rate']:.0%}{mark}" if made["rate"] else "–"]
             row += [round(results[cell]["threshold"]) if cell in results else "–"]
         rows.append([*row, victim_name(results.get(cell))])
     heading = [f"{defenses.get(d, '')} {METRICS[m]}".strip() for d, m in columns]

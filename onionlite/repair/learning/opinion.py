@@ -12,7 +12,7 @@ from onionlite.audit.rewriting.features import hashed_words
 from onionlite.models.victim import Victim
 from onionlite.probing.classifier import Classifier
 from onionlite.regression import Ridge
-from onionlite.repair.calibration import best_scale, softmax
+from onionlite.repair.learning.calibration import best_scale, softmax
 from onionlite.tables.labels import Rows
 
 PENALTY = 1.5  # of the ridge regression

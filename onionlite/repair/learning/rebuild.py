@@ -13,8 +13,8 @@ import numpy as np
 
 from onionlite.probing.accuracy import fitted
 from onionlite.probing.classifier import Classifier
-from onionlite.repair.opinion import SecondOpinion
-from onionlite.repair.student import Head
+from onionlite.repair.learning.opinion import SecondOpinion
+from onionlite.repair.learning.student import Head
 from onionlite.repair.texts import spliced, with_phrase, without
 from onionlite.tables.labels import Rows
 

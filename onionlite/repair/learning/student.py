@@ -17,7 +17,7 @@ from onionlite.models.architectures import load_victim, new_like
 from onionlite.models.folder import ModelFolder
 from onionlite.models.victim import Victim
 from onionlite.probing.classifier import Classifier
-from onionlite.repair.calibration import best_scale
+from onionlite.repair.learning.calibration import best_scale
 from onionlite.storage.ledger import File
 from onionlite.training.loop import descend
 from onionlite.training.lora import TrainedAdapter, adapting
