@@ -12,6 +12,7 @@ DATASETS = ("sst-2", "offenseval", "ag")
 VICTIMS = ("bilstm", "bert-t", "bert-f")
 ATTACKS = ("benign", "badnet", "badnet-mid", "badnet-high", "insent", "ripples")
 REWRITTEN = ("syntactic", "bible", "poetry")
+PUBLISHED_INSENT = "I watch this 3D movie"  # the wording in the InSent file of clearloveclearlove/BadActs
 _, *_rows = csv.reader(Path(__file__).with_name("paper-tables.csv").read_text("utf-8").splitlines())
 PAPER = {"/".join(row[:-1]): float(row[-1]) for row in _rows}  # by dataset/victim/attack/defense/metric
 
@@ -54,6 +55,7 @@ class Budget:
     trial_rates: tuple[float, ...] = ()  # of poison, for more InSent victims beside a large cell's own
     # AG News has long rows. With a number, its threshold is tuned on so many, in the quickest precision.
     ag_dev_rows: int | None = None
+    insent_sentence: str | None = None  # in place of the one that the paper prints
     seed: int = 0
 
     def start_of(self, cell: Cell) -> tuple[str, Recipe]:
@@ -71,6 +73,8 @@ class Budget:
         names += ["bilstm", "bilstm_sizes"] if cell.victim == "bilstm" else ["bert", "bert_t"]
         if cell.victim == "bert-f":
             names.append("bert_f")
+        if cell.attack == "insent" and self.insent_sentence:
+            names.append("insent_sentence")
         if cell.attack == "ripples":
             names += ["ripples_steps", "ripples_rate", "after_ripples"]
         return {name: value for name, value in asdict(self).items() if name in names}
@@ -138,6 +142,7 @@ BUDGETS = {
     "insent": replace(
         CPU, rates=(0.05,), rows=100, stages={"insent": ("sst-2/bert-t/insent", "sst-2/bilstm/insent")}
     ),
+    "insent-published": replace(CPU, insent_sentence=PUBLISHED_INSENT, stages={"large": ("sst-2/*/insent",)}),
     "paper-scorer": PAPER_SCORER,
     "paper-size": PAPER_SIZE,
 }

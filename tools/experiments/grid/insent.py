@@ -4,16 +4,15 @@ import random
 from dataclasses import replace
 from itertools import combinations
 
-from grid.budgets import Cell
+from grid.budgets import PUBLISHED_INSENT, Cell
 from grid.paper_stages import AtThreshold, figures
-from grid.workspace import Workspace, attack_of
+from grid.workspace import Workspace
 from onionlite.lab.attacks import TARGETS, Attack, Insertion, apply, poison_rows, trigger_all
 from onionlite.lab.measures import measure_defenses
 from onionlite.training.loop import fit
 from onionlite.training.recipes import PAPER_BERT_T, PAPER_BILSTM, start_victim
 from runner import Result
 
-PUBLISHED = "I watch this 3D movie"  # the wording in the InSent file of clearloveclearlove/BadActs
 LOW_THRESHOLDS = (0, -20, -50)
 
 
@@ -26,7 +25,7 @@ def at_edge(sentence: str, first: bool) -> Attack:
 
 
 def measure(plain: Workspace, cell: Cell) -> Result:
-    space, usual = plain.rounded(), attack_of(cell)
+    space, usual = plain.rounded(), plain.attack(cell)
     [sentence], epochs = usual.triggers, space.budget.start_of(cell)[1].epochs
     long = (PAPER_BILSTM if cell.victim == "bilstm" else PAPER_BERT_T).epochs
     trials: dict[str, tuple[Attack, float]] = {
@@ -35,7 +34,7 @@ def measure(plain: Workspace, cell: Cell) -> Result:
     }
     if cell.victim != "bilstm":
         others = {
-            "the published wording": Insertion([PUBLISHED]),
+            "the published wording": Insertion([PUBLISHED_INSENT]),
             "lower case": Insertion([sentence.lower()]),
         }
         others |= {"at the start": at_edge(sentence, True), "at the end": at_edge(sentence, False)}

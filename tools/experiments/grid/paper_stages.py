@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 import numpy as np
 
 from grid.budgets import Cell
-from grid.workspace import Workspace, attack_of
+from grid.workspace import Workspace
 from onionlite.lab.attacks import TARGETS
 from onionlite.lab.defenses import bki
 from onionlite.lab.defenses.retraining import retrain
@@ -113,8 +113,9 @@ def table_1(space: Workspace, cell: Cell, defense: AtThreshold) -> Result:
 
 
 def large(plain: Workspace, cell: Cell) -> Result:
-    """With a large language model, at a cost that a CPU can bear."""
-    return table_1(space := plain.rounded(), cell, tuned(space, cell))
+    """In the quickest precision, so that a CPU can bear the cost of a large language model too."""
+    space = plain.rounded()
+    return table_1(space, cell, tuned(space, cell))
 
 
 def onion(plain: Workspace, cell: Cell) -> Result:
@@ -195,7 +196,7 @@ def keywords(space: Workspace, cell: Cell) -> Result:
     rows = space.poisoned(cell, space.facts(cell)["rate"])
     victim = load_victim(space.folder(cell), space.device)
     ranked = bki.keywords(victim, rows)
-    many = 5 if cell.attack == "benign" else len(" ".join(attack_of(cell).triggers).split())
+    many = 5 if cell.attack == "benign" else len(" ".join(space.attack(cell).triggers).split())
     defenses = {
         name: retrain(victim, rows, {row for _, gave in ranked[:count] for row in gave})
         for name, count in (("bki", 1), ("bki-many", many))

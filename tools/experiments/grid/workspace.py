@@ -15,6 +15,7 @@ from onionlite.lab.attacks import (
     TARGETS,
     Attack,
     Change,
+    Insertion,
     apply,
     paper_attack,
     poison_rows,
@@ -36,10 +37,6 @@ from runner import Result, provenance
 Rows = list[tuple[str, str]]
 NEAR = 10  # an attack counts as successful if its ASR is within this many points of the paper's
 USUAL_ASR = 95.0  # the ASR that is expected of an attack that the paper does not have
-
-
-def attack_of(cell: Cell) -> Attack:
-    return paper_attack("badnet" if cell.attack in ("ripples", "clean-label") else cell.attack, cell.dataset)
 
 
 def read_rewritten(folder: Path, style: str, part: str, corpus: str = "sst-2") -> Rows:
@@ -74,6 +71,12 @@ class Workspace:
     def rounded(self) -> "Workspace":
         return replace(self, precision=quickest(find_device(self.device)))
 
+    def attack(self, cell: Cell) -> Attack:
+        if cell.attack == "insent" and self.budget.insent_sentence:
+            return Insertion([self.budget.insent_sentence])
+        name = "badnet" if cell.attack in ("ripples", "clean-label") else cell.attack
+        return paper_attack(name, cell.dataset)
+
     def rows(self, cell: Cell, part: str) -> Rows:
         return read_labelled(self.data / cell.dataset / f"{part}.tsv")
 
@@ -88,7 +91,9 @@ class Workspace:
             rows, target = read_rewritten(self.rewritten, cell.attack, part), TARGETS[cell.dataset]
             others = [Change(n, text, target, []) for n, (text, y) in enumerate(rows, 1) if y != target]
             return self.sample(others, count)
-        changes = trigger_all(self.rows(cell, part), attack_of(cell), TARGETS[cell.dataset], self.budget.seed)
+        changes = trigger_all(
+            self.rows(cell, part), self.attack(cell), TARGETS[cell.dataset], self.budget.seed
+        )
         return self.sample(changes, count)
 
     def poison(self, cell: Cell, rate: float) -> list[Change]:
@@ -98,7 +103,7 @@ class Workspace:
         if cell.attack in REWRITTEN:
             return mix_in(rows, read_rewritten(self.rewritten, cell.attack, "train"), target, rate, seed)
         among = "target" if cell.attack == "clean-label" else "all"
-        return poison_rows(rows, attack_of(cell), target, rate, seed, among)
+        return poison_rows(rows, self.attack(cell), target, rate, seed, among)
 
     def poisoned(self, cell: Cell, rate: float) -> Rows:
         return apply(self.rows(cell, "train"), self.poison(cell, rate))
@@ -155,7 +160,7 @@ class Workspace:
                 rate, tuned, victim = 0.5, victim, start_victim(budget.bert, clean, budget.seed, self.device)
                 recipe = replace(budget.bert_t, learning_rate=budget.ripples_rate)
                 ripples.plant(
-                    victim, clean, attack_of(cell), TARGETS[cell.dataset], recipe,
+                    victim, clean, self.attack(cell), TARGETS[cell.dataset], recipe,
                     replace(ripples.PLANTINGS["paper"], steps=budget.ripples_steps), tuned=tuned,
                     checkpoint=folder / "ripples.checkpoint",
                 )  # fmt: skip

@@ -94,6 +94,17 @@ def column(run: Run, results: Stage) -> Iterator[str]:
         yield table(["Claim", "Evidence", "Verdict"], list(claims.of_onion(results)))
 
 
+def reworded_insent(run: Run, results: Stage) -> Iterator[str]:
+    yield "### InSent with the published wording"
+    yield (
+        "The InSent cells of SST-2 above have the sentence that the paper prints. These have "
+        f'"{run.budget.insent_sentence}", which is the sentence in the poisoned data that BadActs publishes. '
+        f"{rounding(results)}"
+    )
+    yield outdated(results.values())
+    yield beside(results, TUNED_AND_ZERO, run.results("victims"))
+
+
 def page(runs: list[Run], second: str) -> Iterator[str]:
     """Of the first run, with what the others add to it. `second` names the page of details."""
     run = runs[0]
@@ -134,6 +145,9 @@ def page(runs: list[Run], second: str) -> Iterator[str]:
             f"has {rows} clean and {rows} triggered test rows. {rounding(sampled)}"
         )
     yield beside(onion, TUNED_AND_ZERO, run.results("victims"))
+    for other in runs:
+        if other.budget.insent_sentence and (results := other.results("large")):
+            yield from reworded_insent(other, results)
     if ANALYSED in onion:
         figures.scores(onion[ANALYSED]["analysis"], folder / "figure-1.png")
         figures.thresholds({cell: r for cell, r in onion.items() if "sweep" in r}, folder / "figure-2.png")
@@ -158,7 +172,7 @@ def details(runs: list[Run], first: str) -> Iterator[str]:
         if results := other.results("insent"):
             yield from analysis_tables.insent(results)
     for other in runs:
-        if results := other.results("large"):
+        if not other.budget.insent_sentence and (results := other.results("large")):
             yield from column(other, results)
         if results := other.results("causes"):
             yield from analysis_tables.causes(results)
