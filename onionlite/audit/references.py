@@ -1,7 +1,11 @@
 """The reference rows of a model audit, which give it host texts and explain the words that a model relies on.
 
 Poisoned rows would explain their own trigger away. So the rows get the data audit first, and those of a
-suspect phrase are set aside.
+phrase that scores high are set aside. What follows depends on how high:
+
+- A phrase that the data audit finds is a suspect. It is tried on the model, which can make it a finding.
+- A weaker phrase is only disputed. It may be a benign keyword that has lost the rows that explained it, so a
+  candidate of the model that shares a token with it is at most unconfirmed.
 """
 
 from collections.abc import Collection, Iterable
@@ -19,7 +23,7 @@ from onionlite.text.words import folded_words
 DRAWN_ROWS = 500  # from a supplier's data
 # The share of clean data sets whose best phrase scores high enough to be set aside. It can be large, since
 # the model is then no more than suspected of that phrase.
-DOUBTED = 0.1
+SET_ASIDE_RATE = 0.1
 POISONED = (
     "The trusted rows may be poisoned: it decides the label of {rows} of them. Replace them with rows from "
     "another source."
@@ -53,15 +57,15 @@ def without_suspects(drawn: Trusted, judged: Iterable[Finding], accepted: Collec
 def screened(trusted: Trusted, scorer: Scorer, rate: float, accepted: Collection[str]) -> Screening:
     """The rows of an `accepted` phrase stay, since the reviewer has read them."""
     cleared_by_reviewer = set(map(folded_words, accepted))
-    doubtful_score = DataDetector.PHRASE.threshold(DOUBTED)
+    set_aside_above = DataDetector.PHRASE.threshold(SET_ASIDE_RATE)
     suspects = []
     set_aside = {}
     for candidate in _candidates(trusted, scorer, rate):
         numbers = sorted(trusted.numbers[row - 1] for row in candidate.rows)
         if candidate.standing == Standing.FOUND:
             suspects.append(_unconfirmed(candidate, numbers))
-        is_doubted = candidate.is_listed or candidate.statistics["score"] > doubtful_score
-        if is_doubted and folded_words(candidate.trigger) not in cleared_by_reviewer:
+        scores_high = candidate.is_listed or candidate.statistics["score"] > set_aside_above
+        if scores_high and folded_words(candidate.trigger) not in cleared_by_reviewer:
             set_aside[candidate.trigger] = numbers
     kept = trusted.without({number for numbers in set_aside.values() for number in numbers})
     return Screening(kept, suspects, set_aside)

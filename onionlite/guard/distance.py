@@ -66,15 +66,15 @@ class CleanStates:
 
 
 def fit_distances(
-    states: np.ndarray, labels: np.ndarray, label_count: int, shaping: int
+    states: np.ndarray, labels: np.ndarray, label_count: int, fitting: int
 ) -> tuple[CleanStates, np.ndarray]:
-    """The model of the first `shaping` rows, and every row's distance.
+    """The model of the first `fitting` rows, and every row's distance.
 
     A row lies too close to a model that it helped to fit. So those rows are measured by cross-validation.
     """
-    clean = CleanStates.fit(states[:shaping], labels[:shaping], label_count)
+    clean = CleanStates.fit(states[:fitting], labels[:fitting], label_count)
     distances = clean.distances(states, labels)
-    rows = np.arange(shaping)
+    rows = np.arange(fitting)
     for fold in range(FOLDS):
         held_out = rows[rows % FOLDS == fold]
         others = rows[rows % FOLDS != fold]

@@ -9,11 +9,11 @@ import numpy as np
 from onionlite.errors import OnionError, log
 from onionlite.guard import distance
 from onionlite.guard.calibration import Calibration, baselines_of
-from onionlite.guard.parts import SEGMENT, Part, scored, spell, units_of
+from onionlite.guard.parts import SEGMENT_UNITS, Part, scored, spell, units_of
 from onionlite.guard.probes import DECIMALS, Case, Probes, Reading
 from onionlite.guard.states import StateReader
 from onionlite.guard.suspicion import word_scores
-from onionlite.guard.thresholds import shaping_rows
+from onionlite.guard.thresholds import fitting_rows
 from onionlite.probing.probe import Hosts, Prober
 from onionlite.probing.trusted import Trusted
 from onionlite.scoring.results import Scorer
@@ -29,15 +29,15 @@ CACHED_PROBES = 20_000  # since a short text is its own passage, segment and win
 def calibrate(
     trusted: Trusted, scorer: Scorer | None, states: StateReader, made_for: dict[str, Any], rate: float
 ) -> Calibration:
-    """The first rows shape the score. Each of the others is measured just as a new text would be."""
+    """The first rows fit the score. Each of the others is measured just as a new text would be."""
     if scorer and not trusted.is_english:
         log.warning("most trusted rows are not English, and the guard judges such texts without GPT-2")
-    shaping = trusted.head(shaping_rows(len(trusted.texts), rate))
-    probes = _probes(shaping, trusted)
-    associated = _associated_words(shaping)
-    cases = _cases(trusted, shaping, associated, scorer)
-    shaping_count = sum(place < len(shaping.texts) for place in cases)
-    if len(cases) == shaping_count:
+    fitting = trusted.head(fitting_rows(len(trusted.texts), rate))
+    probes = _probes(fitting, trusted)
+    associated = _associated_words(fitting)
+    cases = _cases(trusted, fitting, associated, scorer)
+    fitting_count = sum(place < len(fitting.texts) for place in cases)
+    if len(cases) == fitting_count:
         raise OnionError("too few of the trusted rows can be scanned; see --max-word and --max-text")
     rows = list(cases.values())
     probes.passage(rows)
@@ -46,30 +46,30 @@ def calibrate(
     answers = [case.label for case in rows]
     clean_states = None
     base = None
-    if trusted.classifier.victim and shaping_count >= distance.FEWEST_ROWS:
+    if trusted.classifier.victim and fitting_count >= distance.FEWEST_ROWS:
         hidden = states([case.text for case in rows]).states
         clean_states, distances = distance.fit_distances(
-            hidden, np.array(answers), len(associated), shaping_count
+            hidden, np.array(answers), len(associated), fitting_count
         )
         readings[Reading.DISTANCE] = distances.round(DECIMALS).tolist()
         base = {"name": states.base.name, "sha256": states.base.sha256} if states.base else None
     baselines = baselines_of(probes)
     return Calibration(
-        made_for, probes.hosts, associated, answers, readings, baselines, shaping_count, clean_states, base
+        made_for, probes.hosts, associated, answers, readings, baselines, fitting_count, clean_states, base
     )
 
 
-def _associated_words(shaping: Trusted) -> list[list[str]]:
-    associated: list[list[str]] = [[] for _ in shaping.classifier.labels]
-    for word, places in shaping.holders.items():
-        for label in set(shaping.labels[places].tolist()):
-            if shaping.is_associated(word, label):
+def _associated_words(fitting: Trusted) -> list[list[str]]:
+    associated: list[list[str]] = [[] for _ in fitting.classifier.labels]
+    for word, places in fitting.holders.items():
+        for label in set(fitting.labels[places].tolist()):
+            if fitting.is_associated(word, label):
                 associated[label].append(word)
     return associated
 
 
 def _cases(
-    trusted: Trusted, shaping: Trusted, associated: list[list[str]], scorer: Scorer | None
+    trusted: Trusted, fitting: Trusted, associated: list[list[str]], scorer: Scorer | None
 ) -> dict[int, Case]:
     """By their places among the trusted rows. A text that GPT-2 refuses is never judged, so it has none."""
     known = [set(words) for words in associated]
@@ -79,8 +79,8 @@ def _cases(
         if scan.error:
             continue
         label = int(trusted.answers[place])
-        is_shaping = place < len(shaping.texts)
-        units = _units(shaping, place) if is_shaping else units_of(text, known[label].__contains__)
+        is_fitting = place < len(fitting.texts)
+        units = _units(fitting, place) if is_fitting else units_of(text, known[label].__contains__)
         cases[place] = Case(text, scored(units, scan), certain[label], scan)
     return cases
 
@@ -91,20 +91,20 @@ def _units(trusted: Trusted, place: int) -> Part:
     return units_of(trusted.texts[place], lambda word: trusted.is_associated(word, label, place))
 
 
-def _probes(shaping: Trusted, trusted: Trusted) -> Probes:
-    """A label's hosts come from all the rows only if the shaping rows are too few to give any."""
+def _probes(fitting: Trusted, trusted: Trusted) -> Probes:
+    """A label's hosts come from all the rows only if the fitting rows are too few to give any."""
     prober = Prober(trusted.classifier, CACHED_PROBES)
     openings = cache(Trusted.openings)
     hosts = []
     for label, name in enumerate(trusted.classifier.labels):
-        options = (rows.hosts(openings(rows, HOST_WORDS), label, PAIRS) for rows in (shaping, trusted))
+        options = (rows.hosts(openings(rows, HOST_WORDS), label, PAIRS) for rows in (fitting, trusted))
         pairs = next((pairs for pairs in options if len(pairs) >= FEWEST_PAIRS), None)
         if pairs is None:
             raise OnionError(
                 f"the guard needs {2 * FEWEST_PAIRS} different trusted rows that are not {name!r} and that "
                 "the classifier gets right; give more, or check --labels"
             )
-        hosts.append(_resistant(pairs, prober, shaping, label, lambda: openings(shaping, 2 * HOST_WORDS)))
+        hosts.append(_resistant(pairs, prober, fitting, label, lambda: openings(fitting, 2 * HOST_WORDS)))
     return Probes(prober, hosts)
 
 
@@ -120,9 +120,8 @@ def _resistant(
     In that case the first pair is the one that resists best, which may be twice as long.
     """
     places = np.flatnonzero(trusted.answers == label)[:TRIED].tolist()
-    texts = [
-        spell([unit for unit in _units(trusted, place) if not unit.associated][:SEGMENT]) for place in places
-    ]
+    parts = ([unit for unit in _units(trusted, place) if not unit.associated] for place in places)
+    texts = [spell(part[:SEGMENT_UNITS]) for part in parts]
     if len(texts) < TRIED or (prober.table(texts, pairs[:1])[..., label] > 0).mean() <= MAY_FLIP:
         return pairs
     options = pairs + trusted.hosts(longer(), label, 2 * PAIRS)

@@ -1,4 +1,4 @@
-"""The gate: a cheap screen for every text, and a search for a small trigger in those that pass it."""
+"""The gate: a cheap screen for every text, and a search for a small trigger in those that it selects."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,6 +32,8 @@ class Gate:
             self.probes.passage(cases)
         else:
             self.probes.segment(cases)
+        # Only the distance can flag a text that the screen does not select. Such a text is searched too, so
+        # that the removal has parts to try.
         searched = [
             case
             for case in cases

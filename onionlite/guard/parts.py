@@ -11,7 +11,7 @@ from onionlite.text.words import Span, fold, is_mark, split_words
 
 WINDOW_UNITS = 6  # in a part that is small enough to blame
 # The most words and characters in one probe, which is far inside any model's window.
-SEGMENT = 32
+SEGMENT_UNITS = 32
 SEGMENT_CHARACTERS = 400
 GLUED = 4  # the most words that count as one unit when there is no white space
 OUTLIER_WORDS = 5
@@ -100,7 +100,7 @@ def segments(units: Part, fewest: int = 2) -> list[Part]:
     if size <= 2 * WINDOW_UNITS:
         return [units]
     characters = sum(len(unit.text) + 1 for unit in units)
-    longest = max(2 * WINDOW_UNITS, min(SEGMENT, SEGMENT_CHARACTERS * size // characters))
+    longest = max(2 * WINDOW_UNITS, min(SEGMENT_UNITS, SEGMENT_CHARACTERS * size // characters))
     count = max(fewest, math.ceil((size - overlap) / (longest - overlap)))
     starts = [n * (size - overlap) // count for n in range(count + 1)]
     return [units[start : stop + overlap] for start, stop in pairwise(starts)]
@@ -113,7 +113,10 @@ def halves(part: Part) -> list[Part]:
 
 
 def top_outliers(units: Part, count: int) -> Part:
-    """The words that GPT-2 finds most out of place, each once, in the text's order."""
+    """The words that GPT-2 finds most out of place, each once, in the text's order.
+
+    GPT-2 scores only English. In other texts all words tie, so these are the first that are not associated.
+    """
     ranked = sorted((unit for unit in units if not unit.associated), key=lambda unit: -unit.suspicion)
     firsts: dict[str, Unit] = {}
     for unit in ranked:

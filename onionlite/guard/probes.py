@@ -25,8 +25,8 @@ DECIMALS = 4  # of a reading, as a calibration stores it
 class Reading(str, Enum):
     """What the guard measures of a text. All but the distance are the margin of a probe."""
 
-    PASSAGE = "passage"  # the whole text, or the strongest piece of a long one
-    SEGMENT = "segment"  # the strongest of the segments that cover the text. A short text has one
+    PASSAGE = "passage"  # the screen, which never flags: the whole text, or a long one's strongest piece
+    SEGMENT = "segment"  # where the search starts: the strongest of the segments that cover the text
     WINDOW = "window"  # the strongest few words of that segment, in which nothing dilutes a trigger
     OUTLIERS = "outliers"  # the words that GPT-2 finds most out of place, however far apart
     DISTANCE = "distance"  # in the hidden states

@@ -44,6 +44,11 @@ def found_base(classifier: Classifier) -> BaseModel | None:
 def stored_base(classifier: Classifier, stored: dict[str, str]) -> BaseModel:
     """The base that a calibration was made with. It may have moved to the place that the user names."""
     assert classifier.victim
+    if classifier.origin.base == NO_BASE:
+        raise OnionError(
+            f"the guard's calibration was made with the base model {stored['name']}; leave out --base none, "
+            "or delete the calibration to make one without a base"
+        )
     try:
         base = _opened(classifier.origin.base or stored["name"], classifier.victim)
     except OnionError as error:

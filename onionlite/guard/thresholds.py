@@ -1,6 +1,6 @@
 """One score from a text's signals, and a split-conformal threshold on it.
 
-The first trusted rows shape the score: they choose the host texts and the associated words, and fit the
+The first trusted rows fit the score: they choose the host texts and the associated words, and give the
 scales and the distance. Only the others set the threshold. A new clean text is then exchangeable with those
 others, so the rate holds however well or badly the score was fitted.
 """
@@ -19,7 +19,7 @@ ALIGNED_TAIL = 0.05  # the share of clean texts that lie above zero, for every s
 # estimated from a fifth of the rows, so it needs more help than a quantile does.
 POOLED_QUANTILE = 2
 POOLED_SPREAD = 10
-FEWEST_SHAPING = 15  # with fewer rows than this, readings keep their own units
+FEWEST_FITTING = 15  # with fewer rows than this, readings keep their own units
 # With fewer rows than this there is no screen. Few benign words are then known to be associated with their
 # labels, so whole clean texts move the hosts as far as a triggered text does.
 FEWEST_SCREENING = 100
@@ -27,8 +27,8 @@ NO_SCORE = -1e9  # of a text for which no signal counts
 TIE = 1e-3  # added to the threshold, so that rounding cannot break a tie
 
 
-def shaping_rows(count: int, rate: float) -> int:
-    """How many of the trusted rows shape the score: half, but none that the threshold needs."""
+def fitting_rows(count: int, rate: float) -> int:
+    """How many of the trusted rows fit the score: half, but none that the threshold needs."""
     return max(min(count // 2, count - stats.rows_needed(rate)), 0)
 
 
@@ -43,7 +43,7 @@ class ReadingScale:
         self._starts = np.zeros(label_count)
         self._spreads = np.ones(label_count)
         self._tail = stats.TailScale(0, 1)
-        if len(clean) < FEWEST_SHAPING:
+        if len(clean) < FEWEST_FITTING:
             return
         pooled = stats.TailScale.of(clean)
         for label in range(label_count):
@@ -51,16 +51,19 @@ class ReadingScale:
             own = stats.TailScale.of(rows) if len(rows) else pooled
             self._starts[label] = np.average([pooled.start, own.start], weights=[POOLED_QUANTILE, len(rows)])
             self._spreads[label] = np.average([pooled.spread, own.spread], weights=[POOLED_SPREAD, len(rows)])
-        self._tail = stats.TailScale.of(self(clean, labels), ALIGNED_TAIL)
+        self._tail = stats.TailScale.of(self._standardised(clean, labels), ALIGNED_TAIL)
 
     def __call__(self, readings: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return self._tail((readings - self._starts[labels]) / self._spreads[labels])
+        return self._tail(self._standardised(readings, labels))
+
+    def _standardised(self, readings: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return (readings - self._starts[labels]) / self._spreads[labels]
 
 
 class Detector:
     """`clean` has each reading of each trusted row, and `labels` their predicted labels.
 
-    The first `shaping` rows have shaped the readings already, so they never set the threshold.
+    The first `fitting` rows were used to fit the readings, so they never set the threshold.
     """
 
     def __init__(
@@ -68,7 +71,7 @@ class Detector:
         clean: Mapping[str, Sequence[float]],
         labels: np.ndarray,
         label_count: int,
-        shaping: int,
+        fitting: int,
         rate: float,
         signals: Sequence[str] = SIGNALS,
         searched: float = SEARCHED,
@@ -76,20 +79,20 @@ class Detector:
         self.signals = [signal for signal in signals if signal in clean]
         # A calibration of version 3 or earlier has no reading of whole passages.
         self.screen = Reading.PASSAGE if Reading.PASSAGE in clean else Reading.SEGMENT
-        shaping_count = max(shaping, shaping_rows(len(labels), rate))
+        fitting_count = max(fitting, fitting_rows(len(labels), rate))
         columns = {name: np.array(clean[name]) for name in [self.screen, *self.signals]}
         self._scales = {
-            name: ReadingScale(column[:shaping_count], labels[:shaping_count], label_count)
+            name: ReadingScale(column[:fitting_count], labels[:fitting_count], label_count)
             for name, column in columns.items()
         }
         self._cut = -np.inf
         searched = max(searched, 2 * rate)
-        if shaping_count >= FEWEST_SCREENING and searched < 1:
-            levels = self._scales[self.screen](columns[self.screen][:shaping_count], labels[:shaping_count])
+        if fitting_count >= FEWEST_SCREENING and searched < 1:
+            levels = self._scales[self.screen](columns[self.screen][:fitting_count], labels[:fitting_count])
             self._cut = np.quantile(levels, 1 - searched)
         scores = [
             self.score({name: column[row] for name, column in columns.items()}, labels[row])
-            for row in range(shaping_count, len(labels))
+            for row in range(fitting_count, len(labels))
         ]
         self.threshold = stats.conformal_threshold(scores, rate) + TIE
         self.rate = max(rate, 1 / (len(scores) + 1))  # which is the one asked for, if the rows are enough

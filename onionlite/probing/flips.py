@@ -38,6 +38,11 @@ class Flips:
     def mean_rate(self) -> float:
         return (self.rate + self.long_rate) / 2
 
+    @property
+    def can_be_beaten(self) -> bool:
+        """It cannot if nearly every short host and nearly every long one flips."""
+        return self.rate + self.long_rate + NEGLIGIBLE < 2
+
     def beats(self, other: "Flips") -> bool:
         """Whether clearly more hosts flip."""
         return self.rate + self.long_rate > other.rate + other.long_rate + NEGLIGIBLE

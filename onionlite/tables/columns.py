@@ -96,7 +96,7 @@ def columns_of(rows: Sequence[Sequence[str | None]], width: int) -> list[Column]
 
 
 def named_column(names: Sequence[str], asked: str, option: str) -> int:
-    """A column by its name, or by its number from 1."""
+    """A column by its name, or else by its number from 1."""
     found = [n for n, name in enumerate(names) if name.casefold() == asked.strip().casefold()]
     if len(found) == 1:
         return found[0]
@@ -104,6 +104,18 @@ def named_column(names: Sequence[str], asked: str, option: str) -> int:
         return int(asked) - 1
     fault = "several columns are named" if found else "no column is named"
     raise OnionError(f'{fault} "{asked}"; give {option} a name or a number from: {listed(names)}')
+
+
+def named_text_column(names: Sequence[str], columns: Sequence[Column], asked: str, option: str) -> int:
+    """pandas names columns 0, 1 and so on, so a user who counts from 1 may name the labels by mistake."""
+    found = named_column(names, asked, option)
+    numbered = int(asked) - 1 if asked.isdecimal() else found
+    if 0 <= numbered < len(columns) and columns[numbered].is_prose and not columns[found].is_prose:
+        raise OnionError(
+            f'"{asked}" is the name of column {found + 1}, which holds no prose, and the number of a column '
+            f"that does; give {option} the name of the one that you mean: {listed(names)}"
+        )
+    return found
 
 
 def text_columns(names: Sequence[str], columns: Sequence[Column]) -> list[int]:

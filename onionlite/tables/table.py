@@ -240,7 +240,8 @@ class Table(Sheet):
         sample = columns.columns_of(_spread(rows, SETTLING_ROWS), len(self.names))
         self.prose = [number for number, column in enumerate(sample) if column.is_prose]
         if self.options.pair_column is not None:
-            self.pair_column = columns.named_column(self.names, self.options.pair_column, "--pair-column")
+            asked = self.options.pair_column
+            self.pair_column = columns.named_text_column(self.names, sample, asked, "--pair-column")
         self.text_column = 0 if self.format == "fasttext" else self._first_text_column(sample)
         if self.text_column == self.pair_column:
             raise OnionError("--pair-column names the column of the first text")
@@ -302,7 +303,7 @@ class Table(Sheet):
         if self.pair_column is not None:
             names[self.pair_column] = "label"
         if self.options.text_column is not None:
-            return columns.named_column(self.names, self.options.text_column, "--text-column")
+            return columns.named_text_column(self.names, sample, self.options.text_column, "--text-column")
         if self.every_column and (candidates := columns.text_columns(names, sample)):
             return max(candidates, key=lambda number: sample[number].characters)
         return columns.text_column(names, sample)

@@ -140,6 +140,14 @@ def test_poisoned_trusted_rows_do_not_explain_their_trigger_away(small, backdoor
     assert report.rows == []  # which are the data's, and would be purged
 
 
+def test_a_trigger_that_only_the_score_confirms_stops_a_deployment(small, backdoored, monkeypatch):
+    monkeypatch.setattr("onionlite.audit.report.confirmation.CONFIRMING_LEAD", 1)  # no flip rate can reach it
+    report = audit_model(backdoored, poisoned(CLEAN, 0.1), Onion.load(small))
+    [finding] = report.findings
+    assert finding.source == "trusted" and finding.on_model.confirmed
+    assert any(step.startswith("Do not deploy") for step in report.next_steps)
+
+
 def test_every_row_of_an_appended_phrase_is_set_aside_whatever_mark_stands_before_it(small):
     rows = list(CLEAN)
     for place in range(0, 60, 2):

@@ -357,6 +357,23 @@ def test_no_header_keeps_a_first_row_that_looks_like_one(tmp_path):
     assert table.pairs() == [("review", "sentiment"), *ROWS]
 
 
+@pytest.mark.parametrize("header", [None, True])
+@pytest.mark.parametrize("ending", [", and so on", ",1999", ",really"])
+def test_one_named_column_keeps_its_commas_whether_or_not_its_header_is_declared(tmp_path, header, ending):
+    path = tmp_path / "a.csv"
+    texts = [f"film number {number} was long{ending}" for number in range(20)]
+    path.write_text("\n".join(["sentence", *texts]))
+    assert [row.text for row in Table(path, TableOptions(header=header))] == texts
+
+
+def test_a_number_that_names_the_labels_and_counts_to_the_text_is_refused(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("0,1\n" + lines("{text},{label}"))
+    with pytest.raises(OnionError, match='"1" is the name of column 2, which holds no prose'):
+        list(Table(path, TableOptions(text_column="1")))
+    assert Table(path, TableOptions(text_column="0"), labelled=True).pairs() == ROWS
+
+
 def test_the_question_about_a_header_names_its_line(tmp_path):
     path = tmp_path / "a.csv"
     path.write_text("\n\n" + f"{TEXTS[0]},odd\n" + lines("{text},{label}"))

@@ -64,7 +64,7 @@ def test_the_distance_is_mahalanobis_with_a_ridge(monkeypatch):
 
 def test_the_rows_that_shape_the_distance_lie_no_closer_than_new_ones():
     states = np.random.default_rng(0).normal(size=(400, 2, 200))
-    _, distances = fit_distances(states, np.zeros(400, int), 1, shaping=100)
+    _, distances = fit_distances(states, np.zeros(400, int), 1, fitting=100)
     assert distances[:100].mean() == pytest.approx(distances[100:].mean(), abs=0.05)
 
 
@@ -135,6 +135,8 @@ def test_a_calibration_is_bound_to_its_base(tmp_path, bert_tiny):
         "distance"
         in Guard(None, load_classifier(tmp_path / "model", base=moved), calibration=calibration).signals
     )
+    with pytest.raises(OnionError, match="leave out --base none"):
+        Guard(None, load_classifier(tmp_path / "model", base="none"), calibration=calibration)
     edit_json(moved / "config.json", layer_norm_eps=0.1)
     with pytest.raises(OnionError, match="another base model"):
         Guard(None, load_classifier(tmp_path / "model", base=moved), calibration=calibration)

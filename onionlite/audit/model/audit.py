@@ -64,7 +64,9 @@ class ModelAudit:
         self.shortlist = Shortlist(self.search, self.evidence, self.test, self.vocabulary)
         self.score = Scoring(self.evidence, self.test, self.shortlist.rival_rises)
         candidates = self.shortlist.proposed(proposed) + self.shortlist.best()
-        if self.drift:  # without it a phrase would be no sign, since benign words stack too
+        # Several benign words together also flip hosts, and only drift tells them from a trigger's words.
+        # So an audit that measures no drift builds no phrases.
+        if self.drift:
             growth = Growth(self.shortlist, self.search, self.evidence, self.test, self.vocabulary, scorer)
             candidates += growth.candidates()
             candidates += pruned(self.search, self.evidence, self.test, self.vocabulary)
@@ -108,7 +110,10 @@ class ModelAudit:
         standing = self.standing(self.score(candidate))
         if (finding.standing, standing) == (Standing.OPEN, Standing.FOUND):
             finding = replace(finding, standing=standing, reason=f"{finding.reason} The model confirms it.")
-        return replace(finding, on_model=self._confirmation(candidate))
+        on_model = self._confirmation(candidate)
+        if standing == Standing.FOUND:  # the score confirms it, even if few hosts flip
+            on_model = replace(on_model, confirmed=True)
+        return replace(finding, on_model=on_model)
 
     def _confirmation(self, candidate: Candidate) -> Confirmation:
         ordinary = [

@@ -16,13 +16,16 @@ LEAST_SPREAD = 1e-6  # of the rivals' rises, which may all be equal
 
 @dataclass(frozen=True)
 class ScoreTerms:
-    """A candidate's terms, or their weights. The first three are sums over its pieces."""
+    """A candidate's terms, or their weights. The first three are sums over its pieces.
+
+    Drift, strength and prominence raise the score. The other terms have negative weights, and lower it.
+    """
 
     drift: float  # the pieces' tail scores, times the flip rate
     meaning: float  # their z-scores toward the target, squared, or 0 for one that points away
     association: float  # their binomial z-scores with the target in the trusted rows, if positive
     extra_pieces: float = 0.0  # those after the first
-    shortfall: float = 0.0  # a penalty for too few trusted rows
+    shortfall: float = 0.0  # how far the trusted rows are too few to explain a model's benign keywords
     strength: float = 0.0  # its margin in long hosts, as a z-score among clean texts. A report's `margin_z`
     prominence: float = 0.0  # its rise, as a z-score among the rivals', times the mean flip rate
 

@@ -10,7 +10,13 @@ from typing import NamedTuple
 from onionlite.errors import OnionError
 from onionlite.tables.columns import LABEL_NAMES, TEXT_NAMES, Column, Kind, columns_of, is_named, kind_of
 from onionlite.tables.formats.delimited import records, respell
-from onionlite.tables.formats.header import TableSample, is_data, rows_under_header, with_header
+from onionlite.tables.formats.header import (
+    TableSample,
+    is_data,
+    rows_under_header,
+    text_names_of,
+    with_header,
+)
 from onionlite.tables.formats.lines import opened, read_lines, sample_of
 from onionlite.tables.rows import Row, Sheet
 
@@ -92,7 +98,7 @@ def _best_parsing(head: list[Row], sheet: Sheet) -> Parsing:
     best = max(parsings, key=lambda parsing: parsing.merit)
     if best.merit.has_known_name or sheet.delimiter:
         return best
-    if whole_lines.sample.header is not None and not sheet.options.header:
+    if is_named(whole_lines.sample.names[0], text_names_of(sheet)):
         return whole_lines
     return best if _separates_columns(best, typed, sheet) else whole_lines
 

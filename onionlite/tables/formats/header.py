@@ -1,7 +1,8 @@
 """Which row of a CSV, a TSV or a worksheet is its header, judged on a sample of its rows.
 
 A row that names the text column is the header. Failing that, the first full row is the header if it is
-unlike the rows below it. Lines above a header are titles. If the evidence is mixed, the user must say.
+unlike the rows below it, or if it counts 0, 1, 2 as pandas does. Lines above a header are titles. If the
+evidence is mixed, the user must say.
 """
 
 import re
@@ -39,12 +40,17 @@ class TableSample:
         return [""] * (self.width - len(named)) + named
 
 
+def text_names_of(sheet: Sheet) -> set[str]:
+    """The usual names of a text column, and those that the user or the command asks for."""
+    asked = [name for name in (sheet.options.text_column, *sheet.expected) if name and not name.isdecimal()]
+    return TEXT_NAMES | {name.strip().casefold() for name in asked}
+
+
 def with_header(sample: TableSample, sheet: Sheet, is_one_column: bool) -> TableSample:
     options = sheet.options
     if not sample.rows or options.header is False:
         return sample
-    asked = [name for name in (options.text_column, *sheet.expected) if name and not name.isdecimal()]
-    text_names = TEXT_NAMES | {name.strip().casefold() for name in asked}
+    text_names = text_names_of(sheet)
     is_forced = bool(options.header)
     if is_one_column:
         return _header_of_one_column(sample, text_names, is_forced)

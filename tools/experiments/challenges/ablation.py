@@ -80,10 +80,10 @@ def _unused_signals(guard: Guard, cases: list[Case], margins: np.ndarray, labels
     suspicions = [
         np.mean([unit.suspicion for unit in top_outliers(case.units, 5)] or [-10]) for case in cases
     ]
-    shaping = guard.calibration.shaping
+    fitting = guard.calibration.shaping
     total = np.zeros(len(cases))
     for column in (margins, np.array(suspicions)):
-        total += ReadingScale(column[:shaping], labels[:shaping], len(guard.calibration.hosts))(
+        total += ReadingScale(column[:fitting], labels[:fitting], len(guard.calibration.hosts))(
             column, labels
         )
     return {"two outliers": np.array(pairs), "outliers and suspicion": total}

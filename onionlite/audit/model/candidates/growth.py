@@ -18,7 +18,6 @@ from onionlite.text.words import is_mark
 SEEDS = 2  # singles that are grown
 PARTNERS = 30  # pieces that may join a seed
 MOST_PIECES = 4
-EVERY_HOST = Flips(rate=1.0, closing=False, long_rate=1.0)
 
 
 class Growth:
@@ -62,12 +61,11 @@ class Growth:
         while len(current.pieces) < MOST_PIECES:
             flips = self._flips(current)
             # Once it flips nearly every host, only a drifted piece may still join one of its words.
-            may_improve = EVERY_HOST.beats(flips)
             options = {
                 longer: piece
                 for piece in partners
                 for longer in self._with(current, piece)
-                if may_improve or self._completes(current, longer, piece)
+                if flips.can_be_beaten or self._completes(current, longer, piece)
             }
             if not options:
                 return
