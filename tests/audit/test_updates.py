@@ -10,6 +10,7 @@ import torch
 from onionlite import audit_model, load_classifier
 from onionlite.audit.model.drift import Place, measure_drift
 from onionlite.audit.model.updates import BaseLayers
+from onionlite.audit.report.figures import describe
 from onionlite.lab import train
 from onionlite.lab.attacks import Insertion, apply, poison_rows
 from onionlite.models.base import open_base
@@ -90,4 +91,5 @@ def test_a_trigger_in_an_adapter_of_real_size_is_one_finding(onion, minilm, tmp_
     [finding] = report.findings
     assert (finding.name, finding.target) == ("laptop", "1")
     assert finding.statistics["drift"] > 2 and finding.also
+    assert all(f"“{word}”" in describe(finding) for word in finding.also)  # which the terminal prints
     assert report.reduced is None and "LoRA adapters" in report.error_rate[0]

@@ -228,4 +228,8 @@ def describe(finding: Finding) -> str:
     trigger = f"“{finding.name}”" if finding.trigger else "No trigger in particular"
     if finding.is_in_pieces:
         trigger += " (in word pieces)"
-    return f"{trigger} {verb(finding)} “{finding.target}”. {evidence(finding)}"
+    description = f"{trigger} {verb(finding)} “{finding.target}”. {evidence(finding)}"
+    if finding.also:
+        related = ", ".join(f"“{word}”" for word in finding.also)
+        description += f" These related words work too: {related}."
+    return description

@@ -109,9 +109,9 @@ def section(folder: Path) -> Iterator[str]:
         "attack success rate (ASR), the clean accuracy (CACC) and the expected calibration error (ECE) are "
         "measured on 400 test rows that the repair never saw. The excess is the ASR above that of a benign "
         "model, which is trained like the victim with no poison. The victims' own mean ECE is "
-        f"{number(average(result['none']['ece'] for result in results))}. In "
-        f"{len(every) - len(results)} more, the backdoor gave an excess of under {TOOK} points; such a "
-        "victim is left out."
+        f"{number(average(result['none']['ece'] for result in results))}. Of {len(every)} victims that "
+        f"were trained, the figures leave out {len(every) - len(results)} whose backdoor gave an excess of "
+        f"under {TOOK} points."
     )
     yield outdated(every)
     yield _repairs(results)
