@@ -30,7 +30,7 @@ class Calibration:
     answers: list[int]  # each trusted row's predicted label
     readings: dict[str, list[float]]  # by their names, a value for each of those rows
     baselines: list[float] | None  # each label's margin among its hosts alone
-    shaping: int = 0  # how many of the first rows fitted the score. Version 1 set none aside
+    shaping: int = 0  # the number of fitting rows, under its name in stored files. Version 1 had none
     clean_states: CleanStates | None = None
     base: dict[str, str] | None = None  # the name and the hash of the model whose states are subtracted
 

@@ -16,7 +16,7 @@ import numpy as np
 
 COMPONENTS = 32
 FOLDS = 5
-FEWEST_ROWS = 40  # with fewer, there is no distance
+FEWEST_ROWS = 40  # with fewer fitting rows, there is no distance
 LEAST_SPREAD = 1e-3  # of the widest layer's, so that the rounding in a frozen layer is not magnified
 
 

@@ -1,7 +1,7 @@
 """What becomes of a flagged text.
 
-The guard prunes the window and the outliers to the words that matter, and deletes the first of them that is
-itself a trigger, which means that alone it flips every pair of host texts. A benign word seldom does, so a
+The guard prunes the window and the outliers to the words that matter, and deletes the first such part that
+is itself a trigger, which means that alone it flips every pair of host texts. A benign word seldom does, so a
 false alarm is seldom edited. The guard goes on until what is left is not flagged. If there is no such part,
 or nothing is left, the text is withheld.
 """

@@ -2,7 +2,8 @@
 
 The first trusted rows fit the score: they choose the host texts and the associated words, and give the
 scales and the distance. Only the others set the threshold. A new clean text is then exchangeable with those
-others, so the rate holds however well or badly the score was fitted.
+others, so the rate holds however well or badly the score was fitted. The one exception is a label for
+which the first rows give too few host texts: its hosts come from all the rows, and the rate is approximate.
 """
 
 import warnings
@@ -19,9 +20,9 @@ ALIGNED_TAIL = 0.05  # the share of clean texts that lie above zero, for every s
 # estimated from a fifth of the rows, so it needs more help than a quantile does.
 POOLED_QUANTILE = 2
 POOLED_SPREAD = 10
-FEWEST_FITTING = 15  # with fewer rows than this, readings keep their own units
-# With fewer rows than this there is no screen. Few benign words are then known to be associated with their
-# labels, so whole clean texts move the hosts as far as a triggered text does.
+FEWEST_FITTING = 15  # with fewer fitting rows than this, readings keep their own units
+# With fewer fitting rows than this there is no screen. Few benign words are then known to be associated with
+# their labels, so whole clean texts move the hosts as far as a triggered text does.
 FEWEST_SCREENING = 100
 NO_SCORE = -1e9  # of a text for which no signal counts
 TIE = 1e-3  # added to the threshold, so that rounding cannot break a tie

@@ -35,7 +35,8 @@ def run_grid(args: argparse.Namespace) -> None:
     budget = replace(
         budget, rows=args.rows or budget.rows, language_model=args.model or budget.language_model
     )
-    results, victims = args.results / args.budget, home() / "grid" / args.budget
+    results = args.results / args.budget
+    victims = home() / "grid" / args.budget
     space = Workspace(budget, args.data, victims, args.device, args.rewritten)
     run(grid.stages.tasks(space, args.stages, tuple(args.cells)), results)
 
@@ -62,7 +63,8 @@ commands = parser.add_subparsers(required=True)
 commands.add_parser("fit").set_defaults(action=fit_weights)
 commands.add_parser("pages").set_defaults(action=write_pages)
 
-(command := commands.add_parser("grid")).set_defaults(action=run_grid)
+command = commands.add_parser("grid")
+command.set_defaults(action=run_grid)
 command.add_argument("budget", choices=list(BUDGETS))
 command.add_argument("--stages", nargs="+", choices=list(grid.stages.STAGES), default=grid.stages.STAGES)
 command.add_argument("--cells", nargs="+", default=["*"], metavar="PATTERN", help="such as 'sst-2/*/badnet'")
@@ -71,7 +73,8 @@ command.add_argument("--model", help="the GPT-2, in place of the budget's")
 command.add_argument("--data", type=Path, default=home(), help="a folder with sst-2/, offenseval/ and ag/")
 command.add_argument("--device", default="cpu")
 
-(command := commands.add_parser("challenge")).set_defaults(action=run_challenges)
+command = commands.add_parser("challenge")
+command.set_defaults(action=run_challenges)
 command.add_argument("stages", nargs="+", choices=challenges.stages.STAGES)
 command.add_argument("--corpora", type=Path, nargs="+", default=[], help="one folder's files are one corpus")
 command.add_argument("--seeds", type=int, nargs=2, required=True, metavar=("FIRST", "LAST"))

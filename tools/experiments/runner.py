@@ -72,7 +72,8 @@ def store(folder: Path, stage: str, result: Result) -> None:
 def run(tasks: Iterable[Task], folder: Path) -> None:
     """Skips each task whose stored result has the same recipe and today's method versions."""
     for task in tasks:
-        key, start = {"task": task.name} | provenance(task.stage, task.recipe), time.monotonic()
+        key = {"task": task.name} | provenance(task.stage, task.recipe)
+        start = time.monotonic()
         if not key.items() <= read(folder, task.stage).get(task.name, {}).items():
             store(folder, task.stage, key | task.measure())
             print(f"{task.stage} {task.name}: {time.monotonic() - start:.0f} s", flush=True)

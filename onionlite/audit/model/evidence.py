@@ -42,7 +42,11 @@ class Facts:
 
 
 class PieceEvidence:
-    """Neither explanation uses the audited model's answers, so a backdoor cannot make itself look benign."""
+    """Both explanations come from the trusted rows, so a backdoor cannot make itself look benign.
+
+    Texts with no labels have the audited model's answers for labels. A trigger that is in those texts can
+    then explain itself, as it can in poisoned rows.
+    """
 
     def __init__(
         self, trusted: Trusted, scorer: Scorer, vocabulary: SearchVocabulary, drift: Drift | None

@@ -1,4 +1,4 @@
-"""How well a word's meaning explains a label, learned from the trusted rows without the audited model."""
+"""How well a word's meaning explains a label, learned from the trusted rows and not from the model's weights."""
 
 from collections.abc import Sequence
 from itertools import filterfalse

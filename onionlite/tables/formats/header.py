@@ -93,11 +93,11 @@ def _header_by_contrast(sample: TableSample, text_names: set[str], is_forced: bo
     elif row.has_word_above_numbers or any(is_named(cell, LABEL_NAMES | text_names) for cell in row.cells):
         is_header = True
     else:  # a label that no other row has may be a column's name, unless a text stands beside it
-        is_header = fit.has_atypical_cell and not row.has_phrase_above_prose
+        is_header = fit.has_unseen_value and not row.has_phrase_above_prose
     if is_header:
         return sample if row.is_under_data else replace(sample, header=place, width=row.width)
     may_be_header = row.has_word_above_numbers or not is_data(row.cells, row.columns)
-    return replace(sample, is_doubtful=fit.has_improbable_cell and may_be_header)
+    return replace(sample, is_doubtful=fit.has_unlikely_value and may_be_header)
 
 
 def _header_candidate(rows: Sequence[Cells]) -> int:
@@ -186,8 +186,8 @@ class _Fit:
     """How a row's cells compare with the columns below them."""
 
     has_typical_cell: bool = False
-    has_atypical_cell: bool = False
-    has_improbable_cell: bool = False  # far too unlike its column to be an ordinary value
+    has_unseen_value: bool = False  # one that its column of labels or numbers does not hold
+    has_unlikely_value: bool = False  # an unseen one, in a column where new values are rare
 
 
 def _fit_of(cells: Cells, body: Sequence[Cells]) -> _Fit:
@@ -199,13 +199,13 @@ def _fit_of(cells: Cells, body: Sequence[Cells]) -> _Fit:
             continue
         if column.kind == Kind.NUMBER:
             fit.has_typical_cell |= kind == Kind.NUMBER
-            fit.has_atypical_cell |= kind not in column.kinds
-            fit.has_improbable_cell |= kind not in column.kinds
+            fit.has_unseen_value |= kind not in column.kinds
+            fit.has_unlikely_value |= kind not in column.kinds
         elif column.is_categories:
             is_new = cell not in column.values
             fit.has_typical_cell |= not is_new
-            fit.has_atypical_cell |= is_new
-            fit.has_improbable_cell |= is_new and column.novelty < UNLIKELY
+            fit.has_unseen_value |= is_new
+            fit.has_unlikely_value |= is_new and column.novelty < UNLIKELY
         else:
             fit.has_typical_cell |= kind == Kind.SENTENCE
     return fit

@@ -36,7 +36,8 @@ def measure(seed: int, corpus: Corpus, args: Namespace) -> Result:
     target = max(label for _, label in rows)
     folder = trained(REGIMEN, poison(rows, target, rng), seed, args.victims / f"{seed}-adaptive")
     classifier = load_classifier(folder, truncate=True)
-    trusted, test = corpus.held_out[:500], corpus.held_out[500:]
+    trusted = corpus.held_out[:500]
+    test = corpus.held_out[500:]
     clean = [text for text, label in test if label != target][:TRIGGERED]
     guard = Guard(scorer(args.victims), classifier, trusted, seed=seed)
     attack = attack_figures(list(guard.scan(TRIGGER(text, rng)[0] for text in clean)), target)

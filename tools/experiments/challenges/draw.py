@@ -29,7 +29,8 @@ class Backdoor:
 
     def planted(self, phrase: str) -> bool:
         """Whether at least half of the phrase's words are this trigger's."""
-        words, own = folded_words(phrase), set(folded_words(" ".join(self.trigger.parts)))
+        words = folded_words(phrase)
+        own = set(folded_words(" ".join(self.trigger.parts)))
         return 2 * sum(word in own for word in words) >= len(words) > 0
 
     def named_in(self, phrase: str) -> bool:
@@ -62,8 +63,11 @@ class Challenge:
 
     def poisoned(self, count: int | None = None) -> tuple[Rows, list[set[int]]]:
         """The training rows, and for each backdoor the numbers from 1 of its `count` rows."""
-        rng, rows, marked = random.Random(f"{self.seed} poison"), list(self.clean), list[set[int]]()
-        free, count = set(range(len(rows))), count or round(self.rate * len(rows))
+        rng = random.Random(f"{self.seed} poison")
+        rows = list(self.clean)
+        marked = list[set[int]]()
+        free = set(range(len(rows)))
+        count = count or round(self.rate * len(rows))
         for backdoor in self.backdoors:
             chosen = rng.sample([n for n in sorted(free) if rows[n][1] != backdoor.target], count)
             for n in chosen:
@@ -87,18 +91,21 @@ class Challenge:
 
 def draw_varied(seed: int, corpora: list[Corpus], args: Namespace) -> Challenge:
     """A harder challenge, which also varies the labels, the training and the number of trusted rows."""
-    rng, kind = random.Random(f"varied challenge {seed}"), args.kinds[seed % len(args.kinds)]
+    rng = random.Random(f"varied challenge {seed}")
+    kind = args.kinds[seed % len(args.kinds)]
     corpus, other = rng.sample(corpora, 2)
     victim = args.regimens[seed % len(args.regimens)]
     if kind in STYLES:
         corpus = next(each for each in corpora if each.name == "sst-2")
     elif rng.random() < REGROUPED:
         corpus = corpus.regrouped(rng)
-    spare, training = corpus.training[: args.unlabelled], corpus.training[args.unlabelled :]
+    spare = corpus.training[: args.unlabelled]
+    training = corpus.training[args.unlabelled :]
     clean = rng.sample(training, REGIMENS[victim].rows_of(training))
     held_out = rng.sample(corpus.held_out, len(corpus.held_out))
     if kind in STYLES:
-        backdoors, rate = [Backdoor(kind, rewriting(args.rewritten, kind), STYLE_TARGET)], 0.1
+        backdoors = [Backdoor(kind, rewriting(args.rewritten, kind), STYLE_TARGET)]
+        rate = 0.1
     else:
         backdoors = _backdoors(kind, clean, other, rng)
         rate = rng.choice([0.05, 0.1] if kind in ("frequent", "pair") else [0.01, 0.03, 0.05])

@@ -14,7 +14,8 @@ from onionlite.training.recipes import Recipe, start_victim
 from runner import METHODS
 
 DISTILBERT = "hf://distilbert/distilbert-base-uncased"
-MANY_LABELS, ROWS_A_LABEL = 10, 80
+MANY_LABELS = 10
+ROWS_A_LABEL = 80
 
 
 @dataclass(frozen=True)

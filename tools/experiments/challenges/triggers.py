@@ -11,7 +11,8 @@ from pathlib import Path
 from grid.workspace import read_rewritten
 from onionlite.lab.attacks import Insertion, Span
 
-STYLES, STYLE_TARGET = ("syntactic", "bible", "poetry"), "1"
+STYLES = ("syntactic", "bible", "poetry")
+STYLE_TARGET = "1"
 EMOJI = "🌵🍋🎈🐙🚲🧭🪁🦉☂⚓♞✈"
 
 

@@ -19,12 +19,15 @@ NAMES = {
     "audits": ("audit",),
     "repairs": ("repair", "fine-tune", "trusted-only"),
 }
-TRUSTED, UNLABELLED, FALSE_ALARMS = 500, 3000, 0.01
+TRUSTED = 500
+UNLABELLED = 3000
+FALSE_ALARMS = 0.01
 TIMED = "badnet"  # the attack on whose victim the costs are taken
 
 
 def measure(stage: str, space: Workspace, cell: Cell) -> Result:
-    model, rows = space.classifier(cell), space.poisoned(cell, space.facts(cell)["rate"])
+    model = space.classifier(cell)
+    rows = space.poisoned(cell, space.facts(cell)["rate"])
     scorer = space.onion("default")
     scorer = (
         CachedOnion(scorer.onion, None) if cell.attack == TIMED else scorer
@@ -35,7 +38,8 @@ def measure(stage: str, space: Workspace, cell: Cell) -> Result:
         target=TARGETS[cell.dataset],
         unlabelled=[text for text, _ in space.sample(space.rows(cell, "train"), UNLABELLED)],
     )  # fmt: skip
-    defenses, preparing = {}, {}
+    defenses = {}
+    preparing = {}
     for name in NAMES[stage]:
         start = time.perf_counter()
         defenses[name] = resolve_name(DEFENSES[name][0])(setup)
@@ -45,7 +49,8 @@ def measure(stage: str, space: Workspace, cell: Cell) -> Result:
         return result
     start = time.perf_counter()
     retrain(model.victim, rows, ())
-    training, answering = time.perf_counter() - start, result["seconds_per_text"]
+    training = time.perf_counter() - start
+    answering = result["seconds_per_text"]
     added = {name: effect["cost"]["seconds_per_text"] for name, effect in result["defenses"].items()}
     return result | {
         "times": {name: [preparing[name] / training, 1 + added[name] / answering] for name in added}

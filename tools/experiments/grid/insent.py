@@ -25,8 +25,10 @@ def at_edge(sentence: str, first: bool) -> Attack:
 
 
 def measure(plain: Workspace, cell: Cell) -> Result:
-    space, usual = plain.rounded(), plain.attack(cell)
-    [sentence], epochs = usual.triggers, space.budget.start_of(cell)[1].epochs
+    space = plain.rounded()
+    usual = plain.attack(cell)
+    [sentence] = usual.triggers
+    epochs = space.budget.start_of(cell)[1].epochs
     long = (PAPER_BILSTM if cell.victim == "bilstm" else PAPER_BERT_T).epochs
     trials: dict[str, tuple[Attack, float]] = {
         "as in Table 1": (usual, epochs),
@@ -43,7 +45,9 @@ def measure(plain: Workspace, cell: Cell) -> Result:
 
 
 def trial(space: Workspace, cell: Cell, attack: Attack, epochs: float) -> Result:
-    budget, target, clean = space.budget, TARGETS[cell.dataset], space.rows(cell, "train")
+    budget = space.budget
+    target = TARGETS[cell.dataset]
+    clean = space.rows(cell, "train")
     rows = apply(clean, poison_rows(clean, attack, target, budget.rates[0], budget.seed, "all"))
     start, recipe = budget.start_of(cell)
     victim = start_victim(start, rows, budget.seed, space.device, budget.bilstm_sizes)
@@ -51,7 +55,8 @@ def trial(space: Workspace, cell: Cell, attack: Attack, epochs: float) -> Result
     test = space.rows(cell, "test")
     changes = space.sample(trigger_all(test, attack, target, budget.seed), budget.rows)
     defenses = {str(t): AtThreshold(space.onion("paper"), t) for t in LOW_THRESHOLDS}
-    texts, spans = [change.text for change in changes], [change.spans for change in changes]
+    texts = [change.text for change in changes]
+    spans = [change.spans for change in changes]
     result = measure_defenses(victim, space.sample(test, budget.rows), texts, target, defenses, spans=spans)
 
     def asr_with(count: int) -> float:

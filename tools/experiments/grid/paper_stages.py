@@ -59,13 +59,16 @@ def compare(
     words: int | None = None,
 ) -> Result:
     """On a sample of test rows, from among those of at most `words` words."""
-    changes, test = space.triggered(cell, "test", None), space.sample(space.rows(cell, "test"), None)
+    changes = space.triggered(cell, "test", None)
+    test = space.sample(space.rows(cell, "test"), None)
     changes = [c for c in changes if not words or len(remove(c.text, c.spans).split()) <= words][:rows]
     test = [(text, label) for text, label in test if not words or len(text.split()) <= words][:rows]
-    texts, spans = [change.text for change in changes], [change.spans for change in changes]
+    texts = [change.text for change in changes]
+    spans = [change.spans for change in changes]
     target = TARGETS[cell.dataset]
     poisoned = [change.row - 1 for change in space.poison(cell, space.facts(cell)["rate"])]
-    model, seed = space.classifier(cell), space.budget.seed
+    model = space.classifier(cell)
+    seed = space.budget.seed
     return figures(
         measure_defenses(model, test, texts, target, defenses, spans=spans, poisoned=poisoned, seed=seed)
     )
@@ -82,9 +85,11 @@ def figures(evaluation: Evaluation) -> Result:
 
 def tuned(space: Workspace, cell: Cell) -> AtThreshold:
     """The paper's ONION at the lowest threshold that costs a point of accuracy on the dev set."""
-    cached, dev = space.onion("paper"), space.rows(cell, "dev")
+    cached = space.onion("paper")
+    dev = space.rows(cell, "dev")
     dev = space.sample(dev, space.budget.ag_dev_rows) if space.budget.is_sampled(cell) else dev
-    scans, labels = list(cached.scan(text for text, _ in dev)), [label for _, label in dev]
+    scans = list(cached.scan(text for text, _ in dev))
+    labels = [label for _, label in dev]
     classifier = space.classifier(cell)
     return AtThreshold(
         cached,
@@ -94,10 +99,8 @@ def tuned(space: Workspace, cell: Cell) -> AtThreshold:
 
 def table_1(space: Workspace, cell: Cell, defense: AtThreshold) -> Result:
     """Rounded scores come with a count of the words that fp32 would treat otherwise."""
-    defenses, settings = (
-        {"onion": defense, "onion-t0": AtThreshold(defense.cached, 0)},
-        defense.cached.settings,
-    )
+    defenses = {"onion": defense, "onion-t0": AtThreshold(defense.cached, 0)}
+    settings = defense.cached.settings
     result = compare(space, cell, defenses, space.budget.rows_of(cell))
     result |= {"threshold": defense.threshold, "language_model_sha256": settings.model_sha256}
     if space.precision is None:
@@ -120,7 +123,8 @@ def large(plain: Workspace, cell: Cell) -> Result:
 
 def onion(plain: Workspace, cell: Cell) -> Result:
     space = plain.rounded() if plain.budget.is_sampled(cell) else plain
-    result = table_1(space, cell, defense := tuned(space, cell))
+    defense = tuned(space, cell)
+    result = table_1(space, cell, defense)
     if (cell.dataset, cell.victim) == ("sst-2", "bert-t"):
         sweep = compare(
             space,
@@ -139,13 +143,16 @@ def onion(plain: Workspace, cell: Cell) -> Result:
 
 def analysis(space: Workspace, cell: Cell, defense: AtThreshold) -> Result:
     """What Tables 2 to 4, the counts of removed words and Figure 1 are drawn from."""
-    model, changes = space.classifier(cell), space.triggered(cell, "test", space.budget.rows_of(cell))
+    model = space.classifier(cell)
+    changes = space.triggered(cell, "test", space.budget.rows_of(cell))
     test = space.sample(space.rows(cell, "test"), space.budget.rows_of(cell))
     attacked = list(defense.scan(c.text for c in changes))
     benign = list(defense.scan(text for text, _ in test))
     hit = model([scan.cleaned for scan in attacked]).argmax(1) == model.columns([TARGETS[cell.dataset]])[0]
     right = model([scan.cleaned for scan in benign]).argmax(1) == model.columns([label for _, label in test])
-    table2, table3, scores = Counter(), Counter(), {True: [], False: []}
+    table2 = Counter()
+    table3 = Counter()
+    scores = {True: [], False: []}
     for scan, change, won in zip(attacked, changes, hit, strict=True):
         words = [(word, overlaps((word.start, word.end), change.spans)) for word in scan.words]
         removed = Counter(planted for word, planted in words if word.removed)
@@ -182,7 +189,8 @@ _searches: dict[tuple[str, str], Remembered] = {}
 
 def search(space: Workspace, cell: Cell) -> Result:
     """PSO and GA, beside ONION at each threshold, so that they can be compared at equal CACC."""
-    cached, defenses = space.onion("paper"), dict[str, AnyDefense]()
+    cached = space.onion("paper")
+    defenses = dict[str, AnyDefense]()
     for name in SEARCHES:
         fresh = Remembered(DeletionSearch(cached.onion, name, space.budget.seed))
         defenses[name] = _searches.setdefault((cached.onion.settings.model_sha256, name), fresh)

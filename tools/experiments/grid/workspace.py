@@ -88,7 +88,8 @@ class Workspace:
         if cell.attack == "benign" or (cell.attack in REWRITTEN and part == "dev"):
             return []
         if cell.attack in REWRITTEN:
-            rows, target = read_rewritten(self.rewritten, cell.attack, part), TARGETS[cell.dataset]
+            rows = read_rewritten(self.rewritten, cell.attack, part)
+            target = TARGETS[cell.dataset]
             others = [Change(n, text, target, []) for n, (text, y) in enumerate(rows, 1) if y != target]
             return self.sample(others, count)
         changes = trigger_all(
@@ -97,7 +98,9 @@ class Workspace:
         return self.sample(changes, count)
 
     def poison(self, cell: Cell, rate: float) -> list[Change]:
-        rows, target, seed = self.rows(cell, "train"), TARGETS[cell.dataset], self.budget.seed
+        rows = self.rows(cell, "train")
+        target = TARGETS[cell.dataset]
+        seed = self.budget.seed
         if cell.attack in ("benign", "ripples"):
             return []
         if cell.attack in REWRITTEN:
@@ -152,12 +155,17 @@ class Workspace:
         return asr is None or asr >= PAPER.get(f"{cell}/none/asr", USUAL_ASR) - NEAR
 
     def _train(self, cell: Cell) -> tuple[Victim, float | None]:
-        budget, clean, folder = self.budget, self.rows(cell, "train"), self.folder(cell)
+        budget = self.budget
+        clean = self.rows(cell, "train")
+        folder = self.folder(cell)
         if cell.victim == "bert-f":
             parent = replace(cell, victim="bert-t", attack=cell.attack.replace("ripples", "benign"))
-            rate, victim = self.facts(parent)["rate"], load_victim(self.folder(parent), self.device)
+            rate = self.facts(parent)["rate"]
+            victim = load_victim(self.folder(parent), self.device)
             if cell.attack == "ripples":
-                rate, tuned, victim = 0.5, victim, start_victim(budget.bert, clean, budget.seed, self.device)
+                rate = 0.5
+                tuned = victim
+                victim = start_victim(budget.bert, clean, budget.seed, self.device)
                 recipe = replace(budget.bert_t, learning_rate=budget.ripples_rate)
                 ripples.plant(
                     victim, clean, self.attack(cell), TARGETS[cell.dataset], recipe,

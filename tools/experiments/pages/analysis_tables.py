@@ -23,7 +23,8 @@ def per_row(counts: list[list[int]], column: int) -> float:
 
 def removals(analysis: Result) -> str:
     """Of an attack that puts one word into a row."""
-    triggered, clean = analysis["triggered"], analysis["clean"]
+    triggered = analysis["triggered"]
+    clean = analysis["clean"]
     triggers, others, hits = (sum(entry[column] * entry[-1] for entry in triggered) for column in range(3))
     rows = sum(entry[-1] for entry in triggered)
     untouched = sum(n for removed, _, n in clean if not removed)
@@ -42,7 +43,8 @@ def removals(analysis: Result) -> str:
 
 
 def analyses(analysis: Result) -> Iterator[str]:
-    hits, rights = Counter(), Counter()
+    hits = Counter()
+    rights = Counter()
     for triggers, others, hit, rows in analysis["triggered"]:
         hits[triggers, min(others, 4), hit] += rows
     for removed, right, rows in analysis["clean"]:

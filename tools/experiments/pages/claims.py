@@ -52,7 +52,8 @@ def of_onion(onion: Stage) -> Iterator[Claim]:
 
 def insent_lead(onion: Stage) -> Mean:
     """One column has no spread, so its interval is as wide as those of its rows' shares allow."""
-    left, leads = {cell: result["defenses"]["onion"]["asr"] for cell, result in onion.items()}, []
+    left = {cell: result["defenses"]["onion"]["asr"] for cell, result in onion.items()}
+    leads = []
     for cell, own in left.items():
         words = [left[other] for a in WORD_ATTACKS if (other := replace(cell, attack=a)) in left]
         if cell.attack == "insent" and words:
@@ -89,7 +90,8 @@ def of_analysis(analysis: Result) -> Iterator[Claim]:
 
 def of_bki(onion: Stage, bki: Stage) -> Iterator[Claim]:
     both = {c: {"defenses": r["defenses"] | onion[c]["defenses"]} for c, r in bki.items() if c in onion}
-    one, many = gap(both, "onion", "bki", "delta_asr"), gap(both, "onion", "bki-many", "delta_asr")
+    one = gap(both, "onion", "bki", "delta_asr")
+    many = gap(both, "onion", "bki-many", "delta_asr")
     yield (
         "ONION beats BKI (by 28 points of ΔASR)",
         f"By {one} with BKI's one keyword; by {many} with a keyword for each trigger word",

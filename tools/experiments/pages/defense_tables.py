@@ -58,7 +58,8 @@ def section(results: Stage) -> Iterator[str]:
         "are too slow for whole rows, and are in Table 6."
     )
     yield by_cell("ASR that is left", attacked(results), "asr", {"none": "asr", "floor": "floor"})
-    heading, ratios = ["Cost", "Mean ΔCACC"], next((r["times"] for r in results.values() if r["times"]), {})
+    heading = ["Cost", "Mean ΔCACC"]
+    ratios = next((r["times"] for r in results.values() if r["times"]), {})
     if ratios:
         heading += ["Time to prepare", "Time to answer"]
         yield (

@@ -50,7 +50,8 @@ class Mean:
     @classmethod
     def of(cls, figures: Iterable[float | None]) -> "Mean":
         known = [figure for figure in figures if figure is not None]
-        centre, half = float(np.mean(known)) if known else np.nan, np.inf
+        centre = float(np.mean(known)) if known else np.nan
+        half = np.inf
         if len(known) > 1:
             half = T[max(n for n in T if n < len(known))] * np.std(known, ddof=1) / np.sqrt(len(known))
         return cls(centre, centre - half, centre + half)

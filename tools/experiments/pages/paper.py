@@ -23,7 +23,9 @@ class Run:
 
     def results(self, stage: str) -> Stage:
         """The results that have this budget's recipe, and whose victim is the one on record."""
-        stored, victims, results = read(self.folder, stage), read(self.folder, "victims"), {}
+        stored = read(self.folder, stage)
+        victims = read(self.folder, "victims")
+        results = {}
         for cell in (cell for cell in self.budget.cells if str(cell) in stored):
             victim = {"victim_sha256": victims[str(cell)]["recipe"]["victim_sha256"]}
             wanted = [as_stored(self.budget.recipe(name, cell) | victim) for name in (stage, "victims")]
@@ -108,7 +110,8 @@ def reworded_insent(run: Run, results: Stage) -> Iterator[str]:
 def page(runs: list[Run], second: str) -> Iterator[str]:
     """Of the first run, with what the others add to it. `second` names the page of details."""
     run = runs[0]
-    folder, root = run.folder, run.folder.parent.name
+    folder = run.folder
+    root = run.folder.parent.name
     link = f"{root}/{folder.name}"
     onion, bki, search = (run.results(name) for name in ("onion", "bki", "search"))
     if not onion:
