@@ -1,4 +1,4 @@
-"""How well a word's meaning explains a label, learned from the trusted rows and not from the model's weights."""
+"""How well a word's meaning explains a label, learned from the trusted rows and not from the weights."""
 
 from collections.abc import Sequence
 from itertools import filterfalse
