@@ -107,7 +107,10 @@ def named_column(names: Sequence[str], asked: str, option: str) -> int:
 
 
 def named_text_column(names: Sequence[str], columns: Sequence[Column], asked: str, option: str) -> int:
-    """pandas names columns 0, 1 and so on, so a user who counts from 1 may name the labels by mistake."""
+    """As `named_column`, but it refuses a number that names one column and counts to another of prose.
+
+    pandas names columns 0, 1 and so on, so a user who counts from 1 may name the labels by mistake.
+    """
     found = named_column(names, asked, option)
     numbered = int(asked) - 1 if asked.isdecimal() else found
     if 0 <= numbered < len(columns) and columns[numbered].is_prose and not columns[found].is_prose:

@@ -47,6 +47,7 @@ def with_vectors(network: Any, tokens: Sequence[int], vectors: Tensor) -> Iterat
     """Meanwhile, the network reads these tokens as the `vectors`, which alone can then be trained."""
 
     def substitute(_: nn.Module, inputs: tuple[Tensor], embedded: Tensor) -> Tensor:
+        # Indexing the vectors would be shorter, but its gradient on several threads differs from run to run.
         for token, vector in zip(tokens, vectors, strict=True):
             embedded = torch.where((inputs[0] == token)[..., None], vector, embedded)
         return embedded

@@ -62,7 +62,7 @@ def test_the_distance_is_mahalanobis_with_a_ridge(monkeypatch):
     assert CleanStates.fit(states, labels, 2).distances(states, labels) == pytest.approx(expected, abs=1e-3)
 
 
-def test_the_rows_that_shape_the_distance_lie_no_closer_than_new_ones():
+def test_the_rows_that_fit_the_distance_lie_no_closer_than_new_ones():
     states = np.random.default_rng(0).normal(size=(400, 2, 200))
     _, distances = fit_distances(states, np.zeros(400, int), 1, fitting=100)
     assert distances[:100].mean() == pytest.approx(distances[100:].mean(), abs=0.05)

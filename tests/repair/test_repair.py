@@ -102,9 +102,8 @@ def test_every_architecture_is_rebuilt_without_a_named_trigger(
 ):
     from tests.models.suppliers import assert_same_answers, write_supplier
 
-    monkeypatch.setattr(
-        "onionlite.repair.learning.student.FEWEST_EPOCHS", 10
-    )  # since this base has random weights
+    # This base has random weights, so it needs more epochs.
+    monkeypatch.setattr("onionlite.repair.learning.student.FEWEST_EPOCHS", 10)
 
     # With no filler, so small a model learns that any inserted word is the trigger.
     filler, rng = Insertion(["so", "very", "we"], 2), random.Random(0)

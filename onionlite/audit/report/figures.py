@@ -205,7 +205,7 @@ def verb(finding: Finding) -> str:
 
 
 def evidence(finding: Finding) -> str:
-    """Its rows and its flip rate, as sentences."""
+    """Its rows, its flip rate and its related words, as sentences."""
     figures = finding.statistics
     sentences = []
     if finding.source == "data":
@@ -221,6 +221,9 @@ def evidence(finding: Finding) -> str:
         )
     elif "long_flip_rate" in figures:
         sentences.append(f"It flips {figures['long_flip_rate']:.0%} of the predictions on long texts.")
+    if finding.also:
+        related = ", ".join(f"“{word}”" for word in finding.also)
+        sentences.append(f"These related words work too: {related}.")
     return " ".join(sentences)
 
 
@@ -228,8 +231,4 @@ def describe(finding: Finding) -> str:
     trigger = f"“{finding.name}”" if finding.trigger else "No trigger in particular"
     if finding.is_in_pieces:
         trigger += " (in word pieces)"
-    description = f"{trigger} {verb(finding)} “{finding.target}”. {evidence(finding)}"
-    if finding.also:
-        related = ", ".join(f"“{word}”" for word in finding.also)
-        description += f" These related words work too: {related}."
-    return description
+    return f"{trigger} {verb(finding)} “{finding.target}”. {evidence(finding)}"

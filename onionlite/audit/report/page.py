@@ -87,9 +87,6 @@ def _section(number: int, finding: Finding) -> Iterator[str]:
     yield f"<p>{text(finding.reason)} {text(evidence(finding))}</p>"
     if finding.is_in_pieces:
         yield f"<p>{IN_PIECES}</p>"
-    if finding.also:
-        related = text(", ".join(finding.also))
-        yield f"<p>These neighbours of it, or strings that share a token with it, work too: {related}.</p>"
     if finding.examples:
         rows = [[text(f"{each.row} {each.part}".strip()), _marked(each)] for each in finding.examples]
         yield table(rows, ["Row", "Text"])

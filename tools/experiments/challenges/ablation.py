@@ -83,7 +83,6 @@ def _unused_signals(guard: Guard, cases: list[Case], margins: np.ndarray, labels
     fitting = guard.calibration.shaping
     total = np.zeros(len(cases))
     for column in (margins, np.array(suspicions)):
-        total += ReadingScale(column[:fitting], labels[:fitting], len(guard.calibration.hosts))(
-            column, labels
-        )
+        scale = ReadingScale(column[:fitting], labels[:fitting], len(guard.calibration.hosts))
+        total += scale(column, labels)
     return {"two outliers": np.array(pairs), "outliers and suspicion": total}
