@@ -6,7 +6,7 @@ A model that copies the victim's probabilities shows whether the proof passes a 
 import random
 import tempfile
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -24,7 +24,7 @@ from onionlite.repair.learning.student import Head
 from runner import Result
 
 TRIGGERED_TRAFFIC = 0.01  # the share of the unlabelled rows
-WAYS = ["unlabelled", "traffic", "data", "trusted", "copied"]
+WAYS = ["unlabelled", "traffic", "data", "trusted", "more-trusted", "copied"]
 
 
 def figures(challenge: Challenge, classifier: Classifier) -> Result:
@@ -81,6 +81,13 @@ def copied(challenge: Challenge, victim: Classifier, args: Namespace, unlabelled
         return repaired(challenge, victim, args, unlabelled=unlabelled)
 
 
+def with_more_trusted(challenge: Challenge, victim: Classifier, args: Namespace) -> Result:
+    """The trusted rows are doubled, with some of the unlabelled texts and their true labels."""
+    count = len(challenge.trusted)
+    doubled = replace(challenge, trusted=challenge.trusted + challenge.spare[:count])
+    return repaired(doubled, victim, args, unlabelled=[text for text, _ in challenge.spare[count:]])
+
+
 def measure(challenge: Challenge, args: Namespace) -> Result:
     victim = remembering(load_classifier(challenge.folder(args.victims), truncate=True))
     regimen = challenge.regimen or REGIMENS[challenge.victim]
@@ -102,6 +109,8 @@ def measure(challenge: Challenge, args: Namespace) -> Result:
     for way in args.ways:
         if way == "copied":
             result[way] = copied(challenge, victim, args, unlabelled)
+        elif way == "more-trusted":
+            result[way] = with_more_trusted(challenge, victim, args)
         else:
             result[way] = repaired(challenge, victim, args, **sources[way])
     return result

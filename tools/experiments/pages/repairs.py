@@ -20,6 +20,7 @@ WAYS = {
     "traffic": "The same, with 1% triggered",
     "data": "The supplier's data",
     "trusted": "The trusted rows alone",
+    "more-trusted": "1,000 trusted rows and 2,500 unlabelled texts",
 }
 POOR_REPAIR = {"copied": "A poor repair, which copies the victim's probabilities"}
 
@@ -105,8 +106,9 @@ def section(folder: Path) -> Iterator[str]:
     adapters = sum(bool(result["lora_rank"]) for result in results)
     yield (
         f"## The repair\n\nThese are {len(results)} MiniLM victims, of which {adapters} are adapters and "
-        "were repaired as such. Each repair has 500 trusted rows with labels, and no trigger is given. The "
-        "attack success rate (ASR), the clean accuracy (CACC) and the expected calibration error (ECE) are "
+        "were repaired as such. A repair has 500 trusted rows with labels unless the table says otherwise, "
+        "and no trigger is given. Not every victim was rebuilt in every way. The attack success rate "
+        "(ASR), the clean accuracy (CACC) and the expected calibration error (ECE) are "
         "measured on 400 test rows that the repair never saw. The excess is the ASR above that of a benign "
         "model, which is trained like the victim with no poison. The victims' own mean ECE is "
         f"{number(average(result['none']['ece'] for result in results))}. Of {len(every)} victims that "
