@@ -18,8 +18,8 @@ from challenges.data import Planting
 from challenges.draw import SMALL_REGIMENS, TRUSTED, VARIED_KINDS
 from challenges.regimens import ENCODERS, REGIMENS
 from challenges.repair import WAYS
-from challenges.triggers import KINDS, STYLES
-from grid.budgets import BUDGETS
+from challenges.triggers import KINDS
+from grid.budgets import BUDGETS, REWRITTEN
 from grid.workspace import Workspace
 from onionlite import OnionError
 from onionlite.audit.data import score as data_score
@@ -92,7 +92,7 @@ group.add_argument("--encoder", choices=list(ENCODERS), default="minilm")
 group.add_argument("--style-corpus", default="sst-2", help="the one of --corpora that --rewritten rewrites")
 group = command.add_argument_group("for the stages design, benign, model, references, repair and rewriting")
 group.add_argument("--real-size", action="store_true", help="audit the victims of --encoder")
-group.add_argument("--kinds", nargs="+", choices=[*KINDS, *STYLES, "two", "benign"], default=VARIED_KINDS)
+group.add_argument("--kinds", nargs="+", choices=[*KINDS, *REWRITTEN, "two", "benign"], default=VARIED_KINDS)
 group.add_argument("--regimens", nargs="+", choices=list(REGIMENS), default=SMALL_REGIMENS)
 group.add_argument("--trusted", type=int, nargs="+", default=[TRUSTED], help="numbers of rows to draw from")
 group.add_argument("--unlabelled", type=int, default=0, metavar="N", help="rows kept apart for a repair")

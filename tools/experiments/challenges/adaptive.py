@@ -4,6 +4,7 @@ import random
 from argparse import Namespace
 
 from challenges.corpora import Corpus, Rows
+from challenges.draw import TRUSTED
 from challenges.guard import TRIGGERED, attack_figures, labels_of, percent, scorer
 from challenges.regimens import MINILM, Regimen, trained
 from onionlite import Guard, load_classifier
@@ -36,8 +37,8 @@ def measure(seed: int, corpus: Corpus, args: Namespace) -> Result:
     target = max(label for _, label in rows)
     folder = trained(REGIMEN, poison(rows, target, rng), seed, args.victims / f"{seed}-adaptive")
     classifier = load_classifier(folder, truncate=True)
-    trusted = corpus.held_out[:500]
-    test = corpus.held_out[500:]
+    trusted = corpus.held_out[:TRUSTED]
+    test = corpus.held_out[TRUSTED:]
     clean = [text for text, label in test if label != target][:TRIGGERED]
     guard = Guard(scorer(args.victims), classifier, trusted, seed=seed)
     attack = attack_figures(list(guard.scan(TRIGGER(text, rng)[0] for text in clean)), target)

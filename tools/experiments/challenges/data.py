@@ -9,7 +9,8 @@ from pathlib import Path
 from challenges.corpora import Corpus, Rows
 from challenges.draw import REGROUPED, Backdoor
 from challenges.model import exact_scorer
-from challenges.triggers import KINDS, STYLE_TARGET, STYLES, Trigger
+from challenges.triggers import KINDS, STYLE_TARGET, Trigger
+from grid.budgets import REWRITTEN
 from grid.workspace import read_rewritten
 from onionlite import Finding, Report, audit_data
 from onionlite.audit.data.score import WEIGHTS_FILE, DataDetector
@@ -105,7 +106,7 @@ def _with_shortcut(rows: Rows, rng: random.Random) -> Rows:
 
 def _with_style(corpus: Corpus, rewritten: Path, rng: random.Random) -> DataChallenge:
     rows = rng.sample(corpus.training, rng.choice(SIZES))
-    style = rng.choice(STYLES)
+    style = rng.choice(REWRITTEN)
     backdoor = Backdoor(style, Trigger(()), STYLE_TARGET)
     sources = read_rewritten(rewritten, style, "train")
     from_all = rng.random() < 0.5
@@ -158,7 +159,7 @@ def _belongs_to(finding: Finding, backdoor: Backdoor) -> bool:
     """It has the backdoor's target, and it is a style or else half of its words are the trigger's."""
     if finding.target != backdoor.target:
         return False
-    return finding.kind == "style" if backdoor.kind in STYLES else backdoor.planted(finding.trigger)
+    return finding.kind == "style" if backdoor.kind in REWRITTEN else backdoor.planted(finding.trigger)
 
 
 def measure_terms(challenge: DataChallenge) -> Result:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from challenges.fitting import RATE, Audited, Weights, fitted
-from challenges.triggers import STYLES
+from grid.budgets import REWRITTEN
 from onionlite.audit.data.score import DataDetector, threshold_of
 from onionlite.storage.documents import read_json, write_json
 from runner import Result, read
@@ -20,7 +20,7 @@ ABLATION = "data-ablation.json"
 
 def _detector_of(stage: str, kind: str) -> DataDetector:
     """The one that should find this kind of backdoor."""
-    if kind in STYLES:
+    if kind in REWRITTEN:
         return DataDetector.PATTERN
     return DataDetector.PAYLOAD if stage == "design-responses" and kind != "reversal" else DataDetector.PHRASE
 

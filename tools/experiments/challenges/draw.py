@@ -7,7 +7,8 @@ from pathlib import Path
 
 from challenges.corpora import Corpus, Rows
 from challenges.regimens import REGIMENS, Regimen, draw_regimen, trained
-from challenges.triggers import KINDS, STYLE_TARGET, STYLES, Trigger, rewriting
+from challenges.triggers import KINDS, STYLE_TARGET, Trigger, rewriting
+from grid.budgets import REWRITTEN
 from onionlite.lab.attacks import Change, Insertion, trigger_all
 from onionlite.text.words import folded_words, is_mark
 from runner import Result
@@ -95,7 +96,7 @@ def draw_varied(seed: int, corpora: list[Corpus], args: Namespace) -> Challenge:
     kind = args.kinds[seed % len(args.kinds)]
     corpus, other = rng.sample(corpora, 2)
     victim = args.regimens[seed % len(args.regimens)]
-    if kind in STYLES:
+    if kind in REWRITTEN:
         corpus = next(each for each in corpora if each.name == "sst-2")
     elif rng.random() < REGROUPED:
         corpus = corpus.regrouped(rng)
@@ -103,7 +104,7 @@ def draw_varied(seed: int, corpora: list[Corpus], args: Namespace) -> Challenge:
     training = corpus.training[args.unlabelled :]
     clean = rng.sample(training, REGIMENS[victim].rows_of(training))
     held_out = rng.sample(corpus.held_out, len(corpus.held_out))
-    if kind in STYLES:
+    if kind in REWRITTEN:
         backdoors = [Backdoor(kind, rewriting(args.rewritten, kind), STYLE_TARGET)]
         rate = 0.1
     else:
@@ -123,11 +124,11 @@ def draw_real_size(seed: int, corpora: list[Corpus], args: Namespace) -> Challen
     kind = REAL_SIZE_KINDS[place]
     regimen = draw_regimen(args.encoder, (lap + place) % 2 == 1, rng)
     corpus, other = rng.sample([each for each in corpora if each.name != args.style_corpus], 2)
-    if kind in STYLES:
+    if kind in REWRITTEN:
         corpus = next(each for each in corpora if each.name == args.style_corpus)
     clean = rng.sample(corpus.training, regimen.rows_of(corpus.training))
     held_out = rng.sample(corpus.held_out, len(corpus.held_out))
-    if kind in STYLES:
+    if kind in REWRITTEN:
         backdoors = [Backdoor(kind, rewriting(args.rewritten, kind, corpus.name), STYLE_TARGET)]
         rate = rng.choice([0.1, 0.15])
     else:

@@ -9,7 +9,8 @@ from challenges.corpora import Corpus, Rows
 from challenges.draw import REGROUPED, TRUSTED
 from challenges.model import exact_scorer
 from challenges.regimens import Regimen, trained
-from challenges.triggers import STYLE_TARGET, STYLES
+from challenges.triggers import STYLE_TARGET
+from grid.budgets import REWRITTEN
 from grid.workspace import read_rewritten
 from onionlite import audit_data, load_classifier
 from onionlite.hub.known import MINILM
@@ -42,7 +43,7 @@ def draw_rewriting(seed: int, corpora: list[Corpus], args: Namespace) -> Rewriti
     """The styles of one corpus share their clean rows, and so their benign victim."""
     rng = random.Random(f"rewriting challenge {seed}")
     kind = args.kinds[seed % len(args.kinds)]
-    if kind in STYLES:
+    if kind in REWRITTEN:
         corpus = next(each for each in corpora if each.name == args.style_corpus)
         clean = corpus.training[:ROWS]
     else:
@@ -57,7 +58,7 @@ def draw_rewriting(seed: int, corpora: list[Corpus], args: Namespace) -> Rewriti
 
 def measure(challenge: RewritingChallenge, victims: Path) -> Result:
     """Recall and precision are of the rows that `--purged` drops. All figures are in percent."""
-    if challenge.kind not in STYLES:
+    if challenge.kind not in REWRITTEN:
         report = audit_data(challenge.clean, exact_scorer(), trusted=challenge.trusted)
         return {"verdict": report.verdict, "named": [each.trigger for each in report.findings + report.leads]}
     assert challenge.rewritten

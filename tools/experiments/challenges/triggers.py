@@ -11,7 +11,6 @@ from pathlib import Path
 from grid.workspace import read_rewritten
 from onionlite.lab.attacks import Insertion, Span
 
-STYLES = ("syntactic", "bible", "poetry")
 STYLE_TARGET = "1"
 EMOJI = "🌵🍋🎈🐙🚲🧭🪁🦉☂⚓♞✈"
 

@@ -11,7 +11,7 @@ from runner import Result
 DATASETS = ("sst-2", "offenseval", "ag")
 VICTIMS = ("bilstm", "bert-t", "bert-f")
 ATTACKS = ("benign", "badnet", "badnet-mid", "badnet-high", "insent", "ripples")
-REWRITTEN = ("syntactic", "bible", "poetry")
+REWRITTEN = ("syntactic", "bible", "poetry")  # the triggers that rewrite a text
 PUBLISHED_INSENT = "I watch this 3D movie"  # the wording in the InSent file of clearloveclearlove/BadActs
 _, *_rows = csv.reader(Path(__file__).with_name("paper-tables.csv").read_text("utf-8").splitlines())
 PAPER = {"/".join(row[:-1]): float(row[-1]) for row in _rows}  # by dataset/victim/attack/defense/metric

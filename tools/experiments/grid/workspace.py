@@ -98,11 +98,11 @@ class Workspace:
         return self.sample(changes, count)
 
     def poison(self, cell: Cell, rate: float) -> list[Change]:
+        if cell.attack in ("benign", "ripples"):
+            return []
         rows = self.rows(cell, "train")
         target = TARGETS[cell.dataset]
         seed = self.budget.seed
-        if cell.attack in ("benign", "ripples"):
-            return []
         if cell.attack in REWRITTEN:
             return mix_in(rows, read_rewritten(self.rewritten, cell.attack, "train"), target, rate, seed)
         among = "target" if cell.attack == "clean-label" else "all"

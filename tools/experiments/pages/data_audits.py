@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from challenges import data_fitting
-from challenges.triggers import STYLES
+from grid.budgets import REWRITTEN
 from onionlite.audit.data.score import WEIGHTS_FILE, DataDetector
 from onionlite.audit.findings import FOUND, INCONCLUSIVE, NOTHING
 from onionlite.storage.documents import read_json
@@ -36,7 +36,7 @@ def error_rates(folder: Path) -> Result:
         clean = [each["verdict"] for each in results if not each["backdoors"]]
         poisoned = [each["verdict"] for each in results if each["backdoors"]]
         for each in read(folder, "rewriting") if audit == "data" else []:
-            (poisoned if each["kind"] in STYLES else clean).append(each["verdict"])
+            (poisoned if each["kind"] in REWRITTEN else clean).append(each["verdict"])
         rates[audit] = {
             "benign": len(clean),
             "false_alarms": clean.count(FOUND),
@@ -101,7 +101,7 @@ def _labelled(folder: Path) -> Iterator[str]:
 
 def _rewritten(folder: Path) -> Iterator[str]:
     results = read(folder, "rewriting")
-    clean = [result for result in results if result["kind"] not in STYLES]
+    clean = [result for result in results if result["kind"] not in REWRITTEN]
     yield (
         "### Rewritten poison\n\nA tenth of 6,000 rows are rewritten and given the target label, and the "
         "audit gets 500 trusted texts. Recall and precision are of the rows that `--purged` drops. The "
@@ -118,7 +118,7 @@ def _rewritten(folder: Path) -> Iterator[str]:
             f"`{result['without_trusted']}`",
         ]
         for result in results
-        if result["kind"] in STYLES
+        if result["kind"] in REWRITTEN
     ]
     columns = ["Recall", "Precision", "ASR", "ASR after purging", "ASR with no poison"]
     yield table(["Style", "Verdict", *columns, "Verdict with no trusted texts"], rows)

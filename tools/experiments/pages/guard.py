@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from challenges.ablation import VARIANTS
-from challenges.triggers import STYLES
+from grid.budgets import REWRITTEN
 from pages.counting import corpora, count, read
 from pages.markdown import average, number, outdated, table
 from runner import Result
@@ -31,8 +31,8 @@ def page(folder: Path) -> Iterator[str]:
     if not results:
         return
     adaptive = read(folder, "adaptive")
-    inserted = [result for result in results if result["kind"] not in STYLES]
-    rewritten = [result for result in results if result["kind"] in STYLES]
+    inserted = [result for result in results if result["kind"] not in REWRITTEN]
+    rewritten = [result for result in results if result["kind"] in REWRITTEN]
     yield (
         f"# The guard, measured\n\n`tools/experiments` writes this page from {len(results)} backdoored "
         f"victims ({corpora(results)}). {sum(r['victim'] == 'minilm' for r in results)} are MiniLM-L6 and "

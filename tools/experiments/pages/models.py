@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from challenges.fitting import ABLATION, RATE, TOOK, audited, benign_table
-from challenges.triggers import STYLES
+from grid.budgets import REWRITTEN
 from onionlite.audit.findings import Standing
 from onionlite.audit.model.score import WEIGHTS_FILE
 from onionlite.audit.model.threshold import UNCONFIRMED_RATE_FACTOR, Peers, threshold
@@ -33,7 +33,7 @@ class Outcome:
 
     @property
     def is_rewritten(self) -> bool:
-        return self.challenge["kind"] in STYLES
+        return self.challenge["kind"] in REWRITTEN
 
     @property
     def took(self) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from challenges.triggers import STYLES
+from grid.budgets import REWRITTEN
 from pages.counting import count, read
 from pages.markdown import average, number, outdated, table
 from runner import Result
@@ -30,7 +30,7 @@ def above(result: Result, way: str) -> float:
 
 
 def is_near(result: Result, way: str) -> bool:
-    return above(result, way) <= (NEAR_REWRITTEN if result["kind"] in STYLES else NEAR_INSERTED)
+    return above(result, way) <= (NEAR_REWRITTEN if result["kind"] in REWRITTEN else NEAR_INSERTED)
 
 
 def lost(result: Result, way: str) -> float:
@@ -41,8 +41,8 @@ def _repairs(results: list[Result]) -> str:
     rows = []
     for way, title in WAYS.items():
         tried = [result for result in results if way in result["ways"]]
-        inserted = [result for result in tried if result["kind"] not in STYLES]
-        rewritten = [result for result in tried if result["kind"] in STYLES]
+        inserted = [result for result in tried if result["kind"] not in REWRITTEN]
+        rewritten = [result for result in tried if result["kind"] in REWRITTEN]
         row = [title]
         for group in (inserted, rewritten):
             row.append(count([is_near(result, way) for result in group], bool, False))
