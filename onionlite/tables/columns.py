@@ -107,7 +107,7 @@ def named_column(names: Sequence[str], asked: str, option: str) -> int:
 
 
 def named_text_column(names: Sequence[str], columns: Sequence[Column], asked: str, option: str) -> int:
-    """As `named_column`, but it refuses a number that names one column and counts to another of prose.
+    """As `named_column`, but it refuses a number that selects prose as a position and not as a name.
 
     pandas names columns 0, 1 and so on, so a user who counts from 1 may name the labels by mistake.
     """

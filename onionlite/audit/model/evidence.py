@@ -42,10 +42,10 @@ class Facts:
 
 
 class PieceEvidence:
-    """Both explanations come from the trusted rows, so a backdoor cannot make itself look benign.
+    """Meaning and association come from the trusted rows, so a backdoor cannot make itself look benign.
 
-    Texts with no labels have the audited model's answers for labels. A trigger that is in those texts can
-    then explain itself, as it can in poisoned rows.
+    If those rows have no labels, the audited model's predictions serve as their labels. A trigger that is in
+    the rows can then explain itself, as it can in poisoned rows.
     """
 
     def __init__(
